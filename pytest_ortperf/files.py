@@ -1,0 +1,56 @@
+"""Writing files so that a fault leaves the old content whole."""
+
+import contextlib
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+from .errors import OrtPerfError
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    path = path.resolve()
+    if path.exists() and not path.is_file():  # a device or a pipe cannot be replaced
+        path.write_bytes(data)
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # A fixed name, so that the next write clears away what a killed one left.
+    draft = path.with_name(f".{path.name}.draft")
+    try:
+        draft.unlink(missing_ok=True)
+        with draft.open("xb") as stream:
+            stream.write(data)
+            stream.flush()
+            os.fsync(stream.fileno())
+        with contextlib.suppress(OSError):
+            shutil.copymode(path, draft)
+        os.replace(draft, path)
+    finally:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+
+
+def require_writable(path: Path, what: str, *, folder: bool = False) -> None:
+    """Fail now, rather than after minutes of measuring. Creates nothing."""
+    try:
+        if path.exists() and path.is_dir() != folder:
+            raise OSError(0, "it is a file" if folder else "it is a folder")
+        if path.exists() and not os.access(path, os.W_OK):
+            raise OSError(0, "it is read-only")
+        home = next(place for place in (path, *path.parents)[0 if folder else 1 :] if place.exists())
+        tempfile.TemporaryFile(dir=home).close()
+    except OSError as error:
+        raise OrtPerfError(f"cannot write the {what} {path}: {error.strerror}. Choose another path.") from None
+
+
+def locate(path: str | os.PathLike[str], folders: tuple[Path, ...], what: str) -> Path:
+    """Find `path`, trying each folder in turn if it is relative."""
+    given = Path(os.path.expanduser(path))
+    candidates = [given] if given.is_absolute() else list(dict.fromkeys(folder / given for folder in folders))
+    for candidate in candidates:
+        if os.path.isdir(candidate):
+            raise OrtPerfError(f"the {what} {candidate} is a folder. Name the file in it.")
+        if os.path.isfile(candidate):
+            return candidate
+    raise OrtPerfError(f"{what} not found: {given}. Looked for {' and '.join(map(str, candidates))}.")

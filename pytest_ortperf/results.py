@@ -1,0 +1,198 @@
+"""Frozen records of what was measured and judged, and their JSON form."""
+
+from collections.abc import Iterable
+from typing import Any, Literal
+
+import msgspec
+
+from .errors import OrtPerfError
+
+Verdict = Literal["error", "over-limit", "regressed", "stale", "inconclusive", "new", "improved", "pass"]
+Reference = Literal["unchanged", "twin", "model", "stored", "none"]
+
+FAILING: tuple[Verdict, ...] = ("error", "over-limit", "regressed", "stale")
+UNDECIDED: tuple[Verdict, ...] = ("inconclusive", "new")
+WORST_FIRST: tuple[Verdict, ...] = (*FAILING, *UNDECIDED, "improved", "pass")
+PHASES = ("load", "compile", "infer")
+
+
+def worst(verdicts: Iterable[Verdict]) -> Verdict:
+    return min([*verdicts, WORST_FIRST[-1]], key=WORST_FIRST.index)
+
+
+class Record(msgspec.Struct, frozen=True):
+    pass
+
+
+class Metrics(Record, frozen=True, kw_only=True):
+    load_ms: float | None = None
+    compile_ms: float | None = None
+    first_run_ms: float | None = None
+    min_ms: float | None = None
+    mean_ms: float | None = None
+    p50_ms: float | None = None
+    p90_ms: float | None = None
+    p95_ms: float | None = None
+    p99_ms: float | None = None
+    max_ms: float | None = None
+    runs: int | None = None
+    cpu_ms: float | None = None
+    ram_mb: float | None = None
+    vram_mb: float | None = None
+    leak_mb: float | None = None
+    cpu_nodes: int | None = None
+
+
+METRICS: tuple[str, ...] = Metrics.__struct_fields__
+
+
+class PhaseMemory(Record, frozen=True):
+    peak_mb: float
+    kept_mb: float
+    committed_mb: float | None = None
+
+
+class PhaseVram(Record, frozen=True):
+    peak_mb: float
+    kept_mb: float
+    shared_mb: float | None = None
+
+
+class Check(Record, frozen=True):
+    metric: str
+    verdict: Verdict
+    message: str  # a sentence whose subject is the measurement's name
+    ratio: float | None = None
+    low: float | None = None
+    high: float | None = None
+    value: float | None = None
+    against: float | None = None  # the limit, or the reference's figure
+    tolerance: float | None = None
+
+
+class InputInfo(Record, frozen=True):
+    shape: list[int]
+    dtype: str
+    why: str
+
+    @property
+    def signature(self) -> str:
+        return f"{self.dtype}[{','.join(map(str, self.shape))}]"
+
+
+class Operator(Record, frozen=True):
+    node: str
+    type: str
+    provider: str
+    calls: float
+    time_ms: float
+    share: float
+    shapes: str = ""
+
+
+class OperatorChange(Record, frozen=True):
+    type: str
+    nodes_before: int
+    nodes_after: int
+    ms_before: float
+    ms_after: float
+
+    @property
+    def added_ms(self) -> float:
+        return self.ms_after - self.ms_before
+
+
+class Tensor(Record, frozen=True):
+    name: str
+    kind: Literal["weight", "activation", "input"]
+    producer: str
+    shape: list[int]
+    type: str
+    bytes: int
+    share: float
+
+
+class Peak(Record, frozen=True):
+    node: str
+    tensors: list[Tensor]
+    weight_bytes: int
+    activation_bytes: int
+    arena_in_use_bytes: int | None
+    arena_held_bytes: int | None
+
+
+class Profile(Record, frozen=True):
+    operators: list[Operator]
+    peak: Peak | None = None
+    notes: list[str] = []
+
+
+class Scaling(Record, frozen=True):
+    metric: str
+    sizes: list[int]
+    values: list[float]
+    repeats: list[int]
+    skipped: list[int]
+    exponent: float
+    low: float
+    high: float
+
+
+class AuditRow(Record, frozen=True):
+    stage: str
+    topology: str
+    median_ms: dict[int, float] = {}  # by node count
+    exponent: float | None = None
+    low: float | None = None
+    high: float | None = None
+    note: str = ""
+
+
+class Result(Metrics, frozen=True, kw_only=True):
+    id: str
+    name: str
+    verdict: Verdict = "pass"
+    reference: Reference = "none"
+    checks: list[Check] = []
+    inputs: dict[str, InputInfo] = {}
+    memory: dict[str, PhaseMemory] = {}
+    vram: dict[str, PhaseVram] = {}
+    idle_mb: float | None = None
+    provider: str = ""
+    on_device: bool = False
+    runtime: str = ""
+    machine: str = ""
+    notes: list[str] = []
+    error: str | None = None
+    accept: str | None = None
+    explanation: list[str] = []
+    details: list[str] = []
+    operator_changes: list[OperatorChange] = []
+    profile: Profile | None = None
+    scaling: Scaling | None = None
+    latencies: dict[str, list[float]] = {}
+    timeline: list[tuple[float, float, str]] = []
+    _fetch_outputs: Any = None
+
+    @property
+    def outputs(self) -> dict[str, Any]:
+        """The outputs of one run, by name. The first use starts a worker to get them."""
+        if self._fetch_outputs is None:
+            raise OrtPerfError("this result has no outputs: only one that ortperf(model) returned has")
+        return dict(self._fetch_outputs())
+
+    def __repr__(self) -> str:
+        return f"<Result {self.name}: {self.verdict}, p50_ms={self.p50_ms}, ram_mb={self.ram_mb}>"
+
+
+def to_json(result: Result) -> dict[str, Any]:
+    flat = msgspec.to_builtins(msgspec.structs.replace(result, _fetch_outputs=None))
+    del flat["_fetch_outputs"]
+    head = {key: flat.pop(key) for key in ("id", "name", "verdict", "reference")}
+    return head | {"metrics": {key: flat.pop(key) for key in METRICS}} | flat  # type: ignore[no-any-return]
+
+
+def from_json(data: Any) -> Result:
+    nested = msgspec.convert(data, dict[str, Any])
+    metrics = msgspec.convert(nested.pop("metrics", {}), dict[str, Any])
+    return msgspec.convert(nested | metrics | {"_fetch_outputs": None}, Result)

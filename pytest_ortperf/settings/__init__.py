@@ -1,0 +1,137 @@
+"""Every setting, declared once. Marker keywords, flags, ini keys and the command line follow from this table."""
+
+import reprlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from ..errors import OrtPerfError, unknown_name
+from . import runtime, values
+
+
+@dataclass(frozen=True)
+class Declaration:
+    default: Any  # as a user would write it
+    parse: Callable[[Any], Any]
+    help: str
+    suite: bool  # also a flag and an ini key
+    metric: str | None  # the figure that a limit bounds
+
+
+def _setting(
+    default: Any, parse: Callable[[Any], Any], help: str, *, suite: bool = False, metric: str | None = None
+) -> Any:
+    declaration = Declaration(default, parse, help, suite, metric)
+    return field(default_factory=lambda: None if default is None else parse(default), metadata={"as": declaration})
+
+
+def _limit(metric: str, help: str) -> Any:
+    return _setting(None, values.positive, help, metric=metric)
+
+
+@dataclass(frozen=True)
+class Settings:
+    max_ram_mb: float | None = _limit("ram_mb", "Limit on peak resident memory.")
+    max_vram_mb: float | None = _limit("vram_mb", "Limit on peak device memory.")
+    p50_ms: float | None = _limit("p50_ms", "Limit on the median time of a call.")
+    p95_ms: float | None = _limit("p95_ms", "Limit on the 95th percentile. Asks for 90 runs.")
+    p99_ms: float | None = _limit("p99_ms", "Limit on the 99th percentile. Asks for 459 runs.")
+    load_ms: float | None = _limit("load_ms", "Limit on parsing the model and resolving its graph.")
+    compile_ms: float | None = _limit("compile_ms", "Limit on optimising the graph and preparing kernels.")
+    first_run_ms: float | None = _limit("first_run_ms", "Limit on the first call.")
+    max_leak_mb: float | None = _limit("leak_mb", "Limit on memory that keeps growing after warm-up.")
+
+    tolerance: float = _setting("5%", values.share, "How much slower inference may get.", suite=True)
+    startup_tolerance: float = _setting("25%", values.share, "The same for load + compile + first run.", suite=True)
+    memory_tolerance: float = _setting("5%", values.share, "The same for RAM and VRAM.", suite=True)
+    stored_tolerance: float = _setting("100%", values.share, "The same for time against a stored figure.", suite=True)
+    compare: str = _setting(
+        "auto", values.choice("auto", "stored"), "stored holds p50 and p95 against stored figures.", suite=True
+    )
+    baseline: bool = _setting(True, values.flag, "Compare with the baseline, and record into it.")
+    twin: bool = _setting(True, values.flag, "Store and use a weightless twin.", suite=True)
+
+    inputs: tuple[Mapping[str, Any] | str, ...] | None = _setting(
+        None, values.feeds, "Values by input name, an .npz path, or a list used in turn. May be partial."
+    )
+    shapes: dict[str, tuple[int, ...]] = _setting(
+        {}, values.by_name(values.shape, '{"x": (1, 3, 224, 224)}'), "Shapes by input name."
+    )
+    dims: dict[str, int] = _setting(
+        {}, values.by_name(values.whole(0), '{"sequence_length": 64}'), "Sizes by dimension name."
+    )
+    past: int | None = _setting(None, values.whole(0), "Cached tokens: 0 is prefill, more is one decode step.")
+    seed: int = _setting(0, values.whole(0), "Seed of the generated values.", suite=True)
+
+    providers: runtime.Providers = _setting("cpu", runtime.providers, "Execution providers, in order.", suite=True)
+    threads: int = _setting(1, values.whole(0, 1024), "Intra-op threads; 0 lets the runtime choose.", suite=True)
+    options: dict[str, Any] = _setting({}, runtime.options, "SessionOptions attributes and config entries.")
+    io_binding: bool = _setting(False, values.flag, "Keep inputs and outputs on the device.", suite=True)
+    static_shapes: bool = _setting(False, values.flag, "Fix named dimensions before compiling.", suite=True)
+    allow_fallback: bool = _setting(False, values.flag, "Measure even if a provider is missing.", suite=True)
+    python: str | None = _setting(None, values.path, "Interpreter of the workers.", suite=True)
+
+    warmup: int = _setting(3, values.whole(0), "Untimed runs after the first.", suite=True)
+    min_runs: int = _setting(30, values.whole(1), "Fewest timed runs.", suite=True)
+    min_time: float = _setting(0.5, values.non_negative, "Fewest seconds of timed runs.", suite=True)
+    max_time: float = _setting(30, values.positive, "Seconds after which timing or pairing winds up.", suite=True)
+    timeout: float = _setting(300, values.positive, "Seconds after which a silent worker is ended.", suite=True)
+    memory: bool = _setting(True, values.flag, "Read memory.", suite=True)
+    validate: dict[str, float] | None = _setting(
+        False, values.closeness, "Check outputs; a dict sets rtol and atol.", suite=True
+    )
+    profile: bool = _setting(False, values.flag, "Fill result.profile.")
+
+    @property
+    def limits(self) -> dict[str, float]:
+        return {name: limit for name in LIMITS if (limit := getattr(self, name)) is not None}
+
+
+DECLARED: dict[str, Declaration] = {item.name: item.metadata["as"] for item in fields(Settings)}
+LIMITS: dict[str, str] = {name: item.metric for name, item in DECLARED.items() if item.metric}
+
+
+def parse(given: Mapping[str, Any], source: str) -> dict[str, Any]:
+    """Check one layer of settings. None restores a setting's default."""
+    parsed: dict[str, Any] = {}
+    for name, value in given.items():
+        if name not in DECLARED:
+            raise OrtPerfError(f"{source}: {unknown_name('setting', name, DECLARED, listed=0)}")
+        value = DECLARED[name].default if value is None else value
+        try:
+            parsed[name] = None if value is None else DECLARED[name].parse(value)
+        except ValueError as error:
+            raise OrtPerfError(f"{source}: {name}={reprlib.repr(value)} is not valid: {error}") from None
+    if parsed.get("min_time", 0) > parsed.get("max_time", float("inf")):
+        raise OrtPerfError(f"{source}: min_time is above max_time. Lower the one or raise the other.")
+    return parsed
+
+
+def resolve(*layers: Mapping[str, Any]) -> Settings:
+    """Merge parsed layers key by key; later ones win."""
+    merged: dict[str, Any] = {}
+    for layer in layers:
+        merged |= layer
+    if "max_time" not in merged:
+        merged["max_time"] = max(DECLARED["max_time"].default, 2 * merged.get("min_time", 0))
+    return Settings(**merged)
+
+
+def command_line_flags(prefix: str) -> dict[str, dict[str, Any]]:
+    """Keywords for argparse, by flag. Each defaults to None so that it does not hide a value from elsewhere."""
+    flags = {}
+    for name, item in DECLARED.items():
+        if not item.suite:
+            continue
+        flag = name.replace("_", "-")
+        keywords: dict[str, Any] = {"dest": prefix.replace("-", "_") + name, "default": None, "help": item.help}
+        if isinstance(item.default, bool):
+            keywords |= {"action": "store_const", "const": not item.default}
+            if item.default:
+                flag, keywords["help"] = f"no-{flag}", f"Do not {item.help[0].lower()}{item.help[1:]}"
+        else:
+            keywords["metavar"] = "VALUE"
+            if item.default is not None:
+                keywords["help"] += f" Default: {str(item.default).replace('%', '%%')}."
+        flags[f"--{prefix}{flag}"] = keywords
+    return flags

@@ -1,0 +1,108 @@
+"""Parsers for setting values, as Python objects or as typed on a command line. Each raises ValueError."""
+
+import math
+import numbers
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from ..errors import unknown_name
+
+_FLAGS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
+
+
+def flag(value: Any) -> bool:
+    parsed = _FLAGS.get(str(value).strip().lower())
+    if parsed is None:
+        raise ValueError("expected True or False")
+    return parsed
+
+
+def non_negative(value: Any) -> float:
+    try:
+        parsed = math.nan if isinstance(value, bool) else float(value)
+    except (TypeError, ValueError, OverflowError):
+        raise ValueError("expected a number, without a unit") from None
+    if not 0 <= parsed < math.inf:
+        raise ValueError("expected a finite number, 0 or more")
+    return parsed
+
+
+def positive(value: Any) -> float:
+    parsed = non_negative(value)
+    if parsed == 0:
+        raise ValueError("expected a number above 0")
+    return parsed
+
+
+def whole(least: int, most: int = 2**62) -> Callable[[Any], int]:
+    def parse(value: Any) -> int:
+        if isinstance(value, str) and re.fullmatch(r"\s*[+-]?[0-9]+\s*", value):
+            value = int(value)
+        if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not least <= int(value) <= most:
+            raise ValueError(f"expected a whole number from {least}" + (f" to {most}" if most < 2**62 else " up"))
+        return int(value)
+
+    return parse
+
+
+def share(value: Any) -> float:
+    text = str(value).strip().strip("\"'")
+    if match := re.fullmatch(r"\+?([0-9]{1,9}(?:\.[0-9]*)?|\.[0-9]+)\s*%", text):
+        return float(match[1]) / 100
+    try:
+        bare = non_negative(text)
+    except ValueError:
+        raise ValueError('expected a percentage such as "5%"') from None
+    if bare == 0:
+        return 0.0
+    raise ValueError(f'a bare number is ambiguous; write "{bare:g}%" or "{bare * 100:g}%"')
+
+
+def choice(*choices: str) -> Callable[[Any], str]:
+    def parse(value: Any) -> str:
+        text = str(value).strip().lower()
+        if text not in choices:
+            raise ValueError(unknown_name("value", value, choices))
+        return text
+
+    return parse
+
+
+def path(value: Any) -> str:
+    if not isinstance(value, str | os.PathLike) or not os.fspath(value):
+        raise ValueError("expected a path")
+    return str(os.fspath(value))
+
+
+def by_name(parse: Callable[[Any], Any], example: str) -> Callable[[Any], dict[str, Any]]:
+    def parse_all(value: Any) -> dict[str, Any]:
+        if not isinstance(value, Mapping) or not all(isinstance(key, str) for key in value):
+            raise ValueError(f"expected a dict such as {example}")
+        return {key: parse(item) for key, item in value.items()}
+
+    return parse_all
+
+
+def shape(value: Any) -> tuple[int, ...]:
+    if isinstance(value, str) or not isinstance(value, Sequence):
+        raise ValueError("expected a tuple of sizes for each input, such as (1, 128)")
+    return tuple(map(whole(0), value))
+
+
+def feeds(value: Any) -> tuple[Mapping[str, Any] | str, ...]:
+    listed = value if isinstance(value, list | tuple) else [value]
+    if not listed or not all(isinstance(item, Mapping | str | os.PathLike) for item in listed):
+        raise ValueError("expected a dict of values by input name, an .npz path, or a list of them")
+    return tuple(item if isinstance(item, Mapping) else path(item) for item in listed)
+
+
+def closeness(value: Any) -> dict[str, float] | None:
+    """None turns validation off; a tolerance that is left out follows the output's type."""
+    if not isinstance(value, Mapping):
+        return {} if flag(value) else None
+    for key in value:
+        if key not in ("rtol", "atol"):
+            raise ValueError(unknown_name("key", key, ("rtol", "atol")))
+    return {key: non_negative(item) for key, item in value.items()}

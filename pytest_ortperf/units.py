@@ -1,0 +1,37 @@
+"""Rounding and display. A figure is rounded once, so that what is judged is what is shown."""
+
+MB = 2**20
+
+
+def round_ms(value: float) -> float:
+    if abs(value) < 1:
+        return float(f"{value:.3g}")
+    return round(value, 2 if abs(value) < 100 else 1)
+
+
+def round_mb(value: float) -> float:
+    return round(value, 1) + 0.0  # adding 0.0 turns -0.0 into 0.0
+
+
+def number(value: float | None) -> str:
+    """A plain decimal; an unknown figure is never shown as 0."""
+    return "?" if value is None else f"{value:.6f}".rstrip("0").rstrip(".")
+
+
+def percent(ratio: float) -> str:
+    return f"{round((ratio - 1) * 100, 1) + 0.0:+.1f}%"
+
+
+def size(count: float) -> str:
+    for unit, scale in (("GB", 2**30), ("MB", MB), ("KB", 2**10)):
+        if abs(count) >= scale:
+            return f"{count / scale:.1f} {unit}"
+    return f"{count:.0f} B"
+
+
+def unit_of(metric: str) -> str:
+    return "ms" if metric.endswith("_ms") or metric in ("infer", "startup") else "MB"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
