@@ -1,0 +1,1 @@
+"""What gets run: model files and the inputs derived for them."""

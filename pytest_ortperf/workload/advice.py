@@ -1,0 +1,57 @@
+"""What to tell the user when a model refuses its inputs, or answers them oddly."""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from ..errors import OrtPerfError
+from .inputs import Workload
+
+_SHOWN = 6
+
+
+def on_refusal(workload: Workload, complaint: str) -> str:
+    """The inputs that may be at fault, and the line that overrides them."""
+    items = [item for name, item in workload.shaped.items() if name in workload.generated]
+    # Those that the runtime names come first, then those with guessed sizes; a cache's many inputs come last.
+    items.sort(
+        key=lambda item: (
+            not re.search(rf"(?<![\w.]){re.escape(item.port.name)}(?![\w.])", complaint),
+            "cache" in item.rule.kind,
+            not item.guessed,
+        )
+    )
+    if not items:
+        return "Every input was given: " + ", ".join(f"{n} {i.signature}" for n, i in workload.infos.items())
+    items = items[:_SHOWN]
+    lines = ["These inputs were guessed:"]
+    for item in items:
+        info = workload.infos[item.port.name]
+        lines.append(f"  {item.port.name} {info.signature}: {info.why}")
+    free = [item for item in items if item.reasons]
+    if free:
+        shapes = ", ".join(f"{json.dumps(item.port.name)}: {item.shape}" for item in free)
+        lines.append(f"Set sizes that the model takes: shapes={{{shapes}}}")
+    if dims := {name: size for name, size in workload.dims.items() if name.isidentifier()}:
+        lines.append(f"or, by dimension: dims={json.dumps(dims)}")
+    lines.append(f"{'or give' if free else 'Give'} real values: inputs={{{json.dumps(items[0].port.name)}: ...}}")
+    return "\n".join(lines)
+
+
+def check_cache(workload: Workload, output_shapes: Mapping[str, Any]) -> None:
+    """A decode step must return a cache of past + current tokens, or it measured something else."""
+    past, current = workload.sizes["past"], workload.sizes["sequence"]
+    for name, item in workload.shaped.items():
+        if item.rule.kind != "cache" or "past" not in item.meanings or not past:
+            continue
+        axis = item.meanings.index("past")
+        if item.port.dims and isinstance(item.port.dims[axis], int):
+            continue  # a buffer of fixed length
+        for output in (name.replace("past_key_values", "present"), name.replace("past", "present")):
+            shape = output_shapes.get(output, ())
+            if len(shape) == len(item.shape) and shape[axis] != past + current:
+                raise OrtPerfError(
+                    f"with past={past} and {current} new, {output!r} should hold {past + current} tokens but holds "
+                    f"{shape[axis]}: this was no decode step. Set the cache and its switch with inputs= or shapes=."
+                )

@@ -1,0 +1,142 @@
+"""A model as files on disk, checked and described without the runtime."""
+
+import hashlib
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+from google.protobuf.message import DecodeError, EncodeError
+
+from ..errors import OrtPerfError
+from ..files import locate
+from . import proto
+from .facts import Facts, gather_facts
+from .signature import Signature, read_signature
+
+
+@dataclass(frozen=True)
+class Model:
+    path: Path
+    external: tuple[Path, ...] = ()
+    signature: Signature | None = None  # None for .ort, which only the runtime can read
+    facts: Facts = Facts()
+    weight_bytes: int | None = None
+    node_count: int = 0
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        return (self.path, *self.external)
+
+    @cached_property
+    def digest(self) -> str:
+        """SHA-256 of the file; with external data, of the files' digests in order."""
+        digests = [hash_file(file, hashlib.sha256()) for file in self.files]
+        return digests[0] if len(digests) == 1 else hashlib.sha256("".join(digests).encode()).hexdigest()
+
+
+def hash_file(path: Path, digest: Any) -> str:
+    with path.open("rb") as stream:
+        while chunk := stream.read(2**20):
+            digest.update(chunk)
+    return str(digest.hexdigest())
+
+
+def default_name(source: Any) -> str:
+    return Path(source).stem if isinstance(source, str | os.PathLike) else "model"
+
+
+def open_model(source: Any, folders: tuple[Path, ...], scratch: Path) -> Model:
+    """`scratch` is the path to use for a model that has no file."""
+    if isinstance(source, str | os.PathLike):
+        path = locate(source, folders, "model")
+        return inspect(path, str(path))
+    if hasattr(source, "SerializeToString") and hasattr(source, "graph"):
+        try:
+            source = source.SerializeToString()
+        except (ValueError, EncodeError):
+            raise OrtPerfError("the model is over 2 GB. Save it with external data and pass its path.") from None
+    if not isinstance(source, bytes | bytearray | memoryview):
+        raise OrtPerfError(f"a model is a path, bytes or an onnx.ModelProto, not {type(source).__name__}.")
+    scratch.write_bytes(source)
+    path = scratch.rename(scratch.with_suffix(".ort" if is_ort(scratch) else ".onnx"))
+    return inspect(path, "the model passed in memory")
+
+
+def inspect(path: Path, label: str) -> Model:
+    if not path.stat().st_size:
+        raise OrtPerfError(f"{label} is empty. Export or download it again.")
+    _refuse_lfs_pointer(path, label)
+    if is_ort(path):
+        return Model(path)
+    model = parse(path, label)
+    stored = [tensor for _, tensor in proto.tensors(model)]
+    return Model(
+        path,
+        _external_files(stored, path, label),
+        read_signature(model.graph),
+        gather_facts(model),
+        sum(map(proto.tensor_bytes, stored)),
+        sum(1 for _ in proto.nodes(model)),
+    )
+
+
+def parse(path: Path, label: str = "the model") -> proto.ModelProto:
+    """The graph with its inline weights. External data stays on disk."""
+    if path.stat().st_size >= 2**31:
+        raise OrtPerfError(f"{label} is over 2 GB, which no ONNX file is. Name the .onnx file, not its data.")
+    data = path.read_bytes()
+    model = proto.ModelProto()
+    try:
+        model.ParseFromString(data)
+    except DecodeError:
+        model.Clear()
+    if not model.HasField("graph"):
+        cause = "is cut short or damaged" if data.startswith(b"\x08") else "is not an ONNX model"
+        raise OrtPerfError(f"{label} {cause} ({len(data):,} bytes). Export or download it again.")
+    return model
+
+
+def external_locations(stored: list[proto.TensorProto], label: str) -> dict[str, int]:
+    """The bytes that each external file must have, by its location relative to the model."""
+    needed: dict[str, int] = {}
+    for tensor in stored:
+        if (info := proto.external_info(tensor)) is None:
+            continue
+        location, offset = info["location"], info.get("offset", "0")
+        either = PureWindowsPath(location)  # knows both separators
+        if not location or either.anchor or ".." in either.parts or not offset.isdecimal():
+            raise OrtPerfError(f"{label} names external data outside its folder, or at no valid place: {location!r}.")
+        needed[location] = max(needed.get(location, 0), int(offset) + proto.tensor_bytes(tensor))
+    return dict(sorted(needed.items()))
+
+
+def _external_files(stored: list[proto.TensorProto], path: Path, label: str) -> tuple[Path, ...]:
+    files = []
+    for location, needed in external_locations(stored, label).items():
+        file = path.parent / location
+        if not file.is_file():
+            raise OrtPerfError(
+                f"{label} needs the external data file {location!r}, which is missing. "
+                "Keep it beside the model, and pass the model by its path."
+            )
+        _refuse_lfs_pointer(file, str(file))
+        if file.stat().st_size < needed:
+            raise OrtPerfError(f"the external data file {file} is cut short: it should have {needed:,} bytes.")
+        files.append(file)
+    return tuple(files)
+
+
+def _refuse_lfs_pointer(path: Path, label: str) -> None:
+    if _head(path).startswith(b"version https://git-lfs"):
+        raise OrtPerfError(f"{label} is a Git LFS pointer, not the file itself. Run: git lfs pull")
+
+
+def is_ort(path: Path) -> bool:
+    return _head(path)[4:8] == b"ORTM"
+
+
+def _head(path: Path) -> bytes:
+    with path.open("rb") as stream:
+        return stream.read(64)
