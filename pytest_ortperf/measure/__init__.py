@@ -1,0 +1,1 @@
+"""Starting workers and reading their time and memory."""

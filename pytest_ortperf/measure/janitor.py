@@ -1,0 +1,31 @@
+"""Run as a script. When its parent goes, even by SIGKILL, it ends the parent's workers and removes their folder.
+
+A worker cannot do this itself: while the runtime compiles or hangs, none of its Python code runs.
+"""
+
+import contextlib
+import os
+import signal
+import sys
+import time
+
+
+def main(folder: str) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    workers: set[int] = set()
+    for line in sys.stdin:
+        (workers.add if line[0] == "+" else workers.discard)(int(line[1:]))
+    for pid in workers:
+        with contextlib.suppress(OSError):
+            os.kill(pid, getattr(signal, "SIGKILL", signal.SIGTERM))
+    for _ in range(50):  # a dying worker may hold its files for a moment
+        if not os.path.exists(folder):
+            return
+        import shutil
+
+        shutil.rmtree(folder, ignore_errors=True)
+        time.sleep(0.05)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

@@ -1,0 +1,121 @@
+"""One worker process: requests, replies, and the ways it can end."""
+
+import contextlib
+import queue
+import re
+import signal
+import subprocess
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ..errors import OrtPerfError
+from ..worker import channel
+from .workspace import Workspace, child_environment
+
+_LAUNCHER = Path(channel.__file__).with_name("launch.py")
+_KEPT_OUTPUT = 8192
+_COLOURS = re.compile(r"\x1b\[[0-9;]*m")
+
+
+class RuntimeRefusal(OrtPerfError):
+    """The runtime raised an error; the worker itself is sound."""
+
+
+class Worker:
+    def __init__(
+        self, python: str, paths: Sequence[Path], timeout: float, space: Workspace, environment: Mapping[str, str]
+    ) -> None:
+        self._timeout, self._space = timeout, space
+        self._replies: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._output = b""
+        self.lifetime_peak = 0
+        pipe = subprocess.PIPE
+        try:
+            self._process = subprocess.Popen(
+                [python, str(_LAUNCHER), *map(str, paths)],
+                stdin=pipe,
+                stdout=pipe,
+                stderr=pipe,
+                env=child_environment() | dict(environment),
+            )
+        except OSError as error:
+            raise OrtPerfError(f"cannot start the interpreter {python}: {error.strerror}.") from None
+        space.adopt(self._process.pid)
+        self._readers = [threading.Thread(target=read, daemon=True) for read in (self._read_replies, self._drain)]
+        for reader in self._readers:
+            reader.start()
+
+    def send(self, command: str, **arguments: Any) -> None:
+        assert self._process.stdin
+        with contextlib.suppress(OSError):  # if it died, receive() says how
+            channel.send(self._process.stdin, [command, arguments])
+
+    def receive(self, phase: str, tick: Callable[[], None] = lambda: None, interval: float = 0.25) -> Any:
+        deadline = time.monotonic() + self._timeout
+        while True:
+            try:
+                reply = self._replies.get(timeout=interval)
+                break
+            except queue.Empty:
+                tick()
+                if time.monotonic() > deadline:
+                    hang = f"the worker gave no answer for {self._timeout:g} s during {phase} and was ended."
+                    raise OrtPerfError(f"{hang} If the model is that slow, raise timeout.{self.last_words()}") from None
+        if reply is None:
+            raise OrtPerfError(self._obituary(phase))
+        self.lifetime_peak = reply["lifetime_peak"]
+        if "error" in reply:
+            raise RuntimeRefusal(f"the runtime failed during {phase}: {_shorten(reply['error'])}")
+        return reply["value"]
+
+    def last_words(self) -> str:
+        lines = _COLOURS.sub("", self._output.decode(errors="replace")).strip().splitlines()[-4:]
+        return "\nIts last words:" + "".join(f"\n  {line[-300:]}" for line in lines) if lines else ""
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        self._space.release(self._process.pid)
+        for reader, stream in zip(self._readers, (self._process.stdout, self._process.stderr)):
+            reader.join(1)
+            if stream and not reader.is_alive():  # else a process that the worker started still holds the pipe
+                stream.close()
+        assert self._process.stdin
+        with contextlib.suppress(OSError):
+            self._process.stdin.close()
+
+    def _read_replies(self) -> None:
+        assert self._process.stdout
+        with contextlib.suppress(EOFError, OSError, ValueError):
+            while True:
+                self._replies.put(channel.receive(self._process.stdout))
+        self._replies.put(None)
+
+    def _drain(self) -> None:
+        stream: Any = self._process.stderr
+        while chunk := stream.read1(2**16):
+            self._output = (self._output + chunk)[-_KEPT_OUTPUT:]
+
+    def _obituary(self, phase: str) -> str:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(5)
+        self._readers[1].join(1)
+        code = self._process.returncode
+        if code == -9:
+            text = f"was killed (SIGKILL) during {phase}, most likely for want of memory. Try smaller shapes."
+        elif code is not None and -code in signal.Signals.__members__.values():
+            text = f"crashed ({signal.Signals(-code).name}) during {phase}. Try the model in a plain script."
+        else:
+            text = f"exited with code {code} during {phase}."
+        return f"the worker {text}{self.last_words()}"
+
+
+def _shorten(complaint: str) -> str:
+    """Drop the status prefix, source paths and C++ signatures from an error of the runtime."""
+    text = re.sub(r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed: ?", "", complaint)
+    text = re.sub(r"\S+\.(?:cc|h|cpp):\d+ (?:[^()]*::[^()]*\(.*?\)(?: const)?(?: \[with [^\]]*\])? )?", "", text)
+    text = " ".join(text.split())
+    return text if len(text) <= 700 else f"{text[:350]} ... {text[-350:]}"

@@ -1,0 +1,70 @@
+"""Installing the runtime that a baseline names, into a cache and never into the user's environment."""
+
+import importlib.util
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import platformdirs
+from filelock import FileLock
+
+from ..errors import OrtPerfError
+from .setup import Runtime
+
+# A baseline may come from a stranger's pull request: nothing else in it reaches the installer.
+_PACKAGES = ("onnxruntime", "onnxruntime-gpu", "onnxruntime-directml", "onnxruntime-openvino", "onnxruntime-qnn")
+_PLAIN_VERSION = re.compile(r"[0-9]{1,3}\.[0-9]{1,3}\.[0-9]{1,3}")
+_FIRST_FOR_NUMPY_2 = (1, 19)
+_TIMEOUT = 900
+_ALTERNATIVE = "Install it in an environment of your own and pass --ortperf-reference-python."
+
+
+def requirements(runtime: Runtime) -> list[str]:
+    if runtime.package not in _PACKAGES or not _PLAIN_VERSION.fullmatch(runtime.version):
+        raise OrtPerfError(
+            f"the baseline names the runtime {str(runtime)!r}, which will not be fetched: only {', '.join(_PACKAGES)} "
+            f"with a version such as 1.20.1 are. {_ALTERNATIVE}"
+        )
+    old = tuple(map(int, runtime.version.split("."))) < _FIRST_FOR_NUMPY_2
+    return [f"{runtime.package}=={runtime.version}", *(["numpy<2"] if old else [])]
+
+
+def fetch_runtime(runtime: Runtime, python: str, python_version: list[int]) -> Path:
+    wanted = requirements(runtime)
+    cache = Path(os.environ.get("ORTPERF_CACHE_DIR") or platformdirs.user_cache_path("pytest-ortperf")).absolute()
+    folder = cache / f"{runtime.package}-{runtime.version}-py{'.'.join(map(str, python_version))}"
+    cache.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{folder}.lock"):
+        if not folder.exists():
+            draft = Path(f"{folder}.draft")
+            shutil.rmtree(draft, ignore_errors=True)
+            try:
+                _install(runtime, [*_installer(python), "--target", str(draft), *wanted], cache)
+                draft.rename(folder)
+            finally:
+                shutil.rmtree(draft, ignore_errors=True)
+    return folder
+
+
+def _installer(python: str) -> list[str]:
+    flags = ["--quiet", "--no-deps", "--only-binary", ":all:"]
+    if importlib.util.find_spec("pip"):
+        other = [] if python == sys.executable else ["--python", python]
+        return [sys.executable, "-m", "pip", *other, "install", *flags]
+    if uv := shutil.which("uv"):
+        return [uv, "pip", "install", "--python", python, "--compile-bytecode", *flags]
+    raise OrtPerfError(f"--ortperf-fetch-runtime needs pip or uv, and found neither. {_ALTERNATIVE}")
+
+
+def _install(runtime: Runtime, command: list[str], cache: Path) -> None:
+    try:
+        # In the cache, so that no file of the checkout can stand in for the installer or its settings.
+        done = subprocess.run(command, cwd=cache, capture_output=True, text=True, errors="replace", timeout=_TIMEOUT)
+    except subprocess.TimeoutExpired:
+        raise OrtPerfError(f"fetching {runtime} took over {_TIMEOUT} s. {_ALTERNATIVE}") from None
+    if done.returncode:
+        said = (done.stderr.strip().splitlines() or ["no message"])[-1]
+        raise OrtPerfError(f"could not fetch {runtime}: {said[:300]}\n{_ALTERNATIVE}")

@@ -1,0 +1,29 @@
+"""Run as a script. Loads this folder as a package of its own, so the interpreter need not have pytest-ortperf."""
+
+import importlib
+import os
+import signal
+import sys
+import types
+
+
+def main() -> None:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent handles Ctrl-C, and ends this process
+
+    # Replies get a channel of their own: whatever a library prints goes to stderr.
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+
+    folder = os.path.dirname(os.path.abspath(__file__))
+    # The arguments are folders that hold another runtime.
+    sys.path[:] = sys.argv[1:] + [entry for entry in sys.path if entry != folder]
+    package = types.ModuleType("ortperf_worker")
+    package.__path__ = [folder]
+    sys.modules[package.__name__] = package
+    importlib.import_module("ortperf_worker.server").serve(sys.stdin.buffer, replies)
+    os._exit(0)  # tearing a large session down takes time and tells nothing
+
+
+if __name__ == "__main__":
+    main()

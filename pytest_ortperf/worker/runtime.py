@@ -1,0 +1,116 @@
+"""Building an InferenceSession from a plain description."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import onnxruntime as ort
+
+from .clocks import Stopwatch
+
+_CPU = "CPUExecutionProvider"
+_ENUMS = {
+    "graph_optimization_level": "GraphOptimizationLevel",
+    "execution_mode": "ExecutionMode",
+    "execution_order": "ExecutionOrder",
+}
+_registered: set[str] = set()
+
+
+def describe() -> dict[str, Any]:
+    home = os.path.dirname(os.path.dirname(ort.__file__))
+    records = [name for name in os.listdir(home) if name.startswith("onnxruntime") and name.endswith(".dist-info")]
+    return {
+        "version": ort.__version__,
+        "package": getattr(ort, "package_name", None),
+        "installed": sorted(name.split("-")[0].replace("_", "-") for name in records),
+        "providers": ort.get_available_providers(),
+        "folder": os.path.dirname(ort.__file__),
+    }
+
+
+def create(spec: dict[str, Any], loaded: Callable[[Any], None]) -> tuple[Any, dict[str, float]]:
+    """Return the session and its compile time. `loaded` is called once, with the load time if that can be told.
+
+    The public constructor loads and compiles in one call, through a binding that does so in two. Wrapping the
+    binding is this package's only touch on a private part of the runtime.
+    """
+    options = _session_options(spec)
+    keywords = _provider_keywords(spec["providers"], options)
+    binding: Any = getattr(getattr(ort, "capi", None), "_pybind_state", None)
+    load: Any = getattr(binding, "InferenceSession", None)
+    watches = [Stopwatch()]
+
+    def load_then_pause(*arguments: Any) -> Any:
+        binding.InferenceSession = load
+        watch = Stopwatch()
+        unfinished = load(*arguments)
+        loaded(watch.read())
+        watches.append(Stopwatch())
+        return unfinished
+
+    if load is not None:
+        binding.InferenceSession = load_then_pause
+    disabled = spec["options"].get("disabled_optimizers")
+    session = ort.InferenceSession(spec["path"], options, disabled_optimizers=disabled, enable_fallback=0, **keywords)
+    compiled = watches[-1].read()
+    if len(watches) == 1:
+        loaded(None)
+    session.disable_fallback()
+    return session, compiled
+
+
+def nodes_by_provider(session: Any) -> dict[str, int] | None:
+    try:
+        parts = session.get_provider_graph_assignment_info()
+    except Exception:  # absent before 1.24, and refused unless it was asked for
+        return None
+    counts: dict[str, int] = {}
+    for part in parts:
+        counts[part.ep_name] = counts.get(part.ep_name, 0) + len(part.get_nodes())
+    return counts or None
+
+
+def _session_options(spec: dict[str, Any]) -> Any:
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = spec["threads"]
+    for key, value in spec["options"].items():
+        if "." in key:
+            options.add_session_config_entry(key, value)
+        elif key == "custom_op_libraries":
+            for library in value:
+                options.register_custom_ops_library(library)
+        elif key != "disabled_optimizers":
+            setattr(options, key, getattr(getattr(ort, _ENUMS[key]), value) if key in _ENUMS else value)
+    for name, size in spec["fixed_dims"].items():
+        options.add_free_dimension_override_by_name(name, size)
+    return options
+
+
+def _provider_keywords(providers: dict[str, dict[str, str]], options: Any) -> dict[str, Any]:
+    if not any("library" in settings for settings in providers.values()):
+        return {"providers": list(providers), "provider_options": list(providers.values())}
+    if not hasattr(ort, "register_execution_provider_library"):
+        raise RuntimeError(f"provider libraries need onnxruntime 1.23 or newer, and this is {ort.__version__}")
+    for name, settings in providers.items():
+        rest = {key: value for key, value in settings.items() if key != "library"}
+        if "library" in settings:
+            options.add_provider_for_devices([_plugin_device(name, settings["library"], rest)], rest)
+        elif name != _CPU:
+            options.add_provider(name, rest)
+    return {}
+
+
+def _plugin_device(name: str, library: str, settings: dict[str, str]) -> Any:
+    if name not in _registered:
+        ort.register_execution_provider_library(name, library)
+        _registered.add(name)
+    offered = ort.get_ep_devices()
+    kind = settings.get("device_type", "").upper()
+    for device in offered:
+        if device.ep_name.lower() == name.lower() and kind in ("", device.device.type.name):
+            return device
+    found = ", ".join(f"{device.ep_name} ({device.device.type.name})" for device in offered)
+    raise RuntimeError(f"{library} offers no {kind or 'usable'} device for {name}. Devices here: {found}")

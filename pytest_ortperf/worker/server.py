@@ -1,0 +1,131 @@
+"""Answers the parent's requests. The worker idles between them, which is when the parent reads its memory."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import gc
+import os
+import sys
+from typing import IO, Any
+
+from .clocks import Stopwatch, take_turn, time_calls
+
+try:
+    import numpy as np
+
+    from . import calls, channel, runtime
+except ImportError as error:
+    sys.exit(f"{sys.executable} cannot import the runtime: {error}. Install numpy and onnxruntime there.")
+
+
+class Server:
+    def __init__(self, requests: IO[bytes], replies: IO[bytes]) -> None:
+        self._requests, self._replies = requests, replies
+        self._spec: dict[str, Any] = {}
+        self._session: Any = None
+        self._feeds: list[dict[str, Any]] = []
+        self._caller: Any = None
+        self._shapes: Any = None
+        self._call_ns = float("inf")
+        self._runs = 0
+
+    def reply(self, **message: Any) -> None:
+        channel.send(self._replies, {"lifetime_peak": _lifetime_peak(), **message})
+
+    def load(self, spec: dict[str, Any]) -> dict[str, Any]:
+        """Replies twice: once loaded and, after the parent's next request, once compiled."""
+
+        def pause(taken: Any) -> None:
+            self.reply(value=taken)
+            channel.receive(self._requests)
+
+        self._spec = spec
+        self._session, taken = runtime.create(spec, pause)
+        nodes = runtime.nodes_by_provider(self._session)
+        return {"taken": taken, "providers": self._session.get_providers(), "nodes": nodes}
+
+    def signature(self) -> list[Any]:
+        sides = (self._session.get_inputs(), self._session.get_outputs())
+        return [[(port.name, port.type, port.shape) for port in side] for side in sides]
+
+    def first_run(self, feeds: list[dict[str, Any]]) -> dict[str, Any]:
+        self._feeds = feeds
+        self._caller = calls.Caller(self._session, feeds, self._spec["io_binding"])
+        watch = Stopwatch()
+        returned = self._caller.run(None, self._caller.feeds[0])
+        taken = watch.read()
+        outputs = self._caller.named(returned, self._caller.feeds[0])
+        self._shapes = _shapes(outputs)
+        not_finite = [name for name, value in outputs.items() if not calls.is_finite(value)]
+        return {"taken": taken, "shapes": self._shapes, "not_finite": not_finite}
+
+    def warm_up(self) -> bool:
+        """Run every feed once. True if the first one's outputs changed shape."""
+        varies = _shapes(self.outputs()) != self._shapes
+        for feed in self._caller.feeds[1:]:
+            self._caller.run(None, feed)
+        return bool(varies)
+
+    def outputs(self) -> Any:
+        feed = self._caller.feeds[0]
+        return self._caller.named(self._caller.run(None, feed), feed)
+
+    def time(self, most: int, seconds: float) -> Any:
+        start = self._runs % len(self._feeds)
+        watch = Stopwatch()
+        samples = time_calls(self._caller.run, self._caller.feeds[start:] + self._caller.feeds[:start], most, seconds)
+        taken = watch.read()
+        self._runs += len(samples)
+        self._call_ns = max(1, min(self._call_ns, min(samples)))
+        return {"taken": taken, "ns": np.frombuffer(samples, np.int64)}
+
+    def turn(self, seconds: float) -> dict[str, Any]:
+        taken = take_turn(self._caller.run, self._caller.feeds, seconds, self._call_ns)
+        self._call_ns = max(1, min(self._call_ns, min(taken["wall_ms"]) * 1e6))
+        return taken
+
+    def recreate(self) -> None:
+        self._session = self._caller = None
+        gc.collect()
+        self._session, _ = runtime.create(self._spec, lambda taken: None)
+        self.first_run(self._feeds)
+
+    def trim(self) -> None:
+        """Hand freed memory back, so that what remains is memory in use."""
+        gc.collect()
+        if sys.platform == "linux":
+            with contextlib.suppress(AttributeError):  # glibc only
+                ctypes.CDLL(None).malloc_trim(0)
+
+    def end_profile(self) -> str:
+        return str(self._session.end_profiling())
+
+
+def serve(requests: IO[bytes], replies: IO[bytes]) -> None:
+    with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
+        score.write("1000")  # if memory runs out, this process should go rather than pytest
+    server = Server(requests, replies)
+    gc.disable()
+    with contextlib.suppress(EOFError, BrokenPipeError):
+        server.reply(value={"pid": os.getpid(), "python": sys.version_info[:2], **runtime.describe()})
+        while True:
+            command, arguments = channel.receive(requests)
+            try:
+                value = getattr(server, command)(**arguments)
+            except Exception as error:
+                server.reply(error=str(error) or type(error).__name__)
+            else:
+                server.reply(value=value)
+
+
+def _shapes(outputs: dict[str, Any]) -> dict[str, Any]:
+    return {name: calls.shape_of(value) for name, value in outputs.items()}
+
+
+def _lifetime_peak() -> int:
+    if sys.platform == "win32":
+        return 0
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
