@@ -1,0 +1,1 @@
+"""From samples to verdicts and explanations: pure functions, no I/O."""

@@ -1,0 +1,83 @@
+"""Intervals on log ratios, and when a growing sample of them has decided."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+FEWEST_PAIRS = 3
+MOST_PAIRS = 12
+_MOST_CONFIRMING = 6
+_LEAST_DEVIATION = 0.005  # a few pairs can agree by luck
+_GROSS = math.log(1.5)
+_T_975 = (12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262, 2.228, 2.201, 2.179, 2.160, 2.145, 2.131)
+
+# `open` and `suspect` ask for more pairs.
+State = Literal["pass", "improved", "regressed", "inconclusive", "open", "suspect"]
+
+
+class Interval(NamedTuple):
+    estimate: float
+    low: float
+    high: float
+
+
+def t_quantile(freedom: int) -> float:
+    """For a two-sided 95% interval."""
+    return _T_975[freedom - 1] if freedom <= len(_T_975) else 1.96 + 2.372 / freedom + 3 / freedom**2
+
+
+def interval(values: Sequence[float]) -> Interval:
+    mean = statistics.fmean(values)
+    if len(values) < 2:
+        return Interval(mean, -math.inf, math.inf)
+    deviation = max(statistics.stdev(values), _LEAST_DEVIATION)
+    margin = t_quantile(len(values) - 1) * deviation / math.sqrt(len(values))
+    return Interval(mean, mean - margin, mean + margin)
+
+
+def decide(logs: Sequence[float], bound: float, deadline: int | None = None) -> State:
+    """Judge log ratios against `bound`, the log of the largest ratio allowed.
+
+    `deadline` is the number of pairs at which time ran out. A suspected regression may overrun it, since it
+    counts only once fresh pairs have confirmed it.
+    """
+    last = max(2, min(deadline or MOST_PAIRS, MOST_PAIRS))
+    now = interval(logs)
+    for count in range(2, min(len(logs), last) + 1):
+        then = interval(logs[:count])
+        if then.low > bound or (count == last and _over(then, bound)):
+            return _confirm(now, logs[count:], bound, hurried=deadline is not None)
+    if now.high < -bound:
+        return "improved"
+    if now.high < bound and len(logs) >= min(FEWEST_PAIRS, last):
+        return "improved" if now.estimate < -bound and now.high < 0 else "pass"
+    return "inconclusive" if len(logs) >= last else "open"
+
+
+def agree(logs: Sequence[float], bound: float, deadline: int | None = None) -> bool | None:
+    """Whether two sides are the same to well within `bound`; None while more pairs are needed."""
+    now = interval(logs)
+    close = abs(now.estimate) <= bound / 2
+    if now.low > bound / 2 or now.high < -bound / 2:
+        return False if len(logs) >= FEWEST_PAIRS or abs(now.estimate) > _GROSS else None
+    if close and -bound < now.low and now.high < bound and len(logs) >= FEWEST_PAIRS:
+        return True
+    if len(logs) >= max(FEWEST_PAIRS, min(deadline or MOST_PAIRS, MOST_PAIRS)):
+        return close or now.low <= 0 <= now.high
+    return None
+
+
+def _over(now: Interval, bound: float) -> bool:
+    return now.estimate > bound and now.low > 0
+
+
+def _confirm(now: Interval, fresh: Sequence[float], bound: float, hurried: bool) -> State:
+    needed = 1 if now.estimate > bound + _GROSS else 2
+    if len(fresh) < needed:
+        return "suspect"
+    if statistics.fmean(fresh) > bound and _over(now, bound):
+        return "regressed"
+    if now.high < bound:
+        return "pass"
+    return "inconclusive" if hurried or len(fresh) >= _MOST_CONFIRMING else "suspect"

@@ -1,0 +1,58 @@
+"""Checks against figures that were measured at another time."""
+
+from ..results import Check, Metrics, Verdict
+from ..settings import Settings
+from ..units import plural
+from .quantities import INFER, RAM, STARTUP, VRAM, Quantity
+
+# Start-up is one reading of wall time, which a busy machine can stretch at will.
+_STARTUP_FLOOR_MS = 100
+
+
+def memory_checks(before: Metrics, now: Metrics, settings: Settings, than: str) -> list[Check]:
+    tolerance = settings.memory_tolerance
+    return [
+        *_compare(RAM, before.ram_mb, now.ram_mb, tolerance, than, "stored peak"),
+        *_compare(VRAM, before.vram_mb, now.vram_mb, tolerance, than, "stored peak"),
+    ]
+
+
+def time_checks(before: Metrics, now: Metrics, settings: Settings, than: str) -> list[Check]:
+    if settings.compare != "stored":
+        return _compare(INFER, before.cpu_ms, now.cpu_ms, settings.stored_tolerance, than, "stored best CPU time")
+    found = [
+        *_compare(INFER, before.p50_ms, now.p50_ms, settings.tolerance, than, "stored p50"),
+        *_compare(INFER, before.p95_ms, now.p95_ms, settings.tolerance, than, "stored p95"),
+    ]
+    then, today = startup_ms(before), startup_ms(now)
+    if abs(today - then) > _STARTUP_FLOOR_MS:
+        found += _compare(STARTUP, then, today, settings.startup_tolerance, than, "stored start-up")
+    return found
+
+
+def startup_ms(metrics: Metrics) -> float:
+    return sum(filter(None, (metrics.load_ms, metrics.compile_ms, metrics.first_run_ms)))
+
+
+def placement_checks(before: int | None, now: int | None, than: str) -> list[Check]:
+    if before is None or now is None:
+        return []
+    verdict: Verdict = "regressed" if now > before else "improved" if now < before else "pass"
+    message = f"leaves {plural(now, 'node')} on the CPU, and {than} left {before}"
+    return [Check("cpu_nodes", verdict, message, value=now, against=before)]
+
+
+def _compare(
+    quantity: Quantity, before: float | None, now: float | None, tolerance: float, than: str, via: str
+) -> list[Check]:
+    if before is None or now is None:
+        return []
+    before = max(before, 1e-6)
+    ratio, allowed = now / before, quantity.allowed(tolerance, before)
+    verdict: Verdict = "pass"
+    if ratio > allowed:
+        verdict = "regressed"
+    elif before > now * quantity.allowed(tolerance, now):
+        verdict = "improved"
+    message = quantity.sentence(ratio, before, now, than, f"tolerance {tolerance * 100:g}%", via)
+    return [Check(quantity.metric, verdict, message, round(ratio, 4), value=now, against=before, tolerance=tolerance)]
