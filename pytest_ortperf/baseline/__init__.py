@@ -1,0 +1,1 @@
+"""The checked-in file, its twins, and how an update merges into them."""

@@ -1,0 +1,107 @@
+"""The records in a baseline file, format 1."""
+
+import hashlib
+from typing import Annotated, Any
+
+import msgspec
+
+from ..measure.setup import Runtime, Setup
+from ..results import Metrics, Record
+
+FORMAT = 1
+
+Figure = Annotated[float, msgspec.Meta(ge=0, le=1e12)]
+Count = Annotated[int, msgspec.Meta(ge=0, le=2**60)]
+Digest = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{64}\Z")]
+GitBlob = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{40}\Z")]
+TwinName = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{16}\.twin\Z")]
+Key = tuple[str, str, str]  # test, name, provider
+
+
+class Stored(Record, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    pass
+
+
+class ModelRecord(Stored, frozen=True):
+    sha256: Digest
+    git: list[GitBlob] = []  # of the model file, then of its external files
+    weight_bytes: Count | None = None
+
+
+class Figures(Stored, frozen=True):
+    """What one class of machine measured."""
+
+    of: str  # the entry's fingerprint at the time
+    runtime: str
+    load_ms: Figure | None = None
+    compile_ms: Figure | None = None
+    first_run_ms: Figure | None = None
+    p50_ms: Figure | None = None
+    p95_ms: Figure | None = None
+    cpu_ms: Figure | None = None
+    ram_mb: Figure | None = None
+    vram_mb: Figure | None = None
+
+    @property
+    def metrics(self) -> Metrics:
+        return Metrics(**{name: getattr(self, name) for name in FIGURES})
+
+
+FIGURES = Figures.__struct_fields__[2:]
+
+
+class OperatorShare(Stored, frozen=True):
+    nodes: Count
+    share: Figure
+
+
+class Keyed(Stored, frozen=True, tag_field="kind"):
+    test: str
+    name: str
+    provider: str
+
+    @property
+    def key(self) -> Key:
+        return (self.test, self.name, self.provider)
+
+
+class ModelEntry(Keyed, frozen=True, tag="model"):
+    model: ModelRecord
+    inputs: dict[str, str]
+    setup: Setup
+    runtime: Runtime
+    twin: TwinName | None = None
+    no_twin: str | None = None  # the reason
+    cpu_nodes: Count | None = None
+    operators: dict[str, OperatorShare] = {}
+    machines: dict[str, Figures] = {}
+
+    @property
+    def fingerprint(self) -> str:
+        work: Any = [self.model.sha256, self.inputs, self.setup]
+        return hashlib.sha256(msgspec.json.encode(work, order="sorted")).hexdigest()[:12]
+
+    def figures_for(self, machine: str, runtime: Runtime) -> Figures | None:
+        """Another machine's update may have accepted a change that this class has not measured yet."""
+        figures = self.machines.get(machine)
+        current = figures and figures.of == self.fingerprint and figures.runtime in (str(self.runtime), str(runtime))
+        return figures if current else None
+
+
+class ScalingEntry(Keyed, frozen=True, tag="scaling"):
+    metric: str
+    sizes: list[Count]
+    runtime: Runtime
+    exponent: Figure
+    low: Figure
+    high: Figure
+
+
+Entry = ModelEntry | ScalingEntry
+
+
+class Update(Record, frozen=True):
+    """An entry to store. It brings its twin along, since it may come from another host."""
+
+    entry: Entry
+    twin: bytes | None = None

@@ -1,0 +1,109 @@
+"""Merging a run's updates into the baseline, and writing it once."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+
+import msgspec
+
+from ..errors import OrtPerfError
+from ..files import write_atomically
+from ..units import number
+from .entries import Entry, Key, ModelEntry, ScalingEntry, Update
+from .file import Baseline, dump, read_baseline, twins_folder
+from .setups import differences
+
+
+def merge(
+    entries: Mapping[Key, Entry], updates: Iterable[Entry], is_gone: Callable[[Key], bool] | None = None
+) -> tuple[dict[Key, Entry], list[str]]:
+    """The new entries, and a line for each that changed."""
+    merged, changes = dict(entries), {}
+    updated = set()
+    for new in updates:
+        old = merged.get(new.key)
+        if isinstance(old, ModelEntry) and isinstance(new, ModelEntry):
+            new = msgspec.structs.replace(new, machines=old.machines | new.machines)
+        updated.add(new.key)
+        if new != old:
+            merged[new.key] = new
+            changes[new.key] = f"changed {_title(new)}: {_what_changed(old, new)}" if old else f"added {_title(new)}"
+    for key in entries:
+        if is_gone and key not in updated and is_gone(key):
+            changes[key] = f"dropped {_title(merged.pop(key))}"
+    return merged, [changes[key] for key in sorted(changes)]
+
+
+def store(path: Path, updates: list[Update], is_gone: Callable[[Key], bool] | None = None) -> list[str]:
+    """Twins are written before the file that names them, and removed after it, so a fault leaves both whole."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with _locked(path):
+            old = read_baseline(path)  # again, since another update may have landed meanwhile
+            entries, changes = merge(old.entries, [update.entry for update in updates], is_gone)
+            new = Baseline(entries, True, old.twins)
+            folder = twins_folder(path)
+            if folder.is_symlink():
+                raise OSError(0, f"{folder.name} is a link")
+            brought = {u.entry.twin: u.twin for u in updates if isinstance(u.entry, ModelEntry) and u.entry.twin}
+            twins = {name: data for name, data in brought.items() if data and old.raw_twin(name) != data}
+            try:
+                for name, data in twins.items():
+                    if (folder / name).is_symlink():
+                        (folder / name).unlink()
+                    write_atomically(folder / name, data)
+                if changes:
+                    text = dump(entries.values())
+                    crlf = old.exists and b"\r" in path.read_bytes()
+                    write_atomically(path, text.replace(b"\n", b"\r\n") if crlf else text)
+            except BaseException:
+                _remove(folder, twins.keys() - read_baseline(path).twin_names)
+                raise
+            candidates = {twin.name for twin in folder.glob("*.twin")} if is_gone else old.twin_names
+            _remove(folder, candidates - new.twin_names)
+            return changes + [f"restored the twin {name}" for name in sorted(twins.keys() & old.twin_names)]
+    except OSError as error:
+        raise OrtPerfError(f"cannot write the baseline {path}: {error.strerror}. It was left as it is.") from None
+
+
+@contextlib.contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    from filelock import FileLock
+
+    lock = path.with_name(f".{path.name}.lock")
+    with FileLock(lock):
+        try:
+            yield
+        finally:
+            # filelock notices that a lock file was removed while it waited. On Windows it removes the file itself.
+            if os.name == "posix":
+                lock.unlink(missing_ok=True)
+
+
+def _remove(folder: Path, names: Iterable[str]) -> None:
+    with contextlib.suppress(OSError):
+        for name in names:
+            (folder / name).unlink(missing_ok=True)
+        folder.rmdir()
+
+
+def _title(entry: Entry) -> str:
+    return f"{entry.test} ({entry.name}, {entry.provider})"
+
+
+def _what_changed(old: Entry, new: Entry) -> str:
+    parts = [f"{old.runtime} to {new.runtime}"] if old.runtime != new.runtime else []
+    if isinstance(old, ScalingEntry) and isinstance(new, ScalingEntry):
+        parts.append(f"exponent {old.exponent:g} to {new.exponent:g}")
+    if isinstance(old, ModelEntry) and isinstance(new, ModelEntry):
+        parts += [field for field in ("model", "inputs", "twin") if getattr(old, field) != getattr(new, field)]
+        parts += differences(old.setup, new.setup)
+        for machine, figures in new.machines.items():
+            if machine not in old.machines:
+                parts.append(f"first figures for {machine}")
+                continue
+            for metric in ("p50_ms", "ram_mb", "vram_mb"):
+                before, after = getattr(old.machines[machine], metric), getattr(figures, metric)
+                parts += [f"{metric} {number(before)} to {number(after)}"] if before != after else []
+    return ", ".join(parts) or "measured again"

@@ -1,0 +1,78 @@
+"""A setup as the baseline stores it, and how much of a stored one may be run again."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from ..measure.setup import Setup
+from ..settings import runtime
+
+_FOLDERS = re.compile(r"""(?<![\w.])(?:[A-Za-z]:)?[\\/]+(?:[^\\/"]+[\\/]+)*""")
+_PLAIN = re.compile(r"[\w+\-,; ]{0,200}|[0-9.]{1,20}")
+_TOUCHES_FILES = re.compile(
+    r"path|file|dir|folder|root|lib|backend|cache|dump|save|context|prefix|config|profil|debug|^log|\.log_|_log|stream",
+    re.IGNORECASE,
+)
+
+
+def portable(setup: Setup) -> Setup:
+    """Without the folders of absolute paths."""
+    providers = {name: _without_folders(given) for name, given in setup.providers.items()}
+    return msgspec.structs.replace(setup, providers=providers, options=_without_folders(setup.options))
+
+
+def replay(recorded: Setup, today: Setup) -> tuple[Setup, list[str]]:
+    """The recorded setup, and the keys that were not taken from it.
+
+    A baseline is untrusted. Providers, and any value that might name a file or a library, come from today's
+    settings alone.
+    """
+    skipped: list[str] = []
+
+    def merged(stored: Mapping[str, Any], current: Mapping[str, Any], check: Any) -> dict[str, Any]:
+        result = {key: current[key] for key in ("library", runtime.LIBRARIES) if key in current}
+        for key, value in stored.items():
+            unchanged = key in current and _without_folders(current[key]) == value
+            try:
+                if not unchanged and (_TOUCHES_FILES.search(key) or not _is_plain(value)):
+                    raise ValueError(key)
+                result[key] = current[key] if unchanged else check(key, value)
+            except ValueError:
+                skipped.append(key)
+                result |= {key: current[key]} if key in current else {}
+        return result
+
+    providers = {
+        name: merged(recorded.providers[name], given, lambda key, value: value) if name in recorded.providers else given
+        for name, given in today.providers.items()
+    }
+    options = merged(recorded.options, today.options, runtime.option)
+    return msgspec.structs.replace(recorded, providers=providers, options=options), skipped
+
+
+def differences(before: Setup, after: Setup) -> list[str]:
+    old, new = _flat(before), _flat(after)
+    keys = [key for key in {**old, **new} if old.get(key) != new.get(key)]
+    return [f"{key} {old.get(key, 'default')} to {new.get(key, 'default')}" for key in keys]
+
+
+def _flat(setup: Setup) -> dict[str, Any]:
+    flat = {
+        f"{runtime.short_name(name)}.{key}": v for name, given in setup.providers.items() for key, v in given.items()
+    }
+    flat["providers"] = "+".join(sorted(map(runtime.short_name, setup.providers)))
+    return flat | {name: getattr(setup, name) for name in ("threads", "io_binding", "static_shapes")} | setup.options
+
+
+def _is_plain(value: Any) -> bool:
+    return all(map(_is_plain, value)) if isinstance(value, list) else bool(_PLAIN.fullmatch(str(value)))
+
+
+def _without_folders(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_folders(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_without_folders(item) for item in value]
+    return _FOLDERS.sub(".../", value) if isinstance(value, str) else value

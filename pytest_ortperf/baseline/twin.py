@@ -1,0 +1,173 @@
+"""A twin: a model's graph without its weights, as an xz-compressed ModelProto.
+
+A tensor whose values were removed keeps its name, type and shape, and carries its recipe in its doc_string.
+"""
+
+import hashlib
+import lzma
+import math
+import shutil
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from google.protobuf.message import DecodeError
+
+from ..errors import OrtPerfError
+from ..units import size
+from ..workload import proto
+from ..workload.facts import Flow
+from ..workload.model import Model, parse
+from . import weights
+from .file import MOST_TWIN_BYTES
+
+_KEPT_ELEMENTS = 64
+MOST_GRAPH_BYTES = 64 * 2**20
+MOST_NODES = 1_000_000
+_LEAST_WEIGHT_LIMIT = 2**30
+_WEIGHT_LIMIT_FACTOR = 16  # times the weights of the model that the twin is paired with
+_ALIGNMENT = 2**16  # the runtime maps external data only at such offsets
+_DATA_FILE = "weights.data"
+_BIAS_READERS = ("DequantizeLinear", "QLinearConv", "QGemm")
+
+
+class NoTwin(OrtPerfError):
+    """The reason why a model has no usable twin."""
+
+
+def make_twin(model: Model) -> bytes:
+    if model.signature is None:
+        raise NoTwin("an .ort file cannot be taken apart")
+    skeleton = parse(model.path)
+    _require_plain(skeleton)
+    _strip_annotations(skeleton)
+    flow = Flow(skeleton)
+    for name, tensor in proto.tensors(skeleton):
+        if math.prod(tensor.dims) > _KEPT_ELEMENTS and _is_weight(name, tensor, flow):
+            tensor.doc_string = msgspec.json.encode(weights.summarise(tensor, model.path.parent)).decode()
+            weights.clear(tensor)
+        elif proto.external_info(tensor):
+            _require_small(proto.tensor_bytes(tensor), MOST_GRAPH_BYTES)
+            data = weights.read_external(tensor, model.path.parent, 0, proto.tensor_bytes(tensor))
+            weights.clear(tensor)
+            tensor.raw_data = data
+    _require_small(skeleton.ByteSize(), MOST_GRAPH_BYTES)
+    packed = lzma.compress(skeleton.SerializeToString(deterministic=True))
+    _require_small(len(packed), MOST_TWIN_BYTES)
+    return packed
+
+
+def has_recipes(twin: bytes) -> bool:
+    return any(tensor.doc_string for _, tensor in proto.tensors(_unpack(twin)))
+
+
+def structure(twin: bytes) -> str:
+    """A digest that retraining leaves as it is."""
+    skeleton = _unpack(twin)
+    flow = Flow(skeleton)
+    for name, tensor in proto.tensors(skeleton):
+        if _is_weight(name, tensor, flow):
+            weights.clear(tensor)
+            tensor.doc_string = ""
+    return hashlib.sha256(skeleton.SerializeToString(deterministic=True)).hexdigest()
+
+
+def refill(twin: bytes, folder: Path, beside: Model) -> Model:
+    """Write a model with random weights. Nothing in the twin decides where."""
+    skeleton = _unpack(twin)
+    _require_plain(skeleton)
+    stored = [tensor for _, tensor in proto.tensors(skeleton)]
+    if any(proto.external_info(tensor) or min(tensor.dims, default=0) < 0 for tensor in stored):
+        raise _invalid("it names a file, or a negative size")
+    recipes = [(tensor, _recipe(tensor)) for tensor in stored if tensor.doc_string]
+    total = sum(proto.tensor_bytes(tensor) for tensor, _ in recipes)
+    inline = sum(proto.tensor_bytes(tensor) for tensor, recipe in recipes if recipe.field != "external")
+    allowed = max(_LEAST_WEIGHT_LIMIT, _WEIGHT_LIMIT_FACTOR * sum(file.stat().st_size for file in beside.files))
+    if total > allowed or inline >= 2**31 - skeleton.ByteSize():
+        raise NoTwin(f"its twin would expand to {size(min(total, 2**80))}, over the limit of {size(allowed)}")
+    if total + _ALIGNMENT * len(recipes) > shutil.disk_usage(folder).free:
+        raise NoTwin(f"its twin needs {size(total)} in the temporary folder, which has less")
+
+    weight_bytes = sum(map(proto.tensor_bytes, stored))
+    _strip_annotations(skeleton)
+    with (folder / _DATA_FILE).open("wb") as data:
+        for seed, (tensor, recipe) in enumerate(recipes):
+            if recipe.field != "external":
+                weights.fill_inline(tensor, recipe, seed)
+                continue
+            length = proto.tensor_bytes(tensor)
+            offset = data.seek(-data.tell() % (_ALIGNMENT if length > 2**20 else 64), 1)
+            data.writelines(chunk.data for chunk in weights.generate(tensor, recipe, seed))
+            tensor.data_location = proto.TensorProto.EXTERNAL
+            for key, value in (("location", _DATA_FILE), ("offset", offset), ("length", length)):
+                tensor.external_data.add(key=key, value=str(value))
+    path = folder / "twin.onnx"
+    path.write_bytes(skeleton.SerializeToString())
+    return Model(path, weight_bytes=weight_bytes, node_count=sum(1 for _ in proto.nodes(skeleton)))
+
+
+def _is_weight(name: str, tensor: proto.TensorProto, flow: Flow) -> bool:
+    if tensor.data_type == proto.TensorProto.INT32:  # indices, unless it is a quantised bias
+        readers = flow.readers.get(name, [])
+        return bool(name and readers) and all(node.op_type in _BIAS_READERS for node, _ in readers)
+    return weights.unit_of(tensor) is not None and not flow.steers(name)
+
+
+def _strip_annotations(model: proto.ModelProto) -> None:
+    """They can hold source paths, stack traces and vocabularies, and do no work."""
+    graphs = list(proto.graphs(model))
+    values = [item for graph in graphs for item in (*graph.input, *graph.output, *graph.value_info)]
+    nodes = list(proto.nodes(model))
+    parts: list[Any] = [model, *model.functions, *graphs, *values, *nodes, *(t for _, t in proto.tensors(model))]
+    for part in [*parts, *(item for node in nodes for item in node.attribute)]:
+        for field in ("doc_string", "metadata_props", "producer_name", "producer_version", "model_version"):
+            if field in part.DESCRIPTOR.fields_by_name:
+                part.ClearField(field)
+    model.ClearField("training_info")
+    for graph in graphs:
+        graph.name = "twin"
+
+
+def _require_plain(model: proto.ModelProto) -> None:
+    # Such nodes hold compiled code or name files.
+    if any(node.op_type in ("EPContext", "Snpe", "PyOp") for node in proto.nodes(model)):
+        raise NoTwin("it holds precompiled code")
+
+
+def _require_small(count: int, most: int) -> None:
+    if count > most:
+        raise NoTwin(f"even without its weights it is {size(count)}, over the limit of {size(most)}")
+
+
+def _unpack(twin: bytes) -> proto.ModelProto:
+    skeleton = proto.ModelProto()
+    try:
+        unpacker = lzma.LZMADecompressor(lzma.FORMAT_XZ, memlimit=2 * MOST_GRAPH_BYTES)
+        data = unpacker.decompress(twin, MOST_GRAPH_BYTES + 1)
+        if not unpacker.eof:
+            raise _invalid(f"it is cut short, or its graph is over the limit of {size(MOST_GRAPH_BYTES)}")
+        skeleton.ParseFromString(data)
+    except (lzma.LZMAError, DecodeError):
+        raise _invalid("it is not a compressed model") from None
+    if len(skeleton.graph.node) + len(skeleton.graph.initializer) > MOST_NODES:
+        raise _invalid(f"it has over {MOST_NODES:,} nodes and tensors")
+    return skeleton
+
+
+def _recipe(tensor: proto.TensorProto) -> weights.Recipe:
+    try:
+        recipe = msgspec.json.decode(tensor.doc_string, type=weights.Recipe)
+        for value in recipe.quantiles:
+            float(value)
+    except (msgspec.DecodeError, ValueError):
+        raise _invalid("a tensor's recipe cannot be read") from None
+    unit = weights.unit_of(tensor)
+    if unit is None or {"float_data": "<f4", "double_data": "<f8"}.get(recipe.field, unit) != unit:
+        raise _invalid("a tensor's recipe does not suit its type")
+    return recipe
+
+
+def _invalid(cause: str) -> OrtPerfError:
+    return OrtPerfError(
+        f"the twin is not valid: {cause}. Restore it from git, or record it again with --ortperf-update."
+    )
