@@ -1,0 +1,1 @@
+"""The flow from settings to a result, shared by the plugin and the command line."""

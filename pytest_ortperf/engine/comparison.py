@@ -1,0 +1,65 @@
+"""Holding a measurement against another job: in pairs, or one after the other if both do not fit."""
+
+from dataclasses import dataclass, field
+from functools import partial
+
+from ..judge import paired, stored
+from ..measure.job import Job
+from ..measure.machine import free_memory
+from ..measure.pairs import take_pairs
+from ..measure.workspace import Workspace
+from ..results import Check, Reference, Verdict
+from ..samples import Pair
+from ..units import MB, size
+from .measurement import Measurement, measure
+from .request import Request
+
+_HEADROOM = 1.2
+_IDLE_WORKER_MB = 60
+
+
+@dataclass
+class Comparison:
+    reference: Reference = "none"
+    verdict: Verdict = "pass"  # apart from the checks
+    checks: list[Check] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    before: Job | None = None
+    pairs: list[Pair] = field(default_factory=list)
+    changes: list[str] = field(default_factory=list)  # of options and runtime
+
+
+def no_room_for_two(measurement: Measurement) -> str | None:
+    model_mb = measurement.metrics.ram_mb or sum(file.stat().st_size for file in measurement.job.model.files) / MB
+    needed, free = 2 * (model_mb + _IDLE_WORKER_MB) * MB * _HEADROOM, free_memory()
+    if needed <= free:
+        return None
+    return f"two copies of the model need {size(needed)} of memory and {size(free)} is free"
+
+
+def in_pairs(before: Job, after: Job, space: Workspace, reference: Reference, than: str, via: str) -> Comparison:
+    old, new = before.setup, after.setup
+    same_threads = (old.threads, old.serial) == (new.threads, new.serial)
+    clocks = paired.Clocks.choose(new.on_device, old.serial and new.serial, same_threads)
+    settings = after.settings
+    pairs, deadline = take_pairs(before, after, space, partial(paired.enough, clocks=clocks, settings=settings))
+    notes = []
+    if clocks.cpu and clocks.wall and new.threads != 1 and sum(pair.quiet for pair in pairs) < 2:
+        notes.append("the machine was busy, so only CPU time was judged, which does not show lost parallelism")
+    checks = paired.checks(pairs, deadline, clocks, settings, than, via)
+    return Comparison(reference, checks=checks, notes=notes, before=before, pairs=pairs)
+
+
+def against_model(before: Job, measurement: Measurement, request: Request, space: Workspace, than: str) -> Comparison:
+    crowded = no_room_for_two(measurement)
+    if crowded:
+        then, now, settings = measure(before, request, space).metrics, measurement.metrics, before.settings
+        checks = stored.time_checks(then, now, settings, than) + stored.memory_checks(then, now, settings, than)
+        note = f"{crowded}, so they ran one after the other and time was judged at stored_tolerance"
+        comparison = Comparison("model", checks=checks, notes=[note])
+    else:
+        comparison = in_pairs(before, measurement.job, space, "model", than, "")
+    if measurement.metrics.cpu_nodes is not None:
+        left = measure(before, request, space).metrics.cpu_nodes
+        comparison.checks += stored.placement_checks(left, measurement.metrics.cpu_nodes, than)
+    return comparison

@@ -1,0 +1,114 @@
+"""Profiling what failed, or what was asked for, and putting the findings into the result."""
+
+import zlib
+from pathlib import Path
+
+import msgspec
+
+from ..baseline.entries import ModelEntry
+from ..errors import OrtPerfError
+from ..judge import explain
+from ..measure.profiling import take_profiles
+from ..measure.workspace import Workspace
+from ..results import Profile, Result
+from ..units import number, size
+from .comparison import Comparison
+from .measurement import Measurement
+from .request import Request
+
+_FEW, _MANY = 4, 20
+_STARTUP = ("load", "compile", "first_run")
+_MEMORY = {"ram", "vram", "max_ram_mb", "max_vram_mb"}
+
+
+def explained(
+    result: Result, measurement: Measurement, comparison: Comparison, request: Request, space: Workspace
+) -> tuple[Result, bytes | None]:
+    """The result with its explanation and profile, and the trace if that is to be kept."""
+    failed = {check.metric for check in result.checks if check.verdict in ("regressed", "over-limit")} - {"max_leak_mb"}
+    wanted = request.settings.profile or request.keep_trace
+    if not (failed or wanted or request.always_explain):
+        return result, None
+    regressed = request.always_explain or any(check.verdict == "regressed" for check in result.checks)
+    jobs = [measurement.job, *([comparison.before] if comparison.before and regressed else [])]
+    try:
+        now, *before = take_profiles(jobs, space, peak=wanted or bool(failed & _MEMORY))
+    except OrtPerfError as error:
+        if wanted:
+            raise
+        return msgspec.structs.replace(result, notes=[*result.notes, f"could not be profiled: {error}"]), None
+
+    result = msgspec.structs.replace(result, profile=now.profile if wanted else None)
+    found = request.entry(measurement.job.setup.label)
+    entry = found if isinstance(found, ModelEntry) and comparison.reference != "none" else None
+    if regressed:
+        result = _difference(result, failed, now.profile, before[0].profile if before else None, entry, comparison)
+        old_model = comparison.before.model if comparison.before else entry.model if entry else None
+        old_weights = old_model.weight_bytes if old_model else None
+        result.explanation.extend(_what_changed(old_weights, measurement.job.model.weight_bytes, comparison))
+    elif failed - _MEMORY:
+        result.explanation.extend(explain.top_operators(now.profile.operators, _FEW + 1))
+        result.details.extend(explain.top_operators(now.profile.operators, _MANY))
+    if failed & _MEMORY and now.profile.peak:
+        # Beside a slowdown, the tensors would crowd out the operators.
+        if "infer" not in failed:
+            result.explanation.extend(explain.top_tensors(now.profile.peak, _FEW))
+        result.details.extend(explain.top_tensors(now.profile.peak, _MANY) + _committed(result))
+    (result.notes if wanted else result.details).extend(now.profile.notes)
+    return result, _packed(now.trace) if request.keep_trace else None
+
+
+def _difference(
+    result: Result,
+    failed: set[str],
+    now: Profile,
+    before: Profile | None,
+    entry: ModelEntry | None,
+    comparison: Comparison,
+) -> Result:
+    today = explain.totals(now.operators)
+    figures = entry.machines.get(result.machine) if entry else None
+    if before:
+        then = explain.totals(before.operators)
+    elif entry:
+        # Stored shares, of the time that today's profile would have taken at the stored speed.
+        slowdown = (result.cpu_ms or 1) / (figures.cpu_ms or 1) if figures and result.cpu_ms else 1
+        whole = sum(ms for _, ms in today.values()) / slowdown
+        then = {kind: (item.nodes, item.share * whole) for kind, item in entry.operators.items()}
+    else:
+        return result
+    changes = explain.operator_changes(then, today)
+    about_time = not failed or bool(failed - _MEMORY - {"startup"})
+    lines = explain.change_table(changes, _FEW) if about_time else []
+    details = explain.change_table(changes, _MANY)
+    if before:
+        lines += explain.node_changes(before.operators, now.operators, 1) if lines and "infer" in failed else []
+        lines += explain.provider_changes(before.operators, now.operators)
+        details += explain.node_changes(before.operators, now.operators, _MANY // 2)
+    lines += explain.graph_changes(changes)
+    for metric, field, unit in (("startup", "startup", "ms"), ("ram", "peaks", "MB")):
+        if metric in failed and comparison.pairs:
+            sides = [explain.median_by_phase(comparison.pairs, side, field) for side in ("before", "after")]
+            lines += explain.phase_growth(sides[0], sides[1], unit)
+        elif metric in failed and metric == "startup" and figures:
+            sides = [{phase: getattr(side, f"{phase}_ms") or 0 for phase in _STARTUP} for side in (figures, result)]
+            lines += explain.phase_growth(sides[0], sides[1], unit)
+    return msgspec.structs.replace(result, explanation=lines, details=details, operator_changes=changes)
+
+
+def _what_changed(old_weights: int | None, new_weights: int | None, comparison: Comparison) -> list[str]:
+    changes = list(comparison.changes)
+    if old_weights is not None and new_weights is not None and size(old_weights) != size(new_weights):
+        changes.append(f"weights {size(old_weights)} to {size(new_weights)}")
+    return [f"changed: {'; '.join(changes)}"] if changes else []
+
+
+def _committed(result: Result) -> list[str]:
+    held = result.memory.get("infer")
+    if held is None or held.committed_mb is None:
+        return []
+    return [f"after inference: {number(held.kept_mb)} MB resident, {number(held.committed_mb)} MB committed"]
+
+
+def _packed(trace: Path) -> bytes:
+    return zlib.compress(trace.read_bytes(), 1)

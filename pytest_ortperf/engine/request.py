@@ -1,0 +1,37 @@
+"""What the engine is asked, and what it answers."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ..baseline.entries import Entry, Update
+from ..baseline.file import Baseline
+from ..results import Result
+from ..settings import Settings
+
+
+@dataclass(frozen=True)
+class Request:
+    id: str
+    name: str
+    settings: Settings
+    folders: tuple[Path, ...]  # where relative paths are looked up
+    test: str = ""  # the baseline's name for the test
+    baseline: Baseline | None = None
+    accept: str | None = None  # the command that records this measurement
+    update: bool = False
+    reference_python: str | None = None
+    fetch_runtime: bool = False
+    keep_trace: bool = False
+    always_explain: bool = False
+    progress: Callable[[str], None] = field(default=lambda text: None)
+
+    def entry(self, provider: str) -> Entry | None:
+        return self.baseline.entries.get((self.test, self.name, provider)) if self.baseline else None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    result: Result
+    update: Update | None = None
+    trace: bytes | None = None  # zlib-compressed

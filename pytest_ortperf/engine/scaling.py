@@ -1,0 +1,196 @@
+"""One call of ortperf.scaling: a figure at several sizes, and the exponent of its growth."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import msgspec
+
+from ..baseline.entries import ScalingEntry, Update
+from ..errors import OrtPerfError, unknown_name
+from ..judge import growth
+from ..judge.stats import Interval
+from ..measure.install import runtime_of
+from ..measure.job import Job
+from ..measure.session import Session, started
+from ..measure.solo import measure_alone
+from ..measure.workspace import Workspace, workspace
+from ..results import FAILING, METRICS, Result, Scaling
+from ..settings import values
+from ..units import round_mb, round_ms, unit_of
+from .comparison import Comparison
+from .gate import failure, judged
+from .jobs import prepare
+from .measurement import measure, second_opinion
+from .reference import unrecorded
+from .request import Outcome, Request
+
+_METRICS = [name for name in METRICS if name.endswith(("_ms", "_mb")) and name != "leak_mb"]
+_LAST_PHASE = {"load_ms": "load", "compile_ms": "compile", "first_run_ms": "first run"}
+_MOST_REPEATS = 7
+
+
+@dataclass
+class Sweep:
+    """Figures by size, taken within a time budget."""
+
+    sample: Callable[[int], float]
+    budget: float
+    figures: dict[int, list[float]] = field(default_factory=dict)
+    seconds: dict[int, float] = field(default_factory=dict)
+    began: float = field(default_factory=time.monotonic)
+
+    def take(self, size: int) -> bool:
+        """False if the size would overrun the budget."""
+        if self.figures and time.monotonic() + self._predicted(size) > self.began + self.budget:
+            return False
+        start = time.monotonic()
+        value = self.sample(size)
+        self.figures.setdefault(size, []).append(value)
+        self.seconds[size] = time.monotonic() - start
+        return True
+
+    def _predicted(self, size: int) -> float:
+        if size in self.seconds:
+            return self.seconds[size]
+        *smaller, last = sorted(self.seconds)
+        overhead = 0.9 * min(self.seconds.values())  # of starting a worker
+        power = 1.0
+        if smaller:
+            spans = [max(self.seconds[known] - overhead, 1e-3) for known in (smaller[-1], last)]
+            power = min(2.5, max(1.0, math.log(spans[1] / spans[0]) / math.log(last / smaller[-1])))
+        return float(overhead + (self.seconds[last] - overhead) * (size / last) ** power)
+
+
+def assess_scaling(
+    build: Any, sizes: Any, metric: Any, max_exponent: Any, dim: str | None, request: Request
+) -> Outcome:
+    try:
+        sizes, limit = _checked(build, sizes, metric, max_exponent, dim)
+        if not request.settings.baseline:
+            request = replace(request, baseline=None)
+        with workspace(request.progress) as space:
+            return _assess(_Sampler(build, dim, metric, request, space), sizes, limit, request, space)
+    except OrtPerfError as error:
+        return failure(request, error)
+
+
+class _Sampler:
+    def __init__(self, build: Any, dim: str | None, metric: str, request: Request, space: Workspace) -> None:
+        self._build, self._dim, self._request, self._space = build, dim, request, space
+        self.metric = metric
+        self.jobs: dict[int, Job] = {}
+        self.session: Session | None = None
+
+    def __call__(self, size: int) -> float:
+        self._space.progress(f"size {size}")
+        try:
+            value = self._figure(self._job(size))
+        except OrtPerfError as error:
+            raise OrtPerfError(f"at size {size}: {error}") from None
+        if value is None:
+            raise OrtPerfError(f"{self.metric} was not measured here, so its growth cannot be judged.")
+        return value
+
+    def _job(self, size: int) -> Job:
+        if size not in self.jobs:
+            settings = self._request.settings
+            if self._dim:
+                settings = replace(settings, dims=settings.dims | {self._dim: size})
+            model = self._build(size) if callable(self._build) else self._build
+            self.jobs[size] = prepare(model, replace(self._request, settings=settings), self._space)
+        return self.jobs[size]
+
+    def _figure(self, job: Job) -> float | None:
+        if self.metric in _LAST_PHASE:
+            with started([job], self._space, until=_LAST_PHASE[self.metric]) as (self.session,):
+                taken = self.session.taken.get(self.metric.removesuffix("_ms"))
+            # With one thread, CPU time is the wall time that an idle machine would show.
+            return None if taken is None else taken["cpu_ms" if job.setup.serial else "wall_ms"]
+        effort = {"max_time": job.settings.max_time / 20, "min_time": job.settings.min_time / 2}
+        if unit_of(self.metric) == "MB":
+            effort |= {"min_time": 0, "min_runs": 2}
+        solo = measure_alone(replace(job, settings=replace(job.settings, **effort)), self._space)  # type: ignore[arg-type]
+        self.session = solo.session
+        central = self.metric in ("min_ms", "mean_ms", "p50_ms") and job.setup.serial and solo.busy > 0.25
+        return solo.metrics.cpu_ms if central else getattr(solo.metrics, self.metric)
+
+
+def _assess(sampler: _Sampler, sizes: list[int], limit: float | None, request: Request, space: Workspace) -> Outcome:
+    scaling = _sweep(sampler, sizes, limit, request.settings.max_time)
+    assert sampler.session
+    runtime, provider = runtime_of(sampler.session.hello), sampler.session.job.setup.label
+    result = Result(id=request.id, name=request.name, provider=provider, runtime=str(runtime))
+    checks = []
+    if request.settings.limits:  # they hold at the largest size
+        largest = second_opinion(measure(sampler.jobs[scaling.sizes[-1]], request, space), space, lambda metrics: [])
+        result, checks = largest.result(request), largest.limit_checks
+    notes = (
+        [f"skipped size {', '.join(map(str, scaling.skipped))}: it would overrun max_time"] if scaling.skipped else []
+    )
+
+    entry = request.entry(provider)
+    comparable = isinstance(entry, ScalingEntry) and (entry.metric, entry.sizes) == (scaling.metric, sizes)
+    then = Interval(entry.exponent, entry.low, entry.high) if isinstance(entry, ScalingEntry) and comparable else None
+    checks += growth.growth_checks(scaling, limit, None if request.update else then)
+    comparison, update = Comparison("stored" if then else "none"), None
+    if request.baseline and request.update:
+        comparison = Comparison(verdict="pass" if entry else "new")
+        now = Interval(scaling.exponent, scaling.low, scaling.high)
+        moved = then is None or growth.against_baseline(now, then) != "pass"
+        if moved and not any(check.verdict in FAILING for check in checks):
+            update = Update(ScalingEntry(request.test, request.name, provider, scaling.metric, sizes, runtime, *now))
+    elif request.baseline and then is None:
+        comparison = unrecorded(request, "has another metric or other sizes than its baseline" if entry else None)
+    comparison.notes += notes
+    return Outcome(judged(msgspec.structs.replace(result, scaling=scaling), checks, comparison, request), update)
+
+
+def _sweep(sampler: _Sampler, sizes: list[int], limit: float | None, budget: float) -> Scaling:
+    sweep = Sweep(sampler, budget)
+    for size in sizes:
+        if not sweep.take(size):
+            break
+    measured = sorted(sweep.figures)
+    if len(measured) < growth.FEWEST_SIZES:
+        raise OrtPerfError(
+            f"only the sizes {measured} fit within max_time={budget:g}, and an exponent needs three. "
+            "Choose smaller sizes, or raise max_time."
+        )
+    rounded, floor = (round_mb, 2.0) if unit_of(sampler.metric) == "MB" else (round_ms, 0.001)
+    # Round r repeats all but the r largest sizes, and later rounds repeat all, while the limit is in doubt.
+    for done in range(1, _MOST_REPEATS):
+        chosen = measured[: len(measured) - done] if done < 3 else measured
+        if done >= 3 and (
+            limit is None or growth.against_limit(growth.fit(sweep.figures, floor), limit) != "inconclusive"
+        ):
+            break
+        for size in chosen:
+            sweep.take(size)
+    return Scaling(
+        sampler.metric,
+        measured,
+        [rounded(growth.typical(sweep.figures[size])) for size in measured],
+        [len(sweep.figures[size]) for size in measured],
+        sizes[len(measured) :],
+        *(round(value, 2) for value in growth.fit(sweep.figures, floor)),
+    )
+
+
+def _checked(build: Any, sizes: Any, metric: Any, limit: Any, dim: str | None) -> tuple[list[int], float | None]:
+    if metric not in _METRICS:
+        raise OrtPerfError(unknown_name("metric", metric, _METRICS, listed=0))
+    if not callable(build) and not dim:
+        raise OrtPerfError("scaling needs a function from a size to a model, or a model and dim= to sweep.")
+    try:
+        ordered = sorted({values.whole(1)(size) for size in sizes})
+    except (TypeError, ValueError):
+        raise OrtPerfError(f"sizes={sizes!r} is not valid: expected whole numbers above 0.") from None
+    if len(ordered) < growth.FEWEST_SIZES:
+        raise OrtPerfError(f"sizes={ordered} is not enough: an exponent needs three different sizes or more.")
+    try:
+        return ordered, None if limit is None else values.positive(limit)
+    except ValueError as error:
+        raise OrtPerfError(f"max_exponent={limit!r} is not valid: {error}.") from None

@@ -1,0 +1,47 @@
+"""A report for a pull request or a job summary."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from ..results import Result
+from . import table
+from .text import fails, message
+
+
+def headline(results: Sequence[Result]) -> str:
+    counts = Counter(result.verdict for result in table.failures_first(results))
+    return ", ".join(f"{count} {verdict}" for verdict, count in counts.items()) or "nothing was measured"
+
+
+def markdown_report(results: Sequence[Result]) -> str:
+    results = table.failures_first(results)
+    named = list(zip(table.labels(results), results))
+    lines = [f"## ortperf: {headline(results)}", ""]
+    for label, result in named:
+        if fails(result):
+            lines += [f"### {_text(label)}: {result.verdict}", "", *_block(message(result))]
+    if results:
+        head, *rows = table.overview(results)
+        rule = [":--", ":--", *["--:"] * (len(head) - 3), ":--"]
+        rows = [
+            [_text(name), f"**{verdict}**" if fails(r) else verdict, *rest[:-1], _text(rest[-1])]
+            for (name, verdict, *rest), r in zip(rows, results)
+        ]
+        lines += [f"| {' | '.join(row)} |" for row in (head, rule, *rows)]
+        lines += ["", f"All {table.UNITS}.", ""]
+    for label, result in named:
+        if not fails(result) and (said := message(result)):
+            lines += [f"{_text(label)}: {result.verdict}", "", *_block(said)]
+    return "\n".join(lines)
+
+
+def _text(name: str) -> str:
+    """Escaped so that it forms no markup, link, mention or table cell."""
+    escaped = re.sub(r"[\\`*\[\]#~!$]|(?<![^\W_])_|_(?![^\W_])", lambda match: f"\\{match[0]}", name)
+    return re.sub(r"&|[<>|@]|:(?=\S*[/:])|(?<=www)\.", lambda match: f"&#{ord(match[0])};", escaped)
+
+
+def _block(text: str) -> list[str]:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return [f"{fence}text", text, fence, ""]

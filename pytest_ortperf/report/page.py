@@ -1,0 +1,89 @@
+"""One self-contained HTML page: no script, and nothing from the network."""
+
+from collections.abc import Sequence
+from html import escape
+from importlib.resources import files
+
+from ..results import Result
+from ..units import number, size
+from . import charts, table
+from .markdown import headline
+from .text import fails, message, plain
+
+_ROWS = 15
+
+
+def html_report(results: Sequence[Result]) -> str:
+    results = table.failures_first(results)
+    head, *rows = [[escape(cell) for cell in row] for row in table.overview(results)]
+    for index, (row, result) in enumerate(zip(rows, results)):
+        row[:2] = f'<a href="#m{index}">{row[0]}</a>', _verdict(result)
+    sections = [_section(index, *named) for index, named in enumerate(zip(table.labels(results), results))]
+    return "\n".join(
+        [
+            '<!doctype html><html lang="en"><head><meta charset="utf-8">',
+            "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">",
+            '<meta name="viewport" content="width=device-width, initial-scale=1">',
+            f"<title>ortperf: {headline(results)}</title>",
+            f"<style>{files(__package__).joinpath('page.css').read_text(encoding='utf-8')}</style></head><body>",
+            f"<h1>ortperf: {headline(results)}</h1>",
+            _markup_table([head, *rows]),
+            f'<p class="muted">All {table.UNITS}.</p>',
+            *sections,
+            "</body></html>\n",
+        ]
+    )
+
+
+def _section(index: int, label: str, result: Result) -> str:
+    facts = " · ".join(filter(None, [result.id, result.runtime, result.provider, result.machine]))
+    said = message(result)
+    figures = [
+        charts.intervals(result.checks),
+        charts.operator_bars(result.operator_changes),
+        charts.growth(result.scaling) if result.scaling else "",
+        charts.latencies(result.latencies),
+        charts.memory(result.timeline),
+    ]
+    tables = {"Memory by phase, in MB": table.memory_by_phase([result]), "Inputs": table.inputs(result)}
+    if result.scaling:
+        tables["Sizes"] = table.sizes(result)
+    if profile := result.profile:
+        rows = [[o.node, o.type, number(o.time_ms), f"{o.share:.1%}"] for o in profile.operators[:_ROWS]]
+        tables["Slowest nodes"] = [["node", "type", "ms", "share"], *rows]
+        tensors = profile.peak.tensors[:_ROWS] if profile.peak else []
+        rows = [[t.name, t.producer or t.kind, f"{t.type}{t.shape}", size(t.bytes), f"{t.share:.1%}"] for t in tensors]
+        tables["Tensors at the peak (estimated)"] = [["tensor", "from", "shape", "size", "share"], *rows]
+    folded = [
+        _folded(title, _markup_table([[_text(cell) for cell in row] for row in rows], "words"))
+        for title, rows in tables.items()
+        if rows[1:]
+    ]
+    if result.details and fails(result):
+        details = "\n".join(map(_text, result.details))
+        folded.append(_folded("The explanation in full", f"<pre>{details}</pre>"))
+    return (
+        f'<section id="m{index}"><h2>{escape(label)}: {_verdict(result)}</h2><p class="muted">{_text(facts)}</p>'
+        + (f"<pre>{escape(said)}</pre>" if said else "")
+        + f'<div class="charts">{"".join(figures)}</div>{"".join(folded)}</section>'
+    )
+
+
+def _folded(title: str, markup: str) -> str:
+    return f"<details><summary>{title}</summary>{markup}</details>"
+
+
+def _text(text: str) -> str:
+    return escape(plain(text))
+
+
+def _verdict(result: Result) -> str:
+    return f'<b class="{result.verdict}">{result.verdict}</b>'
+
+
+def _markup_table(rows: table.Table, style: str = "figures") -> str:
+    head = "".join(f"<th>{cell}</th>" for cell in rows[0])
+    body = "".join(f"<tr>{''.join(f'<td>{cell}</td>' for cell in row)}</tr>" for row in rows[1:])
+    return (
+        f'<div class="scroll"><table class="{style}"><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>'
+    )

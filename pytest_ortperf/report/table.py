@@ -1,0 +1,111 @@
+"""The tables that every format shows, as rows of text."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from ..results import PHASES, WORST_FIRST, AuditRow, Check, Result
+from ..units import number, percent, round_mb, unit_of
+from .text import plain
+
+Table = list[list[str]]  # the first row holds the headers
+
+_COLUMNS = {"load": "load_ms", "compile": "compile_ms", "first": "first_run_ms", "p50": "p50_ms", "p95": "p95_ms"}
+_COLUMNS["RAM"] = "ram_mb"
+UNITS = "times in ms, memory in MB"
+
+
+def failures_first(results: Sequence[Result]) -> list[Result]:
+    return sorted(results, key=lambda result: WORST_FIRST.index(result.verdict))
+
+
+def labels(results: Sequence[Result]) -> list[str]:
+    """As short as still tells the measurements apart."""
+
+    def label(result: Result, test: str) -> str:
+        obvious = per_test[result.id] == 1 and (result.name == "model" or result.name in test)
+        return plain(test if obvious else f"{test} ({result.name})")
+
+    per_test = Counter(result.id for result in results)
+    short = [label(result, result.id.partition("::")[2] or result.id) for result in results]
+    uses = Counter(short)
+    return [text if uses[text] == 1 else label(result, result.id) for text, result in zip(short, results)]
+
+
+def overview(results: Sequence[Result]) -> Table:
+    columns = _COLUMNS | ({"VRAM": "vram_mb"} if any(result.on_device for result in results) else {})
+    rows = [["measurement", "verdict", *columns, "change"]]
+    for label, result in zip(labels(results), results):
+        figures = [
+            "-"
+            if (result.scaling and result.runs is None) or (name == "vram_mb" and not result.on_device)
+            else number(getattr(result, name))
+            for name in columns.values()
+        ]
+        rows.append([label, result.verdict, *figures, change(result)])
+    return rows
+
+
+def change(result: Result) -> str:
+    """The change that decided the verdict, or else that of inference, and what it was measured against."""
+    if result.scaling:
+        return f"exponent {result.scaling.exponent:.2f}"
+    relative = [check for check in result.checks if check.tolerance is not None and check.ratio is not None]
+    telling = [check for check in relative if check.verdict == result.verdict != "pass"]
+    if result.reference != "unchanged":
+        telling += [check for check in relative if check.metric == "infer"]
+    if not telling:
+        return "-" if result.reference == "none" else result.reference
+    return f"{_ratio(telling[0])} {result.reference}"
+
+
+def memory_by_phase(results: Sequence[Result]) -> Table:
+    """Each phase's growth is how far it raised the peak, so the three add up to the total."""
+    rows = [["measurement", "memory", "baseline", *PHASES, "total", "kept", "committed"]]
+    for label, result in zip(labels(results), results):
+        for kind, phases, idle in (("RAM", result.memory, result.idle_mb), ("VRAM", result.vram, None)):
+            if not phases:
+                continue
+            highest, growth = 0.0, []
+            for phase in PHASES:
+                peak = max(highest, phases[phase].peak_mb) if phase in phases else highest
+                growth.append(f"+{number(round_mb(peak - highest))}" if phase in phases else "?")
+                highest = peak
+            last: Any = list(phases.values())[-1]
+            committed = number(getattr(last, "committed_mb", None)) if idle is not None else "-"
+            start = "-" if idle is None else number(idle)
+            rows.append([label, kind, start, *growth, number(highest), number(last.kept_mb), committed])
+        if any(phase.shared_mb is not None for phase in result.vram.values()):
+            shared = [number(result.vram[phase].shared_mb if phase in result.vram else None) for phase in PHASES]
+            rows.append([label, "shared VRAM peak", "-", *shared, "-", "-", "-"])
+    return rows
+
+
+def inputs(result: Result) -> Table:
+    listed = [[plain(name), plain(info.signature), plain(info.why)] for name, info in result.inputs.items()]
+    return [["input", "type and shape", "why"], *listed]
+
+
+def sizes(result: Result) -> Table:
+    assert result.scaling
+    scaling = result.scaling
+    figures = [f"{number(value)} {unit_of(scaling.metric)}" for value in scaling.values]
+    return [
+        ["size", *map(str, scaling.sizes + scaling.skipped)],
+        [plain(scaling.metric), *figures, *["skipped"] * len(scaling.skipped)],
+    ]
+
+
+def audit(rows: Sequence[AuditRow]) -> Table:
+    counts = sorted({size for row in rows for size in row.median_ms})
+    table = [["stage and graph", *map(str, counts), "exponent"]]
+    for row in rows:
+        times = [number(row.median_ms[size]) if size in row.median_ms else "-" for size in counts]
+        table.append([f"{row.stage} {row.topology}", *times, "-" if row.exponent is None else f"{row.exponent:.2f}"])
+    return table
+
+
+def _ratio(check: Check) -> str:
+    assert check.ratio is not None
+    what = {"infer": "", "startup": "start "}.get(check.metric, f"{plain(check.metric).upper()} ")
+    return what + (f"{check.ratio:.1f}x" if check.ratio >= 3 else percent(check.ratio))
