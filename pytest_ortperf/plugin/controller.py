@@ -1,0 +1,158 @@
+"""The one process that gathers results, prints the summary and writes files."""
+
+import contextlib
+import shutil
+import uuid
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+import pytest
+
+from ..baseline.entries import Key, Update
+from ..baseline.file import read_baseline, twins_folder
+from ..baseline.merge import store
+from ..errors import OrtPerfError
+from ..files import require_writable
+from ..report import table, terminal, writing
+from ..report.text import plain
+from ..results import Result
+from . import handover
+from .census import Census, no_longer_exists
+from .options import Options
+
+
+@dataclass
+class _TestRun:
+    test: str = ""
+    results: list[Result] = field(default_factory=list)
+    updates: list[Update] = field(default_factory=list)
+    passing: bool = True
+    finished: bool = False
+
+
+class Controller:
+    def __init__(self, config: pytest.Config, options: Options) -> None:
+        self._config, self._options = config, options
+        writing.check_targets(options.reports, options.profiles)
+        if options.baseline in options.reports:
+            raise OrtPerfError(f"the report {options.baseline} would overwrite the baseline. Choose another path.")
+        self.briefing = handover.Briefing(read_baseline(options.baseline), options.baseline.parent, uuid.uuid4().hex)
+        if options.update:
+            require_writable(options.baseline, "baseline")
+            require_writable(twins_folder(options.baseline), "twins folder", folder=True)
+        self._runs: dict[tuple[str, object], _TestRun] = defaultdict(_TestRun)
+        self._children: dict[str, frozenset[str]] = {}
+        self._interrupted = False
+        self._written: list[str] = []
+        self._faults: list[str] = []
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_configure_node(self, node: Any) -> None:
+        spec = node.gateway.spec
+        remote = not spec.popen or bool(spec.via)
+        node.workerinput["ortperf"] = handover.pack_briefing(self.briefing, self._config.rootpath, remote)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_testnodedown(self, node: Any) -> None:
+        for parent, keys in getattr(node, "workeroutput", {}).get(Census.NAME, {}).items():
+            self._children[parent] = self._children.get(parent, frozenset()).union(keys)
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        # With --dist each, every worker runs every test.
+        key = (report.nodeid, getattr(report, "node", None) if self._config.getoption("dist", "") == "each" else None)
+        if report.when == "setup":  # a rerun replaces the attempt before it
+            self._runs.pop(key, None)
+        run = self._runs[key]
+        run.passing &= report.passed or (report.skipped and hasattr(report, "context"))  # a subtest may be skipped
+        run.finished = report.when == "teardown"
+        if packed := report.__dict__.pop("ortperf", None):
+            run.test, outcomes = handover.unpack_outcomes(packed)
+            for outcome in outcomes:
+                result = outcome.result
+                run.updates += [outcome.update] if outcome.update else []
+                if outcome.trace and self._options.profiles:
+                    with self._noting_faults():
+                        writing.write_profile(self._options.profiles, result, outcome.trace)
+                run.results.append(result if self._options.reports else msgspec.structs.replace(result, profile=None))
+        if run.finished and not run.results:
+            del self._runs[key]
+
+    def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        self._interrupted = excinfo.type is KeyboardInterrupt  # -x under xdist raises a subclass
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        shutil.rmtree(self.briefing.lock_folder, ignore_errors=True)
+        if self._config.getoption("collectonly"):
+            return
+        if self._options.update:
+            with self._noting_faults():
+                self._update_baseline()
+        for path in self._options.reports:
+            with self._noting_faults():
+                writing.write_report(path, self._results())
+                self._written.append(f"Report: {self._shown(path)}")
+        if self._options.profiles and self._options.profiles.exists():
+            self._written.append(f"Profiles: {self._shown(self._options.profiles)}")
+        if self._faults and session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        results = self._results()
+        if not (results or self._written or self._faults):
+            return
+        terminalreporter.section(f"ortperf ({table.UNITS})" if results else "ortperf")
+        writer = self._config.get_terminal_writer()
+        verbose = self._config.getoption("verbose", 0) > 0
+        for line in terminal.summary(results, writer.fullwidth, writer.hasmarkup, verbose) if results else ():
+            terminalreporter.write_line(line)
+        for line in self._written:
+            terminalreporter.write_line(plain(line))
+        for fault in dict.fromkeys(self._faults):
+            terminalreporter.write_line(f"ERROR: {plain(fault)}", red=True)
+
+    def _results(self) -> list[Result]:
+        return sorted((result for run in self._runs.values() for result in run.results), key=lambda result: result.id)
+
+    def _update_baseline(self) -> None:
+        path = self._shown(self._options.baseline)
+        if self._interrupted:
+            self._written.append(f"Interrupted, so {path} was left as it is.")
+            return
+        passed = [run for run in self._runs.values() if run.passing and run.finished]
+        updates = [update for run in passed for update in run.updates]
+        is_gone = self._gone_test(passed) if self._options.prune else None
+        changes = store(self._options.baseline, updates, is_gone) if updates or is_gone else []
+        self._written += [f"Updated {path}:" if changes else f"Nothing to change in {path}."]
+        self._written += [f"  {change}" for change in changes]
+        if failed := sum(1 for run in self._runs.values() if run.results and not (run.passing and run.finished)):
+            self._written.append(f"Not recorded: the measurements of {failed} test(s) that did not pass.")
+
+    def _gone_test(self, passed: list[_TestRun]) -> Callable[[Key], bool]:
+        census = self._config.pluginmanager.get_plugin(Census.NAME)
+        children = self._children | (census.children if census else {})
+        names: dict[tuple[str, str], set[str]] = defaultdict(set)
+        for run in passed:
+            for result in run.results:
+                names[run.test, result.provider].add(result.name)
+
+        def is_gone(key: Key) -> bool:
+            test, name, provider = key
+            renamed = (test, provider) in names and name not in names[test, provider]
+            return renamed or no_longer_exists(test, self.briefing.home, children)
+
+        return is_gone
+
+    def _shown(self, path: Any) -> str:
+        here = self._config.invocation_params.dir
+        return str(path.relative_to(here) if path.is_relative_to(here) else path)
+
+    @contextlib.contextmanager
+    def _noting_faults(self) -> Iterator[None]:
+        try:
+            yield
+        except OrtPerfError as error:
+            self._faults.append(str(error))

@@ -1,0 +1,144 @@
+"""Flags and ini keys."""
+
+import os
+import shlex
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from .. import settings
+from ..errors import OrtPerfError, unknown_name
+from ..settings import values
+
+_SUITE = [name for name, item in settings.DECLARED.items() if item.suite]
+_INI_KEYS = {f"ortperf_{name}": settings.DECLARED[name].help for name in _SUITE}
+_INI_KEYS |= {"ortperf_baseline": "The baseline file.", "ortperf_strict": "Fail new and inconclusive measurements too."}
+# They decide what an entry holds, so the command that records one must repeat them.
+_RECORDED = ("providers", "threads", "io_binding", "static_shapes", "allow_fallback", "python", "twin", "compare")
+
+
+@dataclass(frozen=True)
+class Options:
+    suite: dict[str, Any]  # parsed settings from the ini file and the command line
+    update: bool
+    prune: bool
+    strict: bool
+    baseline: Path
+    reference_python: str | None
+    fetch_runtime: bool
+    reports: list[Path]
+    profiles: Path | None
+    update_command: str
+
+
+def add(parser: pytest.Parser) -> None:
+    group = parser.getgroup("ortperf", "ONNX Runtime performance gate")
+    for flag, text in {
+        "": "Measure models and judge them.",
+        "-update": "Measure models and record them in the baseline.",
+        "-prune": "With --ortperf-update: drop entries whose tests no longer exist.",
+        "-strict": _INI_KEYS["ortperf_strict"],
+        "-fetch-runtime": "Install the baseline's runtime version into a cache, to pair with it.",
+    }.items():
+        group.addoption(f"--ortperf{flag}", action="store_true", help=text)
+    group.addoption("--ortperf-baseline", metavar="PATH", help="Default: ortperf-baseline.json in rootdir.")
+    group.addoption("--ortperf-reference-python", metavar="PATH", help="Run the reference under this interpreter.")
+    group.addoption("--ortperf-report", metavar="PATH", action="append", help="Write .json, .csv, .md or .html.")
+    group.addoption("--ortperf-profile", metavar="DIR", help="Write a profile of every measurement.")
+    for flag, keywords in settings.command_line_flags("ortperf-").items():
+        group.addoption(flag, **keywords)
+    for key, text in _INI_KEYS.items():
+        parser.addini(key, text, default=None)
+
+
+def read(config: pytest.Config) -> Options | None:
+    """None unless this run measures."""
+    given = config.option
+    if given.ortperf_prune and not given.ortperf_update:
+        raise OrtPerfError("--ortperf-prune works only with --ortperf-update.")
+    if not (given.ortperf or given.ortperf_update):
+        return None
+    here = config.invocation_params.dir
+    ini_home = config.inipath.parent if config.inipath else config.rootpath
+    ini = _ini_values(config)
+    flags = {name: value for name in _SUITE if (value := getattr(given, f"ortperf_{name}")) is not None}
+    try:
+        strict = values.flag(ini.pop("strict", False)) or given.ortperf_strict
+        baseline = _path(ini_home, values.path(ini.pop("baseline"))) if "baseline" in ini else None
+    except ValueError as error:
+        raise OrtPerfError(f"ortperf_strict or ortperf_baseline is not valid: {error}") from None
+
+    suite: dict[str, Any] = {}
+    for layer, source, home in ((ini, str(config.inipath or "ini"), ini_home), (flags, "the command line", here)):
+        suite |= settings.parse(layer, source)
+        if "python" in layer:
+            suite["python"] = _interpreter(home, suite["python"])
+    if given.ortperf_baseline:
+        baseline = _path(here, given.ortperf_baseline)
+    return Options(
+        suite=suite,
+        update=given.ortperf_update,
+        prune=given.ortperf_prune,
+        strict=strict,
+        baseline=baseline or config.rootpath / "ortperf-baseline.json",
+        reference_python=given.ortperf_reference_python and _interpreter(here, given.ortperf_reference_python),
+        fetch_runtime=given.ortperf_fetch_runtime,
+        reports=[_path(here, path) for path in given.ortperf_report or ()],
+        profiles=_path(here, given.ortperf_profile) if given.ortperf_profile else None,
+        update_command=_update_command(flags, given.ortperf_baseline),
+    )
+
+
+def _path(home: Path, given: str) -> Path:
+    return Path(os.path.abspath(home / os.path.expanduser(given)))
+
+
+def _interpreter(home: Path, given: str) -> str:
+    return str(_path(home, given)) if os.path.dirname(given) else given
+
+
+def _update_command(flags: dict[str, Any], baseline: str | None) -> str:
+    words = ["pytest", "--ortperf-update", *([f"--ortperf-baseline={baseline}"] if baseline else [])]
+    for flag, keywords in settings.command_line_flags("ortperf-").items():
+        name = keywords["dest"].removeprefix("ortperf_")
+        if name in flags and name in _RECORDED:
+            words.append(flag if "const" in keywords else f"{flag}={flags[name]}")
+    return shlex.join(words)
+
+
+def _ini_values(config: pytest.Config) -> dict[str, Any]:
+    written = _written_ini(config.inipath) if config.inipath else {}
+    for key in written:
+        if key.startswith(("ortperf_", "ortperf-")) and key not in _INI_KEYS:
+            raise OrtPerfError(f"{config.inipath}: {unknown_name('key', key, _INI_KEYS, listed=0)}")
+    found = {}
+    for key in _INI_KEYS:
+        try:
+            value = config.getini(key)
+        except (TypeError, ValueError):  # pytest's native TOML table wants one type for each key; we take any
+            value = written.get(key)
+        if value is not None and value != "":
+            found[key.removeprefix("ortperf_")] = value.strip("\"'") if isinstance(value, str) else value
+    return found
+
+
+def _written_ini(path: Path) -> dict[str, Any]:
+    """pytest has already read the file, but shows neither its unknown keys nor its uncoerced values."""
+    if not path.is_file():
+        return {}
+    if path.suffix != ".toml":
+        import iniconfig
+
+        sections = iniconfig.IniConfig(str(path)).sections
+        return dict(sections.get("tool:pytest" if path.suffix == ".cfg" else "pytest", {}))
+    if sys.version_info >= (3, 11):
+        import tomllib
+    else:
+        import tomli as tomllib
+
+    document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    table = document.get("tool", {}).get("pytest") or document.get("pytest", {})
+    return {**table, **table.get("ini_options", {})}

@@ -1,0 +1,152 @@
+"""Where tests run: builds the fixture, fails tests, and puts what was measured on their reports."""
+
+import shlex
+import warnings
+from collections.abc import Generator
+from dataclasses import dataclass, field
+from typing import Any
+
+import pytest
+
+from .. import settings
+from ..engine.request import Outcome, Request
+from ..errors import OrtPerfError
+from ..report.progress import Progress
+from ..report.text import fails, findings, message, plain
+from . import handover
+from .census import Census, key_of
+from .fixture import OrtPerf
+from .options import Options
+
+_JUNIT = ("verdict", "reference", "load_ms", "compile_ms", "first_run_ms", "p50_ms", "p95_ms", "ram_mb", "vram_mb")
+
+
+@dataclass
+class _Attempt:
+    """One run of one test. A rerun gets another."""
+
+    layers: list[dict[str, Any]] = field(default_factory=list)
+    pending: list[Outcome] = field(default_factory=list)
+    judged: list[Outcome] = field(default_factory=list)  # and not yet on a report
+    took_fixture: bool = False
+
+
+_ATTEMPT = pytest.StashKey[_Attempt]()
+
+
+class Runner:
+    def __init__(self, config: pytest.Config, options: Options, briefing: handover.Briefing) -> None:
+        self._config, self._options, self._briefing = config, options, briefing
+        on_worker = hasattr(config, "workerinput")
+        self._progress = Progress(1, wanted=not on_worker and config.pluginmanager.has_plugin("terminalreporter"))
+        config.add_cleanup(self._progress.close)
+        if options.prune:
+            config.pluginmanager.register(Census(config, briefing.home), Census.NAME)
+        self._isolation = None
+        if on_worker:
+            from .isolation import Isolation
+
+            self._isolation = Isolation(briefing.lock_folder, config.workerinput["workerid"])  # type: ignore[attr-defined]
+            config.pluginmanager.register(self._isolation, "ortperf-isolation")
+
+    def fixture_for(self, item: pytest.Item) -> OrtPerf:
+        attempt = item.stash[_ATTEMPT]
+        attempt.took_fixture = True
+        if self._isolation:  # a test can ask for the fixture by name, unseen until now
+            self._isolation.be_alone()
+        options = self._options
+        template = Request(
+            id=key_of(item, self._config.rootpath) if "@" in item.nodeid else item.nodeid,
+            name="",
+            settings=settings.Settings(),
+            folders=(item.path.parent, self._config.rootpath),
+            test=key_of(item, self._briefing.home),
+            baseline=self._briefing.baseline,
+            accept=f"{options.update_command} {shlex.quote(key_of(item, self._config.invocation_params.dir))}",
+            update=options.update,
+            reference_python=options.reference_python,
+            fetch_runtime=options.fetch_runtime,
+            keep_trace=options.profiles is not None,
+        )
+        return OrtPerf(template, attempt.layers, self._progress, attempt.pending)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        attempt = item.stash[_ATTEMPT] = _Attempt([self._options.suite])
+        item.user_properties[:] = [pair for pair in item.user_properties if not str(pair[0]).startswith("ortperf.")]
+        refusal = None
+        try:
+            # From the outermost scope inward. On one function, a parameter's marks come last and so win.
+            for marker in (mark for node in item.listchain() for mark in _own_markers(node)):
+                if marker.args:
+                    raise OrtPerfError("@pytest.mark.ortperf takes keywords only, such as p95_ms=50.")
+                attempt.layers.append(settings.parse(marker.kwargs, "@pytest.mark.ortperf"))
+        except OrtPerfError as error:
+            refusal = plain(str(error))
+        if refusal:
+            pytest.fail(refusal, pytrace=False)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
+        attempt = item.stash[_ATTEMPT]
+        try:
+            yield
+        finally:
+            outcomes = self._collect(item)
+        self._judge(item, outcomes)
+        limits = [name for mark in _own_markers(item) for name in settings.LIMITS if mark.kwargs.get(name) is not None]
+        if not outcomes and (attempt.took_fixture or limits):
+            has = "takes the ortperf fixture" if attempt.took_fixture else f"has the limit {limits[0]}"
+            pytest.fail(f"this test {has} but measured nothing. Call ortperf(model) in it.", pytrace=False)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_teardown(self, item: pytest.Item) -> Generator[None, None, None]:
+        try:
+            yield
+        finally:
+            outcomes = self._collect(item)
+        self._judge(item, outcomes)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if report.when == "setup" and not report.passed:
+            self._collect(item)
+        attempt = item.stash.get(_ATTEMPT, None)
+        if attempt and attempt.judged:
+            report.ortperf = handover.pack_outcomes(key_of(item, self._briefing.home), attempt.judged)  # type: ignore[attr-defined]
+            attempt.judged.clear()
+        return report
+
+    def _collect(self, item: pytest.Item) -> list[Outcome]:
+        attempt = item.stash.get(_ATTEMPT, _Attempt())
+        outcomes, attempt.pending[:] = list(attempt.pending), []
+        attempt.judged += outcomes
+        for result in (outcome.result for outcome in outcomes):
+            figures = {name: getattr(result, name) for name in _JUNIT}
+            figures |= {f"{check.metric}_ratio": check.ratio for check in result.checks if check.tolerance is not None}
+            figures["exponent"] = result.scaling.exponent if result.scaling else None
+            name = plain(result.name)
+            item.user_properties += [(f"ortperf.{name}.{key}", v) for key, v in figures.items() if v is not None]
+        return outcomes
+
+    def _judge(self, item: pytest.Item, outcomes: list[Outcome]) -> None:
+        results = [outcome.result for outcome in outcomes]
+        strict = self._options.strict and not self._options.update
+        verbose = self._config.getoption("verbose", 0) > 0
+        if failed := [result for result in results if fails(result, strict)]:
+            texts = [
+                message(r, verbose) + ("" if fails(r) else f"\n--ortperf-strict fails {r.verdict}") for r in failed
+            ]
+            pytest.fail("\n\n".join(texts), pytrace=False)
+        for result in results:
+            if result.verdict == "inconclusive":
+                # Recorded, not raised: with -W error, a noisy machine would otherwise fail the test.
+                warning = UserWarning(f"ortperf is inconclusive: {'; '.join(findings(result))}")
+                record = warnings.WarningMessage(warning, UserWarning, str(item.path), (item.location[1] or 0) + 1)
+                recorded = {"warning_message": record, "when": "runtest", "nodeid": item.nodeid, "location": None}
+                item.ihook.pytest_warning_recorded.call_historic(kwargs=recorded)
+
+
+def _own_markers(node: Any) -> list[pytest.Mark]:
+    return [marker for marker in node.own_markers if marker.name == "ortperf"]
