@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import msgspec
 
 from ..measure.setup import Runtime, Setup
-from ..results import Metrics, Record
+from ..results import METRICS, Metrics, Record
 
 FORMAT = 1
 
@@ -41,13 +41,14 @@ class Figures(Stored, frozen=True):
     cpu_ms: Figure | None = None
     ram_mb: Figure | None = None
     vram_mb: Figure | None = None
+    steady_ram_mb: Figure | None = None
 
     @property
     def metrics(self) -> Metrics:
         return Metrics(**{name: getattr(self, name) for name in FIGURES})
 
 
-FIGURES = Figures.__struct_fields__[2:]
+FIGURES = [name for name in Figures.__struct_fields__ if name in METRICS]
 
 
 class OperatorShare(Stored, frozen=True):

@@ -80,7 +80,7 @@ def _difference(
     changes = explain.operator_changes(then, today)
     about_time = not failed or bool(failed - _MEMORY - {"startup"})
     lines = explain.change_table(changes, _FEW) if about_time else []
-    details = explain.change_table(changes, _MANY)
+    details = explain.change_table(changes, _MANY, least=0)
     if before:
         lines += explain.node_changes(before.operators, now.operators, 1) if lines and "infer" in failed else []
         lines += explain.provider_changes(before.operators, now.operators)

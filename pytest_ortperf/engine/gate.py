@@ -57,7 +57,7 @@ def _assess(model: Any, against: Any, request: Request, space: Workspace) -> Out
     if request.baseline and not request.update:
         measurement, comparison = against_baseline(measurement, request, space)
     else:
-        measurement = second_opinion(measurement, space, lambda metrics: [])
+        measurement = second_opinion(measurement, space)
     if against is not None:
         than = default_name(against)
         than = "the other model" if than in ("model", request.name) else than

@@ -93,8 +93,10 @@ def measure(job: Job, request: Request, space: Workspace) -> Measurement:
     return Measurement(solo, metrics, session.notes + notes)
 
 
-def second_opinion(first: Measurement, space: Workspace, stored: Callable[[Metrics], list[Check]]) -> Measurement:
-    """A time over its limit, or a figure over the stored one, may be the machine's doing: measure once more."""
+def second_opinion(
+    first: Measurement, space: Workspace, stored: Callable[[Metrics], list[Check]] = lambda metrics: []
+) -> Measurement:
+    """A time over its limit, or over the stored one, may be the machine's doing: measure once more."""
 
     def doubts(measurement: Measurement) -> int:
         times = [check for check in measurement.limit_checks if check.metric.endswith("_ms")]

@@ -15,11 +15,11 @@ from ..judge import explain, paired, stored
 from ..measure.job import Job
 from ..measure.pairs import take_pairs
 from ..measure.profiling import take_profiles
+from ..measure.solo import steady_ram_mb
 from ..measure.workspace import Workspace
-from ..results import Metrics
 from .comparison import Comparison, no_room_for_two
 from .measurement import Measurement
-from .reference import THAN, input_signatures
+from .reference import THAN, input_signatures, stored_memory_checks
 from .request import Request
 
 _TURNED_OFF = "twin=False"
@@ -63,8 +63,9 @@ def record(measurement: Measurement, request: Request, space: Workspace) -> tupl
     if entry.no_twin and request.settings.twin:
         comparison.notes.append(f"no twin was stored: {entry.no_twin}. A change will be compared with git's old model")
     figures = old.figures_for(measurement.machine, measurement.runtime) if old and unchanged else None
-    if figures is None or _moved(figures.metrics, measurement.metrics, request):
+    if figures is None or _moved(figures, measurement, space):
         values = {name: getattr(measurement.metrics, name) for name in FIGURES}
+        values["steady_ram_mb"] = steady_ram_mb(job, space) if job.settings.memory else None
         figures = Figures(entry.fingerprint, str(measurement.runtime), **values)
     elif entry == old and twin == old_twin:
         return None, comparison
@@ -119,9 +120,10 @@ def _operators(job: Job, space: Workspace) -> dict[str, OperatorShare]:
     return {kind: OperatorShare(nodes, round(ms / whole, 3)) for kind, (nodes, ms) in totals.items()}
 
 
-def _moved(then: Metrics, now: Metrics, request: Request) -> bool:
+def _moved(then: Figures, measurement: Measurement, space: Workspace) -> bool:
     """Whether the stored figures would no longer pass, or lack one that is known now."""
-    settings = request.settings
-    checks = stored.time_checks(then, now, settings, THAN) + stored.memory_checks(then, now, settings, THAN)
+    now = measurement.metrics
+    checks = stored.time_checks(then.metrics, now, measurement.job.settings, THAN)
+    checks += stored_memory_checks(then, measurement, space)
     gained = any(getattr(then, name) is None and getattr(now, name) is not None for name in FIGURES)
     return gained or any(check.verdict != "pass" for check in checks)

@@ -6,12 +6,13 @@ from dataclasses import replace
 import msgspec
 
 from ..baseline import history, setups
-from ..baseline.entries import ModelEntry
+from ..baseline.entries import Figures, ModelEntry
 from ..baseline.twin import NoTwin, refill
 from ..judge import stored
 from ..measure.job import Job, interpreter
 from ..measure.process import RuntimeRefusal
 from ..measure.runtimes import fetch_runtime
+from ..measure.solo import steady_ram_mb
 from ..measure.workspace import Workspace
 from ..results import Check, Metrics, Reference
 from ..workload.model import Model
@@ -20,6 +21,7 @@ from .measurement import Measurement, second_opinion
 from .request import Request
 
 THAN = "its baseline"
+_ALLOCATOR_SWING = 1.25
 
 
 def input_signatures(job: Job) -> dict[str, str]:
@@ -39,24 +41,25 @@ def against_baseline(first: Measurement, request: Request, space: Workspace) -> 
     job, settings = first.job, request.settings
     entry = request.entry(job.setup.label)
     if not isinstance(entry, ModelEntry):
-        return second_opinion(first, space, lambda metrics: []), unrecorded(request)
+        return second_opinion(first, space), unrecorded(request)
     if entry.inputs != (today := input_signatures(job)):
         names = [name for name in {**today, **entry.inputs} if entry.inputs.get(name) != today.get(name)][:3]
         changes = ", ".join(f"{name} {entry.inputs.get(name, 'none')} to {today.get(name, 'none')}" for name in names)
-        return second_opinion(first, space, lambda metrics: []), unrecorded(request, f"has other inputs: {changes}")
+        return second_opinion(first, space), unrecorded(request, f"has other inputs: {changes}")
 
     comparison, covers_all = _strongest(entry, first, request, space)
     figures = entry.figures_for(first.machine, first.runtime)
 
-    def stored_checks(metrics: Metrics) -> list[Check]:
-        if figures is None:
+    def time_checks(metrics: Metrics) -> list[Check]:
+        if figures is None or (comparison.pairs and covers_all):
             return []
-        times = [] if comparison.pairs and covers_all else stored.time_checks(figures.metrics, metrics, settings, THAN)
-        return times + stored.memory_checks(figures.metrics, metrics, settings, THAN)
+        return stored.time_checks(figures.metrics, metrics, settings, THAN)
 
-    measurement = second_opinion(first, space, stored_checks)
+    measurement = second_opinion(first, space, time_checks)
     paired = {check.metric for check in comparison.checks}
-    for check in stored_checks(measurement.metrics):
+    settled = covers_all and any(check.metric == "ram" and check.verdict != "pass" for check in comparison.checks)
+    memory = stored_memory_checks(figures, measurement, space) if figures and not settled else []
+    for check in time_checks(measurement.metrics) + memory:
         # Where pairs or identical bytes speak, a stored figure adds only bad news.
         if check.verdict == "improved" and comparison.reference == "unchanged" and check.metric == "infer":
             check = msgspec.structs.replace(check, verdict="pass")
@@ -71,6 +74,19 @@ def against_baseline(first: Measurement, request: Request, space: Workspace) -> 
     comparison.changes = setups.differences(entry.setup, setups.portable(job.setup))
     comparison.changes += [f"{entry.runtime} to {first.runtime}"] if entry.runtime != first.runtime else []
     return measurement, comparison
+
+
+def stored_memory_checks(figures: Figures, measurement: Measurement, space: Workspace) -> list[Check]:
+    """A change in RAM that the allocator could have caused counts only if the steady figure shows it too."""
+    job = measurement.job
+    checks = stored.memory_checks(figures.metrics, measurement.metrics, job.settings, THAN)
+    for index, check in enumerate(checks):
+        modest = 1 / _ALLOCATOR_SWING < (check.ratio or 0) < _ALLOCATOR_SWING
+        if check.metric == "ram" and check.verdict != "pass" and modest and figures.steady_ram_mb is not None:
+            then, now = Metrics(ram_mb=figures.steady_ram_mb), Metrics(ram_mb=steady_ram_mb(job, space))
+            (steady,) = stored.memory_checks(then, now, job.settings, THAN)
+            checks[index] = check if steady.verdict == check.verdict else steady
+    return checks
 
 
 def _strongest(entry: ModelEntry, now: Measurement, request: Request, space: Workspace) -> tuple[Comparison, bool]:

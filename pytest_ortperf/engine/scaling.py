@@ -125,7 +125,7 @@ def _assess(sampler: _Sampler, sizes: list[int], limit: float | None, request: R
     result = Result(id=request.id, name=request.name, provider=provider, runtime=str(runtime))
     checks = []
     if request.settings.limits:  # they hold at the largest size
-        largest = second_opinion(measure(sampler.jobs[scaling.sizes[-1]], request, space), space, lambda metrics: [])
+        largest = second_opinion(measure(sampler.jobs[scaling.sizes[-1]], request, space), space)
         result, checks = largest.result(request), largest.limit_checks
     notes = (
         [f"skipped size {', '.join(map(str, scaling.skipped))}: it would overrun max_time"] if scaling.skipped else []

@@ -39,12 +39,15 @@ def operator_changes(before: Totals, after: Totals) -> list[OperatorChange]:
     return sorted(changes, key=lambda change: -change.added_ms)
 
 
-def change_table(changes: Sequence[OperatorChange], most: int) -> list[str]:
-    """The `most` largest changes, the added time first unless the model got faster."""
+def change_table(changes: Sequence[OperatorChange], most: int, least: float = _WORTH_NAMING) -> list[str]:
+    """At most `most` rows: what moved the total, largest first, then the largest change the other way."""
     largest = max((abs(change.added_ms) for change in changes), default=0)
-    named = [change for change in changes if abs(change.added_ms) >= largest * _WORTH_NAMING / (1 if most < 10 else 20)]
-    named = sorted(named, key=lambda change: -abs(change.added_ms))[:most]
-    named.sort(key=lambda change: change.added_ms, reverse=sum(change.added_ms for change in changes) >= 0)
+    sign = 1 if sum(change.added_ms for change in changes) >= 0 else -1
+    named = [change for change in changes if abs(change.added_ms) >= largest * least]
+    named.sort(key=lambda change: -sign * change.added_ms)
+    if len(named) > most:
+        opposed = min(sum(sign * change.added_ms < 0 for change in named), most // 2 - 1)
+        named = named[: most - opposed] + named[len(named) - opposed :]
     rows = [[c.type, plural(c.nodes_before, "node"), plural(c.nodes_after, "node"), _signed(c.added_ms)] for c in named]
     return _table(rows, ["operator", "before", "after", "time"])
 

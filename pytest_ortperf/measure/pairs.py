@@ -10,6 +10,7 @@ from ..errors import OrtPerfError
 from ..samples import Pair, Side
 from .job import Job
 from .machine import LoadMeter, pin, usable_cpus
+from .memory import STEADY_ALLOCATOR
 from .session import Session, started
 from .workspace import Workspace
 
@@ -63,20 +64,21 @@ def shuffled(sessions: Sequence[Session]) -> list[Session]:
 
 def _take_pair(before: Job, after: Job, space: Workspace, same_outputs: bool) -> Pair:
     order = random.SystemRandom().choice([1, -1])
-    with started([before, after][::order], space, memory=after.settings.memory, options=[_NO_SPINNING] * 2) as both:
+    jobs, memory = [before, after][::order], after.settings.memory
+    with started(jobs, space, memory=memory, options=[_NO_SPINNING] * 2, environments=[STEADY_ALLOCATOR] * 2) as both:
         old, new = both[::order]
         if same_outputs and old.output_shapes != new.output_shapes:
             raise OutputsDiffer("its outputs have other shapes, so the work depends on the weights' values")
         for session in both:
-            session.worker.send("time", most=20, seconds=_TURN_SECONDS / 2)
+            session.worker.send("warm_up")
         for session in both:
             session.worker.receive("warm-up")
+            session.end_phase()
+            session.call("relax_allocator")
         share_a_cpu(both)
         meter = LoadMeter()
         turns = _take_turns(old, new)
         others = meter.other_cores(sum(turn["total_cpu_ms"] for side in turns for turn in side))
-        for session in both:
-            session.end_phase()
     threads = max(job.setup.threads or len(meter.cpus) for job in (before, after))
     serial = before.setup.serial and after.setup.serial
     # Another thread's CPU time is booked late, so with several the smallest figure would be an accident.

@@ -13,6 +13,7 @@ from ..units import round_ms
 from ..workload import advice
 from .job import Job
 from .machine import LoadMeter
+from .memory import STEADY_ALLOCATOR
 from .session import Session, started
 from .workspace import Workspace
 
@@ -54,6 +55,14 @@ def measure_alone(job: Job, space: Workspace) -> Solo:
     if session.watch:
         figures |= {"ram_mb": session.watch.ram_mb, "vram_mb": session.watch.vram_mb}
     return Solo(session, Metrics(**figures, runs=len(ms)), spread(ms), min(1.0, others / len(meter.cpus)))
+
+
+def steady_ram_mb(job: Job, space: Workspace) -> float | None:
+    """The peak without the allocator's whims. It is lower than what a plain script sees, but it repeats."""
+    with started([job], space, memory=True, environments=[STEADY_ALLOCATOR]) as (session,):
+        session.call("warm_up")
+        session.end_phase()
+    return session.watch.ram_mb if session.watch else None
 
 
 def percentile(ordered: Any, rank: float) -> float:

@@ -19,6 +19,9 @@ except ImportError as error:
     sys.exit(f"{sys.executable} cannot import the runtime: {error}. Install numpy and onnxruntime there.")
 
 
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
 class Server:
     def __init__(self, requests: IO[bytes], replies: IO[bytes]) -> None:
         self._requests, self._replies = requests, replies
@@ -94,9 +97,12 @@ class Server:
     def trim(self) -> None:
         """Hand freed memory back, so that what remains is memory in use."""
         gc.collect()
-        if sys.platform == "linux":
-            with contextlib.suppress(AttributeError):  # glibc only
-                ctypes.CDLL(None).malloc_trim(0)
+        _call_glibc("malloc_trim", 0)
+
+    def relax_allocator(self) -> None:
+        """Raise glibc's thresholds to where it would move them by itself, so that calls reuse freed blocks."""
+        _call_glibc("mallopt", _M_MMAP_THRESHOLD, 32 * 2**20)
+        _call_glibc("mallopt", _M_TRIM_THRESHOLD, 64 * 2**20)
 
     def end_profile(self) -> str:
         return str(self._session.end_profiling())
@@ -117,6 +123,12 @@ def serve(requests: IO[bytes], replies: IO[bytes]) -> None:
                 server.reply(error=str(error) or type(error).__name__)
             else:
                 server.reply(value=value)
+
+
+def _call_glibc(function: str, *arguments: int) -> None:
+    if sys.platform == "linux":
+        with contextlib.suppress(AttributeError):  # another C library
+            getattr(ctypes.CDLL(None), function)(*arguments)
 
 
 def _shapes(outputs: dict[str, Any]) -> dict[str, Any]:
