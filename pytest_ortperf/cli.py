@@ -77,6 +77,7 @@ def _parser() -> argparse.ArgumentParser:
     audit = command("audit", _audit, "Find the stages of building a session that grow faster than the graph.")
     audit.add_argument("--sizes", default="1000,5000,10000,20000", help="Node counts. Default: %(default)s.")
     audit.add_argument("--graph", action="append", choices=graphs.__all__, help="Repeatable. Default: all.")
+    audit.add_argument("--repeats", type=int, default=3, help="Timings of each size, if they are quick. Default: 3.")
     audit.add_argument("--csv", type=Path, metavar="PATH", help="Write the figures.")
     for name in ("python", "providers", "timeout"):
         audit.add_argument(f"--{name}", help=settings.DECLARED[name].help)
@@ -145,7 +146,7 @@ def _audit(given: argparse.Namespace) -> tuple[int, list[str]]:
         raise OrtPerfError(f"--sizes {given.sizes}: expected three or more node counts, such as 1000,2000,4000.")
     if given.csv:
         require_writable(given.csv, "CSV file")
-    rows = audit(sorted(set(map(int, sizes))), given.graph or graphs.__all__, _request(given, "audit"))
+    rows = audit(sorted(set(map(int, sizes))), given.graph or graphs.__all__, given.repeats, _request(given, "audit"))
     if given.csv:
         writing.write(given.csv, spreadsheets.audit_csv(rows).encode())
     return _OK, terminal.audit_summary(rows, shutil.get_terminal_size().columns)

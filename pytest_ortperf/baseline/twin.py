@@ -41,6 +41,7 @@ def make_twin(model: Model) -> bytes:
     skeleton = parse(model.path)
     _require_plain(skeleton)
     _strip_annotations(skeleton)
+    _lists_to_tensors(skeleton)
     flow = Flow(skeleton)
     for name, tensor in proto.tensors(skeleton):
         if math.prod(tensor.dims) > _KEPT_ELEMENTS and _is_weight(name, tensor, flow):
@@ -111,6 +112,15 @@ def _is_weight(name: str, tensor: proto.TensorProto, flow: Flow) -> bool:
         readers = flow.readers.get(name, [])
         return bool(name and readers) and all(node.op_type in _BIAS_READERS for node, _ in readers)
     return weights.unit_of(tensor) is not None and not flow.steers(name)
+
+
+def _lists_to_tensors(model: proto.ModelProto) -> None:
+    """A Constant can hold its weights as a plain list."""
+    for item in (item for node in proto.nodes(model) if node.op_type == "Constant" for item in node.attribute):
+        if item.name == "value_floats" and len(item.floats) > _KEPT_ELEMENTS:
+            item.t.CopyFrom(proto.TensorProto(data_type=item.t.FLOAT, dims=[len(item.floats)], float_data=item.floats))
+            item.name, item.type = "value", item.TENSOR
+            item.ClearField("floats")
 
 
 def _strip_annotations(model: proto.ModelProto) -> None:

@@ -25,7 +25,6 @@ _CSE = "CommonSubexpressionElimination"
 _FOLDING = "ConstantFolding"
 _FUSIONS = ["MatMulAddFusion", "QuickGeluFusion"]
 _OFF = {"graph_optimization_level": "ORT_DISABLE_ALL"}
-_ROUNDS = 3
 _BUDGET = 30  # seconds for one stage on one graph
 _REPEAT_BUDGET = 6
 _FLOOR_MS = 1.0
@@ -61,21 +60,21 @@ _STAGES = (
 )
 
 
-def audit(sizes: Sequence[int], topologies: Sequence[str], request: Request) -> list[AuditRow]:
+def audit(sizes: Sequence[int], topologies: Sequence[str], repeats: int, request: Request) -> list[AuditRow]:
     rows = []
     for topology in topologies:
         with workspace(request.progress) as space:
-            bench = _Bench(topology, sizes, request, space)
+            bench = _Bench(topology, sizes, repeats, request, space)
             rows += [bench.run(stage) for stage in _STAGES if topology in (stage.removes_nodes_of or graphs.__all__)]
-            rows.insert(len(rows) - 1, bench.shape_inference())
+            rows.append(bench.shape_inference())
     order = [stage.name for stage in _STAGES]
     order.insert(1, "shape_inference")
     return sorted(rows, key=lambda row: order.index(row.stage))
 
 
 class _Bench:
-    def __init__(self, topology: str, sizes: Sequence[int], request: Request, space: Workspace) -> None:
-        self._topology, self._sizes, self._space = topology, sorted(sizes), space
+    def __init__(self, topology: str, sizes: Sequence[int], repeats: int, request: Request, space: Workspace) -> None:
+        self._topology, self._sizes, self._repeats, self._space = topology, sorted(sizes), repeats, space
         self._job = functools.cache(lambda size: prepare(getattr(graphs, topology)(size), request, space))
         self._sweeps: dict[str, Sweep] = {}
         self._loads: dict[int, list[float]] = {}
@@ -164,7 +163,7 @@ class _Bench:
             if not sweep.take(size):
                 break
         sweep.budget = _REPEAT_BUDGET
-        for size in list(sweep.figures) * (_ROUNDS - 1):
+        for size in list(sweep.figures) * (self._repeats - 1):
             sweep.take(size)
         return sweep
 

@@ -73,7 +73,7 @@ def _with_counters(job: Job) -> Job:
     options = {key: value for key, value in job.setup.options.items() if "optimized_model" not in key}
     providers = dict(job.setup.providers)
     if OPENVINO in providers and (given := providers[OPENVINO].get("load_config", "{}")).lstrip().startswith("{"):
-        device = providers[OPENVINO].get("device_type", "CPU").partition(".")[0]
+        device = providers[OPENVINO].get("device_type", "CPU").partition(".")[0].upper()
         config = json.loads(given)
         config[device] = {**config.get(device, {}), "PERF_COUNT": "YES"}
         providers[OPENVINO] = {**providers[OPENVINO], "load_config": json.dumps(config)}
@@ -81,10 +81,11 @@ def _with_counters(job: Job) -> Job:
 
 
 def _read(session: Session, path: Path, want_peak: bool) -> Profile:
-    runs = trace.read_runs(path)
+    events = trace.read_events(path)
+    runs = trace.split_runs(events)
     operators, notes = trace.operators(runs), []
     if OPENVINO in session.job.setup.providers:
-        layers = trace.merge_openvino(operators, path.parent)
+        layers = trace.merge_openvino(operators, events, path.parent)
         operators = layers or operators
         if layers is None:
             notes.append("this OpenVINO build gives no per-layer counters, so each partition is one row")

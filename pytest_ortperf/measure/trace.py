@@ -33,9 +33,13 @@ class Step:
     nested: bool = False
 
 
-def read_runs(path: Path) -> list[list[Step]]:
+def read_events(path: Path) -> list[dict[str, Any]]:
+    return list(json.loads(path.read_text(encoding="utf-8", errors="replace"), strict=False))
+
+
+def split_runs(events: list[dict[str, Any]]) -> list[list[Step]]:
     runs: list[list[Step]] = [[]]
-    for event in json.loads(path.read_text(encoding="utf-8", errors="replace"), strict=False):
+    for event in events:
         if event["name"] == "model_run":
             runs.append([])
         elif event.get("cat") == "Node" and event["name"].endswith(_SUFFIX):
@@ -58,10 +62,16 @@ def operators(runs: list[list[Step]]) -> list[Operator]:
     return _with_shares(rows)
 
 
-def merge_openvino(nodes: list[Operator], folder: Path) -> list[Operator] | None:
-    """Replace OpenVINO's partitions by their layers. None if this build wrote no counters."""
+def merge_openvino(nodes: list[Operator], events: list[dict[str, Any]], folder: Path) -> list[Operator] | None:
+    """Replace OpenVINO's partitions by their layers. None if this build gave no counters.
+
+    The plugin provider puts them into the trace, and the built-in one into files.
+    """
     times: dict[tuple[str, str], list[float]] = defaultdict(list)
-    for file in sorted(folder.glob("*.csv")):
+    for event in events:
+        if event.get("args", {}).get("ov_status") == "EXECUTED":
+            times[event["name"], event["args"].get("ov_node_type", "Layer")].append(event["dur"] / 1e3)
+    for file in () if times else sorted(folder.glob("*.csv")):
         with file.open(newline="", encoding="utf-8", errors="replace") as stream:
             for row in csv.DictReader(stream, skipinitialspace=True, restval=""):
                 micros = row.get("Real Time (us)", "").strip()

@@ -76,7 +76,6 @@ class Runner:
         item.user_properties[:] = [pair for pair in item.user_properties if not str(pair[0]).startswith("ortperf.")]
         refusal = None
         try:
-            # From the outermost scope inward. On one function, a parameter's marks come last and so win.
             for marker in (mark for node in item.listchain() for mark in _own_markers(node)):
                 if marker.args:
                     raise OrtPerfError("@pytest.mark.ortperf takes keywords only, such as p95_ms=50.")
@@ -149,4 +148,9 @@ class Runner:
 
 
 def _own_markers(node: Any) -> list[pytest.Mark]:
-    return [marker for marker in node.own_markers if marker.name == "ortperf"]
+    """The closest last: a parameter's marks after the function's, and stacked decorators from the top down."""
+    markers = list(node.own_markers)
+    if isinstance(node, pytest.Function):
+        of_parameters = node.callspec.marks if hasattr(node, "callspec") else []
+        markers = [mark for mark in reversed(markers) if all(mark is not own for own in of_parameters)] + of_parameters
+    return [marker for marker in markers if marker.name == "ortperf"]

@@ -66,7 +66,12 @@ def _channels_last(clues: Clues) -> bool:
     return (dims[-1] in (1, 3, 4) and dims[-3] not in (1, 3, 4)) or bool(re.search("chan|^c$", str(dims[-1]).lower()))
 
 
-def _masks(pattern: str) -> Callable[[Clues], bool]:
+def _has_bands(clues: Clues) -> bool:
+    dims = clues.port.dims or ()
+    return clues.port.is_float and len(dims) == 3 and isinstance(dims[1], int) and dims[1] > 8
+
+
+def _beside(pattern: str) -> Callable[[Clues], bool]:
     return lambda clues: clues.beside(pattern)
 
 
@@ -119,8 +124,8 @@ RULES = (
         ("batch one sequence total",),
     ),
     Rule("encoder mask", r"encoder.*mask", _always, fills.constant(1), ("batch encoder",)),
-    Rule("encoder mask", r"^attention_mask$", _masks("^decoder_input_ids"), fills.constant(1), ("batch encoder",)),
-    Rule("audio mask", r"mask", _masks(_WAVE), fills.constant(1), ("batch samples",)),
+    Rule("encoder mask", r"^attention_mask$", _beside("^decoder_input_ids"), fills.constant(1), ("batch encoder",)),
+    Rule("audio mask", r"mask", _beside(_WAVE), fills.constant(1), ("batch samples",)),
     Rule(
         "mask",
         r"mask",
@@ -131,7 +136,7 @@ RULES = (
     Rule("token types", r"token_type|segment|type_ids", _whole, fills.constant(0), _TOKENS),
     Rule("positions", r"position|pos_ids", _whole, fills.positions, (*_TOKENS, "three batch sequence")),
     Rule("speaker or language", r"^sid$|speaker|spk|lang", _whole, fills.constant(0), ("batch",)),
-    Rule("token ids", r"^input_ids$", _masks("^decoder_input_ids"), fills.ids, ("batch encoder",)),
+    Rule("token ids", r"^input_ids$", _beside("^decoder_input_ids"), fills.ids, ("batch encoder",)),
     Rule("token ids", r"(^|_)ids?(_|$)|token|phoneme|text", _whole, fills.ids, _TOKENS),
     Rule("indices", "", lambda c: _whole(c) and c.use.rows is not None, fills.ids, _TOKENS),
     Rule("size", "", lambda c: _whole(c) and c.use.is_size, fills.constant(1), ("one",)),
@@ -155,6 +160,7 @@ RULES = (
     ),
     Rule("spectrogram", _MEL, _floats(3), fills.noise, ("batch mels frames",)),
     Rule("audio features", r"fbank|feats|mfcc", _floats(3), fills.noise, ("batch sequence mels",)),
+    Rule("audio features", _WAVE, _has_bands, fills.noise, ("batch mels sequence",)),
     Rule("audio", _WAVE, _floats(1, 2, 3), fills.noise, ("batch samples", "samples", "batch one samples")),
     Rule("audio", "", lambda c: _floats(1, 2)(c) and c.beside(_RATE), fills.noise, ("batch samples", "samples")),
     Rule("image", "", lambda c: c.port.rank == 4 and _channels_last(c), fills.pixels, ("batch height width channels",)),

@@ -1,0 +1,93 @@
+"""False alarms and catches of `pytest --ortperf` and of pytest-benchmark, side by side, with the old model gone."""
+
+import argparse
+import itertools
+import json
+import statistics
+import tempfile
+from collections import Counter, defaultdict
+from pathlib import Path
+
+import common
+import onnx
+from tabulate import tabulate
+
+# Depth when recorded, and when gated.
+CHANGES = {"retrained": (20, 20), "+2%": (50, 51), "+5%": (20, 21), "+7%": (14, 15), "+10%": (20, 22)}
+
+
+def benchmark_median(folder):
+    seconds, _ = common.pytest(folder, "test_bench.py", "--benchmark-json=bench.json")
+    return seconds, json.loads((folder / "bench.json").read_text())["benchmarks"][0]["stats"]["median"]
+
+
+def record(root, family, depth, threads):
+    folder = root / f"{family}-{depth}"
+    common.write_tests(folder, f"threads={threads}")
+    onnx.save(common.family_model(family, depth), folder / "model.onnx")
+    common.gate(folder, "test_gate.py", "--ortperf-update")
+    return folder, benchmark_median(folder)[1]
+
+
+def trials(given, root):
+    plan = {change: int(count) for change, count in (item.split("=") for item in given.repeats)}
+    depths = {CHANGES[change][0] for change in plan}
+    recorded = {key: record(root, *key, given.threads) for key in itertools.product(given.families, depths)}
+    seeds = itertools.count(1)
+    for load in given.loads:
+        with common.load(load):
+            for family, (change, repeats) in itertools.product(given.families, plan.items()):
+                folder, stored = recorded[family, CHANGES[change][0]]
+                for repeat in range(repeats):
+                    onnx.save(common.family_model(family, CHANGES[change][1], next(seeds)), folder / "model.onnx")
+                    seconds, (result,) = common.gate(folder, "test_gate.py")
+                    trial = {"change": change, "load": load, "family": family, "seconds": round(seconds, 2)}
+                    trial |= {key: result[key] for key in ("verdict", "reference")}
+                    trial["p50_ms"] = result["metrics"]["p50_ms"]
+                    trial["checks"] = {
+                        c["metric"]: [c["verdict"], c["ratio"], c["low"], c["high"]] for c in result["checks"]
+                    }
+                    if repeat < given.beside:  # its rule for --benchmark-compare-fail=median:5%
+                        trial["benchmark_seconds"], median = benchmark_median(folder)
+                        trial["benchmark_failed"] = median > stored * 1.05
+                    print(json.dumps(trial), flush=True)
+                    yield trial
+
+
+def summarise(done):
+    by_change = defaultdict(list)
+    for trial in done:
+        by_change[trial["change"]].append(trial)
+    rows = []
+    for change, group in by_change.items():
+        verdicts = Counter(trial["verdict"] for trial in group)
+        slower = sum(trial["checks"].get("infer", [""])[0] == "regressed" for trial in group)
+        beside = [trial["benchmark_failed"] for trial in group if "benchmark_failed" in trial]
+        counts = [verdicts["regressed"], slower, verdicts["inconclusive"], verdicts["error"]]
+        rows.append([change, len(group), *counts, f"{sum(beside)} of {len(beside)}"])
+    print(tabulate(rows, ["change", "runs", "failed", "on time", "inconclusive", "errors", "pytest-benchmark failed"]))
+    timed = [t for t in done if t["load"] == "quiet" and "benchmark_seconds" in t and t["p50_ms"] <= 10]
+    for changes in (["retrained"], ["+10%"], list(CHANGES)):
+        if chosen := [trial for trial in timed if trial["change"] in changes]:
+            ours, theirs = (
+                statistics.median(trial[key] for trial in chosen) for key in ("seconds", "benchmark_seconds")
+            )
+            print(
+                f"quiet, up to 10 ms a call, {' '.join(changes)}: {ours:.2f} s / {theirs:.2f} s = {ours / theirs:.2f}"
+            )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    default = ["retrained=9", "+2%=1", "+5%=1", "+7%=1", "+10%=5"]
+    parser.add_argument("--repeats", nargs="+", default=default, help="CHANGE=N, for each family and load")
+    parser.add_argument("--beside", type=int, default=2, help="how many of those also run under pytest-benchmark")
+    parser.add_argument("--families", nargs="+", default=list(common.INPUT_SHAPES))
+    parser.add_argument("--loads", nargs="+", default=common.LOADS)
+    parser.add_argument("--threads", type=int, default=1)
+    with tempfile.TemporaryDirectory() as root:
+        summarise(list(trials(parser.parse_args(), Path(root))))
+
+
+if __name__ == "__main__":
+    main()

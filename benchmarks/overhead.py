@@ -1,0 +1,85 @@
+"""The gate's figures and cost beside a plain script and pytest-benchmark. Linux only."""
+
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import common
+import onnx
+
+PLAIN_MEMORY = """
+import re, numpy as np, onnxruntime as ort
+def mb(key): return int(re.search(key + r":\\s*(\\d+)", open("/proc/self/status").read())[1]) / 1024
+zero = mb("VmRSS")
+options = ort.SessionOptions()
+options.intra_op_num_threads = 1
+session = ort.InferenceSession("model.onnx", options)
+feed = {p.name: np.ones([{"batch_size": 1, "sequence_length": 128}.get(d, d) for d in p.shape],
+                        "int64" if "int64" in p.type else "float32") for p in session.get_inputs()}
+for _ in range(30): session.run(None, feed)
+print(mb("VmHWM") - zero)
+"""
+BALLAST = "held = []\ndef test_before(): held.append(b'x' * 2**30)\n"
+
+
+def memory(folder, models):
+    (folder / "test_before.py").write_text(BALLAST)
+    for name, model in models.items():
+        onnx.save(model, folder / "model.onnx")
+        plain = float(subprocess.check_output([sys.executable, "-c", PLAIN_MEMORY], cwd=folder))
+        ours = [
+            common.gate(folder, *before, "test_gate.py")[1][0]["metrics"]["ram_mb"]
+            for before in ([], ["test_before.py"])
+        ]
+        print(f"{name}: VmHWM {plain:.1f} MB; ram_mb {ours[0]} alone, {ours[1]} after a test that holds 1 GB")
+
+
+def call_overhead():
+    """In one process and in turns: two processes differ by more than the microsecond in question."""
+    import time
+
+    import numpy as np
+    import onnxruntime
+
+    from pytest_ortperf.worker.clocks import time_calls
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(common.chain_of([("Relu", None, {})], [4], "m").SerializeToString(), options)
+    feed, calls, bare, reported, looped = {"v0": np.ones(4, "f")}, 2000, [], [], []
+    for _ in range(100):
+        start = time.perf_counter_ns()
+        for _ in range(calls):
+            session.run(None, feed)
+        middle = time.perf_counter_ns()
+        samples = time_calls(session.run, [feed], calls, 10)
+        looped.append((time.perf_counter_ns() - middle) / calls)
+        bare.append((middle - start) / calls)
+        reported.append(statistics.fmean(samples))
+    added = [statistics.median(ours - theirs for ours, theirs in zip(side, bare)) / 1e3 for side in (reported, looped)]
+    print(
+        f"a bare call: {statistics.median(bare) / 1e3:.2f} us; the figure adds {added[0]:.2f}, the loop {added[1]:.2f}"
+    )
+
+
+def whole_run(folder):
+    for family in ("gemm", "chain"):
+        onnx.save(common.family_model(family, 20), folder / "model.onnx")
+        common.gate(folder, "test_gate.py", "--ortperf-update")
+        times = [
+            (common.pytest(folder, "--ortperf", "test_gate.py")[0], common.pytest(folder, "test_bench.py")[0])
+            for _ in range(9)
+        ]
+        ours, theirs = (statistics.median(side) for side in zip(*times))
+        print(f"{family}, unchanged: ortperf {ours:.2f} s / pytest-benchmark {theirs:.2f} s = {ours / theirs:.2f}")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        common.write_tests(Path(scratch))
+        models = {family: common.family_model(family, 20) for family in common.INPUT_SHAPES}
+        memory(Path(scratch), models | {"minilm": onnx.load(common.corpus().path_of("minilm.onnx"))})
+        call_overhead()
+        whole_run(Path(scratch))

@@ -1,0 +1,41 @@
+"""Two small models, built by code so that there is nothing to download."""
+
+import numpy as np
+from onnx import TensorProto, helper, numpy_helper
+
+
+def classifier(layers):
+    nodes = [helper.make_node("Conv", ["image", "w0"], ["x0"], name="stem", pads=[1] * 4)]
+    weights = [_weight("w0", 32, 3, 3, 3)]
+    for layer in range(1, layers + 1):
+        weights.append(_weight(f"w{layer}", 32, 32, 3, 3))
+        nodes.append(helper.make_node("Conv", [f"x{layer - 1}", f"w{layer}"], [f"c{layer}"], pads=[1] * 4))
+        nodes.append(helper.make_node("Relu", [f"c{layer}"], [f"x{layer}"]))
+    nodes.append(helper.make_node("GlobalAveragePool", [f"x{layers}"], ["scores"]))
+    image = helper.make_tensor_value_info("image", TensorProto.FLOAT, ["batch", 3, 48, 48])
+    return _model(nodes, image, "scores", weights)
+
+
+def attention():
+    nodes = [
+        helper.make_node("Gather", ["table", "input_ids"], ["x"], name="embed"),
+        helper.make_node("MatMul", ["x", "wq"], ["q"], name="query"),
+        helper.make_node("Transpose", ["x"], ["k"], name="key", perm=[0, 2, 1]),
+        helper.make_node("MatMul", ["q", "k"], ["logits"], name="logits"),
+        helper.make_node("Softmax", ["logits"], ["shares"], name="softmax"),
+        helper.make_node("MatMul", ["shares", "x"], ["hidden"], name="mix"),
+    ]
+    ids = helper.make_tensor_value_info("input_ids", TensorProto.INT64, ["batch", "sequence_length"])
+    return _model(nodes, ids, "hidden", [_weight("table", 1000, 128), _weight("wq", 128, 128)])
+
+
+def _weight(name, *shape):
+    """Whole-number arithmetic, so that the model has the same bytes on every platform."""
+    scattered = (np.arange(np.prod(shape), dtype=np.int64) * 7919 + sum(name.encode())) % 255 - 127
+    return numpy_helper.from_array((scattered / 1024).astype(np.float32).reshape(shape), name)
+
+
+def _model(nodes, fed, output, weights):
+    result = helper.make_tensor_value_info(output, TensorProto.FLOAT, None)
+    graph = helper.make_graph(nodes, "example", [fed], [result], weights)
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)

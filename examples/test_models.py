@@ -1,0 +1,13 @@
+import models
+import pytest
+
+
+@pytest.mark.ortperf(max_ram_mb=100, p95_ms=200)
+def test_classifier(ortperf, pytestconfig):
+    ortperf(models.classifier(layers=8 + pytestconfig.getoption("extra_layers")))
+
+
+@pytest.mark.parametrize("length", [64, 512])
+def test_attention(ortperf, length):
+    result = ortperf(models.attention(), dims={"sequence_length": length})
+    assert result.inputs["input_ids"].shape == [1, length]

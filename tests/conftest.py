@@ -1,0 +1,20 @@
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from project import Project
+
+
+@pytest.fixture
+def project(pytester, monkeypatch):
+    return Project(pytester, monkeypatch)
+
+
+@pytest.fixture(scope="session")
+def faulty_library(tmp_path_factory):
+    if not shutil.which("cc"):
+        pytest.skip("needs a C compiler")
+    library = tmp_path_factory.mktemp("library") / "libfaulty.so"
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, Path(__file__).with_name("faulty_op.c")], check=True)
+    return library

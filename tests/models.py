@@ -1,0 +1,81 @@
+"""Small models for the tests."""
+
+import numpy as np
+from onnx import TensorProto, helper, numpy_helper
+
+node = helper.make_node
+
+
+def value(name, dims, element="float"):
+    return helper.make_tensor_value_info(name, getattr(TensorProto, element.upper()), dims)
+
+
+def weight(name, *shape, seed=0):
+    values = np.random.default_rng(seed).standard_normal(shape) / np.sqrt(shape[0])
+    return numpy_helper.from_array(values.astype(np.float32), name)
+
+
+def constant(name, values, dtype=np.int64):
+    return numpy_helper.from_array(np.array(values, dtype), name)
+
+
+def model(nodes, inputs, outputs, weights=(), opset=17, ir_version=8, **extra):
+    outputs = [value(item, None) if isinstance(item, str) else item for item in outputs]
+    opsets = [helper.make_opsetid(*pair) for pair in (("", opset), ("test", 1), ("ai.onnx.ml", 2))]
+    graph = helper.make_graph(nodes, "test", inputs, outputs, weights)
+    return helper.make_model(graph, opset_imports=opsets, ir_version=ir_version, **extra)
+
+
+def tiny(op="Relu", dims=("batch", 4)):
+    return model([node(op, ["x"], ["y"])], [value("x", dims)], ["y"])
+
+
+def dense(depth=2, width=256, rows=32, seed=0):
+    """Its time, and its weights, are proportional to its depth."""
+    nodes = [node("MatMul", [f"v{at}", f"w{at}"], [f"v{at + 1}"], name=f"layer{at}") for at in range(depth)]
+    weights = [weight(f"w{at}", width, width, seed=100 * seed + at) for at in range(depth)]
+    return model(nodes, [value("v0", [rows, width])], [f"v{depth}"], weights)
+
+
+def unary(*ops, size=100_000):
+    nodes = [node(op, [f"v{at}"], [f"v{at + 1}"], name=f"{op.lower()}{at}") for at, op in enumerate(ops)]
+    return model(nodes, [value("v0", [size])], [f"v{len(ops)}"])
+
+
+def hungry(mb):
+    """Holds one activation of `mb` MB."""
+    nodes = [node("Expand", ["x", "shape"], ["big"], name="grow"), node("ReduceMax", ["big"], ["y"], name="shrink")]
+    return model(nodes, [value("x", [1])], ["y"], [constant("shape", [mb, 2**18])])
+
+
+def faulty():
+    return model([node("Faulty", ["x"], ["y"], domain="test")], [value("x", [1])], [value("y", [1])])
+
+
+def weight_dependent():
+    """Its output's length is the sum of its weights, as a duration predictor's is."""
+    values = np.ones(1000, np.float32)
+    values[0] = 50_000
+    nodes = [
+        node("Mul", ["w", "x"], ["scaled"]),
+        node("ReduceSum", ["scaled"], ["total"]),
+        node("Cast", ["total"], ["count"], to=TensorProto.INT64),
+        node("Expand", ["x", "count"], ["y"]),
+    ]
+    return model(nodes, [value("x", [1])], ["y"], [numpy_helper.from_array(values, "w")])
+
+
+def attention():
+    nodes = [
+        node("Transpose", ["x"], ["k"], perm=[0, 2, 1]),
+        node("MatMul", ["x", "k"], ["logits"]),
+        node("Softmax", ["logits"], ["shares"]),
+        node("MatMul", ["shares", "x"], ["y"]),
+    ]
+    return model(nodes, [value("x", [1, "sequence_length", 16])], ["y"])
+
+
+def where():
+    shape = [2, 32, 56, 56]
+    inputs = [value("mask", shape, "bool"), value("a", shape), value("b", shape)]
+    return model([node("Where", ["mask", "a", "b"], ["y"])], inputs, ["y"])

@@ -1,0 +1,97 @@
+"""Two ways to drive the product: a user's project under pytester, and the engine by itself."""
+
+import importlib.metadata
+import json
+import textwrap
+from pathlib import Path
+
+import onnx
+
+from pytest_ortperf import settings
+from pytest_ortperf.engine.gate import assess
+from pytest_ortperf.engine.request import Request
+
+# Only gross regressions are planted, so tolerances can be too wide for any noise to cross.
+QUICK = {"min_time": 0, "min_runs": 5, "tolerance": "80%", "startup_tolerance": "900%", "stored_tolerance": "9000%"}
+ONE_TEST = "def test_model(ortperf): ortperf('model.onnx')"
+
+
+class Project:
+    def __init__(self, pytester, monkeypatch):
+        self.pytester, self.path = pytester, pytester.path
+        self.baseline = self.path / "ortperf-baseline.json"
+        self.twins = self.path / "ortperf-baseline.twins"
+        monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+        monkeypatch.setenv("PYTEST_PLUGINS", "pytest_ortperf.plugin")
+        monkeypatch.setenv("COLUMNS", "200")
+        self.ini()
+
+    def ini(self, **more):
+        lines = [f"ortperf_{key} = {value}" for key, value in (QUICK | more).items()]
+        self.pytester.makefile(".ini", pytest="\n".join(["[pytest]", *lines]))
+
+    def tests(self, source=ONE_TEST, name="test_it"):
+        self.pytester.makepyfile(**{name: "import pytest\n" + textwrap.dedent(source)})
+
+    def save(self, model, name="model.onnx", **keywords):
+        onnx.save(model, self.path / name, **keywords)
+
+    def run(self, *arguments):
+        return self.pytester.runpytest_subprocess(*arguments, timeout=240)
+
+    def gate(self, *arguments):
+        """The run, with its JSON results as `results` and the first of them as `result`."""
+        report = self.path / "results.json"
+        report.unlink(missing_ok=True)
+        run = self.run("--ortperf", f"--ortperf-report={report}", *arguments)
+        run.results = json.loads(report.read_text())["results"] if report.exists() else []
+        run.result = run.results[0] if run.results else None
+        run.text = run.stdout.str() + run.stderr.str()
+        return run
+
+    def update(self, *arguments):
+        return self.gate("--ortperf-update", *arguments)
+
+    def record(self, model, source=ONE_TEST):
+        self.save(model)
+        self.tests(source)
+        run = self.update()
+        assert run.ret == 0
+        return run
+
+    def entries(self):
+        return json.loads(self.baseline.read_text())["entries"]
+
+    def edit(self, change):
+        entries = self.entries()
+        for entry in entries:
+            change(entry)
+        self.baseline.write_text(json.dumps({"format": 1, "entries": entries}))
+
+    def move_to_another_machine(self):
+        def move(entry):
+            if "machines" in entry:
+                entry["machines"] = {"Plan 9, mips": next(iter(entry["machines"].values()))}
+
+        self.edit(move)
+
+
+def request(**given):
+    return Request("test", "model", settings.resolve(settings.parse(QUICK | given, "test")), (Path.cwd(),))
+
+
+def measure(model, against=None, **given):
+    return assess(model, against, request(**given)).result
+
+
+def runtime_is_older_than(*version):
+    return tuple(map(int, importlib.metadata.version("onnxruntime").split(".")[:2])) < version
+
+
+def verdicts(result):
+    checks = (
+        result["checks"]
+        if isinstance(result, dict)
+        else [{"metric": c.metric, "verdict": c.verdict} for c in result.checks]
+    )
+    return {check["metric"]: check["verdict"] for check in checks}

@@ -1,0 +1,58 @@
+import csv
+
+import models
+import onnx
+import pytest
+
+from pytest_ortperf.cli import main
+
+QUICK = ["--min-time=0", "--min-runs=5", "--tolerance=80%", "--startup-tolerance=900%"]
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, model in {
+        "old": models.unary("Abs"),
+        "new": models.unary("Abs", *["Erf"] * 9),
+        "att": models.attention(),
+    }.items():
+        onnx.save(model, f"{name}.onnx")
+
+
+def test_run_shows_figures_memory_and_a_profile(capsys):
+    assert main(["run", "att.onnx", "--dim", "sequence_length=512", "--profile", *QUICK]) == 0
+    shown = capsys.readouterr().out
+    assert all(part in shown for part in ("p95", "Memory by phase", "float32[1,512,16]", "Softmax", "at the peak"))
+
+
+def test_compare_exits_with_1_on_a_regression_and_report_converts_it(capsys, tmp_path):
+    assert main(["compare", "old.onnx", "new.onnx", "-o", "r.json", *QUICK]) == 1
+    assert "slower than old" in capsys.readouterr().out
+    assert main(["report", "r.json", "-o", "r.md", "-o", "r.html"]) == 0
+    assert "Erf" in capsys.readouterr().out and "Erf" in (tmp_path / "r.md").read_text()
+    assert main(["compare", "new.onnx", "old.onnx", *QUICK]) == 0
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("compare gone.onnx new.onnx", "model not found"),
+        ("run att.onnx --dim 5", "expected NAME=VALUE"),
+        ("run att.onnx --shape x=1,a", "whole number"),
+        ("report old.onnx", "old.onnx"),
+        ("audit --sizes 10,20", "three or more"),
+    ],
+)
+def test_bad_input_exits_with_2(capsys, arguments, cause):
+    assert main(arguments.split()) == 2
+    assert cause in capsys.readouterr().err
+
+
+def test_the_audit_verifies_stages_and_marks_what_it_cannot_isolate(capsys, tmp_path):
+    assert main(["audit", "--sizes=50,100,200", "--graph=dead_fanout", "--repeats=1", "--csv=a.csv"]) == 0
+    rows = list(csv.DictReader((tmp_path / "a.csv").read_text().splitlines()))
+    assert [row["nodes"] for row in rows if row["stage"] == "build"] == ["50", "100", "200"]
+    (dead,) = [row for row in rows if row["stage"] == "dead_node_removal"]
+    assert dead["median_ms"] == "" and "not isolated: 50 of 50 nodes are left" in dead["note"]
+    assert "build dead_fanout" in capsys.readouterr().out

@@ -1,0 +1,134 @@
+"""Each row of the reference table, with the old model's file gone."""
+
+import shutil
+import subprocess
+import sys
+
+import models
+import pytest
+from project import ONE_TEST, measure, verdicts
+
+from pytest_ortperf.engine import comparison
+
+
+def test_the_twin_judges_on_a_machine_that_never_saw_the_baseline(project):
+    project.record(models.dense(2, 768, 8))
+    project.move_to_another_machine()
+    assert project.gate("--ortperf-strict").result["verdict"] == "pass"
+
+    project.save(models.dense(2, 768, 8, seed=1))
+    run = project.gate()
+    assert (run.ret, run.result["reference"]) == (0, "twin")
+
+    project.save(models.dense(12, 768, 8))
+    run = project.gate()
+    assert verdicts(run.result)["infer"] == verdicts(run.result)["ram"] == "regressed"
+    run.stdout.fnmatch_lines(
+        [
+            "model is *% slower than its baseline (*95% interval*tolerance 80%; twin, CPU time, * pairs)",
+            "  MatMul*2 nodes*12 nodes*+* ms",
+            "  memory grew in load*",
+            "  changed: weights 4.5 MB to 27.0 MB",
+            "If this is intended: pytest --ortperf-update test_it.py::test_model",
+        ]
+    )
+
+
+def test_a_gain_suggests_an_update(project):
+    project.record(models.unary(*["Tanh"] * 20))
+    project.save(models.unary("Tanh"))
+    run = project.gate()
+    assert (run.ret, run.result["verdict"]) == (0, "improved")
+    assert "To protect the gain: pytest --ortperf-update" in run.text
+
+
+def test_changed_options_are_paired_with_the_recorded_ones(project):
+    nodes = [models.node("MatMul", ["w", "w"], ["ww"]), models.node("MatMul", ["x", "ww"], ["y"])]
+    project.record(models.model(nodes, [models.value("x", [1, 256])], ["y"], [models.weight("w", 256, 256)]))
+    project.tests("def test_model(ortperf): ortperf('model.onnx', options={'graph_optimization_level': 'off'})")
+    run = project.gate()
+    assert (run.result["verdict"], run.result["reference"]) == ("regressed", "twin")
+    assert "changed: graph_optimization_level default to ORT_DISABLE_ALL" in run.text
+
+
+def test_without_a_twin_stored_figures_judge_and_explain(project):
+    project.ini(twin=False, stored_tolerance="200%")
+    project.record(models.unary("Abs"))
+    assert not project.twins.exists()
+    project.save(models.unary("Abs", *["Erf"] * 50))
+    run = project.gate()
+    assert (run.result["verdict"], run.result["reference"]) == ("regressed", "stored")
+    run.stdout.fnmatch_lines(["  Erf*0 nodes*50 nodes*", "*stored figures only, since there is no twin (twin=False)*"])
+    assert "stored p50" in project.gate("--ortperf-compare=stored").text
+
+    project.move_to_another_machine()
+    run = project.gate("-W", "error")
+    run.assert_outcomes(passed=1, warnings=1)
+    assert run.result["verdict"] == "inconclusive"
+    project.gate("--ortperf-strict").assert_outcomes(failed=1)
+
+
+@pytest.mark.skipif(not shutil.which("git"), reason="needs git")
+def test_a_missing_twin_falls_back_to_git_and_a_damaged_one_is_an_error(project):
+    project.save(models.dense(1), save_as_external_data=True, location="weights.bin")
+    project.tests()
+    project.update()
+    subprocess.run("git init -q . && git add model.onnx weights.bin", shell=True, check=True)
+    (twin,) = project.twins.iterdir()
+    twin.write_bytes(twin.read_bytes().replace(b"7", b"\r\n7"))
+    run = project.gate()
+    assert run.ret == 1 and f"the twin {twin.name} is damaged" in run.text
+    assert "restored the twin" in project.update().text
+
+    twin.unlink()
+    project.save(models.dense(10))
+    run = project.gate()
+    assert (run.result["verdict"], run.result["reference"]) == ("regressed", "model")
+    assert "compared with the old model from git" in run.text
+
+
+def test_an_unfaithful_twin_is_not_kept(project):
+    run = project.record(models.weight_dependent(), ONE_TEST.replace("')", "', inputs={'x': [1]})"))
+    assert "no twin was stored" in run.text and not project.twins.exists()
+    assert "outputs have other shapes" in project.entries()[0]["no_twin"]
+
+
+def test_a_changed_runtime_names_the_flags_and_only_a_known_one_is_fetched(project):
+    project.record(models.tiny())
+    project.edit(lambda entry: entry["runtime"].update(version="1.0.0 --index-url=x"))
+    run = project.gate()
+    assert (run.ret, run.result["reference"]) == (0, "stored")
+    assert "--ortperf-fetch-runtime or --ortperf-reference-python" in " ".join(run.result["notes"])
+    assert project.gate(f"--ortperf-reference-python={sys.executable}").result["reference"] == "twin"
+    assert "will not be fetched" in project.gate("--ortperf-fetch-runtime").result["error"]
+
+
+@pytest.mark.download
+def test_a_slower_runtime_fails_with_the_fetch_flag_alone(project, monkeypatch, tmp_path):
+    """Where on a random mask is several times slower in 1.32.0, which this environment pins, than in 1.31.1."""
+    old = tmp_path / "old"
+    subprocess.run(
+        [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "-t", old, "onnxruntime==1.31.1"], check=True
+    )
+    with monkeypatch.context() as patch:
+        patch.setenv("PYTHONPATH", str(old))
+        project.record(models.where())
+    project.move_to_another_machine()
+    monkeypatch.setenv("ORTPERF_CACHE_DIR", str(tmp_path / "cache"))
+    run = project.gate("--ortperf-fetch-runtime")
+    assert run.result["verdict"] == "regressed"
+    assert run.result["operator_changes"][0]["type"] == "Where"
+    assert "changed: onnxruntime 1.31.1 to onnxruntime 1.32.0" in run.text
+
+
+def test_against_compares_with_another_model_even_with_two_threads():
+    result = measure(models.dense(10), models.dense(1), threads=2)
+    assert (result.verdict, result.reference) == ("regressed", "model")
+    assert set(result.latencies) == {"before", "after"}
+
+
+def test_models_that_do_not_fit_together_run_one_after_the_other(monkeypatch):
+    monkeypatch.setattr(comparison, "free_memory", lambda: 2**20)
+    result = measure(models.hungry(64), models.hungry(1))
+    assert verdicts(result)["ram"] == "regressed"
+    assert "one after the other" in result.notes[0]

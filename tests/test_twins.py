@@ -1,0 +1,131 @@
+import lzma
+
+import models
+import numpy as np
+import onnx
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from models import node, value
+from onnx import TensorProto, helper, numpy_helper
+
+from pytest_ortperf.baseline.twin import MOST_GRAPH_BYTES, make_twin, refill, structure
+from pytest_ortperf.errors import OrtPerfError
+from pytest_ortperf.workload import proto
+from pytest_ortperf.workload.model import Model, inspect
+
+
+def twin_of(model, folder, **saving):
+    onnx.save(model, folder / "model.onnx", **saving)
+    return make_twin(inspect(folder / "model.onnx", "model"))
+
+
+def refilled(twin, folder):
+    (folder / "empty").touch()
+    model = onnx.load(refill(twin, folder, Model(folder / "empty")).path)
+    return {name: numpy_helper.to_array(tensor) for name, tensor in proto.tensors(model)}
+
+
+@pytest.mark.parametrize("storage", ["raw", "typed", "external"])
+@pytest.mark.parametrize(
+    "element", ["float", "double", "float16", "bfloat16", "int8", "uint8", "int4", "uint4", "float8e4m3fn"]
+)
+def test_weights_of_every_type_are_replaced_by_others_in_their_range(tmp_path, element, storage):
+    code = getattr(TensorProto, element.upper())
+    values = np.random.default_rng(0).uniform(0, 7, (101, 99)).astype(helper.tensor_dtype_to_np_dtype(code))
+    weights = [
+        helper.make_tensor(name, code, values.shape, values.flatten())
+        if storage == "typed"
+        else numpy_helper.from_array(values, name)
+        for name in "ab"
+    ]
+    twin = twin_of(models.model([], [], [], weights), tmp_path, save_as_external_data=storage == "external")
+    assert len(lzma.decompress(twin)) < 600
+    a, b = (array.astype(float) for array in refilled(twin, tmp_path).values())
+    assert a.shape == values.shape and a.min() >= 0 and a.max() <= 7
+    assert a.mean() == pytest.approx(values.astype(float).mean(), abs=0.5)
+    assert (a != b).mean() > 0.5 and (a != values.astype(float)).mean() > 0.5
+
+
+def test_weights_go_wherever_they_are_and_steering_values_stay(tmp_path):
+    def secret(name):
+        return node("Constant", [], [name], value=models.weight(name, 50, 50))
+
+    body = helper.make_graph(
+        [secret("in_subgraph")], "b", [], [value("in_subgraph", None)], [models.weight("deep", 99)]
+    )
+    function = helper.make_function("test", "F", [], ["in_function"], [secret("in_function")], [])
+    listed = node("Constant", [], ["listed"], value_floats=[0.123456 + at for at in range(100)])
+    kept = [
+        models.constant("indices", range(100)),
+        models.constant("narrow_indices", range(100), np.uint8),
+        models.constant("zero_points", [128] * 100, np.uint8),
+        models.weight("small", 8, 8),
+    ]
+    nodes = [
+        secret("in_node"),
+        listed,
+        node("If", ["go"], ["y"], then_branch=body, else_branch=body, doc_string="/home/me/train.py"),
+        node("Cast", ["narrow_indices"], ["wide"], to=TensorProto.INT64),
+        node("Gather", ["in_node", "wide"], ["z"]),
+    ]
+    twin = twin_of(models.model(nodes, [], [], kept, functions=[function]), tmp_path)
+    assert b"/home/me" not in lzma.decompress(twin) and np.float32(7.123456).tobytes() not in lzma.decompress(twin)
+    assert len(lzma.decompress(twin)) < 3000
+    arrays = refilled(twin, tmp_path)
+    for tensor in kept:
+        assert (arrays[tensor.name] == numpy_helper.to_array(tensor)).all()
+    assert all(arrays[name].std() > 0.01 for name in ("in_node", "in_subgraph", "in_function", "deep", "listed"))
+
+
+def test_sparse_and_infinite_weights_do_not_become_constant(tmp_path):
+    weights = [
+        models.constant("rare", [0] * 999 + [5], np.float32),
+        models.constant("mask", [0, -np.inf] * 99, np.float32),
+    ]
+    arrays = refilled(twin_of(models.model([], [], [], weights), tmp_path), tmp_path)
+    assert arrays["rare"].max() > 0 == np.median(arrays["rare"]) and set(arrays["mask"]) == {0, -np.inf}
+
+
+def test_structure_ignores_weight_values_only(tmp_path):
+    same, retrained, deeper = (
+        structure(twin_of(m, tmp_path)) for m in (models.dense(), models.dense(seed=1), models.dense(3))
+    )
+    assert same == retrained != deeper
+
+
+def forged(**fields):
+    return lzma.compress(models.model([], [], [], [TensorProto(name="w", data_type=1, **fields)]).SerializeToString())
+
+
+@pytest.mark.parametrize(
+    ("twin", "cause"),
+    [
+        (forged(dims=[2**40], doc_string='["external", [1, 2]]'), "would expand to"),
+        (forged(dims=[-1], doc_string='["raw_data", [1]]'), "negative size"),
+        (forged(dims=[9], doc_string='["raw_data", ["x"]]'), "recipe"),
+        (forged(dims=[9], data_location=1, external_data=[{"key": "location", "value": "../x"}]), "names a file"),
+        (lzma.compress(models.tiny("EPContext").SerializeToString()), "precompiled"),
+        (lzma.compress(bytes(MOST_GRAPH_BYTES + 9), preset=0), "over the limit"),
+        (b"not xz at all", "not a compressed model"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_forged_twin_is_refused(tmp_path, twin, cause):
+    with pytest.raises(OrtPerfError, match=cause):
+        refilled(twin, tmp_path)
+
+
+@settings(max_examples=300, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.integers(0, 120), st.binary(min_size=1, max_size=2))
+def test_a_fuzzed_twin_is_refused_or_stays_in_its_folder(tmp_path, at, noise):
+    plain = lzma.decompress(forged(dims=[9, 9], doc_string='["external", [0.5, 1, "inf"]]'))
+    (tmp_path / "empty").touch()
+    try:
+        written = refill(
+            lzma.compress(plain[:at] + noise + plain[at + len(noise) :], preset=0), tmp_path, Model(tmp_path / "empty")
+        )
+    except OrtPerfError as error:
+        assert "twin" in str(error)
+    else:
+        assert {path.name for path in written.path.parent.iterdir()} == {"empty", "twin.onnx", "weights.data"}

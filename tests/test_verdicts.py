@@ -1,0 +1,146 @@
+"""The statistics and the verdict logic, on fixed and seeded samples."""
+
+import math
+import random
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pytest_ortperf.judge import growth, limits, paired, stats, stored
+from pytest_ortperf.measure.solo import percentile
+from pytest_ortperf.results import Metrics
+from pytest_ortperf.samples import Pair, Side
+from pytest_ortperf.settings import Settings
+
+BOUND = math.log(1.05)
+SERIAL, THREADED = paired.Clocks.choose(False, True, True), paired.Clocks.choose(False, False, True)
+logs = st.lists(st.floats(-2, 2), min_size=1, max_size=20)
+
+
+def run_to_the_end(draw):
+    taken = [draw()]
+    while (state := stats.decide(taken, BOUND)) in ("open", "suspect"):
+        taken.append(draw())
+    return state, len(taken)
+
+
+@pytest.mark.parametrize("count", [2, 3, 6, 12, 18])
+def test_the_interval_covers_the_truth_19_times_in_20(count):
+    rng = random.Random(count)
+    # Wide noise, so that the floor on the deviation, which only adds coverage, plays no part.
+    found = [stats.interval([rng.gauss(0.1, 0.5) for _ in range(count)]) for _ in range(1500)]
+    assert 0.93 < sum(low <= 0.1 <= high for _, low, high in found) / len(found) < 0.97
+
+
+@pytest.mark.parametrize("deviation", [0.005, 0.02, 0.04])
+def test_a_suite_of_100_equal_models_stays_green_19_times_in_20(deviation):
+    rng = random.Random(1)
+
+    def noisy():  # one pair in 20 is wild
+        return rng.gauss(0, deviation) + (rng.choice([-0.15, 0.15]) if rng.random() < 0.05 else 0)
+
+    alarms = sum(run_to_the_end(noisy)[0] == "regressed" for _ in range(2000))
+    assert (1 - alarms / 2000) ** 100 >= 0.95
+
+
+def test_ten_percent_is_caught():
+    rng = random.Random(2)
+    assert sum(run_to_the_end(lambda: rng.gauss(math.log(1.1), 0.03))[0] == "regressed" for _ in range(300)) >= 294
+
+
+@pytest.mark.parametrize(
+    ("ratios", "outcome"),
+    [
+        ([1.0] * 3, ("pass", 3)),
+        ([7.0] * 3, ("regressed", 3)),
+        ([1.12] * 4, ("regressed", 4)),
+        ([0.5] * 2, ("improved", 2)),
+        ([1.12, 1.12, *[1.0] * 6], ("inconclusive", 8)),
+        ([0.9, 1.15] * 6, ("inconclusive", 12)),
+    ],
+)
+def test_sampling_stops_as_soon_as_it_has_decided(ratios, outcome):
+    assert run_to_the_end(map(math.log, ratios).__next__) == outcome
+
+
+@given(logs, st.none() | st.integers(1, 20))
+def test_a_regression_always_has_its_estimate_over_the_tolerance(values, deadline):
+    estimate, low, high = stats.interval(values)
+    assert low <= estimate <= high
+    assert stats.decide(values, BOUND, deadline) != "regressed" or (estimate > BOUND and low > 0)
+
+
+@given(st.lists(st.floats(0, 1e3), min_size=1), st.integers(1, 100))
+def test_percentiles_are_nearest_rank(values, rank):
+    found = percentile(sorted(values), rank)
+    assert sum(v < found for v in values) * 100 < rank * len(values) <= sum(v <= found for v in values) * 100
+
+
+def judge(clocks=SERIAL, cpu=1.0, wall=1.0, quiet=True, startup=(100, 100), ram=(100, 100), call_ms=1.0):
+    sides = [Side({"load": ms}, call_ms, call_ms, mb) for ms, mb in zip(startup, ram)]
+    pairs = [Pair(*sides, cpu, wall, quiet)]
+    while not paired.enough(pairs, None, clocks, Settings()):
+        pairs.append(pairs[0])
+    found = paired.checks(pairs, None, clocks, Settings(), "it", "twin")
+    return {check.metric: check.verdict for check in found if check.verdict != "pass"}
+
+
+@pytest.mark.parametrize(
+    ("facts", "expected"),
+    [
+        ({"wall": 3}, {}),
+        ({"cpu": 1.2, "call_ms": 0.003}, {}),
+        ({"startup": (2, 6), "ram": (10, 13)}, {}),
+        ({"startup": (100, 150), "ram": (100, 110)}, {"startup": "regressed", "ram": "regressed"}),
+        ({"clocks": THREADED, "wall": 1.8}, {"infer": "regressed"}),
+        ({"clocks": THREADED, "wall": 1.8, "quiet": False}, {}),
+        ({"clocks": THREADED, "cpu": 1.2, "wall": 0.6}, {"infer": "improved"}),
+        ({"clocks": paired.Clocks.choose(False, False, False), "quiet": False}, {"infer": "inconclusive"}),
+        ({"clocks": paired.Clocks.choose(True, False, True), "cpu": 3}, {}),
+        ({"clocks": paired.Clocks.choose(True, False, True), "wall": 1.2, "quiet": False}, {"infer": "regressed"}),
+    ],
+)
+def test_floors_threads_and_devices(facts, expected):
+    assert judge(**facts) == expected
+
+
+@pytest.mark.parametrize(("ratio", "same"), [(1.0, True), (1.02, True), (1.06, False), (0.78, False)])
+def test_a_twin_must_agree_in_both_directions(ratio, same):
+    assert stats.agree([math.log(ratio)] * 4, BOUND) is same
+
+
+@pytest.mark.parametrize(("now", "verdict"), [(1.9, "pass"), (2.1, "regressed"), (0.4, "improved")])
+def test_stored_time_is_judged_coarsely(now, verdict):
+    assert stored.time_checks(Metrics(cpu_ms=1), Metrics(cpu_ms=now), Settings(), "it")[0].verdict == verdict
+
+
+@pytest.mark.parametrize(("figure", "verdict"), [(50.0, "pass"), (50.1, "over-limit"), (None, "error")])
+def test_a_limit_holds_at_its_very_figure(figure, verdict):
+    assert limits.limit_checks(Metrics(ram_mb=figure), Settings(max_ram_mb=50), False, 0)[0].verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("readings", "leak"),
+    [(range(12), 7), ([0, 64, 96, 96, 96, 96, 96, 128, 128, 128, 128, 128], 0), ([5, 9] * 5 + [5], 0)],
+)
+def test_only_sustained_growth_is_a_leak(readings, leak):
+    assert limits.sustained_growth(list(readings)) == pytest.approx(leak)
+
+
+@given(st.floats(0.8, 2.5), st.floats(0, 300))
+def test_a_fixed_cost_does_not_hide_the_exponent(exponent, fixed):
+    found = growth.fit({size: [fixed + 500 * (size / 20) ** exponent] * 2 for size in (1, 5, 10, 20)}, 1)
+    assert found.estimate == pytest.approx(exponent, abs=0.02) and found.low <= exponent <= found.high
+
+
+def test_the_exponent_interval_covers_the_truth_under_noise():
+    rng = random.Random(3)
+    sets = [
+        {n: [(5 + n**1.5) * math.exp(rng.gauss(0, 0.1)) for _ in range(3)] for n in (2, 5, 10, 20)} for _ in range(60)
+    ]
+    assert sum(low <= 1.5 <= high for _, low, high in (growth.fit(samples, 1) for samples in sets)) >= 54
+
+
+def test_a_flat_figure_does_not_grow():
+    assert growth.fit({1: [10.0], 10: [10.2], 100: [10.9]}, 2).high < 0.1
