@@ -29,7 +29,8 @@ SUITE = """
 SERVER = """
 from execnet.gateway_base import get_execmodel
 from execnet.script import socketserver
-listening = socketserver.bind_and_listen(("127.0.0.1", 0), get_execmodel("thread"))
+socketserver.execmodel = get_execmodel("thread")
+listening = socketserver.bind_and_listen(("127.0.0.1", 0), socketserver.execmodel)
 print("port", listening.getsockname()[1], flush=True)
 socketserver.startserver(listening)
 """

@@ -122,8 +122,10 @@ def test_a_model_is_looked_up_beside_the_test_and_keys_ignore_the_working_folder
     project.tests("def test_model(ortperf): ortperf('модель 1.onnx'); ortperf('root.onnx')", "sub/test_it")
     project.update().assert_outcomes(passed=1)
     monkeypatch.chdir("sub")
-    run = project.gate("--rootdir=.", "--ortperf-baseline=../ortperf-baseline.json", "test_it.py")
+    run = project.gate(f"--rootdir={project.path}", "test_it.py")
     assert [result["reference"] for result in run.results] == ["unchanged"] * 2
+    run = project.gate("--rootdir=.", "--ortperf-baseline=../ortperf-baseline.json", "test_it.py")
+    assert run.result["reference"] == "unchanged"
 
 
 @pytest.mark.parametrize(

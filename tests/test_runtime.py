@@ -90,6 +90,18 @@ def test_percentile_limits_ask_for_enough_runs_within_max_time():
     assert "runs wanted" in measure(models.tiny(), min_runs=10**9, max_time=0.05).notes[0]
 
 
+@pytest.mark.webgpu
+def test_a_plugin_provider_runs_on_its_device_and_bound_calls_wait_for_it():
+    import onnxruntime_ep_webgpu
+
+    providers = ("WebGpuExecutionProvider", {"library": onnxruntime_ep_webgpu.get_library_path()})
+    result = measure(models.dense(10), models.dense(1), providers=providers, io_binding=True)
+    assert (result.provider, result.cpu_nodes, verdicts(result)["infer"]) == ("webgpu", 0, "regressed")
+    assert "wall time" in result.checks[0].message
+    plain = measure(models.dense(10), providers=providers, validate=True)
+    assert plain.verdict == "pass" and result.min_ms > plain.min_ms / 20  # without the wait, hundreds of times less
+
+
 @pytest.mark.openvino
 def test_openvino_is_recorded_gated_and_profiled(project):
     project.ini(providers="OpenVINO", python=os.environ["OPENVINO_PYTHON"])

@@ -8,7 +8,7 @@ THREE_TESTS = """
     def test_b(ortperf):
         ortperf("model.onnx")
         assert not os.environ.get("BREAK")
-    @pytest.mark.parametrize("case", ["x::y", "z"])
+    @pytest.mark.parametrize("case", ["x::y", "last"])
     def test_c(ortperf, case):
         if os.environ.get("BREAK"): pytest.skip()
         ortperf("model.onnx")
@@ -32,7 +32,7 @@ def test_an_update_keeps_what_did_not_run_or_pass(project, monkeypatch):
     before = project.entries()
     project.save(models.tiny("Tanh"))
     monkeypatch.setenv("BREAK", "1")
-    run = project.update("--ortperf-prune", "-k", "not z")
+    run = project.update("--ortperf-prune", "-k", "not last")
     run.assert_outcomes(passed=1, failed=1, skipped=1, deselected=1)
     changed, *kept = project.entries()
     assert kept == before[1:]
@@ -63,7 +63,7 @@ def test_pruning_drops_only_what_no_longer_exists(project):
     assert [(entry["test"], entry["name"]) for entry in project.entries()] == [
         ("test_it.py::test_a", "n"),
         ("test_it.py::test_b", "model"),
-        ("test_it.py::test_c[z]", "model"),
+        ("test_it.py::test_c[last]", "model"),
     ]
     assert "dropped test_other.py::test_gone" in run.text
     assert len(list(project.twins.iterdir())) == 1

@@ -40,6 +40,9 @@ class Series:
     def bound(self, tolerance: float) -> float:
         return math.log(self.quantity.allowed(tolerance, self.reference))
 
+    def looks_slower(self, settings: Settings) -> bool:
+        return self.quantity is INFER and statistics.fmean(self.logs) > self.bound(settings.tolerance)
+
 
 def series_of(pairs: Sequence[Pair], clocks: Clocks) -> list[Series]:
     def gather(quantity: Quantity, clock: str, figures: list[tuple[float, float]]) -> list[Series]:
@@ -70,8 +73,7 @@ def _states(
         state = stats.decide(series.logs, series.bound(series.quantity.tolerance(settings)), deadline)
         if clocks.cpu and series.clock == "wall time" and state in ("open", "inconclusive"):
             # Beside CPU time, wall time is there to catch lost parallelism: it counts only if it looks worse.
-            looks_worse = statistics.fmean(series.logs) > series.bound(settings.tolerance)
-            if not looks_worse or len(series.logs) < len(pairs) / 2:
+            if not series.looks_slower(settings) or len(series.logs) < len(pairs) / 2:
                 continue
         states.append((series, state))
     return states
@@ -86,7 +88,9 @@ def enough(pairs: Sequence[Pair], deadline: int | None, clocks: Clocks, settings
         return False
     out_of_time = len(pairs) >= max(2, min(deadline or stats.MOST_PAIRS, stats.MOST_PAIRS))
     timed = any(series.quantity is INFER for series, _ in found)
-    return "regressed" in states or out_of_time or (timed and "open" not in states)
+    # One regression settles the verdict, but a likely slowdown beside it should be named too.
+    slower = any(state == "open" and series.looks_slower(settings) for series, state in found)
+    return ("regressed" in states and not slower) or out_of_time or (timed and "open" not in states)
 
 
 def checks(

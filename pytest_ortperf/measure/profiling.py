@@ -89,6 +89,8 @@ def _read(session: Session, path: Path, want_peak: bool) -> Profile:
         operators = layers or operators
         if layers is None:
             notes.append("this OpenVINO build gives no per-layer counters, so each partition is one row")
+    if session.job.setup.on_device:
+        notes.append("on a device, a node's time may be only that of queueing its work")
     peak = None
     if runs and (graph := path.with_name("optimised.onnx")).exists():
         assert session.job.workload

@@ -153,7 +153,7 @@ def _next_step(job: Job, phase: str, complaint: str) -> str:
     if phase == "first run" and job.workload:
         return advice.on_refusal(job.workload, complaint)
     steps = (step for pattern, step in _NEXT_STEPS if re.search(pattern, complaint))
-    return next(steps, "Check the model with onnx.checker, and the options.")
+    return next(steps, "Check the providers and options, and the model with onnx.checker.")
 
 
 def fetch_outputs(job: Job, space: Workspace) -> dict[str, Any]:

@@ -118,7 +118,7 @@ def _ini_values(config: pytest.Config) -> dict[str, Any]:
     for key in _INI_KEYS:
         try:
             value = config.getini(key)
-        except (TypeError, ValueError):  # pytest's native TOML table wants one type for each key; we take any
+        except (TypeError, ValueError, pytest.UsageError):  # the native TOML table wants one type; we take any
             value = written.get(key)
         if value is not None and value != "":
             found[key.removeprefix("ortperf_")] = value.strip("\"'") if isinstance(value, str) else value

@@ -38,7 +38,7 @@ class Runner:
     def __init__(self, config: pytest.Config, options: Options, briefing: handover.Briefing) -> None:
         self._config, self._options, self._briefing = config, options, briefing
         on_worker = hasattr(config, "workerinput")
-        self._progress = Progress(1, wanted=not on_worker and config.pluginmanager.has_plugin("terminalreporter"))
+        self._progress = Progress(1, wanted=not on_worker and config.pluginmanager.has_plugin("terminal"))
         config.add_cleanup(self._progress.close)
         if options.prune:
             config.pluginmanager.register(Census(config, briefing.home), Census.NAME)

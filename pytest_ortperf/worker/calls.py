@@ -23,6 +23,8 @@ class Caller:
         self._session = session
         self._bound = io_binding
         self._raw = any(mark in port.type for port in session.get_outputs() for mark in _NOT_IN_NUMPY)
+        # WebGPU's synchronize returns with the work still queued; only reading an output waits for it.
+        self._read_back = session.get_providers()[0].startswith("WebGpu")
         self.run: Any = session.run
         self.feeds: list[Any]
         if io_binding:
@@ -47,6 +49,8 @@ class Caller:
     def _run_bound(self, _: None, binding: Any) -> None:
         self._session.run_with_iobinding(binding)
         binding.synchronize_outputs()
+        if self._read_back:
+            min(binding.get_outputs(), key=lambda output: math.prod(output.shape())).numpy()
 
     def _bind(self, feed: dict[str, Any]) -> Any:
         provider = self._session.get_providers()[0]
