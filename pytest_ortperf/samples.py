@@ -13,6 +13,7 @@ class Side(Record, frozen=True):
     vram_mb: float | None = None
     peaks: dict[str, float] = {}  # MB by phase
     latencies: list[float] = []
+    runtime: str = ""
 
 
 class Pair(Record, frozen=True):

@@ -10,10 +10,26 @@ import models
 import onnx
 import psutil
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from project import measure
 
+from pytest_ortperf.errors import OrtPerfError
+from pytest_ortperf.settings import Settings
+from pytest_ortperf.workload.inputs import build_workload
+from pytest_ortperf.workload.model import inspect
+
 GOOD = models.dense(1, 16).SerializeToString()
+FUZZED = models.model(
+    [models.node("Gather", ["table", "ids"], ["y"], axis=0), models.node("Conv", ["image", "table"], ["z"], group=1)],
+    [models.value("ids", ["batch", "n + 1"], "int64"), models.value("image", [1, "c", None]), models.value("mask", [])],
+    ["y", "z"],
+    [models.weight("table", 3, 2, 2)],
+).SerializeToString()
 posix = pytest.mark.skipif(os.name != "posix", reason="needs signals")
+
+
+XDIST = "-p xdist.plugin -n2"
 
 
 def too_new(**versions):
@@ -46,6 +62,20 @@ def test_a_bad_model_is_an_error_that_names_the_cause(tmp_path, content, cause):
     result = measure(path)
     assert result.verdict == "error" and result.p50_ms is None
     assert cause in result.error and len(result.error) < 900
+
+
+@settings(max_examples=500)
+@given(st.integers(0, 400), st.binary(min_size=1, max_size=2))
+def test_a_fuzzed_model_gets_a_workload_or_is_refused(tmp_path_factory, at, noise):
+    path = tmp_path_factory.getbasetemp() / "fuzzed.onnx"
+    path.write_bytes(FUZZED[:at] + noise + FUZZED[at + len(noise) :])
+    try:
+        model = inspect(path, "it")
+        workload = build_workload(model.signature, model.facts, Settings(), (), 2**28)
+    except OrtPerfError as error:
+        assert len(str(error)) < 500
+    else:
+        assert set(workload.feeds[0]) == {port.name for port in model.signature.inputs}
 
 
 def test_external_data_must_be_there_and_whole(tmp_path):
@@ -104,7 +134,7 @@ def ended(process):
 
 
 @posix
-@pytest.mark.parametrize(("ending", "flags"), [("SIGINT", ""), ("SIGKILL", ""), ("SIGINT", "-p xdist.plugin -n2")])
+@pytest.mark.parametrize(("ending", "flags"), [("SIGINT", ""), ("SIGKILL", ""), ("SIGINT", XDIST), ("SIGKILL", XDIST)])
 def test_ending_pytest_leaves_no_process_or_file(project, faulty_library, tmp_path, ending, flags):
     project.save(models.faulty())
     project.tests(f"def test_it(ortperf): ortperf('model.onnx', options={{'custom_op_libraries': '{faulty_library}'}})")

@@ -48,7 +48,7 @@ FAMILIES = {
     "whisper decoder": (
         "input_ids int64 b,n; encoder_hidden_states float b,encoder_sequence_length / 2,384",
         {},
-        "1x128 1x128x384",
+        "1x128 1x1500x384",
     ),
     "nchw": ("data float N,3,?,?", {}, "1x3x224x224"),
     "nhwc": ("input_1 uint8 unk__0,unk__1,unk__2,3", {}, "1x224x224x3"),

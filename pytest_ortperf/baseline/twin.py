@@ -24,6 +24,7 @@ from .file import MOST_TWIN_BYTES
 _KEPT_ELEMENTS = 64
 MOST_GRAPH_BYTES = 64 * 2**20
 MOST_NODES = 1_000_000
+_LEAST_GRAPH_LIMIT = 8 * 2**20
 _LEAST_WEIGHT_LIMIT = 2**30
 _WEIGHT_LIMIT_FACTOR = 16  # times the weights of the model that the twin is paired with
 _ALIGNMENT = 2**16  # the runtime maps external data only at such offsets
@@ -75,7 +76,9 @@ def structure(twin: bytes) -> str:
 
 def refill(twin: bytes, folder: Path, beside: Model) -> Model:
     """Write a model with random weights. Nothing in the twin decides where."""
-    skeleton = _unpack(twin)
+    model_bytes = sum(file.stat().st_size for file in beside.files)
+    # Parsing can take many times a graph's size in memory, so a small model gets a small allowance.
+    skeleton = _unpack(twin, min(MOST_GRAPH_BYTES, max(_LEAST_GRAPH_LIMIT, 2 * model_bytes)))
     _require_plain(skeleton)
     stored = [tensor for _, tensor in proto.tensors(skeleton)]
     if any(proto.external_info(tensor) or min(tensor.dims, default=0) < 0 for tensor in stored):
@@ -83,7 +86,7 @@ def refill(twin: bytes, folder: Path, beside: Model) -> Model:
     recipes = [(tensor, _recipe(tensor)) for tensor in stored if tensor.doc_string]
     total = sum(proto.tensor_bytes(tensor) for tensor, _ in recipes)
     inline = sum(proto.tensor_bytes(tensor) for tensor, recipe in recipes if recipe.field != "external")
-    allowed = max(_LEAST_WEIGHT_LIMIT, _WEIGHT_LIMIT_FACTOR * sum(file.stat().st_size for file in beside.files))
+    allowed = max(_LEAST_WEIGHT_LIMIT, _WEIGHT_LIMIT_FACTOR * model_bytes)
     if total > allowed or inline >= 2**31 - skeleton.ByteSize():
         raise NoTwin(f"its twin would expand to {size(min(total, 2**80))}, over the limit of {size(allowed)}")
     if total + _ALIGNMENT * len(recipes) > shutil.disk_usage(folder).free:
@@ -149,13 +152,15 @@ def _require_small(count: int, most: int) -> None:
         raise NoTwin(f"even without its weights it is {size(count)}, over the limit of {size(most)}")
 
 
-def _unpack(twin: bytes) -> proto.ModelProto:
+def _unpack(twin: bytes, most: int = MOST_GRAPH_BYTES) -> proto.ModelProto:
     skeleton = proto.ModelProto()
     try:
         unpacker = lzma.LZMADecompressor(lzma.FORMAT_XZ, memlimit=2 * MOST_GRAPH_BYTES)
-        data = unpacker.decompress(twin, MOST_GRAPH_BYTES + 1)
+        data = unpacker.decompress(twin, most + 1)
+        if len(data) > most:
+            raise NoTwin(f"its twin's graph is over the limit of {size(most)}")
         if not unpacker.eof:
-            raise _invalid(f"it is cut short, or its graph is over the limit of {size(MOST_GRAPH_BYTES)}")
+            raise _invalid("it is cut short")
         skeleton.ParseFromString(data)
     except (lzma.LZMAError, DecodeError):
         raise _invalid("it is not a compressed model") from None

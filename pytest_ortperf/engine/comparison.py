@@ -29,9 +29,10 @@ class Comparison:
     changes: list[str] = field(default_factory=list)  # of options and runtime
 
 
-def no_room_for_two(measurement: Measurement) -> str | None:
+def no_room_for_two(measurement: Measurement, other_weight_bytes: int | None = None) -> str | None:
     model_mb = measurement.metrics.ram_mb or sum(file.stat().st_size for file in measurement.job.model.files) / MB
-    needed, free = 2 * (model_mb + _IDLE_WORKER_MB) * MB * _HEADROOM, free_memory()
+    other_mb = max(model_mb, (other_weight_bytes or 0) / MB)
+    needed, free = (model_mb + other_mb + 2 * _IDLE_WORKER_MB) * MB * _HEADROOM, free_memory()
     if needed <= free:
         return None
     return f"two copies of the model need {size(needed)} of memory and {size(free)} is free"
@@ -47,11 +48,13 @@ def in_pairs(before: Job, after: Job, space: Workspace, reference: Reference, th
     if clocks.cpu and clocks.wall and new.threads != 1 and sum(pair.quiet for pair in pairs) < 2:
         notes.append("the machine was busy, so only CPU time was judged, which does not show lost parallelism")
     checks = paired.checks(pairs, deadline, clocks, settings, than, via)
-    return Comparison(reference, checks=checks, notes=notes, before=before, pairs=pairs)
+    runtimes = pairs[0].before.runtime, pairs[0].after.runtime
+    changes = [" to ".join(runtimes)] if len(set(runtimes)) > 1 else []
+    return Comparison(reference, checks=checks, notes=notes, before=before, pairs=pairs, changes=changes)
 
 
 def against_model(before: Job, measurement: Measurement, request: Request, space: Workspace, than: str) -> Comparison:
-    crowded = no_room_for_two(measurement)
+    crowded = no_room_for_two(measurement, before.model.weight_bytes)
     if crowded:
         then, now, settings = measure(before, request, space).metrics, measurement.metrics, before.settings
         checks = stored.time_checks(then, now, settings, than) + stored.memory_checks(then, now, settings, than)

@@ -46,6 +46,14 @@ def explained(
         old_model = comparison.before.model if comparison.before else entry.model if entry else None
         old_weights = old_model.weight_bytes if old_model else None
         result.explanation.extend(_what_changed(old_weights, measurement.job.model.weight_bytes, comparison))
+    elif failed and failed <= {"load_ms", "compile_ms"}:  # the time of inference says nothing about these
+        model, kernels = measurement.job.model, len(now.profile.operators)
+        graph = (
+            f"{model.node_count} nodes and {size(model.weight_bytes)} of weights"
+            if model.weight_bytes is not None
+            else "a graph"
+        )
+        result.explanation.append(f"the model has {graph}, of which {kernels} nodes are left to run")
     elif failed - _MEMORY:
         result.explanation.extend(explain.top_operators(now.profile.operators, _FEW + 1))
         result.details.extend(explain.top_operators(now.profile.operators, _MANY))

@@ -8,6 +8,7 @@ import msgspec
 from ..baseline import history, setups
 from ..baseline.entries import Figures, ModelEntry
 from ..baseline.twin import NoTwin, refill
+from ..errors import OrtPerfError
 from ..judge import stored
 from ..measure.job import Job, interpreter
 from ..measure.process import RuntimeRefusal
@@ -71,8 +72,9 @@ def against_baseline(first: Measurement, request: Request, space: Workspace) -> 
         comparison.checks.append(Check("infer", "inconclusive", why))
     elif figures is None and not covers_all:
         comparison.notes.append("no current figures are stored for this machine class, so the runtime went unchecked")
-    comparison.changes = setups.differences(entry.setup, setups.portable(job.setup))
-    comparison.changes += [f"{entry.runtime} to {first.runtime}"] if entry.runtime != first.runtime else []
+    if not comparison.changes and entry.runtime != first.runtime:
+        comparison.changes.append(f"{entry.runtime} to {first.runtime}")
+    comparison.changes += setups.differences(entry.setup, setups.portable(job.setup))
     return measurement, comparison
 
 
@@ -116,7 +118,7 @@ def _strongest(entry: ModelEntry, now: Measurement, request: Request, space: Wor
     setup, skipped = setups.replay(entry.setup, job.setup)
     if skipped:
         notes.append(f"the recorded {', '.join(skipped)} might name a file, so the reference ran with today's")
-    reasons = [crowded] if (crowded := no_room_for_two(now)) else []
+    reasons = [crowded] if (crowded := no_room_for_two(now, entry.model.weight_bytes)) else []
     candidates = [] if crowded else _candidates(entry, twin, same_model, job, request, space, reasons)
     for model, reference, via in candidates:
         try:
@@ -124,6 +126,10 @@ def _strongest(entry: ModelEntry, now: Measurement, request: Request, space: Wor
         except RuntimeRefusal as error:
             reasons.append(f"the {via} did not run ({str(error).splitlines()[0]})")
             continue
+        except OrtPerfError as error:
+            raise OrtPerfError(f"while pairing with the {via}: {error}") from None
+        if before is not job and (ran := comparison.pairs[0].before.runtime) != str(entry.runtime):
+            notes.append(f"the reference ran under {ran}, but the baseline was recorded under {entry.runtime}")
         weaker = [f"compared with the {via}, since {' and '.join(reasons)}"] if reasons else []
         comparison.notes += notes + weaker
         return comparison, covers_all

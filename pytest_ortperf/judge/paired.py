@@ -71,11 +71,10 @@ def _states(
     states = []
     for series in series_of(pairs, clocks):
         state = stats.decide(series.logs, series.bound(series.quantity.tolerance(settings)), deadline)
-        if clocks.cpu and series.clock == "wall time" and state in ("open", "inconclusive"):
-            # Beside CPU time, wall time is there to catch lost parallelism: it counts only if it looks worse.
-            if not series.looks_slower(settings) or len(series.logs) < len(pairs) / 2:
-                continue
-        states.append((series, state))
+        # Beside CPU time, wall time is there to catch lost parallelism: undecided, it counts only if it looks worse.
+        spare = clocks.cpu and series.clock == "wall time" and state in ("open", "inconclusive")
+        if not spare or (series.looks_slower(settings) and len(series.logs) >= len(pairs) / 2):
+            states.append((series, state))
     return states
 
 

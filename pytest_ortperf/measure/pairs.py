@@ -8,6 +8,7 @@ from typing import Any
 
 from ..errors import OrtPerfError
 from ..samples import Pair, Side
+from .install import runtime_of
 from .job import Job
 from .machine import LoadMeter, pin, usable_cpus
 from .memory import STEADY_ALLOCATOR
@@ -121,5 +122,6 @@ def _side(session: Session, cpu: list[float], wall: list[float], turns: list[Tur
         cpu_ms=statistics.median(cpu),
         wall_ms=statistics.median(wall),
         latencies=[ms for turn in turns for ms in turn["wall_ms"]],
+        runtime=str(runtime_of(session.hello)),
         **memory,
     )

@@ -75,8 +75,11 @@ class Worker:
         lines = _COLOURS.sub("", self._output.decode(errors="replace")).strip().splitlines()[-4:]
         return "\nIts last words:" + "".join(f"\n  {line[-300:]}" for line in lines) if lines else ""
 
-    def close(self) -> None:
+    def kill(self) -> None:
         self._process.kill()
+
+    def close(self) -> None:
+        self.kill()
         self._process.wait()
         self._space.release(self._process.pid)
         for reader, stream in zip(self._readers, (self._process.stdout, self._process.stderr)):

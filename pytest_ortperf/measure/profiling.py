@@ -21,8 +21,8 @@ from .session import Session, started
 from .workspace import Workspace
 
 _MOST_RUNS = 24
-_FEWEST_RUNS = 2  # after the first
-_MOST_EVENTS = 12_000  # each is a kilobyte of JSON to read back
+_FEWEST_RUNS = 3  # after the first
+_MOST_EVENTS = 5000  # each is a kilobyte of JSON to read back
 _SECONDS = 1.5
 _ESTIMATED = (
     "tensors at the peak are estimated from the optimised graph and the shapes of a real run; kernels' scratch "
@@ -49,7 +49,7 @@ def take_profiles(jobs: Sequence[Job], space: Workspace, *, peak: bool) -> list[
         environments=[{"ORT_OPENVINO_PERF_COUNT": str(folder)} for folder in folders],
     ) as sessions:
         share_a_cpu(sessions)
-        nodes = max(job.model.node_count or 1000 for job in jobs)
+        nodes = max(job.model.node_count or 500 for job in jobs)
         end = time.monotonic() + _SECONDS
         for done in range(min(_MOST_RUNS, max(_FEWEST_RUNS, _MOST_EVENTS // nodes))):
             if done >= _FEWEST_RUNS and time.monotonic() > end:

@@ -112,6 +112,8 @@ def started(
         for index, job in enumerate(jobs):
             sessions.append(Session(job, space, environments[index] if environments else {}))
             stack.callback(sessions[-1].worker.close)
+        for session in sessions:  # all are killed before any is waited for, so that they exit at the same time
+            stack.callback(session.worker.kill)
         for session in sessions:
             session.greet(memory)
         for phase in ("load", "compile", "first run"):

@@ -42,23 +42,24 @@ def child_environment() -> dict[str, str]:
     return {"OPENBLAS_NUM_THREADS": "1", **kept, "ORT_DISABLE_TELEMETRY": "1"}
 
 
+def janitor_for(folder: str | Path) -> "subprocess.Popen[bytes]":
+    """Leaving it as a context, or dying, has the folder removed."""
+    command = [sys.executable, "-I", "-S", str(Path(__file__).with_name("janitor.py")), str(folder)]
+    quiet = subprocess.DEVNULL
+    return subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, bufsize=0, start_new_session=True
+    )
+
+
 @contextlib.contextmanager
 def workspace(progress: Callable[[str], None] = lambda text: None) -> Iterator[Workspace]:
     """A system error inside, such as a full disk, comes out as an OrtPerfError."""
     try:
-        with tempfile.TemporaryDirectory(prefix="ortperf-", ignore_cleanup_errors=True) as folder:
-            command = [sys.executable, "-I", "-S", str(Path(__file__).with_name("janitor.py")), folder]
-            with subprocess.Popen(
-                command,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                bufsize=0,
-                start_new_session=True,
-            ) as janitor:
-                try:
-                    yield Workspace(Path(folder), janitor, progress)
-                finally:
-                    shutil.rmtree(folder, ignore_errors=True)
+        folder = tempfile.mkdtemp(prefix="ortperf-")
+        with janitor_for(folder) as janitor:
+            try:
+                yield Workspace(Path(folder), janitor, progress)
+            finally:
+                shutil.rmtree(folder, ignore_errors=True)
     except OSError as error:
         raise OrtPerfError(f"{error}. Check the file's permissions, and the space in the temporary folder.") from None

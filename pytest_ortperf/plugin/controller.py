@@ -1,7 +1,6 @@
 """The one process that gathers results, prints the summary and writes files."""
 
 import contextlib
-import shutil
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -16,6 +15,7 @@ from ..baseline.file import read_baseline, twins_folder
 from ..baseline.merge import store
 from ..errors import OrtPerfError
 from ..files import require_writable
+from ..measure.workspace import janitor_for
 from ..report import table, terminal, writing
 from ..report.text import plain
 from ..results import Result
@@ -45,12 +45,17 @@ class Controller:
             require_writable(twins_folder(options.baseline), "twins folder", folder=True)
         self._runs: dict[tuple[str, object], _TestRun] = defaultdict(_TestRun)
         self._children: dict[str, frozenset[str]] = {}
+        self._janitor: object = None
+        self._cleanup = contextlib.ExitStack()
+        config.add_cleanup(self._cleanup.close)
         self._interrupted = False
         self._written: list[str] = []
         self._faults: list[str] = []
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
+        if self._janitor is None:
+            self._janitor = self._cleanup.enter_context(janitor_for(self.briefing.lock_folder))
         spec = node.gateway.spec
         remote = not spec.popen or bool(spec.via)
         node.workerinput["ortperf"] = handover.pack_briefing(self.briefing, self._config.rootpath, remote)
@@ -85,7 +90,6 @@ class Controller:
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        shutil.rmtree(self.briefing.lock_folder, ignore_errors=True)
         if self._config.getoption("collectonly"):
             return
         if self._options.update:

@@ -55,7 +55,7 @@ class Isolation:
 
     def pytest_sessionfinish(self) -> None:
         with contextlib.suppress(OSError):
-            self._badge.unlink()
+            self._badge.unlink(missing_ok=True)
             if not any(self._folder.glob("*.present")):
                 shutil.rmtree(self._folder)
 

@@ -1,5 +1,6 @@
 """Run as a script. Loads this folder as a package of its own, so the interpreter need not have pytest-ortperf."""
 
+import gc
 import importlib
 import os
 import signal
@@ -9,6 +10,7 @@ import types
 
 def main() -> None:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    gc.disable()  # it would slow the imports, and interrupt timed calls
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent handles Ctrl-C, and ends this process
 
     # Replies get a channel of their own: whatever a library prints goes to stderr.

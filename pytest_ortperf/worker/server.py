@@ -112,7 +112,6 @@ def serve(requests: IO[bytes], replies: IO[bytes]) -> None:
     with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
         score.write("1000")  # if memory runs out, this process should go rather than pytest
     server = Server(requests, replies)
-    gc.disable()
     with contextlib.suppress(EOFError, BrokenPipeError):
         server.reply(value={"pid": os.getpid(), "python": sys.version_info[:2], **runtime.describe()})
         while True:

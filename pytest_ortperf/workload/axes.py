@@ -30,6 +30,8 @@ _NAMES = (
 )
 # Layouts that are a weak guess, so that any telling name overrules them.
 _VAGUE_KINDS = {"features", "integers", "booleans", "condition", "image", "video", "text"}
+# Speech encoders halve their spectrogram's frames, and exporters name the decoder's axis accordingly.
+_HALVED = re.compile(r"encoder\w* */+ *2\b")
 _EXPRESSION = re.compile(r"(.+?)\s*(\+|-|\*|//?)\s*(\w+)")
 
 
@@ -130,6 +132,8 @@ class Sizer:
                 sizes["sequence"] = min(sizes["sequence"], self._facts.max_positions or sizes["sequence"])
         if "encoder" not in self._known and "timestep" in kinds:
             sizes["encoder"] = 77  # the context of the CLIP text encoders that diffusion models use
+        elif "encoder" not in self._known and any(_HALVED.search(str(port.dims)) for port in self._rules):
+            sizes["encoder"] = sizes["frames"] // 2
         if "total" not in self._known:
             sizes["total"] = sizes["past"] + sizes["sequence"]
         return sizes

@@ -72,14 +72,11 @@ def inspect(path: Path, label: str) -> Model:
         return Model(path)
     model = parse(path, label)
     stored = [tensor for _, tensor in proto.tensors(model)]
-    return Model(
-        path,
-        _external_files(stored, path, label),
-        read_signature(model.graph),
-        gather_facts(model),
-        sum(map(proto.tensor_bytes, stored)),
-        sum(1 for _ in proto.nodes(model)),
-    )
+    try:
+        described = _external_files(stored, path, label), read_signature(model.graph), gather_facts(model)
+    except TypeError:  # protobuf gives bytes for a name that is not UTF-8
+        raise OrtPerfError(f"{label} is damaged: it has a name that is not text. Export it again.") from None
+    return Model(path, *described, sum(map(proto.tensor_bytes, stored)), sum(1 for _ in proto.nodes(model)))
 
 
 def parse(path: Path, label: str = "the model") -> proto.ModelProto:

@@ -76,6 +76,8 @@ def _dim(value: Any) -> Dim:
 
 
 def _port(name: str, kind: proto.TypeProto) -> Port:
+    if not isinstance(name, str):
+        raise TypeError(name)
     optional = kind.HasField("optional_type")
     kind = kind.optional_type.elem_type if optional else kind
     if kind.HasField("map_type"):
