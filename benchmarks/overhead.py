@@ -10,12 +10,12 @@ import common
 import onnx
 
 PLAIN_MEMORY = """
-import re, numpy as np, onnxruntime as ort
+import re, sys, numpy as np, onnxruntime as ort
 def mb(key): return int(re.search(key + r":\\s*(\\d+)", open("/proc/self/status").read())[1]) / 1024
 zero = mb("VmRSS")
 options = ort.SessionOptions()
 options.intra_op_num_threads = 1
-session = ort.InferenceSession("model.onnx", options)
+session = ort.InferenceSession(sys.argv[1], options)
 feed = {p.name: np.ones([{"batch_size": 1, "sequence_length": 128}.get(d, d) for d in p.shape],
                         "int64" if "int64" in p.type else "float32") for p in session.get_inputs()}
 for _ in range(30): session.run(None, feed)
@@ -28,12 +28,15 @@ def memory(folder, models):
     (folder / "test_before.py").write_text(BALLAST)
     for name, model in models.items():
         onnx.save(model, folder / "model.onnx")
-        plain = float(subprocess.check_output([sys.executable, "-c", PLAIN_MEMORY], cwd=folder))
+        # The plain script's own peak depends on the length of the path, which changes glibc's heap.
+        paths = [f"{folder}/{'./' * count}model.onnx" for count in range(0, 64, 8)]
+        plain = sorted(float(subprocess.check_output([sys.executable, "-c", PLAIN_MEMORY, path])) for path in paths)
         ours = [
             common.gate(folder, *before, "test_gate.py")[1][0]["metrics"]["ram_mb"]
             for before in ([], ["test_before.py"])
         ]
-        print(f"{name}: VmHWM {plain:.1f} MB; ram_mb {ours[0]} alone, {ours[1]} after a test that holds 1 GB")
+        theirs = f"{statistics.median(plain):.1f} MB ({plain[0]:.1f} to {plain[-1]:.1f})"
+        print(f"{name}: VmHWM {theirs}; ram_mb {ours[0]} alone, {ours[1]} after a test that holds 1 GB")
 
 
 def call_overhead():
@@ -65,7 +68,7 @@ def call_overhead():
 
 
 def whole_run(folder):
-    for family in ("gemm", "chain"):
+    for family in common.INPUT_SHAPES:
         onnx.save(common.family_model(family, 20), folder / "model.onnx")
         common.gate(folder, "test_gate.py", "--ortperf-update")
         times = [

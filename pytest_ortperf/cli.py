@@ -103,7 +103,7 @@ def _listed(text: str) -> list[str]:
 
 
 def _measure(given: argparse.Namespace) -> tuple[int, list[str]]:
-    from .engine.gate import assess
+    from .engine.entry import assess
     from .judge import explain
 
     folder = Path(given.profile) if given.profile else None

@@ -1,4 +1,4 @@
-"""Writing files so that a fault leaves the old content whole."""
+"""Finding files, and writing them so that a fault leaves the old content whole."""
 
 import contextlib
 import os
@@ -54,3 +54,7 @@ def locate(path: str | os.PathLike[str], folders: tuple[Path, ...], what: str) -
         if os.path.isfile(candidate):
             return candidate
     raise OrtPerfError(f"{what} not found: {given}. Looked for {' and '.join(map(str, candidates))}.")
+
+
+def default_name(source: object) -> str:
+    return Path(source).stem if isinstance(source, str | os.PathLike) else "model"

@@ -15,7 +15,7 @@ from .measurement import Measurement, measure
 from .request import Request
 
 _HEADROOM = 1.2
-_IDLE_WORKER_MB = 60
+_IDLE_WORKERS_MB = 4 * 50  # the pair's own, and the next pair's
 
 
 @dataclass
@@ -32,7 +32,7 @@ class Comparison:
 def no_room_for_two(measurement: Measurement, other_weight_bytes: int | None = None) -> str | None:
     model_mb = measurement.metrics.ram_mb or sum(file.stat().st_size for file in measurement.job.model.files) / MB
     other_mb = max(model_mb, (other_weight_bytes or 0) / MB)
-    needed, free = (model_mb + other_mb + 2 * _IDLE_WORKER_MB) * MB * _HEADROOM, free_memory()
+    needed, free = (model_mb + other_mb + _IDLE_WORKERS_MB) * MB * _HEADROOM, free_memory()
     if needed <= free:
         return None
     return f"two copies of the model need {size(needed)} of memory and {size(free)} is free"

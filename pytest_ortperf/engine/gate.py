@@ -7,12 +7,12 @@ from typing import Any
 import msgspec
 
 from ..errors import OrtPerfError
-from ..measure.job import interpreter
+from ..files import default_name
+from ..measure.launch import interpreter
 from ..measure.session import fetch_outputs
 from ..measure.solo import spread
 from ..measure.workspace import Workspace, workspace
 from ..results import FAILING, WORST_FIRST, Check, Result, worst
-from ..workload.model import default_name
 from .comparison import Comparison, against_model
 from .explanation import explained
 from .jobs import prepare, prepare_like
@@ -20,19 +20,6 @@ from .measurement import measure, second_opinion, validate
 from .recording import record
 from .reference import against_baseline
 from .request import Outcome, Request
-
-
-def assess(model: Any, against: Any, request: Request) -> Outcome:
-    """A fault comes back as a result whose verdict is `error`."""
-    try:
-        with workspace(request.progress) as space:
-            return _assess(model, against, request, space)
-    except OrtPerfError as error:
-        return failure(request, error)
-
-
-def failure(request: Request, error: OrtPerfError) -> Outcome:
-    return Outcome(Result(id=request.id, name=request.name, verdict="error", error=str(error)))
 
 
 def judged(result: Result, checks: list[Check], comparison: Comparison, request: Request) -> Result:
@@ -48,7 +35,7 @@ def judged(result: Result, checks: list[Check], comparison: Comparison, request:
     )
 
 
-def _assess(model: Any, against: Any, request: Request, space: Workspace) -> Outcome:
+def run_gate(model: Any, against: Any, request: Request, space: Workspace) -> Outcome:
     if against is not None or not request.settings.baseline:
         request = replace(request, baseline=None)
     job = prepare(model, request, space)

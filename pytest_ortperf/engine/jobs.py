@@ -3,7 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
-from ..measure.job import Job, interpreter, setup_of
+from ..measure.job import Job, setup_of
+from ..measure.launch import interpreter
 from ..measure.machine import free_memory
 from ..measure.session import started
 from ..measure.workspace import Workspace

@@ -10,7 +10,8 @@ from ..baseline.entries import Figures, ModelEntry
 from ..baseline.twin import NoTwin, refill
 from ..errors import OrtPerfError
 from ..judge import stored
-from ..measure.job import Job, interpreter
+from ..measure.job import Job
+from ..measure.launch import interpreter
 from ..measure.process import RuntimeRefusal
 from ..measure.runtimes import fetch_runtime
 from ..measure.solo import steady_ram_mb

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ..baseline.entries import Entry, Update
 from ..baseline.file import Baseline
+from ..errors import OrtPerfError
 from ..results import Result
 from ..settings import Settings
 
@@ -28,6 +29,9 @@ class Request:
 
     def entry(self, provider: str) -> Entry | None:
         return self.baseline.entries.get((self.test, self.name, provider)) if self.baseline else None
+
+    def failure(self, error: OrtPerfError) -> "Outcome":
+        return Outcome(Result(id=self.id, name=self.name, verdict="error", error=str(error)))
 
 
 @dataclass(frozen=True)

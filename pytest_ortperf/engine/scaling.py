@@ -21,7 +21,7 @@ from ..results import FAILING, METRICS, Result, Scaling
 from ..settings import values
 from ..units import round_mb, round_ms, unit_of
 from .comparison import Comparison
-from .gate import failure, judged
+from .gate import judged
 from .jobs import prepare
 from .measurement import measure, second_opinion
 from .reference import unrecorded
@@ -74,7 +74,7 @@ def assess_scaling(
         with workspace(request.progress) as space:
             return _assess(_Sampler(build, dim, metric, request, space), sizes, limit, request, space)
     except OrtPerfError as error:
-        return failure(request, error)
+        return request.failure(error)
 
 
 class _Sampler:

@@ -1,18 +1,16 @@
 """Everything that decides what a worker runs."""
 
-import os
-import shutil
-import sys
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..errors import OrtPerfError
 from ..files import locate
 from ..settings import Settings
 from ..settings.runtime import CPU, LIBRARIES, OPENVINO
 from ..workload.inputs import Workload
 from ..workload.model import Model
+from .launch import Launch
 from .setup import Setup
 
 
@@ -24,6 +22,9 @@ class Job:
     python: str
     workload: Workload | None = None
     runtime_folder: Path | None = None  # searched before the interpreter's own packages
+
+    def launch(self, environment: Mapping[str, str]) -> Launch:
+        return Launch(self.python, self.runtime_folder, environment)
 
     def spec(self, options: dict[str, Any]) -> dict[str, Any]:
         """The worker's description of the session. The job's own options win over `options`."""
@@ -52,14 +53,3 @@ def setup_of(settings: Settings, folders: tuple[Path, ...]) -> Setup:
         if "library" in given:
             given["library"] = str(locate(given["library"], folders, "provider library"))
     return Setup(providers, threads, options, settings.io_binding, settings.static_shapes)
-
-
-def interpreter(given: str | None, folders: tuple[Path, ...]) -> str:
-    if given is None:
-        return sys.executable
-    given = os.path.expanduser(given)
-    places = [str(folder / given) for folder in folders] if os.path.dirname(given) else []
-    for place in (*places, given):
-        if found := shutil.which(place):
-            return os.path.abspath(found)  # not resolved: a virtual environment's python is a link
-    raise OrtPerfError(f"the interpreter {given} was not found, or is not executable. Give the path of a python.")

@@ -8,9 +8,6 @@ from ..units import MB, round_mb
 from . import vram
 from .ram import Reading, ram_reader
 
-# Left alone, glibc keeps some freed weights in its heap, and which ones depends on as little as the length of the
-# model's path: the peak moves by several percent. With a fixed threshold it returns them all.
-STEADY_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(128 * 1024)}
 _VRAM_INTERVAL = 0.05  # a driver query takes milliseconds
 _TIMELINE_POINTS = 120
 

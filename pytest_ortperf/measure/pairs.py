@@ -8,10 +8,10 @@ from typing import Any
 
 from ..errors import OrtPerfError
 from ..samples import Pair, Side
+from .allocator import steady_memory_and_time
 from .install import runtime_of
 from .job import Job
 from .machine import LoadMeter, pin, usable_cpus
-from .memory import STEADY_ALLOCATOR
 from .session import Session, started
 from .workspace import Workspace
 
@@ -66,7 +66,8 @@ def shuffled(sessions: Sequence[Session]) -> list[Session]:
 def _take_pair(before: Job, after: Job, space: Workspace, same_outputs: bool) -> Pair:
     order = random.SystemRandom().choice([1, -1])
     jobs, memory = [before, after][::order], after.settings.memory
-    with started(jobs, space, memory=memory, options=[_NO_SPINNING] * 2, environments=[STEADY_ALLOCATOR] * 2) as both:
+    environment, serial = steady_memory_and_time(), before.setup.serial and after.setup.serial
+    with started(jobs, space, memory=memory, options=[_NO_SPINNING] * 2, environments=[environment] * 2) as both:
         old, new = both[::order]
         if same_outputs and old.output_shapes != new.output_shapes:
             raise OutputsDiffer("its outputs have other shapes, so the work depends on the weights' values")
@@ -78,10 +79,13 @@ def _take_pair(before: Job, after: Job, space: Workspace, same_outputs: bool) ->
             session.call("relax_allocator")
         share_a_cpu(both)
         meter = LoadMeter()
+        if serial and len(meter.cpus) > 1:  # the turns use one CPU, so the next two workers can start on another
+            for job in jobs:
+                space.start_ahead(job.launch(environment))
         turns = _take_turns(old, new)
         others = meter.other_cores(sum(turn["total_cpu_ms"] for side in turns for turn in side))
     threads = max(job.setup.threads or len(meter.cpus) for job in (before, after))
-    serial = before.setup.serial and after.setup.serial
+
     # Another thread's CPU time is booked late, so with several the smallest figure would be an accident.
     cpu = [[(min if serial else statistics.median)(turn["cpu_ms"]) for turn in side] for side in turns]
     wall = [[min(turn["wall_ms"]) for turn in side] for side in turns]

@@ -7,15 +7,14 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any
 
 from ..errors import OrtPerfError
 from ..worker import channel
-from .workspace import Workspace, child_environment
+from .launch import Launch
+from .workspace import Workspace
 
-_LAUNCHER = Path(channel.__file__).with_name("launch.py")
 _KEPT_OUTPUT = 8192
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 
@@ -25,25 +24,12 @@ class RuntimeRefusal(OrtPerfError):
 
 
 class Worker:
-    def __init__(
-        self, python: str, paths: Sequence[Path], timeout: float, space: Workspace, environment: Mapping[str, str]
-    ) -> None:
+    def __init__(self, launch: Launch, timeout: float, space: Workspace) -> None:
         self._timeout, self._space = timeout, space
         self._replies: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._output = b""
         self.lifetime_peak = 0
-        pipe = subprocess.PIPE
-        try:
-            self._process = subprocess.Popen(
-                [python, str(_LAUNCHER), *map(str, paths)],
-                stdin=pipe,
-                stdout=pipe,
-                stderr=pipe,
-                env=child_environment() | dict(environment),
-            )
-        except OSError as error:
-            raise OrtPerfError(f"cannot start the interpreter {python}: {error.strerror}.") from None
-        space.adopt(self._process.pid)
+        self._process = space.start(launch)
         self._readers = [threading.Thread(target=read, daemon=True) for read in (self._read_replies, self._drain)]
         for reader in self._readers:
             reader.start()

@@ -14,13 +14,14 @@ from ..settings.runtime import CPU, OPENVINO
 from ..workload import convert
 from ..workload.model import parse
 from . import trace
+from .allocator import steady_memory_and_time
 from .job import Job
 from .pairs import share_a_cpu, shuffled
 from .peak import find_peak
 from .session import Session, started
 from .workspace import Workspace
 
-_MOST_RUNS = 24
+_MOST_RUNS = 16
 _FEWEST_RUNS = 3  # after the first
 _MOST_EVENTS = 5000  # each is a kilobyte of JSON to read back
 _SECONDS = 1.5
@@ -46,8 +47,10 @@ def take_profiles(jobs: Sequence[Job], space: Workspace, *, peak: bool) -> list[
         [_with_counters(job) for job in jobs],
         space,
         options=[_options(folder, save) for folder, save in zip(folders, saved)],
-        environments=[{"ORT_OPENVINO_PERF_COUNT": str(folder)} for folder in folders],
+        environments=[_environment(job, folder) for job, folder in zip(jobs, folders)],
     ) as sessions:
+        for session in sessions:
+            session.call("relax_allocator", "profiling")
         share_a_cpu(sessions)
         nodes = max(job.model.node_count or 500 for job in jobs)
         end = time.monotonic() + _SECONDS
@@ -67,6 +70,11 @@ def _options(folder: Path, save_graph: bool) -> dict[str, Any]:
         options["optimized_model_filepath"] = str(folder / "optimised.onnx")
         options["session.optimized_model_external_initializers_file_name"] = "optimised.data"
     return options
+
+
+def _environment(job: Job, folder: Path) -> dict[str, str]:
+    counters = {"ORT_OPENVINO_PERF_COUNT": str(folder)} if OPENVINO in job.setup.providers else {}
+    return steady_memory_and_time() | counters
 
 
 def _with_counters(job: Job) -> Job:

@@ -8,9 +8,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import platformdirs
-from filelock import FileLock
-
 from ..errors import OrtPerfError
 from .setup import Runtime
 
@@ -33,6 +30,9 @@ def requirements(runtime: Runtime) -> list[str]:
 
 
 def fetch_runtime(runtime: Runtime, python: str, python_version: list[int]) -> Path:
+    import platformdirs  # here, since few runs fetch anything
+    from filelock import FileLock
+
     wanted = requirements(runtime)
     cache = Path(os.environ.get("ORTPERF_CACHE_DIR") or platformdirs.user_cache_path("pytest-ortperf")).absolute()
     folder = cache / f"{runtime.package}-{runtime.version}-py{'.'.join(map(str, python_version))}"

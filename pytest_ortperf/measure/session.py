@@ -30,8 +30,7 @@ class Session:
 
     def __init__(self, job: Job, space: Workspace, environment: Mapping[str, str]) -> None:
         self.job = job
-        paths = [job.runtime_folder] if job.runtime_folder else []
-        self.worker = Worker(job.python, paths, job.settings.timeout, space, environment)
+        self.worker = Worker(job.launch(environment), job.settings.timeout, space)
         self.hello: dict[str, Any] = {}
         self.watch: MemoryWatch | None = None
         self.taken: dict[str, dict[str, float]] = {}  # wall and CPU time, by phase

@@ -11,9 +11,9 @@ from ..results import Metrics
 from ..settings import Settings
 from ..units import round_ms
 from ..workload import advice
+from .allocator import STEADY_MEMORY
 from .job import Job
 from .machine import LoadMeter
-from .memory import STEADY_ALLOCATOR
 from .session import Session, started
 from .workspace import Workspace
 
@@ -59,7 +59,7 @@ def measure_alone(job: Job, space: Workspace) -> Solo:
 
 def steady_ram_mb(job: Job, space: Workspace) -> float | None:
     """The peak without the allocator's whims. It is lower than what a plain script sees, but it repeats."""
-    with started([job], space, memory=True, environments=[STEADY_ALLOCATOR]) as (session,):
+    with started([job], space, memory=True, environments=[STEADY_MEMORY]) as (session,):
         session.call("warm_up")
         session.end_phase()
     return session.watch.ram_mb if session.watch else None

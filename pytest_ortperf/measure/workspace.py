@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import os
 import shutil
 import subprocess
 import sys
@@ -11,6 +10,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from ..errors import OrtPerfError
+from .launch import Launch
 
 
 class Workspace:
@@ -18,28 +18,41 @@ class Workspace:
         self.folder, self.progress = folder, progress
         self._janitor = janitor
         self._numbers = itertools.count()
+        self._spares: list[tuple[Launch, subprocess.Popen[bytes]]] = []
 
     def new_folder(self) -> Path:
         folder = self.folder / str(next(self._numbers))
         folder.mkdir()
         return folder
 
-    def adopt(self, pid: int) -> None:
-        self._tell(f"+{pid}")
+    def start_ahead(self, launch: Launch) -> None:
+        """Have a worker import the runtime now, for a later start()."""
+        self._spares.append((launch, self._spawn(launch)))
+
+    def start(self, launch: Launch) -> "subprocess.Popen[bytes]":
+        for index, (spare, _) in enumerate(self._spares):
+            if spare == launch:
+                return self._spares.pop(index)[1]
+        return self._spawn(launch)
+
+    def end_spares(self) -> None:
+        while self._spares:
+            with self._spares.pop()[1] as process:
+                process.kill()
+            self.release(process.pid)
 
     def release(self, pid: int) -> None:
         self._tell(f"-{pid}")
+
+    def _spawn(self, launch: Launch) -> "subprocess.Popen[bytes]":
+        process = launch.spawn()
+        self._tell(f"+{process.pid}")
+        return process
 
     def _tell(self, line: str) -> None:
         assert self._janitor.stdin
         with contextlib.suppress(OSError):
             self._janitor.stdin.write(f"{line}\n".encode())
-
-
-def child_environment() -> dict[str, str]:
-    kept = {key: value for key, value in os.environ.items() if not key.startswith(("COVERAGE_", "COV_CORE_"))}
-    # numpy's BLAS pool does no work in a worker, but its threads spin at start-up.
-    return {"OPENBLAS_NUM_THREADS": "1", **kept, "ORT_DISABLE_TELEMETRY": "1"}
 
 
 def janitor_for(folder: str | Path) -> "subprocess.Popen[bytes]":
@@ -57,9 +70,11 @@ def workspace(progress: Callable[[str], None] = lambda text: None) -> Iterator[W
     try:
         folder = tempfile.mkdtemp(prefix="ortperf-")
         with janitor_for(folder) as janitor:
+            space = Workspace(Path(folder), janitor, progress)
             try:
-                yield Workspace(Path(folder), janitor, progress)
+                yield space
             finally:
+                space.end_spares()
                 shutil.rmtree(folder, ignore_errors=True)
     except OSError as error:
         raise OrtPerfError(f"{error}. Check the file's permissions, and the space in the temporary folder.") from None

@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from .. import settings as declared
+from ..engine.entry import assess
 from ..engine.request import Outcome, Request
 from ..errors import OrtPerfError
+from ..files import default_name
 from ..report.progress import Progress
 from ..report.text import message
 from ..results import Result
@@ -32,8 +34,6 @@ class OrtPerf:
         self, model: "ModelSource", *, name: str | None = None, against: "ModelSource | None" = None, **settings: Any
     ) -> Result:
         """Measure `model`, and judge it against its limits and against the baseline or the model `against`."""
-        from ..engine.gate import assess
-        from ..workload.model import default_name
 
         name = default_name(model) if name is None else name
         return self._run(name, settings, lambda request: assess(model, against, request))
@@ -51,7 +51,6 @@ class OrtPerf:
     ) -> Result:
         """Judge how `metric` grows over `sizes`: of the models `build(size)`, or of one model's dimension `dim`."""
         from ..engine.scaling import assess_scaling
-        from ..workload.model import default_name
 
         if name is None:
             name = getattr(build, "__name__", default_name(build)).replace("<lambda>", "model")
@@ -62,8 +61,7 @@ class OrtPerf:
     def __repr__(self) -> str:
         return "<ortperf fixture>"
 
-    def _run(self, name: Any, given: dict[str, Any], assess: Callable[[Request], Outcome]) -> Result:
-        from ..engine.gate import failure
+    def _run(self, name: Any, given: dict[str, Any], engine: Callable[[Request], Outcome]) -> Result:
 
         request = replace(self._template, name=str(name).encode(errors="backslashreplace").decode())
         try:
@@ -74,10 +72,10 @@ class OrtPerf:
             self._names.add(name)
             settings = declared.resolve(*self._layers, declared.parse(given, "ortperf()"))
         except OrtPerfError as error:
-            outcome = failure(request, error)
+            outcome = request.failure(error)
         else:
             with self._progress.showing(name) as progress:
-                outcome = assess(replace(request, settings=settings, progress=progress))
+                outcome = engine(replace(request, settings=settings, progress=progress))
         self._outcomes.append(outcome)
         if outcome.result.error:  # there are no figures to return
             pytest.fail(message(outcome.result), pytrace=False)

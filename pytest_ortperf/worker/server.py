@@ -111,6 +111,7 @@ class Server:
 def serve(requests: IO[bytes], replies: IO[bytes]) -> None:
     with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
         score.write("1000")  # if memory runs out, this process should go rather than pytest
+    calls.is_finite(np.ones(4096, np.float32))  # pages in our own use of numpy, which is not the model's memory
     server = Server(requests, replies)
     with contextlib.suppress(EOFError, BrokenPipeError):
         server.reply(value={"pid": os.getpid(), "python": sys.version_info[:2], **runtime.describe()})

@@ -43,10 +43,6 @@ def hash_file(path: Path, digest: Any) -> str:
     return str(digest.hexdigest())
 
 
-def default_name(source: Any) -> str:
-    return Path(source).stem if isinstance(source, str | os.PathLike) else "model"
-
-
 def open_model(source: Any, folders: tuple[Path, ...], scratch: Path) -> Model:
     """`scratch` is the path to use for a model that has no file."""
     if isinstance(source, str | os.PathLike):

@@ -1,0 +1,16 @@
+"""Environments that keep the luck of glibc's heap out of a comparison. Other C libraries ignore them."""
+
+import os
+
+# Left alone, glibc keeps some freed weights in its heap, and which ones depends on as little as the length of the
+# model's path: the peak moves by several percent. With a fixed threshold it returns them all.
+STEADY_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(128 * 1024)}
+
+
+def steady_memory_and_time() -> dict[str, str]:
+    """What a small block costs depends on the heap's past, unless the per-thread cache is deep enough.
+
+    On a graph of tiny nodes that alone shifts a ratio by several percent, the same way in every pair.
+    """
+    tunables = ["glibc.malloc.tcache_count=1000", os.environ.get("GLIBC_TUNABLES")]
+    return STEADY_MEMORY | {"GLIBC_TUNABLES": ":".join(filter(None, tunables))}
