@@ -8,7 +8,7 @@ from pathlib import Path
 import onnx
 
 from pytest_ortperf import settings
-from pytest_ortperf.engine.gate import assess
+from pytest_ortperf.engine.entry import assess
 from pytest_ortperf.engine.request import Request
 
 # Only gross regressions are planted, so tolerances can be too wide for any noise to cross.
@@ -24,6 +24,8 @@ class Project:
         monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
         monkeypatch.setenv("PYTEST_PLUGINS", "pytest_ortperf.plugin")
         monkeypatch.setenv("COLUMNS", "200")
+        for name in ("WORKER", "WORKER_COUNT", "TESTRUNUID"):  # other plugins would take the project for a worker
+            monkeypatch.delenv(f"PYTEST_XDIST_{name}", raising=False)
         self.ini()
 
     def ini(self, **more):
