@@ -1,10 +1,12 @@
 import csv
+import re
 
 import models
 import onnx
 import pytest
 
 from pytest_ortperf.cli import main
+from pytest_ortperf.measure import build_log
 
 QUICK = ["--min-time=0", "--min-runs=5", "--tolerance=80%", "--startup-tolerance=900%"]
 
@@ -55,4 +57,26 @@ def test_the_audit_verifies_stages_and_marks_what_it_cannot_isolate(capsys, tmp_
     assert [row["nodes"] for row in rows if row["stage"] == "build"] == ["50", "100", "200"]
     (dead,) = [row for row in rows if row["stage"] == "dead_node_removal"]
     assert dead["median_ms"] == "" and "not isolated: 50 of 50 nodes are left" in dead["note"]
-    assert "build dead_fanout" in capsys.readouterr().out
+    assert re.search(r"build: +50 +100 +200 +exponent\ndead_fanout", capsys.readouterr().out)
+
+
+def test_the_audit_times_each_optimiser_by_itself(tmp_path):
+    graphs = ["--graph=silu_chain", "--graph=reverse_constant_chain"]
+    assert main(["audit", "--sizes=50,100,200", *graphs, "--repeats=1", "--csv=a.csv"]) == 0
+    rows = list(csv.DictReader((tmp_path / "a.csv").read_text().splitlines()))
+    for stage in ("constant_folding", "fusion"):
+        timed = [row["nodes"] for row in rows if row["stage"] == stage and float(row["median_ms"]) > 0]
+        assert timed == ["50", "100", "200"]
+
+
+def test_a_pass_is_not_charged_for_resolving_the_one_before():
+    lines = [
+        ("23:59:59.990", "GraphTransformer First modified: 0 with status: OK"),
+        ("00:00:00.010", "GraphTransformer Folding modified: 1 with status: OK"),
+        ("00:00:00.500", "GraphTransformer Next modified: 0 with status: OK"),
+        ("00:00:00.505", "GraphTransformer Folding modified: 0 with status: OK"),
+        ("00:00:01.000", "Done saving initialized tensors"),
+        ("00:00:01.007", "Session successfully initialized."),
+    ]
+    log = "".join(f"2026-01-01 {time} [I:onnxruntime:, a.cc:1 Apply] {text}\n" for time, text in lines)
+    assert build_log.spans(log) == pytest.approx({"Folding": 25, build_log.AFTER_WEIGHTS: 7})

@@ -142,5 +142,27 @@ def test_the_exponent_interval_covers_the_truth_under_noise():
     assert sum(low <= 1.5 <= high for _, low, high in (growth.fit(samples, 1) for samples in sets)) >= 54
 
 
+def test_one_slow_sample_of_the_largest_size_asks_for_more_and_is_outvoted():
+    samples = {1: [18.0, 18.2, 18.1], 2: [33.0, 33.4, 33.1], 4: [66.0, 66.5], 8: [280.0]}
+    assert not growth.settled(samples, 1, 1.5, None)
+    assert not growth.settled(samples, 1, None, stats.Interval(1.1, 1.0, 1.2))
+    samples |= {4: [66.0, 66.5, 120.0], 8: [280.0, 140.0, 141.0]}
+    assert growth.settled(samples, 1, 1.5, None) and growth.fit(samples, 1).high < 1.5
+
+
+@pytest.mark.parametrize(
+    "found, verdict",
+    [
+        ((1.25, 1.1, 1.45), "pass"),
+        ((1.25, 0.8, 2.0), "inconclusive"),
+        ((1.38, 1.2, 1.55), "inconclusive"),
+        ((1.4, 1.35, 1.45), "over-limit"),
+        ((1.9, 1.2, 2.6), "over-limit"),
+    ],
+)
+def test_an_exponent_near_the_limit_does_not_fail(found, verdict):
+    assert growth.against_limit(stats.Interval(*found), 1.3, slack=0.25) == verdict
+
+
 def test_a_flat_figure_does_not_grow():
     assert growth.fit({1: [10.0], 10: [10.2], 100: [10.9]}, 2).high < 0.1

@@ -1,16 +1,19 @@
 """How each stage of building a session grows with the size of the graph."""
 
 import functools
+import statistics
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from .. import graphs
 from ..judge import growth
-from ..measure.job import Job
+from ..measure import build_log
 from ..measure.session import started
 from ..measure.workspace import Workspace, workspace
 from ..results import AuditRow
@@ -19,45 +22,47 @@ from ..units import round_ms
 from ..workload.model import parse
 from .jobs import prepare
 from .request import Request
-from .scaling import Sweep
+from .sweep import Sweep
 
-_CSE = "CommonSubexpressionElimination"
-_FOLDING = "ConstantFolding"
-_FUSIONS = ["MatMulAddFusion", "QuickGeluFusion"]
-_OFF = {"graph_optimization_level": "ORT_DISABLE_ALL"}
-_BUDGET = 30  # seconds for one stage on one graph
-_REPEAT_BUDGET = 6
+_BUDGET = 30  # seconds for one kind of build on one graph
+_REPEAT_BUDGET = 15
 _FLOOR_MS = 1.0
 
-
-def _optimised(*disabled: str) -> dict[str, Any]:
-    return {"graph_optimization_level": "ORT_ENABLE_EXTENDED", "disabled_optimizers": list(disabled)}
+Figures = dict[int, list[float]]  # by node count
 
 
-_NONE = _optimised(_CSE, _FOLDING, *_FUSIONS)
+@dataclass(frozen=True)
+class _Build:
+    optimised: bool = False
+    disabled: tuple[str, ...] = ()
+    writes: bool = False
 
 
 @dataclass(frozen=True)
 class _Stage:
-    """An optimiser's time is that of a session built with it, less that of one built without."""
-
     name: str
-    options: dict[str, Any]
-    without: dict[str, Any] | None = None
+    build: _Build
+    spans: tuple[str, ...]  # phases of the build, or spans of its log
+    less: _Build | None = None  # a build whose time for the same spans is taken off
     removes_nodes_of: tuple[str, ...] = ()  # the graphs it has work on; all, if empty
-    phase: str = "compile"
-    writes: bool = False
 
 
+_CSE, _FOLDING = ("CommonSubexpressionElimination",), ("ConstantFolding",)
+_FUSIONS = ("MatMulAddFusion", "QuickGeluFusion")
+_PLAIN, _OPTIMISED = _Build(), _Build(optimised=True)
 _STAGES = (
-    _Stage("load", _OFF, phase="load"),
-    _Stage("build", _OFF),
-    _Stage("common_subexpressions", _optimised(_FOLDING, *_FUSIONS), _NONE),
-    _Stage("constant_folding", _optimised(_CSE, *_FUSIONS), _NONE, ("reverse_constant_chain",)),
-    _Stage("dead_node_removal", _NONE, _OFF, ("dead_fanout",)),
-    _Stage("fusion", _optimised(_CSE, _FOLDING), _NONE, ("silu_chain", "matmul_add_pairs")),
-    _Stage("write_model", _OFF, _OFF, writes=True),
+    _Stage("load", _PLAIN, ("load",)),
+    _Stage("build", _PLAIN, ("compile",)),
+    _Stage("common_subexpressions", _OPTIMISED, _CSE),
+    _Stage("constant_folding", _OPTIMISED, _FOLDING, removes_nodes_of=("reverse_constant_chain",)),
+    _Stage("dead_node_removal", _Build(True, _CSE + _FOLDING + _FUSIONS), ("compile",), _PLAIN, ("dead_fanout",)),
+    _Stage("fusion", _OPTIMISED, _FUSIONS, removes_nodes_of=("silu_chain", "matmul_add_pairs")),
+    _Stage("write_model", _Build(writes=True), (build_log.AFTER_WEIGHTS,), _PLAIN),
 )
+
+
+class _NotIsolated(Exception):
+    """Why a stage has no figures."""
 
 
 def audit(sizes: Sequence[int], topologies: Sequence[str], repeats: int, request: Request) -> list[AuditRow]:
@@ -76,27 +81,19 @@ class _Bench:
     def __init__(self, topology: str, sizes: Sequence[int], repeats: int, request: Request, space: Workspace) -> None:
         self._topology, self._sizes, self._repeats, self._space = topology, sorted(sizes), repeats, space
         self._job = functools.cache(lambda size: prepare(getattr(graphs, topology)(size), request, space))
-        self._sweeps: dict[str, Sweep] = {}
-        self._loads: dict[int, list[float]] = {}
+        self._timings = functools.cache(self._time)
+        self._on_cpu = self._job(self._sizes[0]).setup.provider == CPU
 
     def run(self, stage: _Stage) -> AuditRow:
         self._space.progress(f"{self._topology}: {stage.name}")
-        if why := self._unproven(stage):
+        # Other providers write their EPContext model while they compile.
+        spans = ("compile",) if stage.build.writes and not self._on_cpu else stage.spans
+        try:
+            self._require_work(stage)
+            figures = self._figures(stage.build, spans)
+            return self._row(stage.name, _less(figures, self._figures(stage.less, spans)) if stage.less else figures)
+        except _NotIsolated as why:
             return AuditRow(stage.name, self._topology, note=f"not isolated: {why}")
-        figures = self._times(stage.options, stage.writes)
-        if stage.phase == "load":
-            figures = dict(self._loads)
-        if stage.without is None:
-            return (
-                self._row(stage.name, figures) if figures else AuditRow(stage.name, self._topology, note="not isolated")
-            )
-        others = {size: growth.typical(values) for size, values in self._times(stage.without, False).items()}
-        added = {size: [value - others[size] for value in figures[size]] for size in figures if size in others}
-        # A difference of two timings means something only well above their noise.
-        clear = {size: values for size, values in added.items() if min(values) > max(others[size] / 4, _FLOOR_MS)}
-        if max(added) not in clear:
-            return AuditRow(stage.name, self._topology, note="adds no measurable time to building the session")
-        return self._row(stage.name, clear)
 
     def shape_inference(self) -> AuditRow:
         """The runtime infers shapes while it loads; the onnx package does so by itself."""
@@ -111,69 +108,79 @@ class _Bench:
         graph = shape_inference.infer_shapes(models[self._sizes[0]]).graph
         if len(graph.value_info) + len(graph.output) < len(graph.node):
             return AuditRow("shape_inference", self._topology, note="not isolated: onnx infers only in sorted graphs")
-        row = self._row("shape_inference", self._sweep(Sweep(sample, _BUDGET)).figures)
+        row = self._row("shape_inference", self._sweep(Sweep(sample, _BUDGET)))
         return msgspec.structs.replace(row, note="; ".join(filter(None, ["by onnx, not the runtime", row.note])))
 
-    def _unproven(self, stage: _Stage) -> str | None:
-        """Why the stage cannot be shown to do its work here."""
-        if not (stage.removes_nodes_of or stage.writes):
-            return None
-        job = self._job(self._sizes[0])
-        if job.setup.provider != CPU and not stage.writes:
-            return "a graph that this provider has compiled cannot be read back to count its nodes"
-        kept = self._nodes_left(job, stage.options)
-        if stage.writes:
-            return None if kept else "no model was written"
-        assert stage.without
-        before = self._nodes_left(job, stage.without)
-        return None if kept < before else f"{kept} of {before} nodes are left, with it or without"
+    def _require_work(self, stage: _Stage) -> None:
+        if stage.build.writes and not self._nodes_left(stage.build):
+            raise _NotIsolated("no model was written")
+        if not stage.removes_nodes_of:
+            return
+        if not self._on_cpu:
+            raise _NotIsolated("a graph that this provider has compiled cannot be read back to count its nodes")
+        kept = self._nodes_left(stage.build)
+        before = self._nodes_left(stage.less or replace(stage.build, disabled=stage.spans))
+        if kept >= before:
+            raise _NotIsolated(f"{kept} of {before} nodes are left, with it or without")
 
-    def _nodes_left(self, job: Job, options: dict[str, Any]) -> int:
-        path = self._space.new_folder() / "written.onnx"
-        self._build(job, options | self._writing(job, str(path)))
-        return len(parse(path).graph.node) if path.exists() else 0
+    def _nodes_left(self, build: _Build) -> int:
+        folder = self._space.new_folder()
+        self._build(self._sizes[0], replace(build, writes=True), folder)
+        return len(parse(written).graph.node) if (written := folder / "written.onnx").exists() else 0
 
-    def _writing(self, job: Job, path: str) -> dict[str, Any]:
-        if job.setup.provider == CPU:
-            return {"optimized_model_filepath": path}
-        return {"ep.context_enable": "1", "ep.context_file_path": path}
+    def _figures(self, build: _Build, spans: tuple[str, ...]) -> Figures:
+        timings = self._timings(build)
+        if not all(span in taken for repeats in timings.values() for taken in repeats for span in spans):
+            raise _NotIsolated("this runtime does not report its time")
+        return {size: [sum(taken[span] for span in spans) for taken in repeats] for size, repeats in timings.items()}
 
-    def _times(self, options: dict[str, Any], writes: bool) -> dict[int, list[float]]:
+    def _time(self, build: _Build) -> dict[int, list[dict[str, float]]]:
+        timings = defaultdict(list)
+
         def sample(size: int) -> float:
-            job = self._job(size)
-            written = self._writing(job, str(self._space.new_folder() / "written.onnx")) if writes else {}
-            taken = self._build(job, options | written)
-            if "load" in taken:
-                self._loads.setdefault(size, []).append(taken["load"])
-            return taken["compile"]
+            timings[size].append(self._build(size, build, self._space.new_folder()))
+            return timings[size][-1]["compile"]
 
-        key = repr((options, writes))
-        if key not in self._sweeps:
-            self._sweeps[key] = self._sweep(Sweep(sample, _BUDGET))
-        return self._sweeps[key].figures
+        self._sweep(Sweep(sample, _BUDGET))
+        return timings
 
-    def _build(self, job: Job, options: dict[str, Any]) -> dict[str, float]:
-        job = replace(job, setup=msgspec.structs.replace(job.setup, options=job.setup.options | options))
-        with started([job], self._space, until="compile") as (session,):
+    def _build(self, size: int, build: _Build, folder: Path) -> dict[str, float]:
+        level = "ORT_ENABLE_EXTENDED" if build.optimised else "ORT_DISABLE_ALL"
+        options: dict[str, Any] = {"graph_optimization_level": level, "disabled_optimizers": list(build.disabled)}
+        options["log_severity_level"] = 1
+        if build.writes and self._on_cpu:
+            options["optimized_model_filepath"] = str(folder / "written.onnx")
+        elif build.writes:
+            options |= {"ep.context_enable": "1", "ep.context_file_path": str(folder / "written.onnx")}
+        job, log = self._job(size), folder / "log"
+        logging = {"ORTPERF_WORKER_LOG": str(log)}
+        with started([job], self._space, options=[options], environments=[logging], until="compile") as (session,):
             clock = "cpu_ms" if job.setup.serial else "wall_ms"
-            return {phase: taken[clock] for phase, taken in session.taken.items()}
+            phases = {phase: taken[clock] for phase, taken in session.taken.items()}
+        return phases | build_log.spans(log.read_text(errors="replace"))
 
-    def _sweep(self, sweep: Sweep) -> Sweep:
-        for size in self._sizes:
-            if not sweep.take(size):
-                break
+    def _sweep(self, sweep: Sweep) -> Figures:
+        sweep.climb(self._sizes)
         sweep.budget = _REPEAT_BUDGET
         for size in list(sweep.figures) * (self._repeats - 1):
             sweep.take(size)
-        return sweep
+        return sweep.figures
 
-    def _row(self, stage: str, figures: dict[int, list[float]]) -> AuditRow:
-        medians = {size: round_ms(growth.typical(values)) for size, values in figures.items()}
+    def _row(self, stage: str, figures: Figures) -> AuditRow:
+        medians = {size: round_ms(statistics.median_low(values)) for size, values in figures.items()}
         skipped = [size for size in self._sizes if size > max(figures)]
         note = f"skipped {', '.join(map(str, skipped))}: over {_BUDGET} s" if skipped else ""
         if len(figures) < growth.FEWEST_SIZES:
-            return AuditRow(
-                stage, self._topology, medians, note=note or "too few sizes above the noise for an exponent"
-            )
+            return AuditRow(stage, self._topology, medians, note=note or "too few sizes stand out from the noise")
         exponent, low, high = (round(value, 2) for value in growth.fit(figures, _FLOOR_MS))
         return AuditRow(stage, self._topology, medians, exponent, low, high, note)
+
+
+def _less(figures: Figures, others: Figures) -> Figures:
+    """A difference of two timings means something only well above their noise."""
+    base = {size: growth.typical(values) for size, values in others.items() if size in figures}
+    added = {size: [value - base[size] for value in figures[size]] for size in base}
+    clear = {size: values for size, values in added.items() if growth.typical(values) > base[size] / 4}
+    if max(added) not in clear:
+        raise _NotIsolated("it adds no measurable time to building the session")
+    return clear

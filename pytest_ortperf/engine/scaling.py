@@ -1,9 +1,6 @@
 """One call of ortperf.scaling: a figure at several sizes, and the exponent of its growth."""
 
-import math
-import time
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 import msgspec
@@ -26,42 +23,11 @@ from .jobs import prepare
 from .measurement import measure, second_opinion
 from .reference import unrecorded
 from .request import Outcome, Request
+from .sweep import Sweep
 
 _METRICS = [name for name in METRICS if name.endswith(("_ms", "_mb")) and name != "leak_mb"]
 _LAST_PHASE = {"load_ms": "load", "compile_ms": "compile", "first_run_ms": "first run"}
-_MOST_REPEATS = 7
-
-
-@dataclass
-class Sweep:
-    """Figures by size, taken within a time budget."""
-
-    sample: Callable[[int], float]
-    budget: float
-    figures: dict[int, list[float]] = field(default_factory=dict)
-    seconds: dict[int, float] = field(default_factory=dict)
-    began: float = field(default_factory=time.monotonic)
-
-    def take(self, size: int) -> bool:
-        """False if the size would overrun the budget."""
-        if self.figures and time.monotonic() + self._predicted(size) > self.began + self.budget:
-            return False
-        start = time.monotonic()
-        value = self.sample(size)
-        self.figures.setdefault(size, []).append(value)
-        self.seconds[size] = time.monotonic() - start
-        return True
-
-    def _predicted(self, size: int) -> float:
-        if size in self.seconds:
-            return self.seconds[size]
-        *smaller, last = sorted(self.seconds)
-        overhead = 0.9 * min(self.seconds.values())  # of starting a worker
-        power = 1.0
-        if smaller:
-            spans = [max(self.seconds[known] - overhead, 1e-3) for known in (smaller[-1], last)]
-            power = min(2.5, max(1.0, math.log(spans[1] / spans[0]) / math.log(last / smaller[-1])))
-        return float(overhead + (self.seconds[last] - overhead) * (size / last) ** power)
+_FIRST_ROUNDS, _MOST_ROUNDS = 3, 10
 
 
 def assess_scaling(
@@ -119,7 +85,7 @@ class _Sampler:
 
 
 def _assess(sampler: _Sampler, sizes: list[int], limit: float | None, request: Request, space: Workspace) -> Outcome:
-    scaling = _sweep(sampler, sizes, limit, request.settings.max_time)
+    scaling = _sweep(sampler, sizes, limit, request)
     assert sampler.session
     runtime, provider = runtime_of(sampler.session.hello), sampler.session.job.setup.label
     result = Result(id=request.id, name=request.name, provider=provider, runtime=str(runtime))
@@ -131,9 +97,7 @@ def _assess(sampler: _Sampler, sizes: list[int], limit: float | None, request: R
         [f"skipped size {', '.join(map(str, scaling.skipped))}: it would overrun max_time"] if scaling.skipped else []
     )
 
-    entry = request.entry(provider)
-    comparable = isinstance(entry, ScalingEntry) and (entry.metric, entry.sizes) == (scaling.metric, sizes)
-    then = Interval(entry.exponent, entry.low, entry.high) if isinstance(entry, ScalingEntry) and comparable else None
+    entry, then = request.entry(provider), _recorded(sampler, sizes, request)
     checks += growth.growth_checks(scaling, limit, None if request.update else then)
     comparison, update = Comparison("stored" if then else "none"), None
     if request.baseline and request.update:
@@ -148,11 +112,18 @@ def _assess(sampler: _Sampler, sizes: list[int], limit: float | None, request: R
     return Outcome(judged(msgspec.structs.replace(result, scaling=scaling), checks, comparison, request), update)
 
 
-def _sweep(sampler: _Sampler, sizes: list[int], limit: float | None, budget: float) -> Scaling:
+def _recorded(sampler: _Sampler, sizes: list[int], request: Request) -> Interval | None:
+    assert sampler.session  # which tells the provider that really ran
+    entry = request.entry(sampler.session.job.setup.label)
+    if isinstance(entry, ScalingEntry) and (entry.metric, entry.sizes) == (sampler.metric, sizes):
+        return Interval(entry.exponent, entry.low, entry.high)
+    return None
+
+
+def _sweep(sampler: _Sampler, sizes: list[int], limit: float | None, request: Request) -> Scaling:
+    budget = request.settings.max_time
     sweep = Sweep(sampler, budget)
-    for size in sizes:
-        if not sweep.take(size):
-            break
+    sweep.climb(sizes)
     measured = sorted(sweep.figures)
     if len(measured) < growth.FEWEST_SIZES:
         raise OrtPerfError(
@@ -160,14 +131,13 @@ def _sweep(sampler: _Sampler, sizes: list[int], limit: float | None, budget: flo
             "Choose smaller sizes, or raise max_time."
         )
     rounded, floor = (round_mb, 2.0) if unit_of(sampler.metric) == "MB" else (round_ms, 0.001)
-    # Round r repeats all but the r largest sizes, and later rounds repeat all, while the limit is in doubt.
-    for done in range(1, _MOST_REPEATS):
-        chosen = measured[: len(measured) - done] if done < 3 else measured
-        if done >= 3 and (
-            limit is None or growth.against_limit(growth.fit(sweep.figures, floor), limit) != "inconclusive"
-        ):
+    then = _recorded(sampler, sizes, request)
+    # Round r repeats all but the r largest sizes, and later rounds repeat all, while the verdict is in doubt.
+    for done in range(1, _MOST_ROUNDS):
+        # What goes into the baseline is held against every later run, so it gets two more rounds.
+        if done >= _FIRST_ROUNDS + 2 * request.update and growth.settled(sweep.figures, floor, limit, then):
             break
-        for size in chosen:
+        for size in measured[:-done] if done < _FIRST_ROUNDS else measured[::-1]:
             sweep.take(size)
     return Scaling(
         sampler.metric,

@@ -9,15 +9,18 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from ..results import Check, Scaling, Verdict
+from ..results import FAILING, Check, Scaling, Verdict
 from .stats import Interval, t_quantile
 
 FEWEST_SIZES = 3
 _EXPONENTS = np.arange(0.05, 5.001, 0.01)
 _LEAST_NOISE = 0.03  # real costs follow no power law more closely than this
 _UNKNOWN_NOISE = 0.1
+_Z = 1.96
+_STEADY = 1.3
 _FLAT = 1.15
 _CLEARLY = 0.25
+_CONFIRMING = 3  # repeats of every size
 
 
 def fit(samples: Mapping[int, Sequence[float]], floor: float) -> Interval:
@@ -29,31 +32,46 @@ def fit(samples: Mapping[int, Sequence[float]], floor: float) -> Interval:
         slope = slope if values[-1] <= values[0] * _FLAT else 0.0
         return Interval(slope, 0.0, slope)
 
-    noise, freedom = _noise(samples)
-    errors = np.array([max(noise / math.sqrt(len(samples[size])), _LEAST_NOISE) for size in sorted(samples)])
+    noise, freedom = _noise([_faster_half(values) for values in samples.values()])
+    spare = max(1, len(sizes) - 3)
+    noise *= t_quantile(freedom + spare) / _Z  # it is itself an estimate; the least noise is not
+    counts = [len(_faster_half(samples[size])) for size in sorted(samples)]
+    errors = np.array([max(noise / math.sqrt(count), _LEAST_NOISE) for count in counts])
     weights = 1 / (errors * values)
     misfits = np.array([_misfit((sizes / sizes[-1]) ** power, values, weights) for power in _EXPONENTS])
     best = misfits.min()
     # Every exponent that fits nearly as well as the best; a poor best fit widens the interval.
-    spare = max(1, len(sizes) - 3)
-    plausible = _EXPONENTS[misfits <= best + t_quantile(freedom + spare) ** 2 * max(1.0, best / spare)]
+    plausible = _EXPONENTS[misfits <= best + _Z**2 * max(1.0, best / spare)]
     return Interval(float(_EXPONENTS[misfits.argmin()]), float(plausible[0]), float(plausible[-1]))
 
 
 def typical(values: Sequence[float]) -> float:
-    return statistics.median_low(values)  # noise only adds
+    return statistics.median_low(_faster_half(values))
 
 
-def against_limit(now: Interval, limit: float) -> Verdict:
-    if now.high <= limit:
+def against_limit(now: Interval, limit: float, slack: float = 0) -> Verdict:
+    """`slack` is how far the interval may reach across the limit, once every size has been repeated."""
+    if now.estimate <= limit and now.high <= limit + slack:
         return "pass"
-    return "over-limit" if now.low > limit else "inconclusive"
+    clearly_over = now.estimate > limit + slack and now.low > limit - slack
+    return "over-limit" if now.low > limit or clearly_over else "inconclusive"
 
 
 def against_baseline(now: Interval, then: Interval) -> Verdict:
-    if now.low > then.high and now.estimate > max(then.estimate + _CLEARLY, 1.0):
+    if now.low > then.high and _clearly_steeper(now, then):
         return "regressed"
     return "improved" if now.high < then.low and now.estimate < then.estimate - _CLEARLY else "pass"
+
+
+def settled(samples: Mapping[int, Sequence[float]], floor: float, limit: float | None, then: Interval | None) -> bool:
+    """Whether more repeats would add nothing. A slow spell during the largest size must not fail a test."""
+    now = fit(samples, floor)
+    confirmed = min(map(len, samples.values())) >= _CONFIRMING
+    verdicts = {against_limit(now, limit, _CLEARLY if confirmed else 0) if limit else "pass"}
+    if then and _clearly_steeper(now, then):
+        verdicts.add("regressed" if against_baseline(now, then) == "regressed" else "inconclusive")
+    steady = all(max(values) <= min(values) * _STEADY + floor for values in samples.values())
+    return "inconclusive" not in verdicts and ((confirmed and steady) or verdicts.isdisjoint(FAILING))
 
 
 def growth_checks(scaling: Scaling, limit: float | None, then: Interval | None) -> list[Check]:
@@ -63,9 +81,7 @@ def growth_checks(scaling: Scaling, limit: float | None, then: Interval | None) 
     )
     found: list[tuple[str, Verdict, str, float]] = []
     if limit is not None:
-        verdict = against_limit(now, limit)
-        if verdict == "inconclusive" and now.estimate > limit and now.low > limit - _CLEARLY:
-            verdict = "over-limit"  # sampling is over, and the limit lies at the interval's very edge
+        verdict = against_limit(now, limit, slack=_CLEARLY)
         where = {"pass": "within", "over-limit": "over"}.get(verdict, "across")
         found.append(("max_exponent", verdict, f"{text}, {where} the limit max_exponent={limit:g}", limit))
     if then is not None:
@@ -74,9 +90,18 @@ def growth_checks(scaling: Scaling, limit: float | None, then: Interval | None) 
     return [Check(*check[:3], low=now.low, high=now.high, value=now.estimate, against=check[3]) for check in found]
 
 
-def _noise(samples: Mapping[int, Sequence[float]]) -> tuple[float, int]:
+def _clearly_steeper(now: Interval, then: Interval) -> bool:
+    return now.estimate > max(then.estimate + _CLEARLY, 1.0)
+
+
+def _faster_half(values: Sequence[float]) -> list[float]:
+    """A busy neighbour can nearly double even CPU time, but never shortens it. Two are kept, to show the noise."""
+    return sorted(values)[: len(values) // 2 + 1]
+
+
+def _noise(repeats: Sequence[Sequence[float]]) -> tuple[float, int]:
     """The relative deviation between repeats, pooled over the sizes, and its degrees of freedom."""
-    groups = [[math.log(max(value, 1e-6)) for value in values] for values in samples.values() if len(values) > 1]
+    groups = [[math.log(max(value, 1e-6)) for value in values] for values in repeats if len(values) > 1]
     freedom = sum(len(group) - 1 for group in groups)
     if not freedom:
         return _UNKNOWN_NOISE, 30

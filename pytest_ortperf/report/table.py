@@ -1,5 +1,6 @@
 """The tables that every format shows, as rows of text."""
 
+import itertools
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -97,11 +98,14 @@ def sizes(result: Result) -> Table:
 
 
 def audit(rows: Sequence[AuditRow]) -> Table:
+    """A block for each stage."""
     counts = sorted({size for row in rows for size in row.median_ms})
-    table = [["stage and graph", *map(str, counts), "exponent"]]
-    for row in rows:
-        times = [number(row.median_ms[size]) if size in row.median_ms else "-" for size in counts]
-        table.append([f"{row.stage} {row.topology}", *times, "-" if row.exponent is None else f"{row.exponent:.2f}"])
+    table: Table = []
+    for stage, group in itertools.groupby(rows, lambda row: row.stage):
+        table += [*([[""]] if table else []), [f"{stage}:", *map(str, counts), "exponent"]]
+        for row in group:
+            times = [number(row.median_ms[size]) if size in row.median_ms else "-" for size in counts]
+            table.append([row.topology, *times, "-" if row.exponent is None else f"{row.exponent:.2f}"])
     return table
 
 

@@ -115,6 +115,8 @@ def serve(requests: IO[bytes], replies: IO[bytes]) -> None:
     server = Server(requests, replies)
     with contextlib.suppress(EOFError, BrokenPipeError):
         server.reply(value={"pid": os.getpid(), "python": sys.version_info[:2], **runtime.describe()})
+        if log := os.environ.get("ORTPERF_WORKER_LOG"):  # more than the last words that the parent keeps
+            os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT), 2)
         while True:
             command, arguments = channel.receive(requests)
             try:
