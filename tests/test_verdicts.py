@@ -57,7 +57,7 @@ def test_ten_percent_is_caught():
         ([1.12] * 4, ("regressed", 4)),
         ([0.5] * 2, ("improved", 2)),
         ([1.12, 1.12, *[1.0] * 6], ("inconclusive", 8)),
-        ([0.9, 1.15] * 6, ("inconclusive", 12)),
+        ([0.9, 1.15] * 10, ("inconclusive", 20)),
     ],
 )
 def test_sampling_stops_as_soon_as_it_has_decided(ratios, outcome):

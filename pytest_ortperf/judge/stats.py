@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 FEWEST_PAIRS = 3
-MOST_PAIRS = 12
+MOST_PAIRS = 20
 _MOST_CONFIRMING = 6
 _LEAST_DEVIATION = 0.005  # a few pairs can agree by luck
 _GROSS = math.log(1.5)

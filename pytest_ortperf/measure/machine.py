@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import platform
+import random
 import re
 import subprocess
 import sys
@@ -56,9 +57,11 @@ def usable_cpus() -> list[int]:
     return list(range(psutil.cpu_count() or 1))
 
 
-def pin(pid: int, cpu: int) -> None:
-    with contextlib.suppress(AttributeError, psutil.Error, ValueError, OSError):
-        psutil.Process(pid).cpu_affinity([cpu])
+def pin_together(pids: list[int]) -> None:
+    cpu = random.SystemRandom().choice(usable_cpus())
+    for pid in pids:
+        with contextlib.suppress(AttributeError, psutil.Error, ValueError, OSError):
+            psutil.Process(pid).cpu_affinity([cpu])
 
 
 class LoadMeter:

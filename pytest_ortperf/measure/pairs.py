@@ -11,7 +11,7 @@ from ..samples import Pair, Side
 from .allocator import steady_memory_and_time
 from .install import runtime_of
 from .job import Job
-from .machine import LoadMeter, pin, usable_cpus
+from .machine import LoadMeter
 from .session import Session, started
 from .workspace import Workspace
 
@@ -50,14 +50,6 @@ def take_pairs(
     return pairs, deadline
 
 
-def share_a_cpu(sessions: Sequence[Session]) -> None:
-    """Cores differ, from moment to moment, by more than the tolerance."""
-    if all(session.job.setup.serial for session in sessions):
-        cpu = random.SystemRandom().choice(usable_cpus())
-        for session in sessions:
-            pin(session.hello["pid"], cpu)
-
-
 def shuffled(sessions: Sequence[Session]) -> list[Session]:
     # Not the global generator, which the user's test may have seeded and rely on.
     return random.SystemRandom().sample(list(sessions), len(sessions))
@@ -67,7 +59,8 @@ def _take_pair(before: Job, after: Job, space: Workspace, same_outputs: bool) ->
     order = random.SystemRandom().choice([1, -1])
     jobs, memory = [before, after][::order], after.settings.memory
     environment, serial = steady_memory_and_time(), before.setup.serial and after.setup.serial
-    with started(jobs, space, memory=memory, options=[_NO_SPINNING] * 2, environments=[environment] * 2) as both:
+    options, environments = [_NO_SPINNING] * 2, [environment] * 2
+    with started(jobs, space, memory=memory, options=options, environments=environments, one_cpu=serial) as both:
         old, new = both[::order]
         if same_outputs and old.output_shapes != new.output_shapes:
             raise OutputsDiffer("its outputs have other shapes, so the work depends on the weights' values")
@@ -77,7 +70,7 @@ def _take_pair(before: Job, after: Job, space: Workspace, same_outputs: bool) ->
             session.worker.receive("warm-up")
             session.end_phase()
             session.call("relax_allocator")
-        share_a_cpu(both)
+
         meter = LoadMeter()
         if serial and len(meter.cpus) > 1:  # the turns use one CPU, so the next two workers can start on another
             for job in jobs:

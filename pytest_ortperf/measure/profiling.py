@@ -16,7 +16,7 @@ from ..workload.model import parse
 from . import trace
 from .allocator import steady_memory_and_time
 from .job import Job
-from .pairs import share_a_cpu, shuffled
+from .pairs import shuffled
 from .peak import find_peak
 from .session import Session, started
 from .workspace import Workspace
@@ -48,10 +48,11 @@ def take_profiles(jobs: Sequence[Job], space: Workspace, *, peak: bool) -> list[
         space,
         options=[_options(folder, save) for folder, save in zip(folders, saved)],
         environments=[_environment(job, folder) for job, folder in zip(jobs, folders)],
+        one_cpu=len(jobs) > 1 and all(job.setup.serial for job in jobs),
     ) as sessions:
         for session in sessions:
             session.call("relax_allocator", "profiling")
-        share_a_cpu(sessions)
+
         nodes = max(job.model.node_count or 500 for job in jobs)
         end = time.monotonic() + _SECONDS
         for done in range(min(_MOST_RUNS, max(_FEWEST_RUNS, _MOST_EVENTS // nodes))):

@@ -13,6 +13,7 @@ from ..settings.runtime import CPU
 from ..workload import advice
 from . import install
 from .job import Job
+from .machine import pin_together
 from .memory import MemoryWatch
 from .process import RuntimeRefusal, Worker
 from .workspace import Workspace
@@ -99,12 +100,14 @@ def started(
     memory: bool = False,
     options: Sequence[dict[str, Any]] = (),
     environments: Sequence[Mapping[str, str]] = (),
+    one_cpu: bool = False,
     until: str = "first run",
 ) -> Iterator[list[Session]]:
     """Fresh workers that have finished the phase `until`.
 
     They go through each phase at the same time: one that loads after the other has ended inherits its physical
-    pages, and runs faster or slower for it every time.
+    pages, and runs faster or slower for it every time. With `one_cpu` they also load on the CPU that they will run on:
+    cores differ by more than the tolerance from moment to moment, and so do the pages that each core hands out.
     """
     with contextlib.ExitStack() as stack:
         sessions = []
@@ -115,6 +118,8 @@ def started(
             stack.callback(session.worker.kill)
         for session in sessions:
             session.greet(memory)
+        if one_cpu:
+            pin_together([session.hello["pid"] for session in sessions])
         for phase in ("load", "compile", "first run"):
             for index, session in enumerate(sessions):
                 if phase == "first run":
