@@ -58,7 +58,16 @@ def usable_cpus() -> list[int]:
 
 
 def pin_together(pids: list[int]) -> None:
-    cpu = random.SystemRandom().choice(usable_cpus())
+    _pin(pids, random.SystemRandom().choice(usable_cpus()))
+
+
+def pin_calling_threads(pids: list[int]) -> None:
+    """Pools that have started stay free. The first CPU is the one that the runtime's default pool leaves alone."""
+    if sys.platform == "linux":  # elsewhere the whole process would be pinned
+        _pin(pids, usable_cpus()[0])
+
+
+def _pin(pids: list[int], cpu: int) -> None:
     for pid in pids:
         with contextlib.suppress(AttributeError, psutil.Error, ValueError, OSError):
             psutil.Process(pid).cpu_affinity([cpu])

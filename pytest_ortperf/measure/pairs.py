@@ -11,7 +11,7 @@ from ..samples import Pair, Side
 from .allocator import steady_memory_and_time
 from .install import runtime_of
 from .job import Job
-from .machine import LoadMeter
+from .machine import LoadMeter, pin_calling_threads
 from .session import Session, started
 from .workspace import Workspace
 
@@ -71,6 +71,8 @@ def _take_pair(before: Job, after: Job, space: Workspace, same_outputs: bool) ->
             session.end_phase()
             session.call("relax_allocator")
 
+        if not serial:
+            pin_calling_threads([session.hello["pid"] for session in both])
         meter = LoadMeter()
         if serial and len(meter.cpus) > 1:  # the turns use one CPU, so the next two workers can start on another
             for job in jobs:
