@@ -3,12 +3,18 @@
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import models
+import msgspec
 import pytest
-from project import ONE_TEST, measure, verdicts
+from project import ONE_TEST, measure, request, verdicts
 
-from pytest_ortperf.engine import comparison
+from pytest_ortperf.engine import comparison, measurement
+from pytest_ortperf.engine.explanation import explained
+from pytest_ortperf.engine.jobs import prepare
+from pytest_ortperf.measure.workspace import workspace
+from pytest_ortperf.results import Metrics
 
 
 def test_the_twin_judges_on_a_machine_that_never_saw_the_baseline(project):
@@ -132,3 +138,21 @@ def test_models_that_do_not_fit_together_run_one_after_the_other(monkeypatch):
     result = measure(models.hungry(64), models.hungry(1))
     assert verdicts(result)["ram"] == "regressed"
     assert "one after the other" in result.notes[0]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the allocator is glibc's")
+def test_a_peak_that_the_allocator_inflated_is_no_regression():
+    given = request(max_ram_mb=1)
+    with workspace() as space:
+        real = measurement.measure(prepare(models.tiny(), given, space), given, space)
+        ram = real.metrics.ram_mb
+        unlucky = replace(real, metrics=msgspec.structs.replace(real.metrics, ram_mb=ram + 50))
+
+        def verdict(then):
+            (check,) = comparison.unpaired_memory_checks(Metrics(ram_mb=then), lambda: then, unlucky, space, "it")
+            return check.verdict
+
+        assert (verdict(ram), verdict(1)) == ("pass", "regressed")
+        result = msgspec.structs.replace(unlucky.result(given), checks=unlucky.limit_checks)
+        result, _ = explained(result, unlucky, comparison.Comparison(), given, space)
+    assert "with MALLOC_MMAP_THRESHOLD_=131072 the peak is" in result.explanation[-1]

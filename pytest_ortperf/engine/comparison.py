@@ -1,5 +1,6 @@
 """Holding a measurement against another job: in pairs, or one after the other if both do not fit."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -7,14 +8,16 @@ from ..judge import paired, stored
 from ..measure.job import Job
 from ..measure.machine import free_memory
 from ..measure.pairs import take_pairs
+from ..measure.solo import steady_ram_mb
 from ..measure.workspace import Workspace
-from ..results import Check, Reference, Verdict
+from ..results import Check, Metrics, Reference, Verdict
 from ..samples import Pair
 from ..units import MB, size
 from .measurement import Measurement, measure
 from .request import Request
 
 _HEADROOM = 1.2
+_UNDOUBTED_GAIN = 0.55
 _IDLE_WORKERS_MB = 4 * 50  # the pair's own, and the next pair's
 
 
@@ -53,11 +56,27 @@ def in_pairs(before: Job, after: Job, space: Workspace, reference: Reference, th
     return Comparison(reference, checks=checks, notes=notes, before=before, pairs=pairs, changes=changes)
 
 
+def unpaired_memory_checks(
+    then: Metrics, steady_then: Callable[[], float | None], measurement: Measurement, space: Workspace, than: str
+) -> list[Check]:
+    """The allocator alone can move a peak by half, so a change in RAM counts only if the steady figure shows it too."""
+    job = measurement.job
+    checks = stored.memory_checks(then, measurement.metrics, job.settings, than)
+    for index, check in enumerate(checks):
+        doubtful = check.metric == "ram" and check.verdict != "pass" and (check.ratio or 0) > _UNDOUBTED_GAIN
+        if doubtful and (before := steady_then()) is not None:
+            sides = Metrics(ram_mb=min(before, then.ram_mb or before)), Metrics(ram_mb=steady_ram_mb(job, space))
+            (steady,) = stored.memory_checks(*sides, job.settings, than)
+            checks[index] = check if steady.verdict == check.verdict else steady
+    return checks
+
+
 def against_model(before: Job, measurement: Measurement, request: Request, space: Workspace, than: str) -> Comparison:
     crowded = no_room_for_two(measurement, before.model.weight_bytes)
     if crowded:
         then, now, settings = measure(before, request, space).metrics, measurement.metrics, before.settings
-        checks = stored.time_checks(then, now, settings, than) + stored.memory_checks(then, now, settings, than)
+        checks = stored.time_checks(then, now, settings, than)
+        checks += unpaired_memory_checks(then, partial(steady_ram_mb, before, space), measurement, space, than)
         note = f"{crowded}, so they ran one after the other and time was judged at stored_tolerance"
         comparison = Comparison("model", checks=checks, notes=[note])
     else:

@@ -8,7 +8,10 @@ import msgspec
 from ..baseline.entries import ModelEntry
 from ..errors import OrtPerfError
 from ..judge import explain
+from ..judge.quantities import RAM
+from ..measure.allocator import STEADY_MEMORY
 from ..measure.profiling import take_profiles
+from ..measure.solo import steady_ram_mb
 from ..measure.workspace import Workspace
 from ..results import Profile, Result
 from ..units import number, size
@@ -17,6 +20,7 @@ from .measurement import Measurement
 from .request import Request
 
 _FEW, _MANY = 4, 20
+_WORTH_A_HINT = 0.1
 _STARTUP = ("load", "compile", "first_run")
 _MEMORY = {"ram", "vram", "max_ram_mb", "max_vram_mb"}
 
@@ -62,6 +66,8 @@ def explained(
         if "infer" not in failed:
             result.explanation.extend(explain.top_tensors(now.profile.peak, _FEW))
         result.details.extend(explain.top_tensors(now.profile.peak, _MANY) + _committed(result))
+    if "max_ram_mb" in failed:
+        result.explanation.extend(_kept_by_allocator(measurement, space))
     (result.notes if wanted else result.details).extend(now.profile.notes)
     return result, _packed(now.trace) if request.keep_trace else None
 
@@ -109,6 +115,14 @@ def _what_changed(old_weights: int | None, new_weights: int | None, comparison: 
     if old_weights is not None and new_weights is not None and size(old_weights) != size(new_weights):
         changes.append(f"weights {size(old_weights)} to {size(new_weights)}")
     return [f"changed: {'; '.join(changes)}"] if changes else []
+
+
+def _kept_by_allocator(measurement: Measurement, space: Workspace) -> list[str]:
+    peak, steady = measurement.metrics.ram_mb, steady_ram_mb(measurement.job, space)
+    if peak is None or steady is None or peak <= steady * RAM.allowed(_WORTH_A_HINT, steady):
+        return []
+    setting = " ".join(map("=".join, STEADY_MEMORY.items()))
+    return [f"glibc kept freed memory, which varies between runs: with {setting} the peak is {number(steady)} MB"]
 
 
 def _committed(result: Result) -> list[str]:

@@ -14,16 +14,14 @@ from ..measure.job import Job
 from ..measure.launch import interpreter
 from ..measure.process import RuntimeRefusal
 from ..measure.runtimes import fetch_runtime
-from ..measure.solo import steady_ram_mb
 from ..measure.workspace import Workspace
 from ..results import Check, Metrics, Reference
 from ..workload.model import Model
-from .comparison import Comparison, in_pairs, no_room_for_two
+from .comparison import Comparison, in_pairs, no_room_for_two, unpaired_memory_checks
 from .measurement import Measurement, second_opinion
 from .request import Request
 
 THAN = "its baseline"
-_ALLOCATOR_SWING = 1.25
 
 
 def input_signatures(job: Job) -> dict[str, str]:
@@ -80,16 +78,7 @@ def against_baseline(first: Measurement, request: Request, space: Workspace) -> 
 
 
 def stored_memory_checks(figures: Figures, measurement: Measurement, space: Workspace) -> list[Check]:
-    """A change in RAM that the allocator could have caused counts only if the steady figure shows it too."""
-    job = measurement.job
-    checks = stored.memory_checks(figures.metrics, measurement.metrics, job.settings, THAN)
-    for index, check in enumerate(checks):
-        modest = 1 / _ALLOCATOR_SWING < (check.ratio or 0) < _ALLOCATOR_SWING
-        if check.metric == "ram" and check.verdict != "pass" and modest and figures.steady_ram_mb is not None:
-            then, now = Metrics(ram_mb=figures.steady_ram_mb), Metrics(ram_mb=steady_ram_mb(job, space))
-            (steady,) = stored.memory_checks(then, now, job.settings, THAN)
-            checks[index] = check if steady.verdict == check.verdict else steady
-    return checks
+    return unpaired_memory_checks(figures.metrics, lambda: figures.steady_ram_mb, measurement, space, THAN)
 
 
 def _strongest(entry: ModelEntry, now: Measurement, request: Request, space: Workspace) -> tuple[Comparison, bool]:

@@ -3,7 +3,7 @@
 import os
 
 # Left alone, glibc keeps some freed weights in its heap, and which ones depends on as little as the length of the
-# model's path: the peak moves by several percent. With a fixed threshold it returns them all.
+# model's path: the peak moves by up to a half. With a fixed threshold it returns them all.
 STEADY_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(128 * 1024)}
 
 
