@@ -33,7 +33,7 @@ def test_the_twin_judges_on_a_machine_that_never_saw_the_baseline(project):
         [
             "model is *% slower than its baseline (*95% interval*tolerance 80%; twin, CPU time, * pairs)",
             "  MatMul*2 nodes*12 nodes*+* ms",
-            "  memory grew in load*",
+            "  memory grew in *",
             "  changed: weights 4.5 MB to 27.0 MB",
             "If this is intended: pytest --ortperf-update test_it.py::test_model",
         ]

@@ -96,6 +96,7 @@ def test_a_plugin_provider_runs_on_its_device_and_bound_calls_wait_for_it():
 
     providers = ("WebGpuExecutionProvider", {"library": onnxruntime_ep_webgpu.get_library_path()})
     result = measure(models.dense(10), models.dense(1), providers=providers, io_binding=True)
+    assert result.error is None
     assert (result.provider, result.cpu_nodes, verdicts(result)["infer"]) == ("webgpu", 0, "regressed")
     assert "wall time" in result.checks[0].message
     plain = measure(models.dense(10), providers=providers, validate=True)
