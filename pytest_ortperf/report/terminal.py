@@ -4,7 +4,7 @@ import textwrap
 from collections import defaultdict
 from collections.abc import Sequence
 
-from tabulate import tabulate
+from tabulate import simple_separated_format, tabulate
 
 from ..results import FAILING, UNDECIDED, AuditRow, Result
 from . import table
@@ -64,13 +64,16 @@ def audit_summary(rows: Sequence[AuditRow], width: int) -> list[str]:
 def render(rows: table.Table, width: int, left: Sequence[int] = (0,)) -> list[str]:
     """Where the table is too wide, each row's name gets a line of its own: nothing is cut."""
 
-    def lay_out(cells: table.Table, skip: int) -> list[str]:
+    def lay_out(cells: table.Table, skip: int, gap: str = "  ") -> list[str]:
         align = ["left" if column in left else "right" for column in range(skip, len(rows[0]))]
-        return tabulate(cells, tablefmt="plain", disable_numparse=True, colalign=align).splitlines()
+        return tabulate(
+            cells, tablefmt=simple_separated_format(gap), disable_numparse=True, colalign=align
+        ).splitlines()
 
-    lines = lay_out(rows, 0)
-    if max(len(line) - (9 if "\x1b" in line else 0) for line in lines) <= width:
-        return lines
+    for gap in ("  ", " "):
+        lines = lay_out(rows, 0, gap)
+        if max(len(line) - (9 if "\x1b" in line else 0) for line in lines) <= width:
+            return lines
     header, *figures = lay_out([row[1:] for row in rows], 1)
     return [f"  {header}", *(line for row, rest in zip(rows[1:], figures) for line in (row[0], f"  {rest}"))]
 
