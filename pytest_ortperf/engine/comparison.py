@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 
 from ..judge import paired, stored
 from ..measure.job import Job
@@ -73,8 +73,9 @@ def unpaired_memory_checks(
 
 def against_model(before: Job, measurement: Measurement, request: Request, space: Workspace, than: str) -> Comparison:
     crowded = no_room_for_two(measurement, before.model.weight_bytes)
+    measured_alone = cache(lambda: measure(before, request, space).metrics)
     if crowded:
-        then, now, settings = measure(before, request, space).metrics, measurement.metrics, before.settings
+        then, now, settings = measured_alone(), measurement.metrics, before.settings
         checks = stored.time_checks(then, now, settings, than)
         checks += unpaired_memory_checks(then, partial(steady_ram_mb, before, space), measurement, space, than)
         note = f"{crowded}, so they ran one after the other and time was judged at stored_tolerance"
@@ -82,6 +83,5 @@ def against_model(before: Job, measurement: Measurement, request: Request, space
     else:
         comparison = in_pairs(before, measurement.job, space, "model", than, "")
     if measurement.metrics.cpu_nodes is not None:
-        left = measure(before, request, space).metrics.cpu_nodes
-        comparison.checks += stored.placement_checks(left, measurement.metrics.cpu_nodes, than)
+        comparison.checks += stored.placement_checks(measured_alone().cpu_nodes, measurement.metrics.cpu_nodes, than)
     return comparison

@@ -36,7 +36,7 @@ def judged(result: Result, checks: list[Check], comparison: Comparison, request:
 
 
 def run_gate(model: Any, against: Any, request: Request, space: Workspace) -> Outcome:
-    if against is not None or not request.settings.baseline:
+    if against is not None:
         request = replace(request, baseline=None)
     job = prepare(model, request, space)
     measurement = measure(job, request, space)

@@ -35,8 +35,6 @@ def assess_scaling(
 ) -> Outcome:
     try:
         sizes, limit = _checked(build, sizes, metric, max_exponent, dim)
-        if not request.settings.baseline:
-            request = replace(request, baseline=None)
         with workspace(request.progress) as space:
             return _assess(_Sampler(build, dim, metric, request, space), sizes, limit, request, space)
     except OrtPerfError as error:

@@ -32,11 +32,11 @@ def fit(samples: Mapping[int, Sequence[float]], floor: float) -> Interval:
         slope = slope if values[-1] <= values[0] * _FLAT else 0.0
         return Interval(slope, 0.0, slope)
 
-    noise, freedom = _noise([_faster_half(values) for values in samples.values()])
+    kept = [_faster_half(samples[size]) for size in sorted(samples)]
+    noise, freedom = _noise(kept)
     spare = max(1, len(sizes) - 3)
     noise *= t_quantile(freedom + spare) / _Z  # it is itself an estimate; the least noise is not
-    counts = [len(_faster_half(samples[size])) for size in sorted(samples)]
-    errors = np.array([max(noise / math.sqrt(count), _LEAST_NOISE) for count in counts])
+    errors = np.array([max(noise / math.sqrt(len(repeats)), _LEAST_NOISE) for repeats in kept])
     weights = 1 / (errors * values)
     misfits = np.array([_misfit((sizes / sizes[-1]) ** power, values, weights) for power in _EXPONENTS])
     best = misfits.min()

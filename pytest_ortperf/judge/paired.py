@@ -85,7 +85,7 @@ def enough(pairs: Sequence[Pair], deadline: int | None, clocks: Clocks, settings
         return True
     if "suspect" in states:
         return False
-    out_of_time = len(pairs) >= max(2, min(deadline or stats.MOST_PAIRS, stats.MOST_PAIRS))
+    out_of_time = len(pairs) >= stats.last_pair(deadline)
     timed = any(series.quantity is INFER for series, _ in found)
     # One regression settles the verdict, but a likely slowdown beside it should be named too.
     slower = any(state == "open" and series.looks_slower(settings) for series, state in found)

@@ -36,13 +36,18 @@ def interval(values: Sequence[float]) -> Interval:
     return Interval(mean, mean - margin, mean + margin)
 
 
+def last_pair(deadline: int | None) -> int:
+    """The count of pairs at which sampling ends, decided or not."""
+    return max(2, min(deadline or MOST_PAIRS, MOST_PAIRS))
+
+
 def decide(logs: Sequence[float], bound: float, deadline: int | None = None) -> State:
     """Judge log ratios against `bound`, the log of the largest ratio allowed.
 
     `deadline` is the number of pairs at which time ran out. A suspected regression may overrun it, since it
     counts only once fresh pairs have confirmed it.
     """
-    last = max(2, min(deadline or MOST_PAIRS, MOST_PAIRS))
+    last = last_pair(deadline)
     now = interval(logs)
     for count in range(2, min(len(logs), last) + 1):
         then = interval(logs[:count])
@@ -63,7 +68,7 @@ def agree(logs: Sequence[float], bound: float, deadline: int | None = None) -> b
         return False if len(logs) >= FEWEST_PAIRS or abs(now.estimate) > _GROSS else None
     if close and -bound < now.low and now.high < bound and len(logs) >= FEWEST_PAIRS:
         return True
-    if len(logs) >= max(FEWEST_PAIRS, min(deadline or MOST_PAIRS, MOST_PAIRS)):
+    if len(logs) >= max(FEWEST_PAIRS, last_pair(deadline)):
         return close or now.low <= 0 <= now.high
     return None
 

@@ -74,8 +74,9 @@ class OrtPerf:
         except OrtPerfError as error:
             outcome = request.failure(error)
         else:
+            baseline = request.baseline if settings.baseline else None
             with self._progress.showing(name) as progress:
-                outcome = engine(replace(request, settings=settings, progress=progress))
+                outcome = engine(replace(request, settings=settings, baseline=baseline, progress=progress))
         self._outcomes.append(outcome)
         if outcome.result.error:  # there are no figures to return
             pytest.fail(message(outcome.result), pytrace=False)
