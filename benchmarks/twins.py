@@ -8,12 +8,12 @@ import common
 
 from pytest_ortperf import settings
 from pytest_ortperf.baseline.twin import make_twin, refill
-from pytest_ortperf.engine.jobs import prepare
-from pytest_ortperf.engine.request import Request
 from pytest_ortperf.errors import OrtPerfError
+from pytest_ortperf.host.workspace import workspace
 from pytest_ortperf.judge.stats import interval
 from pytest_ortperf.measure.pairs import take_pairs
-from pytest_ortperf.measure.workspace import workspace
+from pytest_ortperf.request import Request
+from pytest_ortperf.subjects.model.job import prepare
 
 corpus = common.corpus()
 for name in ("minilm", "minilm_q8", "ocr_det", "ocr_rec", "silero_vad", "piper"):

@@ -10,13 +10,16 @@ from pathlib import Path
 from typing import Any
 
 from . import graphs, settings
-from .engine.request import Request
 from .errors import OrtPerfError
 from .files import require_writable
+from .judge.verdict import fails
+from .metrics import LIMITS
 from .report import spreadsheets, table, terminal, writing
 from .report.progress import Progress
-from .report.text import fails, message, plain
+from .report.text import message, plain
+from .request import Request
 from .results import Result
+from .subjects import model_subject
 
 _OK, _WORSE, _BAD_INPUT, _INTERRUPTED = 0, 1, 2, 130
 _PROFILE_ROWS = 10
@@ -69,7 +72,7 @@ def _parser() -> argparse.ArgumentParser:
         sub.add_argument("--shapes", "--shape", action="append", metavar="INPUT=1,3,224,224", help="Repeatable.")
         sub.add_argument("--options", "--option", action="append", metavar="KEY=VALUE", help="Repeatable.")
         sub.add_argument("--inputs", action="append", metavar="FILE.npz", help="Repeatable; used in turn.")
-        for name in ("past", *settings.LIMITS):
+        for name in ("past", *LIMITS):
             sub.add_argument(f"--{name.replace('_', '-')}", metavar="N", help=settings.DECLARED[name].help)
         for flag, keywords in settings.command_line_flags("").items():
             sub.add_argument(flag, **keywords)
@@ -104,12 +107,14 @@ def _listed(text: str) -> list[str]:
 
 def _measure(given: argparse.Namespace) -> tuple[int, list[str]]:
     from .engine.entry import assess
-    from .judge import explain
+    from .report import operators as explain
 
     folder = Path(given.profile) if given.profile else None
     writing.check_targets(given.report, folder)
     request = _request(given, Path(given.model).stem)
-    outcome = assess(given.model, given.old, replace(request, keep_trace=bool(folder), always_explain=bool(given.old)))
+    outcome = assess(
+        model_subject(given.model, given.old), replace(request, keep_trace=bool(folder), always_explain=bool(given.old))
+    )
     result = outcome.result
     for path in given.report:
         writing.write_report(path, [result])
@@ -139,7 +144,7 @@ def _report(given: argparse.Namespace) -> tuple[int, list[str]]:
 
 
 def _audit(given: argparse.Namespace) -> tuple[int, list[str]]:
-    from .engine.audit import audit
+    from .growth.audit import audit
 
     sizes = _listed(given.sizes)
     if not all(size.isdecimal() and int(size) >= 2 for size in sizes) or len(set(map(int, sizes))) < 3:

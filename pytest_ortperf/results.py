@@ -1,49 +1,20 @@
 """Frozen records of what was measured and judged, and their JSON form."""
 
-from collections.abc import Iterable
 from typing import Any, Literal
 
 import msgspec
 
 from .errors import OrtPerfError
+from .metrics import METRICS, Metrics
 
 Verdict = Literal["error", "over-limit", "regressed", "stale", "inconclusive", "new", "improved", "pass"]
 Reference = Literal["unchanged", "twin", "model", "stored", "none"]
 
-FAILING: tuple[Verdict, ...] = ("error", "over-limit", "regressed", "stale")
-UNDECIDED: tuple[Verdict, ...] = ("inconclusive", "new")
-WORST_FIRST: tuple[Verdict, ...] = (*FAILING, *UNDECIDED, "improved", "pass")
 PHASES = ("load", "compile", "infer")
-
-
-def worst(verdicts: Iterable[Verdict]) -> Verdict:
-    return min([*verdicts, WORST_FIRST[-1]], key=WORST_FIRST.index)
 
 
 class Record(msgspec.Struct, frozen=True):
     pass
-
-
-class Metrics(Record, frozen=True, kw_only=True):
-    load_ms: float | None = None
-    compile_ms: float | None = None
-    first_run_ms: float | None = None
-    min_ms: float | None = None
-    mean_ms: float | None = None
-    p50_ms: float | None = None
-    p90_ms: float | None = None
-    p95_ms: float | None = None
-    p99_ms: float | None = None
-    max_ms: float | None = None
-    runs: int | None = None
-    cpu_ms: float | None = None
-    ram_mb: float | None = None
-    vram_mb: float | None = None
-    leak_mb: float | None = None
-    cpu_nodes: int | None = None
-
-
-METRICS: tuple[str, ...] = Metrics.__struct_fields__
 
 
 class PhaseMemory(Record, frozen=True):
@@ -148,12 +119,9 @@ class AuditRow(Record, frozen=True):
     note: str = ""
 
 
-class Result(Metrics, frozen=True, kw_only=True):
-    id: str
-    name: str
-    verdict: Verdict = "pass"
-    reference: Reference = "none"
-    checks: list[Check] = []
+class Observation(Metrics, frozen=True, kw_only=True):
+    """What a solo run showed, and where."""
+
     inputs: dict[str, InputInfo] = {}
     memory: dict[str, PhaseMemory] = {}
     vram: dict[str, PhaseVram] = {}
@@ -163,6 +131,18 @@ class Result(Metrics, frozen=True, kw_only=True):
     runtime: str = ""
     machine: str = ""
     notes: list[str] = []
+    latencies: dict[str, list[float]] = {}
+    timeline: list[tuple[float, float, str]] = []
+
+
+class Result(Observation, frozen=True, kw_only=True):
+    """An observation with its verdict, and the reasons for that."""
+
+    id: str
+    name: str
+    verdict: Verdict = "pass"
+    reference: Reference = "none"
+    checks: list[Check] = []
     error: str | None = None
     accept: str | None = None
     explanation: list[str] = []
@@ -170,8 +150,6 @@ class Result(Metrics, frozen=True, kw_only=True):
     operator_changes: list[OperatorChange] = []
     profile: Profile | None = None
     scaling: Scaling | None = None
-    latencies: dict[str, list[float]] = {}
-    timeline: list[tuple[float, float, str]] = []
     _fetch_outputs: Any = None
 
     @property

@@ -29,8 +29,8 @@ def size(count: float) -> str:
     return f"{count:.0f} B"
 
 
-def unit_of(metric: str) -> str:
-    return "ms" if metric.endswith("_ms") or metric in ("infer", "startup") else "MB"
+def rounded(value: float, unit: str) -> float:
+    return round_mb(value) if unit == "MB" else round_ms(value)
 
 
 def plural(count: int, noun: str) -> str:

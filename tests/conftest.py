@@ -4,6 +4,12 @@ from pathlib import Path
 
 import pytest
 from project import Project
+from scripted import World
+
+
+@pytest.fixture
+def world(tmp_path, monkeypatch):
+    return World(tmp_path, monkeypatch)
 
 
 @pytest.fixture

@@ -9,7 +9,8 @@ import onnx
 
 from pytest_ortperf import settings
 from pytest_ortperf.engine.entry import assess
-from pytest_ortperf.engine.request import Request
+from pytest_ortperf.request import Request
+from pytest_ortperf.subjects import model_subject
 
 # Only gross regressions are planted, so tolerances can be too wide for any noise to cross.
 QUICK = {"min_time": 0, "min_runs": 5, "tolerance": "80%", "startup_tolerance": "900%", "stored_tolerance": "9000%"}
@@ -83,7 +84,7 @@ def request(**given):
 
 
 def measure(model, against=None, **given):
-    return assess(model, against, request(**given)).result
+    return assess(model_subject(model, against), request(**given)).result
 
 
 def runtime_is_older_than(*version):

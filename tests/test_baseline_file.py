@@ -13,12 +13,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pytest_ortperf.baseline import setups
-from pytest_ortperf.baseline.entries import ModelEntry, Update
+from pytest_ortperf.baseline import replay as setups
 from pytest_ortperf.baseline.file import dump, parse, read_baseline, twin_name
 from pytest_ortperf.baseline.merge import merge, store
+from pytest_ortperf.baseline.schema import ModelEntry, RuntimeRecord, Update
 from pytest_ortperf.errors import OrtPerfError
-from pytest_ortperf.measure.setup import Runtime, Setup
+from pytest_ortperf.settings.setup import Setup
 
 FORMAT_1 = Path(__file__).with_name("format1")
 TEXT = (FORMAT_1 / "ortperf-baseline.json").read_text()
@@ -66,7 +66,7 @@ def test_a_baseline_reads_the_same_however_it_was_saved(saved):
         (TEXT.replace('"threads": 1', '"threads": "1"'), "got `str` - at `$.setup.threads`"),
         (re.sub(r'"p50_ms": [\d.]+', '"p50_ms": NaN', TEXT), "NaN is not a figure"),
         (re.sub(r'"p50_ms": [\d.]+', '"p50_ms": 1e999', TEXT), "entry 1 ('test_it.py::test_model')"),
-        (TEXT.replace('"format": 1,', '"format": 1, "form\\u0061t": 1,'), "line 2: duplicate key 'format'"),
+        (TEXT.replace('"format": 1,', '"format": 1, "form\\u0061t": 1,'), "duplicate key 'format'"),
         (TEXT.replace('"format": 1', '"format": 2'), "Upgrade pytest-ortperf"),
         (TEXT.replace(ENTRY.twin, "../../secret.twin"), "at `$.twin`"),
         (TEXT.replace('"twin"', '"python"'), "unknown field `python`"),
@@ -114,10 +114,10 @@ def test_merging_loses_nothing_and_is_idempotent(first, second):
 
 def test_figures_of_a_superseded_model_or_runtime_do_not_gate():
     (machine,) = ENTRY.machines
-    newer = Runtime("onnxruntime", "9.0.0")
-    assert ENTRY.figures_for(machine, newer) == figures
-    assert entry(inputs={}).figures_for(machine, ENTRY.runtime) is None
-    assert entry(runtime=newer).figures_for(machine, newer) is None
+    newer = RuntimeRecord("onnxruntime", "9.0.0")
+    assert ENTRY.figures_for(machine, str(newer)) == figures
+    assert entry(inputs={}).figures_for(machine, str(ENTRY.runtime)) is None
+    assert entry(runtime=newer).figures_for(machine, str(newer)) is None
 
 
 def test_updates_at_once_lose_nothing(tmp_path):

@@ -6,7 +6,7 @@ import onnx
 import pytest
 
 from pytest_ortperf.cli import main
-from pytest_ortperf.measure import build_log
+from pytest_ortperf.growth import build_log
 
 QUICK = ["--min-time=0", "--min-runs=5", "--tolerance=80%", "--startup-tolerance=900%"]
 

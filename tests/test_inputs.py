@@ -9,9 +9,9 @@ from models import node, value
 from onnx import TensorProto, helper
 from project import measure, request, runtime_is_older_than
 
-from pytest_ortperf.engine.jobs import prepare
 from pytest_ortperf.errors import OrtPerfError
-from pytest_ortperf.measure.workspace import workspace
+from pytest_ortperf.host.workspace import workspace
+from pytest_ortperf.subjects.model.job import prepare
 
 TEXT = "input_ids int64 batch,sequence; attention_mask int64 batch,sequence"
 DECODER = (

@@ -6,8 +6,8 @@ import models
 import pytest
 from project import measure, verdicts
 
-from pytest_ortperf.measure import memory, ram, vram
-from pytest_ortperf.measure.setup import Setup
+from pytest_ortperf.host import machine, resident, vram
+from pytest_ortperf.settings.setup import Setup
 
 MB = 2**20
 
@@ -20,9 +20,9 @@ def test_a_spike_counts_in_its_own_phase_only(faulty_library, monkeypatch):
     assert sys.platform != "linux" or result.memory["infer"].peak_mb < 60
 
 
-@pytest.mark.parametrize("reader", [ram.ram_reader, ram.PortableReader])
+@pytest.mark.parametrize("reader", [resident.ram_reader, resident.PortableReader])
 def test_each_reader_sees_the_model_and_not_this_process(monkeypatch, reader):
-    monkeypatch.setattr(memory, "ram_reader", reader)
+    monkeypatch.setattr(machine, "ram_reader", reader)
     ballast = b"x" * (400 * MB)
     result = measure(models.hungry(64))
     assert 64 < result.ram_mb < 170 < len(ballast) / MB

@@ -6,8 +6,9 @@ from models import node, value
 from onnx import helper
 from project import measure
 
-from pytest_ortperf.judge import explain
+from pytest_ortperf.judge.profiles import operator_changes
 from pytest_ortperf.measure.trace import merge_openvino
+from pytest_ortperf.report import operators as explain
 from pytest_ortperf.results import Operator
 
 MB = 2**20
@@ -75,7 +76,7 @@ def test_a_start_up_regression_names_its_phase(faulty_library, monkeypatch):
 
 
 def test_a_passing_measurement_pays_for_no_profile(monkeypatch):
-    monkeypatch.setattr("pytest_ortperf.engine.explanation.take_profiles", None)
+    monkeypatch.setattr("pytest_ortperf.subjects.model.explanation.take_profiles", None)
     assert measure(models.tiny(), max_ram_mb=900).profile is None
 
 
@@ -90,7 +91,7 @@ def test_profile_files_stay_inside_their_folder(project):
 
 
 def test_added_conversions_and_moved_nodes_are_named():
-    changes = explain.operator_changes({"Conv": (2, 5.0)}, {"Conv": (2, 5.0), "MemcpyToHost": (3, 1.0)})
+    changes = operator_changes({"Conv": (2, 5.0)}, {"Conv": (2, 5.0), "MemcpyToHost": (3, 1.0)})
     assert explain.graph_changes(changes) == ["conversions and copies added: MemcpyToHost 0 to 3"]
     before, after = ([Operator("n", "Pad", f"{name}ExecutionProvider", 1, 1, 1)] for name in ("CUDA", "CPU"))
     assert explain.provider_changes(before, after) == ["nodes that changed provider: 1 Pad to cpu"]

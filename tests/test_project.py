@@ -16,8 +16,8 @@ ROOT = Path(__file__).parent.parent
 PACKAGE = Path(pytest_ortperf.__file__).parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 LAYERS = (
-    "errors units files strict_json results samples settings worker workload graphs "
-    "measure baseline judge engine report plugin cli __main__ __init__"
+    "errors units files json_file metrics results samples settings worker workload graphs host baseline request "
+    "judge report backends measure subjects engine growth plugin cli __main__ __init__"
 )
 
 
@@ -41,6 +41,10 @@ def test_imports_point_one_way():
             if top == "pytest_ortperf":
                 assert order.index(rest[0]) <= order.index(layer), path
                 assert layer != "worker" or rest[0] == "worker", path
+                assert path != PACKAGE / "baseline/schema.py", "the stored format depends on nothing"
+                assert layer != "engine" or rest[0] not in ("workload", "worker"), path
+                assert layer != "engine" or rest[0] != "subjects" or rest[1] in ("protocol", "Opener"), path
+                assert layer != "judge" or rest[0] not in ("files", "host", "baseline", "request"), path
 
 
 def test_the_examples_pass_on_another_machine_and_show_a_failure(project):

@@ -10,11 +10,14 @@ import msgspec
 import pytest
 from project import ONE_TEST, measure, request, verdicts
 
-from pytest_ortperf.engine import comparison, measurement
-from pytest_ortperf.engine.explanation import explained
-from pytest_ortperf.engine.jobs import prepare
-from pytest_ortperf.measure.workspace import workspace
-from pytest_ortperf.results import Metrics
+from pytest_ortperf.engine import comparison
+from pytest_ortperf.engine.gate import judged
+from pytest_ortperf.host.machine import Machine
+from pytest_ortperf.host.workspace import workspace
+from pytest_ortperf.measure import measurement
+from pytest_ortperf.metrics import Metrics
+from pytest_ortperf.subjects.model.explanation import explained
+from pytest_ortperf.subjects.model.job import prepare
 
 
 def test_the_twin_judges_on_a_machine_that_never_saw_the_baseline(project):
@@ -134,7 +137,7 @@ def test_against_compares_with_another_model_even_with_two_threads():
 
 
 def test_models_that_do_not_fit_together_run_one_after_the_other(monkeypatch):
-    monkeypatch.setattr(comparison, "free_memory", lambda: 2**20)
+    monkeypatch.setattr(Machine, "free_memory", lambda self: 2**20)
     result = measure(models.hungry(64), models.hungry(1))
     assert verdicts(result)["ram"] == "regressed"
     assert "one after the other" in result.notes[0]
@@ -144,15 +147,15 @@ def test_models_that_do_not_fit_together_run_one_after_the_other(monkeypatch):
 def test_a_peak_that_the_allocator_inflated_is_no_regression():
     given = request(max_ram_mb=1)
     with workspace() as space:
-        real = measurement.measure(prepare(models.tiny(), given, space), given, space)
-        ram = real.metrics.ram_mb
-        unlucky = replace(real, metrics=msgspec.structs.replace(real.metrics, ram_mb=ram + 50))
+        real = measurement.measure(prepare(models.tiny(), given, space), space)
+        ram = real.seen.ram_mb
+        unlucky = replace(real, seen=msgspec.structs.replace(real.seen, ram_mb=ram + 50))
 
         def verdict(then):
             (check,) = comparison.unpaired_memory_checks(Metrics(ram_mb=then), lambda: then, unlucky, space, "it")
             return check.verdict
 
         assert (verdict(ram), verdict(1)) == ("pass", "regressed")
-        result = msgspec.structs.replace(unlucky.result(given), checks=unlucky.limit_checks)
+        result = judged(unlucky.seen, unlucky.limit_checks, comparison.Comparison(), given)
         result, _ = explained(result, unlucky, comparison.Comparison(), given, space)
     assert "with MALLOC_MMAP_THRESHOLD_=131072 the peak is" in result.explanation[-1]

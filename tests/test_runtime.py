@@ -8,9 +8,11 @@ import numpy as np
 import pytest
 from project import measure, verdicts
 
+from pytest_ortperf.backends.python import PythonBackend
 from pytest_ortperf.judge.outputs import validation_check
-from pytest_ortperf.measure.install import missing_providers
-from pytest_ortperf.measure.setup import Setup
+from pytest_ortperf.settings.config_keys import check_config_keys
+from pytest_ortperf.settings.setup import Setup
+from pytest_ortperf.worker.messages import Hello
 
 
 def test_a_missing_provider_is_an_error_unless_fallback_is_allowed():
@@ -28,9 +30,8 @@ def test_a_provider_that_takes_no_node_has_fallen_back():
 
 
 def test_a_clobbered_install_is_named():
-    hello = {"providers": ["CPUExecutionProvider"], "installed": ["onnxruntime", "onnxruntime-gpu"]}
-    hello |= {"package": "onnxruntime", "version": "1.20.0"}
-    (reason,) = missing_providers(Setup({"CUDAExecutionProvider": {}}, 1), hello).values()
+    hello = Hello(1, "onnxruntime", "1.20.0", ["CPUExecutionProvider"], ["onnxruntime", "onnxruntime-gpu"], [3, 11])
+    (reason,) = PythonBackend("python").missing_providers(Setup({"CUDAExecutionProvider": {}}, 1), hello).values()
     assert "overwritten" in reason and "pip install onnxruntime-gpu" in reason
 
 
@@ -43,6 +44,11 @@ def test_a_misspelt_config_key_is_refused():
     error = measure(models.tiny(), options={"session.disable_prepackng": "1"}).error
     assert "did you mean 'session.disable_prepacking'?" in error
     assert measure(models.tiny(), options={"session.disable_prepacking": True, "enable_mem_pattern": False}).notes == []
+
+
+def test_a_runtime_newer_than_the_list_of_keys_gets_a_note_instead():
+    (note,) = check_config_keys(["session.disable_prepacking2"], "99.0.0")
+    assert "did you mean 'session.disable_prepacking'?" in note
 
 
 def test_static_shapes_let_the_runtime_fold_shape_arithmetic():

@@ -3,7 +3,7 @@ import pytest
 from project import measure, request
 
 from pytest_ortperf import graphs
-from pytest_ortperf.engine.scaling import Sweep, assess_scaling
+from pytest_ortperf.growth.scaling import Sweep, assess_scaling
 
 SWEEP = """
     def test_model(ortperf):

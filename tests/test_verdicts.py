@@ -7,9 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_ortperf.judge import growth, limits, paired, stats, stored
+from pytest_ortperf.growth import exponent as growth
+from pytest_ortperf.judge import limits, paired, stats, stored
 from pytest_ortperf.measure.solo import percentile
-from pytest_ortperf.results import Metrics
+from pytest_ortperf.metrics import METRICS, Metric, Metrics
 from pytest_ortperf.samples import Pair, Side
 from pytest_ortperf.settings import Settings
 
@@ -117,7 +118,14 @@ def test_stored_time_is_judged_coarsely(now, verdict):
 
 @pytest.mark.parametrize(("figure", "verdict"), [(50.0, "pass"), (50.1, "over-limit"), (None, "error")])
 def test_a_limit_holds_at_its_very_figure(figure, verdict):
-    assert limits.limit_checks(Metrics(ram_mb=figure), Settings(max_ram_mb=50), False, 0)[0].verdict == verdict
+    assert limits.limit_checks(Metrics(ram_mb=figure), Settings({"max_ram_mb": 50}), False, 0)[0].verdict == verdict
+
+
+@pytest.mark.parametrize(("figure", "verdict"), [(50.0, "pass"), (49.9, "over-limit")])
+def test_a_limit_on_a_metric_where_higher_is_better_is_a_floor(monkeypatch, figure, verdict):
+    monkeypatch.setitem(METRICS, "p50_ms", Metric("a second", "a rate", "p50_ms", higher_is_better=True))
+    (check,) = limits.limit_checks(Metrics(p50_ms=figure), Settings({"p50_ms": 50}), False, 0)
+    assert (check.verdict, check.ratio > 1) == (verdict, verdict == "over-limit")
 
 
 @pytest.mark.parametrize(

@@ -9,13 +9,17 @@ from typing import Any
 
 import msgspec
 
-from .. import strict_json
+from .. import json_file
 from ..errors import OrtPerfError
-from .entries import FORMAT, Entry, Key, ModelEntry
+from .schema import FORMAT, Entry, Key, ModelEntry
 
 MOST_BYTES = 64 * 2**20
 MOST_TWIN_BYTES = 16 * 2**20
 _LINE = 110
+
+
+class NewerFormat(OrtPerfError):
+    """The file is sound, but a later release wrote it."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +40,7 @@ class Baseline:
         if self.twins.is_symlink() or path.is_symlink():
             return b""
         try:
-            return strict_json.read_bytes(path, MOST_TWIN_BYTES) if path.exists() else None
+            return json_file.read_bytes(path, MOST_TWIN_BYTES) if path.exists() else None
         except OrtPerfError:
             return b""
 
@@ -62,19 +66,17 @@ def read_baseline(path: Path) -> Baseline:
     if not path.exists():
         return Baseline({}, False, twins_folder(path))
     try:
-        return Baseline(parse(strict_json.read_bytes(path, MOST_BYTES), str(path)), True, twins_folder(path))
+        return Baseline(parse(json_file.read_bytes(path, MOST_BYTES), str(path)), True, twins_folder(path))
     except OrtPerfError as error:
-        step = "" if "Upgrade" in str(error) else ". Mend it or restore it from git; it was left as it is."
+        step = "" if isinstance(error, NewerFormat) else ". Mend it or restore it from git; it was left as it is."
         raise OrtPerfError(f"cannot use the baseline {error}{step}") from None
 
 
 def parse(data: bytes, label: str) -> dict[Key, Entry]:
-    top = strict_json.loads(data, label)
+    top = json_file.loads(data, label)
     version = top.get("format") if isinstance(top, dict) else None
     if type(version) is int and version > FORMAT:
-        raise OrtPerfError(
-            f"{label}: it has format {version}, and this version reads {FORMAT}. Upgrade pytest-ortperf."
-        )
+        raise NewerFormat(f"{label}: it has format {version}, and this version reads {FORMAT}. Upgrade pytest-ortperf.")
     if type(version) is not int or version < 1 or set(top) != {"format", "entries"} or type(top["entries"]) is not list:
         raise OrtPerfError(f'{label}: expected {{"format": {FORMAT}, "entries": [...]}} at the top')
     entries: dict[Key, Entry] = {}

@@ -10,9 +10,9 @@ import msgspec
 from ..errors import OrtPerfError
 from ..files import write_atomically
 from ..units import number
-from .entries import Entry, Key, ModelEntry, ScalingEntry, Update
 from .file import Baseline, dump, read_baseline, twins_folder
-from .setups import differences
+from .replay import differences
+from .schema import Entry, Key, ModelEntry, ScalingEntry, Update
 
 
 def merge(

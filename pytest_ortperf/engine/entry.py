@@ -1,20 +1,19 @@
 """The way into the gate. It imports nothing heavy, so that the first worker starts while the rest is imported."""
 
-from typing import Any
-
+from ..backends import backend_for
 from ..errors import OrtPerfError
-from ..measure.launch import Launch, interpreter
-from ..measure.workspace import workspace
-from .request import Outcome, Request
+from ..host.workspace import workspace
+from ..request import Outcome, Request
+from ..subjects import Opener
 
 
-def assess(model: Any, against: Any, request: Request) -> Outcome:
+def assess(open_subject: Opener, request: Request) -> Outcome:
     """A fault comes back as a result whose verdict is `error`."""
     try:
         with workspace(request.progress) as space:
-            space.start_ahead(Launch(interpreter(request.settings.python, request.folders)))
+            backend_for(request.settings, request.folders).start_ahead({}, space)
             from .gate import run_gate
 
-            return run_gate(model, against, request, space)
+            return run_gate(open_subject(request, space), request, space)
     except OrtPerfError as error:
         return request.failure(error)

@@ -1,32 +1,23 @@
-"""Choosing the strongest reference that a baseline entry allows, and comparing with it."""
+"""Carrying out the plan for a baseline entry: pairs, then stored figures."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 import msgspec
 
-from ..baseline import history, setups
-from ..baseline.entries import Figures, ModelEntry
-from ..baseline.twin import NoTwin, refill
+from ..backends.protocol import Backend, Refusal
+from ..baseline.schema import ModelEntry
 from ..errors import OrtPerfError
+from ..host.spawn import interpreter
+from ..host.workspace import Workspace
 from ..judge import stored
-from ..measure.job import Job
-from ..measure.launch import interpreter
-from ..measure.process import RuntimeRefusal
-from ..measure.runtimes import fetch_runtime
-from ..measure.workspace import Workspace
-from ..results import Check, Metrics, Reference
-from ..workload.model import Model
-from .comparison import Comparison, in_pairs, no_room_for_two, unpaired_memory_checks
-from .measurement import Measurement, second_opinion
-from .request import Request
-
-THAN = "its baseline"
-
-
-def input_signatures(job: Job) -> dict[str, str]:
-    assert job.workload
-    return {name: info.signature for name, info in job.workload.infos.items()}
+from ..judge.plan import Change, Means, Plan, plan
+from ..measure.measurement import Measurement, second_opinion
+from ..metrics import Metrics
+from ..report.coverage import plan_notes
+from ..request import Request
+from ..results import Check
+from ..subjects.protocol import Comparison, Subject, Unavailable
+from .comparison import THAN, in_pairs, metrics_of, stored_memory_checks
 
 
 def unrecorded(request: Request, why: str | None = None) -> Comparison:
@@ -36,122 +27,93 @@ def unrecorded(request: Request, why: str | None = None) -> Comparison:
     return Comparison(checks=[Check("baseline", "stale", why or "has no entry in the baseline")])
 
 
-def against_baseline(first: Measurement, request: Request, space: Workspace) -> tuple[Measurement, Comparison]:
+def against_baseline(
+    subject: Subject, first: Measurement, request: Request, space: Workspace
+) -> tuple[Measurement, Comparison]:
     """Returns the measurement too, since a doubtful one is taken again."""
-    job, settings = first.job, request.settings
-    entry = request.entry(job.setup.label)
-    if not isinstance(entry, ModelEntry):
+    entry = subject.own(request.entry(first.seen.provider))
+    if entry is None:
         return second_opinion(first, space), unrecorded(request)
-    if entry.inputs != (today := input_signatures(job)):
-        names = [name for name in {**today, **entry.inputs} if entry.inputs.get(name) != today.get(name)][:3]
-        changes = ", ".join(f"{name} {entry.inputs.get(name, 'none')} to {today.get(name, 'none')}" for name in names)
-        return second_opinion(first, space), unrecorded(request, f"has other inputs: {changes}")
+    changes = subject.changes(entry, first)
+    if new_runtime := str(entry.runtime) != first.seen.runtime:
+        changes.insert(0, Change("runtime", f"{entry.runtime} to {first.seen.runtime}"))
+    means = Means(
+        subject.stand_ins,
+        no_room=first.no_room_for_two(space, entry.model.weight_bytes),
+        old_runtime=bool(request.reference_python or (new_runtime and request.fetch_runtime)),
+        stored_only=request.settings.compare == "stored",
+    )
+    chosen, comparison = _paired(subject, entry, changes, means, first, request, space)
+    if chosen.stale:
+        why = f"has other inputs: {', '.join(change.text for change in chosen.stale[:3])}"
+        return second_opinion(first, space), unrecorded(request, why)
+    comparison.changes = list(dict.fromkeys(comparison.changes + [c.text for c in changes if c.kind != "content"]))
+    comparison.notes += plan_notes(chosen)
+    return _with_stored_figures(entry, chosen, comparison, first, space), comparison
 
-    comparison, covers_all = _strongest(entry, first, request, space)
-    figures = entry.figures_for(first.machine, first.runtime)
+
+def _paired(
+    subject: Subject,
+    entry: ModelEntry,
+    changes: list[Change],
+    means: Means,
+    now: Measurement,
+    request: Request,
+    space: Workspace,
+) -> tuple[Plan, Comparison]:
+    """Whether a stand-in is to be had shows only on trying, so each that is not leads to a new plan."""
+    while source := (chosen := plan(changes, means)).source:
+        backend = _old_backend(entry, now, request, space) if means.old_runtime else now.job.backend
+        try:
+            before, notes = subject.stand_in(source, entry, now)
+            try:
+                comparison = in_pairs(replace(before, backend=backend), now.job, space, chosen.reference, THAN, source)
+            except Refusal as error:
+                raise Unavailable(f"the {source} did not run ({str(error).splitlines()[0]})") from None
+            except OrtPerfError as error:
+                raise OrtPerfError(f"while pairing with the {source}: {error}") from None
+        except Unavailable as obstacle:
+            means = replace(means, obstacles={**means.obstacles, source: str(obstacle)})
+            continue
+        if means.old_runtime and (ran := comparison.pairs[0].before.runtime) != str(entry.runtime):
+            notes.append(f"the reference ran under {ran}, but the baseline was recorded under {entry.runtime}")
+        comparison.notes += notes
+        return chosen, comparison
+    return chosen, Comparison(chosen.reference)
+
+
+def _old_backend(entry: ModelEntry, now: Measurement, request: Request, space: Workspace) -> Backend:
+    if request.reference_python:
+        return now.job.backend.under_interpreter(interpreter(request.reference_python, request.folders))
+    space.progress(f"fetching {entry.runtime}")
+    return now.job.backend.under_runtime(entry.runtime.package, entry.runtime.version, now.hello)
+
+
+def _with_stored_figures(
+    entry: ModelEntry, chosen: Plan, comparison: Comparison, first: Measurement, space: Workspace
+) -> Measurement:
+    figures = entry.figures_for(first.seen.machine, first.seen.runtime)
+    covered = bool(comparison.pairs) and not chosen.uncovered
 
     def time_checks(metrics: Metrics) -> list[Check]:
-        if figures is None or (comparison.pairs and covers_all):
+        if figures is None or covered:
             return []
-        return stored.time_checks(figures.metrics, metrics, settings, THAN)
+        return stored.time_checks(metrics_of(figures), metrics, first.job.settings, THAN)
 
-    measurement = second_opinion(first, space, time_checks)
+    now = second_opinion(first, space, time_checks)
     paired = {check.metric for check in comparison.checks}
-    settled = covers_all and any(check.metric == "ram" and check.verdict != "pass" for check in comparison.checks)
-    memory = stored_memory_checks(figures, measurement, space) if figures and not settled else []
-    for check in time_checks(measurement.metrics) + memory:
+    settled = covered and any(check.metric == "ram" and check.verdict != "pass" for check in comparison.checks)
+    memory = stored_memory_checks(figures, now, space) if figures and not settled else []
+    for check in time_checks(now.seen) + memory:
         # Where pairs or identical bytes speak, a stored figure adds only bad news.
         if check.verdict == "improved" and comparison.reference == "unchanged" and check.metric == "infer":
             check = msgspec.structs.replace(check, verdict="pass")
         if check.metric not in paired or check.verdict == "regressed":
             comparison.checks.append(check)
-    comparison.checks += stored.placement_checks(entry.cpu_nodes, measurement.metrics.cpu_nodes, THAN)
+    comparison.checks += stored.placement_checks(entry.cpu_nodes, now.seen.cpu_nodes, THAN)
     if figures is None and comparison.reference == "stored":
-        why = f"has nothing to pair with, and no current figures are stored for this machine class ({first.machine})"
+        why = f"has nothing to pair with, and no current figures are stored for this machine class ({now.seen.machine})"
         comparison.checks.append(Check("infer", "inconclusive", why))
-    elif figures is None and not covers_all:
+    elif figures is None and chosen.uncovered:
         comparison.notes.append("no current figures are stored for this machine class, so the runtime went unchecked")
-    if not comparison.changes and entry.runtime != first.runtime:
-        comparison.changes.append(f"{entry.runtime} to {first.runtime}")
-    comparison.changes += setups.differences(entry.setup, setups.portable(job.setup))
-    return measurement, comparison
-
-
-def stored_memory_checks(figures: Figures, measurement: Measurement, space: Workspace) -> list[Check]:
-    return unpaired_memory_checks(figures.metrics, lambda: figures.steady_ram_mb, measurement, space, THAN)
-
-
-def _strongest(entry: ModelEntry, now: Measurement, request: Request, space: Workspace) -> tuple[Comparison, bool]:
-    """The comparison, and whether it covers the runtime as well as the model and its options."""
-    assert request.baseline
-    job = now.job
-    twin = request.baseline.twin(entry.twin) if entry.twin and request.settings.twin else None
-    if request.settings.compare == "stored":
-        return Comparison("stored"), True
-
-    before, notes = job, []
-    if request.reference_python:
-        before = replace(job, python=interpreter(request.reference_python, request.folders))
-    elif entry.runtime != now.runtime and request.fetch_runtime:
-        space.progress(f"fetching {entry.runtime}")
-        before = replace(job, runtime_folder=fetch_runtime(entry.runtime, job.python, now.solo.session.hello["python"]))
-    covers_all = before is not job or entry.runtime == now.runtime
-    if not covers_all:
-        notes.append(
-            f"the runtime changed from {entry.runtime} to {now.runtime}, which only stored figures check. "
-            "To pair the two, pass --ortperf-fetch-runtime or --ortperf-reference-python"
-        )
-    same_model = entry.model.sha256 == job.model.digest
-    if same_model and entry.setup == setups.portable(job.setup) and before is job:
-        return Comparison("unchanged" if covers_all else "stored", notes=notes), covers_all
-
-    setup, skipped = setups.replay(entry.setup, job.setup)
-    if skipped:
-        notes.append(f"the recorded {', '.join(skipped)} might name a file, so the reference ran with today's")
-    reasons = [crowded] if (crowded := no_room_for_two(now, entry.model.weight_bytes)) else []
-    candidates = [] if crowded else _candidates(entry, twin, same_model, job, request, space, reasons)
-    for model, reference, via in candidates:
-        try:
-            comparison = in_pairs(replace(before, model=model, setup=setup), job, space, reference, THAN, via)
-        except RuntimeRefusal as error:
-            reasons.append(f"the {via} did not run ({str(error).splitlines()[0]})")
-            continue
-        except OrtPerfError as error:
-            raise OrtPerfError(f"while pairing with the {via}: {error}") from None
-        if before is not job and (ran := comparison.pairs[0].before.runtime) != str(entry.runtime):
-            notes.append(f"the reference ran under {ran}, but the baseline was recorded under {entry.runtime}")
-        weaker = [f"compared with the {via}, since {' and '.join(reasons)}"] if reasons else []
-        comparison.notes += notes + weaker
-        return comparison, covers_all
-    notes.append(f"compared with stored figures only, since {' and '.join(reasons)}")
-    return Comparison("stored", notes=notes), covers_all
-
-
-def _candidates(
-    entry: ModelEntry,
-    twin: bytes | None,
-    same_model: bool,
-    job: Job,
-    request: Request,
-    space: Workspace,
-    reasons: list[str],
-) -> Iterator[tuple[Model, Reference, str]]:
-    """Models that can stand for the recorded one, best first. Why one is not to be had goes into `reasons`."""
-    if same_model:  # its own best twin
-        yield job.model, "twin", "same model"
-        return
-    try:
-        if not request.settings.twin:
-            raise NoTwin("twin=False")
-        if twin is None:
-            raise NoTwin(f"the file {entry.twin} is missing" if entry.twin else entry.no_twin or "none was recorded")
-        space.progress("refilling the twin")
-        refilled = refill(twin, space.new_folder(), job.model)
-    except NoTwin as error:
-        reasons.append(f"there is no twin ({error})")
-    else:
-        yield refilled, "twin", "twin"
-    if old := history.old_model(entry.model, (job.model.path.parent, *request.folders), space.new_folder()):
-        yield old, "model", "old model from git"
-    else:
-        reasons.append("git does not have the old model")
+    return now

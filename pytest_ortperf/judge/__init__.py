@@ -1,1 +1,1 @@
-"""From samples to verdicts and explanations: pure functions, no I/O."""
+"""Plans, statistics and verdicts: pure functions, no I/O."""

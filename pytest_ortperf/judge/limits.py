@@ -4,31 +4,26 @@ import itertools
 import statistics
 from collections.abc import Sequence
 
-from ..results import Check, Metrics
-from ..settings import LIMITS, Settings
-from ..units import number, unit_of
-
-_NOUNS = {"ram_mb": "peak RAM", "vram_mb": "peak VRAM", "leak_mb": "a leak", "first_run_ms": "a first run"}
-_NOUNS |= {"load_ms": "a load time", "compile_ms": "a compile time"}
+from ..metrics import LIMITS, METRICS, Metrics
+from ..results import Check
+from ..settings import Settings
+from ..units import number
 
 
 def limit_checks(metrics: Metrics, settings: Settings, on_device: bool, busy: float) -> list[Check]:
     found = []
     for name, limit in settings.limits.items():
-        metric = LIMITS[name]
-        value, unit = getattr(metrics, metric), unit_of(metric)
+        metric, value = METRICS[LIMITS[name]], getattr(metrics, LIMITS[name])
         if value is None:
-            why = _why_unknown(metric, settings, on_device)
+            why = _why_unknown(metric.unit, settings, on_device)
             found.append(Check(name, "error", f"has the limit {name}={number(limit)}, but it was not measured: {why}"))
             continue
-        over = value > limit
-        noun = _NOUNS.get(metric, f"a {metric.removesuffix('_ms')}")
-        message = (
-            f"has {noun} of {number(value)} {unit}, {'over' if over else 'within'} the limit {name}={number(limit)}"
-        )
-        if over and unit == "ms":
+        over = metric.breaks(value, limit)
+        where = "within" if not over else "under" if metric.higher_is_better else "over"
+        message = f"has {metric.noun} of {number(value)} {metric.unit}, {where} the limit {name}={number(limit)}"
+        if over and metric.unit != "MB":
             message += f" (measured twice; other work kept the machine {busy:.0%} busy)"
-        ratio = round(value / limit, 4)
+        ratio = round(limit / max(value, 1e-9) if metric.higher_is_better else value / limit, 4)
         found.append(Check(name, "over-limit" if over else "pass", message, ratio, value=value, against=limit))
     return found
 
@@ -42,8 +37,8 @@ def sustained_growth(readings: Sequence[float]) -> float:
     return max(0.0, statistics.median(steps) * len(steps)) if steps else 0.0
 
 
-def _why_unknown(metric: str, settings: Settings, on_device: bool) -> str:
-    if unit_of(metric) == "ms":
+def _why_unknown(unit: str, settings: Settings, on_device: bool) -> str:
+    if unit == "ms":
         return "this runtime does not tell loading from compiling"
     if not settings.memory:
         return "memory readings are off (memory=False or --ortperf-no-memory)"

@@ -5,12 +5,12 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ..metrics import INFER, RAM, STARTUP, VRAM, Quantity
 from ..results import Check, Verdict
 from ..samples import Pair
 from ..settings import Settings
-from ..units import percent, plural
+from ..units import percent, plural, rounded
 from . import stats
-from .quantities import INFER, RAM, STARTUP, VRAM, Quantity
 
 _LEAST_TWIN_TOLERANCE = 0.05
 
@@ -70,7 +70,7 @@ def _states(
 ) -> list[tuple[Series, stats.State]]:
     states = []
     for series in series_of(pairs, clocks):
-        state = stats.decide(series.logs, series.bound(series.quantity.tolerance(settings)), deadline)
+        state = stats.decide(series.logs, series.bound(settings.tolerance_of(series.quantity)), deadline)
         # Beside CPU time, wall time is there to catch lost parallelism: undecided, it counts only if it looks worse.
         spare = clocks.cpu and series.clock == "wall time" and state in ("open", "inconclusive")
         if not spare or (series.looks_slower(settings) and len(series.logs) >= len(pairs) / 2):
@@ -107,25 +107,25 @@ def checks(
 
 
 def _check(series: Series, state: stats.State, settings: Settings, than: str, via: str) -> Check:
-    quantity, tolerance = series.quantity, series.quantity.tolerance(settings)
+    quantity, tolerance = series.quantity, settings.tolerance_of(series.quantity)
     ratio, low, high = (math.exp(min(value, 20)) for value in stats.interval(series.logs))
     verdict: Verdict = "inconclusive" if state == "open" or state == "suspect" else state
     after = series.reference * ratio
     how = ", ".join(filter(None, [via, series.clock, plural(len(series.logs), "pair")]))
     facts = (f"95% interval {percent(low)} to {percent(high)}", f"tolerance {tolerance * 100:g}%", how)
     message = quantity.sentence(ratio, series.reference, after, than, *facts)
-    figures = (quantity.rounded(after), quantity.rounded(series.reference))
-    return Check(quantity.metric, verdict, message, round(ratio, 4), round(low, 4), round(high, 4), *figures, tolerance)
+    figures = (rounded(after, quantity.unit), rounded(series.reference, quantity.unit))
+    return Check(quantity.name, verdict, message, round(ratio, 4), round(low, 4), round(high, 4), *figures, tolerance)
 
 
 def twin_flaw(pairs: Sequence[Pair], deadline: int | None, clocks: Clocks, settings: Settings) -> str | None:
     """Why the twin (before) does not stand for its model (after): "" if it does, None while undecided."""
     undecided = False
     for series in series_of(pairs, clocks):
-        tolerance = max(series.quantity.tolerance(settings), _LEAST_TWIN_TOLERANCE)
+        tolerance = max(settings.tolerance_of(series.quantity), _LEAST_TWIN_TOLERANCE)
         same = stats.agree(series.logs, series.bound(tolerance), deadline)
         if same is False:
-            what = {"infer": "inference time", "startup": "start-up time"}.get(series.quantity.metric, "memory")
+            what = {"infer": "inference time", "startup": "start-up time"}.get(series.quantity.name, "memory")
             return f"its {what} is {math.exp(-statistics.fmean(series.logs)):.2f} times the model's"
         undecided |= same is None
     return None if undecided else ""

@@ -1,9 +1,9 @@
 """Checks against figures that were measured at another time."""
 
-from ..results import Check, Metrics, Verdict
+from ..metrics import INFER, RAM, STARTUP, VRAM, Metrics, Quantity
+from ..results import Check, Verdict
 from ..settings import Settings
 from ..units import plural
-from .quantities import INFER, RAM, STARTUP, VRAM, Quantity
 
 # Start-up is one reading of wall time, which a busy machine can stretch at will.
 _STARTUP_FLOOR_MS = 100
@@ -55,4 +55,4 @@ def _compare(
     elif before > now * quantity.allowed(tolerance, now):
         verdict = "improved"
     message = quantity.sentence(ratio, before, now, than, f"tolerance {tolerance * 100:g}%", via)
-    return [Check(quantity.metric, verdict, message, round(ratio, 4), value=now, against=before, tolerance=tolerance)]
+    return [Check(quantity.name, verdict, message, round(ratio, 4), value=now, against=before, tolerance=tolerance)]

@@ -1,1 +1,1 @@
-"""Starting workers and reading their time and memory."""
+"""Solo runs, pairs and memory, over any worker."""

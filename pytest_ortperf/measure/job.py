@@ -1,55 +1,56 @@
-"""Everything that decides what a worker runs."""
+"""Everything that decides what a worker runs. Each kind of subject has its own kind of job."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
 
-from ..files import locate
+from ..backends.protocol import Backend
+from ..host.workspace import Workspace
+from ..results import InputInfo
 from ..settings import Settings
-from ..settings.runtime import CPU, LIBRARIES, OPENVINO
-from ..workload.inputs import Workload
-from ..workload.model import Model
-from .launch import Launch
-from .setup import Setup
+from ..settings.setup import Setup
+from ..worker.messages import Feed, Load
+
+SomeJob = TypeVar("SomeJob", bound="Job")
 
 
-@dataclass(frozen=True)
-class Job:
-    model: Model
-    setup: Setup
+@dataclass(frozen=True, kw_only=True)
+class Job(ABC):
     settings: Settings
-    python: str
-    workload: Workload | None = None
-    runtime_folder: Path | None = None  # searched before the interpreter's own packages
+    setup: Setup
+    backend: Backend
+    # What a way of measuring adds. The setup's own options win.
+    extra_options: Mapping[str, Any] = field(default_factory=dict)
+    environment: Mapping[str, str] = field(default_factory=dict)
 
-    def launch(self, environment: Mapping[str, str]) -> Launch:
-        return Launch(self.python, self.runtime_folder, environment)
+    def tuned(self: SomeJob, options: Mapping[str, Any], environment: Mapping[str, str]) -> SomeJob:
+        return replace(self, extra_options=options, environment=environment)
 
-    def spec(self, options: dict[str, Any]) -> dict[str, Any]:
-        """The worker's description of the session. The job's own options win over `options`."""
-        providers = dict(self.setup.providers)
-        if OPENVINO in providers and self.setup.threads and not self.setup.on_device:  # it has a pool of its own
-            providers[OPENVINO] = {"num_of_threads": str(self.setup.threads), **providers[OPENVINO]}
-        if self.setup.provider != CPU:
-            options = {"session.record_ep_graph_assignment_info": "1", **options}
-        return {
-            "path": str(self.model.path),
-            "providers": providers,
-            "threads": self.setup.threads,
-            "options": options | self.setup.options,
-            "io_binding": self.setup.io_binding,
-            "fixed_dims": self.workload.dims if self.workload and self.setup.static_shapes else {},
-        }
+    @abstractmethod
+    def load(self) -> Load: ...
 
+    @abstractmethod
+    def feeds(self) -> list[Feed]: ...
 
-def setup_of(settings: Settings, folders: tuple[Path, ...]) -> Setup:
-    options = dict(settings.options)
-    threads = options.pop("intra_op_num_threads", settings.threads)
-    if LIBRARIES in options:
-        options[LIBRARIES] = [str(locate(path, folders, "operator library")) for path in options[LIBRARIES]]
-    providers = {name: dict(given) for name, given in settings.providers.items()}
-    for given in providers.values():
-        if "library" in given:
-            given["library"] = str(locate(given["library"], folders, "provider library"))
-    return Setup(providers, threads, options, settings.io_binding, settings.static_shapes)
+    @abstractmethod
+    def varied_feeds(self, space: Workspace) -> list[Feed]:
+        """More of the same, for the leak check."""
+
+    @abstractmethod
+    def inputs(self) -> dict[str, InputInfo]: ...
+
+    @abstractmethod
+    def file_bytes(self) -> int: ...
+
+    @abstractmethod
+    def advice(self, phase: str, complaint: str) -> str:
+        """The next step, after a refusal."""
+
+    @abstractmethod
+    def check_outputs(self, shapes: Mapping[str, Any]) -> None:
+        """Raises if the first run did other work than was asked for."""
+
+    @abstractmethod
+    def nodes_by_provider(self, space: Workspace) -> dict[str, int]:
+        """For a runtime that does not say so while it compiles."""

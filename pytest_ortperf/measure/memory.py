@@ -1,25 +1,24 @@
 """Peak and kept memory of each phase, on one zero: the worker with the runtime imported and no model."""
 
-import time
-
 from ..errors import OrtPerfError
+from ..host import vram
+from ..host.machine import Machine
+from ..host.resident import Reading
 from ..results import PHASES, PhaseMemory, PhaseVram
 from ..units import MB, round_mb
-from . import vram
-from .ram import Reading, ram_reader
 
 _VRAM_INTERVAL = 0.05  # a driver query takes milliseconds
 _TIMELINE_POINTS = 120
 
 
 class MemoryWatch:
-    def __init__(self, pid: int, on_device: bool, lifetime_peak: int) -> None:
-        self._pid, self._on_device = pid, on_device
-        self._reader = ram_reader(pid)
+    def __init__(self, machine: Machine, pid: int, on_device: bool, lifetime_peak: int) -> None:
+        self._now, self._pid, self._on_device = machine.now, pid, on_device
+        self._reader = machine.ram_reader(pid)
         self._reader.reset_peak()
         self._zero = self.read()
         self._vram_zero = (vram.read_vram(pid) if on_device else None) or vram.VramReading(0, 0)
-        self._began = self._vram_read_at = time.monotonic()
+        self._began = self._vram_read_at = self._now()
         self._points: list[tuple[float, float, str]] = []
         self._phase = PHASES[0]
         self._peak = self._mark = 0
@@ -65,8 +64,8 @@ class MemoryWatch:
     def sample(self) -> None:
         if reading := self._reader.read():
             self._peak = max(self._peak, reading.resident)
-            self._points.append((round(time.monotonic() - self._began, 4), self._mb(reading.resident), self._phase))
-        if time.monotonic() - self._vram_read_at > _VRAM_INTERVAL:
+            self._points.append((round(self._now() - self._began, 4), self._mb(reading.resident), self._phase))
+        if self._now() - self._vram_read_at > _VRAM_INTERVAL:
             self._sample_vram()
 
     def end_phase(self, lifetime_peak: int) -> None:
@@ -98,7 +97,7 @@ class MemoryWatch:
 
     def _sample_vram(self) -> vram.VramReading | None:
         reading = vram.read_vram(self._pid) if self._on_device else None
-        self._vram_read_at = time.monotonic()
+        self._vram_read_at = self._now()
         if reading:
             self._vram_samples.append(reading)
         return reading

@@ -10,12 +10,12 @@ from typing import Any
 import msgspec
 import pytest
 
-from ..baseline.entries import Key, Update
 from ..baseline.file import read_baseline, twins_folder
 from ..baseline.merge import store
+from ..baseline.schema import Key, Update
 from ..errors import OrtPerfError
 from ..files import require_writable
-from ..measure.workspace import janitor_for
+from ..host.workspace import janitor_for
 from ..report import table, terminal, writing
 from ..report.text import plain
 from ..results import Result

@@ -8,12 +8,13 @@ import pytest
 
 from .. import settings as declared
 from ..engine.entry import assess
-from ..engine.request import Outcome, Request
 from ..errors import OrtPerfError
 from ..files import default_name
 from ..report.progress import Progress
 from ..report.text import message
+from ..request import Outcome, Request
 from ..results import Result
+from ..subjects import model_subject
 
 if TYPE_CHECKING:
     import os
@@ -36,7 +37,7 @@ class OrtPerf:
         """Measure `model`, and judge it against its limits and against the baseline or the model `against`."""
 
         name = default_name(model) if name is None else name
-        return self._run(name, settings, lambda request: assess(model, against, request))
+        return self._run(name, settings, lambda request: assess(model_subject(model, against), request))
 
     def scaling(
         self,
@@ -50,7 +51,7 @@ class OrtPerf:
         **settings: Any,
     ) -> Result:
         """Judge how `metric` grows over `sizes`: of the models `build(size)`, or of one model's dimension `dim`."""
-        from ..engine.scaling import assess_scaling
+        from ..growth.scaling import assess_scaling
 
         if name is None:
             name = getattr(build, "__name__", default_name(build)).replace("<lambda>", "model")

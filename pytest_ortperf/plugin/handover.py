@@ -9,9 +9,9 @@ from typing import Any
 
 import msgspec
 
-from ..baseline.entries import Update
 from ..baseline.file import Baseline, dump, parse
-from ..engine.request import Outcome
+from ..baseline.schema import Update
+from ..request import Outcome
 from ..results import from_json, to_json
 
 

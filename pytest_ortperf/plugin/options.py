@@ -2,7 +2,7 @@
 
 import os
 import shlex
-import sys
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -110,7 +110,10 @@ def _update_command(flags: dict[str, Any], baseline: str | None) -> str:
 
 
 def _ini_values(config: pytest.Config) -> dict[str, Any]:
-    written = _written_ini(config.inipath) if config.inipath else {}
+    # getini() shows neither unknown keys nor a TOML value of another type than text.
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        written = dict(getattr(config, "inicfg", {}))
     for key in written:
         if key.startswith(("ortperf_", "ortperf-")) and key not in _INI_KEYS:
             raise OrtPerfError(f"{config.inipath}: {unknown_name('key', key, _INI_KEYS, listed=0)}")
@@ -118,27 +121,9 @@ def _ini_values(config: pytest.Config) -> dict[str, Any]:
     for key in _INI_KEYS:
         try:
             value = config.getini(key)
-        except (TypeError, ValueError, pytest.UsageError):  # the native TOML table wants one type; we take any
-            value = written.get(key)
+        except (TypeError, ValueError, pytest.UsageError):
+            if (value := written.get(key)) is None:
+                raise OrtPerfError(f"{config.inipath}: write the value of {key} in quotes.") from None
         if value is not None and value != "":
             found[key.removeprefix("ortperf_")] = value.strip("\"'") if isinstance(value, str) else value
     return found
-
-
-def _written_ini(path: Path) -> dict[str, Any]:
-    """pytest has already read the file, but shows neither its unknown keys nor its uncoerced values."""
-    if not path.is_file():
-        return {}
-    if path.suffix != ".toml":
-        import iniconfig
-
-        sections = iniconfig.IniConfig(str(path)).sections
-        return dict(sections.get("tool:pytest" if path.suffix == ".cfg" else "pytest", {}))
-    if sys.version_info >= (3, 11):
-        import tomllib
-    else:
-        import tomli as tomllib
-
-    document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    table = document.get("tool", {}).get("pytest") or document.get("pytest", {})
-    return {**table, **table.get("ini_options", {})}

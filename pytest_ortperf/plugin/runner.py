@@ -9,16 +9,18 @@ from typing import Any
 import pytest
 
 from .. import settings
-from ..engine.request import Outcome, Request
 from ..errors import OrtPerfError
+from ..judge.verdict import fails
+from ..metrics import COLUMNS, LIMITS
 from ..report.progress import Progress
-from ..report.text import fails, findings, message, plain
+from ..report.text import findings, message, plain
+from ..request import Outcome, Request
 from . import handover
 from .census import Census, key_of
 from .fixture import OrtPerf
 from .options import Options
 
-_JUNIT = ("verdict", "reference", "load_ms", "compile_ms", "first_run_ms", "p50_ms", "p95_ms", "ram_mb", "vram_mb")
+_JUNIT = ("verdict", "reference", *COLUMNS.values())
 
 
 @dataclass
@@ -93,7 +95,7 @@ class Runner:
         finally:
             outcomes = self._collect(item)
         self._judge(item, outcomes)
-        limits = [name for mark in _own_markers(item) for name in settings.LIMITS if mark.kwargs.get(name) is not None]
+        limits = [name for mark in _own_markers(item) for name in LIMITS if mark.kwargs.get(name) is not None]
         if not outcomes and (attempt.took_fixture or limits):
             has = "takes the ortperf fixture" if attempt.took_fixture else f"has the limit {limits[0]}"
             pytest.fail(f"this test {has} but measured nothing. Call ortperf(model) in it.", pytrace=False)

@@ -4,8 +4,9 @@ import math
 from collections.abc import Mapping, Sequence
 from html import escape
 
+from ..metrics import METRICS
 from ..results import Check, OperatorChange, Scaling
-from ..units import percent, unit_of
+from ..units import percent
 from .text import plain
 
 _WIDTH, _HEIGHT = 460, 200
@@ -109,7 +110,7 @@ def growth(scaling: Scaling) -> str:
     linear = [(size, points[0][1] * size / points[0][0]) for size, _ in points]
     heights = [value for _, value in points + linear]
     x, y, parts = _plane(
-        [size for size, _ in points], heights, "size; dashed: linear", unit_of(scaling.metric), log=True
+        [size for size, _ in points], heights, "size; dashed: linear", METRICS[scaling.metric].unit, log=True
     )
     parts += _path([(x(size), y(value)) for size, value in linear], "limit")
     parts += _path([(x(size), y(value)) for size, value in points], "after")

@@ -4,9 +4,10 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
+from ..judge.verdict import fails
 from ..results import Result
 from . import table
-from .text import fails, message
+from .text import message
 
 
 def headline(results: Sequence[Result]) -> str:

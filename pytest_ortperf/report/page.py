@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from html import escape
 from importlib.resources import files
 
+from ..judge.verdict import fails
 from ..results import Result
 from ..units import number, size
 from . import charts, table
 from .markdown import headline
-from .text import fails, message, plain
+from .text import message, plain
 
 _ROWS = 15
 

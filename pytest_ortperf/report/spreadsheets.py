@@ -5,7 +5,8 @@ import io
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ..results import METRICS, AuditRow, Operator, Result, Tensor
+from ..metrics import METRICS
+from ..results import AuditRow, Operator, Result, Tensor
 from .text import findings, plain
 
 _RATIOS = [(metric, part) for metric in ("infer", "startup", "ram") for part in ("ratio", "low", "high")]

@@ -5,14 +5,14 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from ..results import PHASES, WORST_FIRST, AuditRow, Check, Result
-from ..units import number, percent, round_mb, unit_of
+from ..judge.verdict import WORST_FIRST
+from ..metrics import COLUMNS, METRICS, QUANTITIES
+from ..results import PHASES, AuditRow, Check, Result
+from ..units import number, percent, round_mb
 from .text import plain
 
 Table = list[list[str]]  # the first row holds the headers
 
-_COLUMNS = {"load": "load_ms", "compile": "compile_ms", "first": "first_run_ms", "p50": "p50_ms", "p95": "p95_ms"}
-_COLUMNS["RAM"] = "ram_mb"
 UNITS = "times in ms, memory in MB"
 
 
@@ -34,7 +34,7 @@ def labels(results: Sequence[Result]) -> list[str]:
 
 
 def overview(results: Sequence[Result]) -> Table:
-    columns = _COLUMNS | ({"VRAM": "vram_mb"} if any(result.on_device for result in results) else {})
+    columns = {head: name for head, name in COLUMNS.items() if name != "vram_mb" or any(r.on_device for r in results)}
     rows = [["measurement", "verdict", *columns, "change"]]
     for label, result in zip(labels(results), results):
         figures = [
@@ -90,7 +90,7 @@ def inputs(result: Result) -> Table:
 def sizes(result: Result) -> Table:
     assert result.scaling
     scaling = result.scaling
-    figures = [f"{number(value)} {unit_of(scaling.metric)}" for value in scaling.values]
+    figures = [f"{number(value)} {METRICS[scaling.metric].unit}" for value in scaling.values]
     return [
         ["size", *map(str, scaling.sizes + scaling.skipped)],
         [plain(scaling.metric), *figures, *["skipped"] * len(scaling.skipped)],
@@ -111,5 +111,5 @@ def audit(rows: Sequence[AuditRow]) -> Table:
 
 def _ratio(check: Check) -> str:
     assert check.ratio is not None
-    what = {"infer": "", "startup": "start "}.get(check.metric, f"{plain(check.metric).upper()} ")
-    return what + (f"{check.ratio:.1f}x" if check.ratio >= 3 else percent(check.ratio))
+    what = QUANTITIES[check.metric].label if check.metric in QUANTITIES else plain(check.metric)
+    return f"{what} {f'{check.ratio:.1f}x' if check.ratio >= 3 else percent(check.ratio)}".strip()

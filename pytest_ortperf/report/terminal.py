@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from tabulate import simple_separated_format, tabulate
 
-from ..results import FAILING, UNDECIDED, AuditRow, Result
+from ..judge.verdict import FAILING, UNDECIDED
+from ..results import AuditRow, Result
 from . import table
 from .text import findings, next_step, plain
 

@@ -2,7 +2,8 @@
 
 import unicodedata
 
-from ..results import FAILING, UNDECIDED, Check, Result, Verdict
+from ..judge.verdict import FAILING
+from ..results import Check, Result, Verdict
 
 
 def plain(text: str, keep: str = "") -> str:
@@ -13,10 +14,6 @@ def plain(text: str, keep: str = "") -> str:
         ascii(char)[1:-1] if char not in keep and unicodedata.category(char) in ("Cc", "Cf", "Cs", "Zl", "Zp") else char
         for char in text
     )
-
-
-def fails(result: Result, strict: bool = False) -> bool:
-    return result.verdict in FAILING or (strict and result.verdict in UNDECIDED)
 
 
 def findings(result: Result, every_check: bool = False) -> list[str]:

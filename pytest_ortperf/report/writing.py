@@ -9,7 +9,7 @@ from pathlib import Path
 
 import msgspec
 
-from .. import strict_json
+from .. import json_file
 from ..errors import OrtPerfError
 from ..files import require_writable, write_atomically
 from ..results import Result, from_json, to_json
@@ -66,7 +66,7 @@ def write(path: Path, data: bytes) -> None:
 
 
 def read_report(path: Path) -> list[Result]:
-    top = strict_json.loads(strict_json.read_bytes(path, _MOST_BYTES), str(path))
+    top = json_file.loads(json_file.read_bytes(path, _MOST_BYTES), str(path))
     if not isinstance(top, dict) or not isinstance(top.get("results"), list):
         raise OrtPerfError(f"{path} is not a results file. Write one with --ortperf-report=results.json.")
     if top.get("format") != FORMAT:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from ..errors import OrtPerfError, unknown_name
+from ..metrics import LIMITS, METRICS, Quantity
 from . import runtime, values
 
 
@@ -14,32 +15,17 @@ class Declaration:
     default: Any  # as a user would write it
     parse: Callable[[Any], Any]
     help: str
-    suite: bool  # also a flag and an ini key
-    metric: str | None  # the figure that a limit bounds
+    suite: bool = False  # also a flag and an ini key
 
 
-def _setting(
-    default: Any, parse: Callable[[Any], Any], help: str, *, suite: bool = False, metric: str | None = None
-) -> Any:
-    declaration = Declaration(default, parse, help, suite, metric)
+def _setting(default: Any, parse: Callable[[Any], Any], help: str, *, suite: bool = False) -> Any:
+    declaration = Declaration(default, parse, help, suite)
     return field(default_factory=lambda: None if default is None else parse(default), metadata={"as": declaration})
-
-
-def _limit(metric: str, help: str) -> Any:
-    return _setting(None, values.positive, help, metric=metric)
 
 
 @dataclass(frozen=True)
 class Settings:
-    max_ram_mb: float | None = _limit("ram_mb", "Limit on peak resident memory.")
-    max_vram_mb: float | None = _limit("vram_mb", "Limit on peak device memory.")
-    p50_ms: float | None = _limit("p50_ms", "Limit on the median time of a call.")
-    p95_ms: float | None = _limit("p95_ms", "Limit on the 95th percentile. Asks for 90 runs.")
-    p99_ms: float | None = _limit("p99_ms", "Limit on the 99th percentile. Asks for 459 runs.")
-    load_ms: float | None = _limit("load_ms", "Limit on parsing the model and resolving its graph.")
-    compile_ms: float | None = _limit("compile_ms", "Limit on optimising the graph and preparing kernels.")
-    first_run_ms: float | None = _limit("first_run_ms", "Limit on the first call.")
-    max_leak_mb: float | None = _limit("leak_mb", "Limit on memory that keeps growing after warm-up.")
+    limits: dict[str, float] = field(default_factory=dict)  # by the names in metrics.LIMITS
 
     tolerance: float = _setting("5%", values.share, "How much slower inference may get.", suite=True)
     startup_tolerance: float = _setting("25%", values.share, "The same for load + compile + first run.", suite=True)
@@ -82,13 +68,14 @@ class Settings:
     )
     profile: bool = _setting(False, values.flag, "Fill result.profile.")
 
-    @property
-    def limits(self) -> dict[str, float]:
-        return {name: limit for name in LIMITS if (limit := getattr(self, name)) is not None}
+    def tolerance_of(self, quantity: Quantity) -> float:
+        return float(getattr(self, quantity.setting))
 
 
-DECLARED: dict[str, Declaration] = {item.name: item.metadata["as"] for item in fields(Settings)}
-LIMITS: dict[str, str] = {name: item.metric for name, item in DECLARED.items() if item.metric}
+DECLARED: dict[str, Declaration] = {
+    limit: Declaration(None, values.positive, f"Limit on {METRICS[name].noun}, in {METRICS[name].unit}.")
+    for limit, name in LIMITS.items()
+} | {item.name: item.metadata["as"] for item in fields(Settings) if item.metadata}
 
 
 def parse(given: Mapping[str, Any], source: str) -> dict[str, Any]:
@@ -114,7 +101,8 @@ def resolve(*layers: Mapping[str, Any]) -> Settings:
         merged |= layer
     if "max_time" not in merged:
         merged["max_time"] = max(DECLARED["max_time"].default, 2 * merged.get("min_time", 0))
-    return Settings(**merged)
+    limits = {name: limit for name in LIMITS if (limit := merged.pop(name, None)) is not None}
+    return Settings(limits, **merged)
 
 
 def command_line_flags(prefix: str) -> dict[str, dict[str, Any]]:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
 from typing import IO, Any, NamedTuple
 
 import numpy as np
+
+from . import messages
 
 # Start-up code of an interpreter may print before the worker has moved stdout away.
 _MARK = b"\x1eortperf "
@@ -36,6 +39,8 @@ def receive(stream: IO[bytes]) -> Any:
 def _flatten(value: Any, arrays: list[Any]) -> Any:
     if isinstance(value, Packed):
         return {"packed": [_flatten(value.bits, arrays), value.onnx_type]}
+    if dataclasses.is_dataclass(value):
+        return {"message": type(value).__name__, "fields": _flatten(vars(value), arrays)}
     if isinstance(value, np.ndarray):
         if value.dtype.kind in "OUS":
             return {"strings": value.reshape(-1).tolist(), "shape": value.shape}
@@ -51,6 +56,8 @@ def _flatten(value: Any, arrays: list[Any]) -> Any:
 def _restore(item: dict[str, Any], stream: Any) -> Any:
     if "map" in item:
         return dict(item["map"])
+    if "message" in item:
+        return getattr(messages, item["message"])(**item["fields"])
     if "packed" in item:
         return Packed(*item["packed"])
     if "strings" in item:

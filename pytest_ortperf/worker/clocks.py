@@ -9,6 +9,8 @@ from array import array
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from .messages import Taken, Turned
+
 # Windows counts CPU time in steps of 15.6 ms, too coarse for one call.
 cpu_ns = time.perf_counter_ns if sys.platform == "win32" else time.process_time_ns
 _SHORTEST_BATCH_NS = 200_000
@@ -18,8 +20,8 @@ class Stopwatch:
     def __init__(self) -> None:
         self._cpu, self._wall = cpu_ns(), time.perf_counter_ns()
 
-    def read(self) -> dict[str, float]:
-        return {"wall_ms": (time.perf_counter_ns() - self._wall) / 1e6, "cpu_ms": (cpu_ns() - self._cpu) / 1e6}
+    def read(self) -> Taken:
+        return Taken((time.perf_counter_ns() - self._wall) / 1e6, (cpu_ns() - self._cpu) / 1e6)
 
 
 def time_calls(run: Callable[[Any, Any], Any], feeds: Sequence[Any], most: int, seconds: float) -> array[int]:
@@ -37,7 +39,7 @@ def time_calls(run: Callable[[Any, Any], Any], feeds: Sequence[Any], most: int, 
     return samples
 
 
-def take_turn(run: Callable[[Any, Any], Any], feeds: Sequence[Any], seconds: float, call_ns: float) -> dict[str, Any]:
+def take_turn(run: Callable[[Any, Any], Any], feeds: Sequence[Any], seconds: float, call_ns: float) -> Turned:
     """CPU and wall ms per call, in batches long enough to dwarf the microsecond that reading CPU time costs."""
     batch = list(feeds) * max(1, int(_SHORTEST_BATCH_NS / (call_ns * len(feeds))))
     cpu: list[float] = []
@@ -49,8 +51,8 @@ def take_turn(run: Callable[[Any, Any], Any], feeds: Sequence[Any], seconds: flo
         for feed in batch:
             run(None, feed)
         taken = watch.read()
-        cpu.append(taken["cpu_ms"] / len(batch))
-        wall.append(taken["wall_ms"] / len(batch))
+        cpu.append(taken.cpu_ms / len(batch))
+        wall.append(taken.wall_ms / len(batch))
         # CPU time, where there is any, so that a turn that was descheduled still gets its calls.
-        spent += max(min(taken.values()), taken["wall_ms"] / 4)
-    return {"cpu_ms": cpu, "wall_ms": wall, "total_cpu_ms": whole.read()["cpu_ms"]}
+        spent += max(min(taken.cpu_ms, taken.wall_ms), taken.wall_ms / 4)
+    return Turned(cpu, wall, whole.read().cpu_ms)

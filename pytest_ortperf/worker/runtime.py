@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import onnxruntime as ort
 
 from .clocks import Stopwatch
+from .messages import Hello, ModelSpec, Taken
 
 _CPU = "CPUExecutionProvider"
 _ENUMS = {
@@ -19,26 +21,24 @@ _ENUMS = {
 _registered: set[str] = set()
 
 
-def describe() -> dict[str, Any]:
+def describe() -> Hello:
     home = os.path.dirname(os.path.dirname(ort.__file__))
     records = [name for name in os.listdir(home) if name.startswith("onnxruntime") and name.endswith(".dist-info")]
-    return {
-        "version": ort.__version__,
-        "package": getattr(ort, "package_name", None),
-        "installed": sorted(name.split("-")[0].replace("_", "-") for name in records),
-        "providers": ort.get_available_providers(),
-        "folder": os.path.dirname(ort.__file__),
-    }
+    installed = sorted(name.split("-")[0].replace("_", "-") for name in records)
+    package = getattr(ort, "package_name", None) or (installed[0] if len(installed) == 1 else "onnxruntime")
+    return Hello(
+        os.getpid(), package, ort.__version__, ort.get_available_providers(), installed, [*sys.version_info[:2]]
+    )
 
 
-def create(spec: dict[str, Any], loaded: Callable[[Any], None]) -> tuple[Any, dict[str, float]]:
+def create(spec: ModelSpec, loaded: Callable[[Taken | None], None]) -> tuple[Any, Taken]:
     """Return the session and its compile time. `loaded` is called once, with the load time if that can be told.
 
     The public constructor loads and compiles in one call, through a binding that does so in two. Wrapping the
     binding is this package's only touch on a private part of the runtime.
     """
     options = _session_options(spec)
-    keywords = _provider_keywords(spec["providers"], options)
+    keywords = _provider_keywords(spec.providers, options)
     binding: Any = getattr(getattr(ort, "capi", None), "_pybind_state", None)
     load: Any = getattr(binding, "InferenceSession", None)
     watches = [Stopwatch()]
@@ -53,8 +53,8 @@ def create(spec: dict[str, Any], loaded: Callable[[Any], None]) -> tuple[Any, di
 
     if load is not None:
         binding.InferenceSession = load_then_pause
-    disabled = spec["options"].get("disabled_optimizers")
-    session = ort.InferenceSession(spec["path"], options, disabled_optimizers=disabled, enable_fallback=0, **keywords)
+    disabled = spec.options.get("disabled_optimizers")
+    session = ort.InferenceSession(spec.path, options, disabled_optimizers=disabled, enable_fallback=0, **keywords)
     compiled = watches[-1].read()
     if len(watches) == 1:
         loaded(None)
@@ -73,10 +73,10 @@ def nodes_by_provider(session: Any) -> dict[str, int] | None:
     return counts or None
 
 
-def _session_options(spec: dict[str, Any]) -> Any:
+def _session_options(spec: ModelSpec) -> Any:
     options = ort.SessionOptions()
-    options.intra_op_num_threads = spec["threads"]
-    for key, value in spec["options"].items():
+    options.intra_op_num_threads = spec.threads
+    for key, value in spec.options.items():
         if "." in key:
             options.add_session_config_entry(key, value)
         elif key == "custom_op_libraries":
@@ -84,7 +84,7 @@ def _session_options(spec: dict[str, Any]) -> Any:
                 options.register_custom_ops_library(library)
         elif key != "disabled_optimizers":
             setattr(options, key, getattr(getattr(ort, _ENUMS[key]), value) if key in _ENUMS else value)
-    for name, size in spec["fixed_dims"].items():
+    for name, size in spec.fixed_dims.items():
         options.add_free_dimension_override_by_name(name, size)
     return options
 

@@ -6,9 +6,11 @@ import contextlib
 import ctypes
 import gc
 import os
+import re
 import sys
 from typing import IO, Any
 
+from . import messages as m
 from .clocks import Stopwatch, take_turn, time_calls
 
 try:
@@ -23,48 +25,49 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 class Server:
+    """A method for each request, of the same name and with its fields as arguments."""
+
     def __init__(self, requests: IO[bytes], replies: IO[bytes]) -> None:
         self._requests, self._replies = requests, replies
-        self._spec: dict[str, Any] = {}
         self._session: Any = None
-        self._feeds: list[dict[str, Any]] = []
         self._caller: Any = None
-        self._shapes: Any = None
         self._call_ns = float("inf")
         self._runs = 0
 
-    def reply(self, **message: Any) -> None:
-        channel.send(self._replies, {"lifetime_peak": _lifetime_peak(), **message})
+    def reply(self, answer: Any, error: str | None = None) -> None:
+        channel.send(self._replies, m.Reply(answer, error, _lifetime_peak()))
 
-    def load(self, spec: dict[str, Any]) -> dict[str, Any]:
-        """Replies twice: once loaded and, after the parent's next request, once compiled."""
+    def greet(self) -> m.Hello:
+        if log := os.environ.get("ORTPERF_WORKER_LOG"):  # more than the last words that the parent keeps
+            os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT), 2)
+        return runtime.describe()
 
-        def pause(taken: Any) -> None:
-            self.reply(value=taken)
+    def load(self, spec: m.ModelSpec) -> m.Compiled:
+        """Answers Load from inside the runtime's constructor, and returns the answer to Compile."""
+
+        def pause(taken: m.Taken | None) -> None:
+            self.reply(taken)
             channel.receive(self._requests)
 
         self._spec = spec
         self._session, taken = runtime.create(spec, pause)
-        nodes = runtime.nodes_by_provider(self._session)
-        return {"taken": taken, "providers": self._session.get_providers(), "nodes": nodes}
+        return m.Compiled(taken, self._session.get_providers(), runtime.nodes_by_provider(self._session))
 
     def signature(self) -> list[Any]:
         sides = (self._session.get_inputs(), self._session.get_outputs())
         return [[(port.name, port.type, port.shape) for port in side] for side in sides]
 
-    def first_run(self, feeds: list[dict[str, Any]]) -> dict[str, Any]:
+    def first_run(self, feeds: list[m.Feed]) -> m.FirstRan:
         self._feeds = feeds
-        self._caller = calls.Caller(self._session, feeds, self._spec["io_binding"])
+        self._caller = calls.Caller(self._session, feeds, self._spec.io_binding)
         watch = Stopwatch()
         returned = self._caller.run(None, self._caller.feeds[0])
         taken = watch.read()
         outputs = self._caller.named(returned, self._caller.feeds[0])
         self._shapes = _shapes(outputs)
-        not_finite = [name for name, value in outputs.items() if not calls.is_finite(value)]
-        return {"taken": taken, "shapes": self._shapes, "not_finite": not_finite}
+        return m.FirstRan(taken, self._shapes, [name for name, value in outputs.items() if not calls.is_finite(value)])
 
     def warm_up(self) -> bool:
-        """Run every feed once. True if the first one's outputs changed shape."""
         varies = _shapes(self.outputs()) != self._shapes
         for feed in self._caller.feeds[1:]:
             self._caller.run(None, feed)
@@ -74,19 +77,19 @@ class Server:
         feed = self._caller.feeds[0]
         return self._caller.named(self._caller.run(None, feed), feed)
 
-    def time(self, most: int, seconds: float) -> Any:
+    def time(self, most: int, seconds: float) -> m.Timed:
         start = self._runs % len(self._feeds)
         watch = Stopwatch()
         samples = time_calls(self._caller.run, self._caller.feeds[start:] + self._caller.feeds[:start], most, seconds)
         taken = watch.read()
         self._runs += len(samples)
         self._call_ns = max(1, min(self._call_ns, min(samples)))
-        return {"taken": taken, "ns": np.frombuffer(samples, np.int64)}
+        return m.Timed(taken, np.frombuffer(samples, np.int64))
 
-    def turn(self, seconds: float) -> dict[str, Any]:
-        taken = take_turn(self._caller.run, self._caller.feeds, seconds, self._call_ns)
-        self._call_ns = max(1, min(self._call_ns, min(taken["wall_ms"]) * 1e6))
-        return taken
+    def turn(self, seconds: float) -> m.Turned:
+        turned = take_turn(self._caller.run, self._caller.feeds, seconds, self._call_ns)
+        self._call_ns = max(1, min(self._call_ns, min(turned.wall_ms) * 1e6))
+        return turned
 
     def recreate(self) -> None:
         self._session = self._caller = None
@@ -95,12 +98,10 @@ class Server:
         self.first_run(self._feeds)
 
     def trim(self) -> None:
-        """Hand freed memory back, so that what remains is memory in use."""
         gc.collect()
         _call_glibc("malloc_trim", 0)
 
     def relax_allocator(self) -> None:
-        """Raise glibc's thresholds to where it would move them by itself, so that calls reuse freed blocks."""
         _call_glibc("mallopt", _M_MMAP_THRESHOLD, 32 * 2**20)
         _call_glibc("mallopt", _M_TRIM_THRESHOLD, 64 * 2**20)
 
@@ -114,17 +115,15 @@ def serve(requests: IO[bytes], replies: IO[bytes]) -> None:
     calls.is_finite(np.ones(4096, np.float32))  # pages in our own use of numpy, which is not the model's memory
     server = Server(requests, replies)
     with contextlib.suppress(EOFError, BrokenPipeError):
-        server.reply(value={"pid": os.getpid(), "python": sys.version_info[:2], **runtime.describe()})
-        if log := os.environ.get("ORTPERF_WORKER_LOG"):  # more than the last words that the parent keeps
-            os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT), 2)
         while True:
-            command, arguments = channel.receive(requests)
+            request = channel.receive(requests)
+            method = getattr(server, re.sub(r"\B(?=[A-Z])", "_", type(request).__name__).lower())
             try:
-                value = getattr(server, command)(**arguments)
+                answer = method(**vars(request))
             except Exception as error:
-                server.reply(error=str(error) or type(error).__name__)
+                server.reply(None, str(error) or type(error).__name__)
             else:
-                server.reply(value=value)
+                server.reply(answer)
 
 
 def _call_glibc(function: str, *arguments: int) -> None:

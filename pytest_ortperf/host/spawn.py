@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ..errors import OrtPerfError
 
-_SCRIPT = Path(__file__).parents[1] / "worker" / "launch.py"
+_SCRIPT = Path(__file__).parents[1] / "worker" / "boot.py"
 
 
 @dataclass(frozen=True)
@@ -18,11 +18,11 @@ class Launch:
     """Until their first request, all workers of one Launch are alike."""
 
     python: str
-    runtime_folder: Path | None = None
+    arguments: tuple[str, ...] = ()
     environment: Mapping[str, str] = field(default_factory=dict)
 
     def spawn(self) -> "subprocess.Popen[bytes]":
-        command = [self.python, str(_SCRIPT), *([str(self.runtime_folder)] if self.runtime_folder else [])]
+        command = [self.python, str(_SCRIPT), *self.arguments]
         pipe, environment = subprocess.PIPE, child_environment() | dict(self.environment)
         try:
             return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, env=environment)

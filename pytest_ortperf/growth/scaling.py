@@ -5,27 +5,28 @@ from typing import Any
 
 import msgspec
 
-from ..baseline.entries import ScalingEntry, Update
+from ..baseline.schema import RuntimeRecord, ScalingEntry, Update
+from ..engine.gate import judged
+from ..engine.reference import unrecorded
 from ..errors import OrtPerfError, unknown_name
-from ..judge import growth
+from ..host.workspace import Workspace, workspace
 from ..judge.stats import Interval
-from ..measure.install import runtime_of
+from ..judge.verdict import FAILING
 from ..measure.job import Job
+from ..measure.measurement import measure, second_opinion
 from ..measure.session import Session, started
 from ..measure.solo import measure_alone
-from ..measure.workspace import Workspace, workspace
-from ..results import FAILING, METRICS, Result, Scaling
+from ..metrics import METRICS
+from ..request import Outcome, Request
+from ..results import Observation, Scaling
 from ..settings import values
-from ..units import round_mb, round_ms, unit_of
-from .comparison import Comparison
-from .gate import judged
-from .jobs import prepare
-from .measurement import measure, second_opinion
-from .reference import unrecorded
-from .request import Outcome, Request
+from ..subjects.model.job import prepare
+from ..subjects.protocol import Comparison
+from ..units import rounded
+from . import exponent as growth
 from .sweep import Sweep
 
-_METRICS = [name for name in METRICS if name.endswith(("_ms", "_mb")) and name != "leak_mb"]
+_METRICS = [name for name, metric in METRICS.items() if metric.unit in ("ms", "MB") and name != "leak_mb"]
 _LAST_PHASE = {"load_ms": "load", "compile_ms": "compile", "first_run_ms": "first run"}
 _FIRST_ROUNDS, _MOST_ROUNDS = 3, 10
 
@@ -69,12 +70,12 @@ class _Sampler:
 
     def _figure(self, job: Job) -> float | None:
         if self.metric in _LAST_PHASE:
-            with started([job], self._space, until=_LAST_PHASE[self.metric]) as (self.session,):
+            with started(job, self._space, until=_LAST_PHASE[self.metric]) as self.session:
                 taken = self.session.taken.get(self.metric.removesuffix("_ms"))
             # With one thread, CPU time is the wall time that an idle machine would show.
-            return None if taken is None else taken["cpu_ms" if job.setup.serial else "wall_ms"]
+            return None if taken is None else taken.cpu_ms if job.setup.serial else taken.wall_ms
         effort = {"max_time": job.settings.max_time / 20, "min_time": job.settings.min_time / 2}
-        if unit_of(self.metric) == "MB":
+        if METRICS[self.metric].unit == "MB":
             effort |= {"min_time": 0, "min_runs": 2}
         solo = measure_alone(replace(job, settings=replace(job.settings, **effort)), self._space)  # type: ignore[arg-type]
         self.session = solo.session
@@ -85,12 +86,12 @@ class _Sampler:
 def _assess(sampler: _Sampler, sizes: list[int], limit: float | None, request: Request, space: Workspace) -> Outcome:
     scaling = _sweep(sampler, sizes, limit, request)
     assert sampler.session
-    runtime, provider = runtime_of(sampler.session.hello), sampler.session.job.setup.label
-    result = Result(id=request.id, name=request.name, provider=provider, runtime=str(runtime))
+    hello, provider = sampler.session.hello, sampler.session.job.setup.label
+    runtime, seen = RuntimeRecord(hello.package, hello.version), Observation(provider=provider, runtime=hello.runtime)
     checks = []
     if request.settings.limits:  # they hold at the largest size
-        largest = second_opinion(measure(sampler.jobs[scaling.sizes[-1]], request, space), space)
-        result, checks = largest.result(request), largest.limit_checks
+        largest = second_opinion(measure(sampler.jobs[scaling.sizes[-1]], space), space)
+        seen, checks = largest.seen, largest.limit_checks
     notes = (
         [f"skipped size {', '.join(map(str, scaling.skipped))}: it would overrun max_time"] if scaling.skipped else []
     )
@@ -107,7 +108,7 @@ def _assess(sampler: _Sampler, sizes: list[int], limit: float | None, request: R
     elif request.baseline and then is None:
         comparison = unrecorded(request, "has another metric or other sizes than its baseline" if entry else None)
     comparison.notes += notes
-    return Outcome(judged(msgspec.structs.replace(result, scaling=scaling), checks, comparison, request), update)
+    return Outcome(msgspec.structs.replace(judged(seen, checks, comparison, request), scaling=scaling), update)
 
 
 def _recorded(sampler: _Sampler, sizes: list[int], request: Request) -> Interval | None:
@@ -128,7 +129,8 @@ def _sweep(sampler: _Sampler, sizes: list[int], limit: float | None, request: Re
             f"only the sizes {measured} fit within max_time={budget:g}, and an exponent needs three. "
             "Choose smaller sizes, or raise max_time."
         )
-    rounded, floor = (round_mb, 2.0) if unit_of(sampler.metric) == "MB" else (round_ms, 0.001)
+    unit = METRICS[sampler.metric].unit
+    floor = 2.0 if unit == "MB" else 0.001
     then = _recorded(sampler, sizes, request)
     # Round r repeats all but the r largest sizes, and later rounds repeat all, while the verdict is in doubt.
     for done in range(1, _MOST_ROUNDS):
@@ -140,7 +142,7 @@ def _sweep(sampler: _Sampler, sizes: list[int], limit: float | None, request: Re
     return Scaling(
         sampler.metric,
         measured,
-        [rounded(growth.typical(sweep.figures[size])) for size in measured],
+        [rounded(growth.typical(sweep.figures[size]), unit) for size in measured],
         [len(sweep.figures[size]) for size in measured],
         sizes[len(measured) :],
         *(round(value, 2) for value in growth.fit(sweep.figures, floor)),

@@ -12,16 +12,16 @@ from typing import Any
 import msgspec
 
 from .. import graphs
-from ..judge import growth
-from ..measure import build_log
+from ..host.workspace import Workspace, workspace
 from ..measure.session import started
-from ..measure.workspace import Workspace, workspace
+from ..request import Request
 from ..results import AuditRow
 from ..settings.runtime import CPU
+from ..subjects.model.job import prepare
 from ..units import round_ms
 from ..workload.model import parse
-from .jobs import prepare
-from .request import Request
+from . import build_log
+from . import exponent as growth
 from .sweep import Sweep
 
 _BUDGET = 30  # seconds for one kind of build on one graph
@@ -153,10 +153,8 @@ class _Bench:
         elif build.writes:
             options |= {"ep.context_enable": "1", "ep.context_file_path": str(folder / "written.onnx")}
         job, log = self._job(size), folder / "log"
-        logging = {"ORTPERF_WORKER_LOG": str(log)}
-        with started([job], self._space, options=[options], environments=[logging], until="compile") as (session,):
-            clock = "cpu_ms" if job.setup.serial else "wall_ms"
-            phases = {phase: taken[clock] for phase, taken in session.taken.items()}
+        with started(job.tuned(options, {"ORTPERF_WORKER_LOG": str(log)}), self._space, until="compile") as session:
+            phases = {phase: t.cpu_ms if job.setup.serial else t.wall_ms for phase, t in session.taken.items()}
         return phases | build_log.spans(log.read_text(errors="replace"))
 
     def _sweep(self, sweep: Sweep) -> Figures:

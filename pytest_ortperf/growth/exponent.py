@@ -9,8 +9,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from ..results import FAILING, Check, Scaling, Verdict
-from .stats import Interval, t_quantile
+from ..judge.stats import Interval, t_quantile
+from ..judge.verdict import FAILING
+from ..results import Check, Scaling, Verdict
 
 FEWEST_SIZES = 3
 _EXPONENTS = np.arange(0.05, 5.001, 0.01)

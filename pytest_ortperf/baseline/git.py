@@ -9,7 +9,7 @@ from typing import IO
 from ..errors import OrtPerfError
 from ..workload import proto
 from ..workload.model import Model, external_locations, hash_file, inspect, is_ort, parse
-from .entries import ModelRecord
+from .schema import ModelRecord
 
 
 def blob_ids(model: Model) -> list[str]:

@@ -11,22 +11,20 @@ from collections.abc import Callable
 from typing import Any
 
 from ..errors import OrtPerfError
+from ..host.spawn import Launch
+from ..host.workspace import Workspace
 from ..worker import channel
-from .launch import Launch
-from .workspace import Workspace
+from ..worker.messages import Answer, Reply, Request
+from .protocol import Refusal
 
 _KEPT_OUTPUT = 8192
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 
 
-class RuntimeRefusal(OrtPerfError):
-    """The runtime raised an error; the worker itself is sound."""
-
-
-class Worker:
+class ProcessWorker:
     def __init__(self, launch: Launch, timeout: float, space: Workspace) -> None:
         self._timeout, self._space = timeout, space
-        self._replies: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._replies: queue.SimpleQueue[Reply | None] = queue.SimpleQueue()
         self._output = b""
         self.lifetime_peak = 0
         self._process = space.start(launch)
@@ -34,12 +32,12 @@ class Worker:
         for reader in self._readers:
             reader.start()
 
-    def send(self, command: str, **arguments: Any) -> None:
+    def send(self, request: Request[Any]) -> None:
         assert self._process.stdin
         with contextlib.suppress(OSError):  # if it died, receive() says how
-            channel.send(self._process.stdin, [command, arguments])
+            channel.send(self._process.stdin, request)
 
-    def receive(self, phase: str, tick: Callable[[], None] = lambda: None, interval: float = 0.25) -> Any:
+    def receive(self, request: Request[Answer], phase: str, tick: Callable[[], None], interval: float) -> Answer:
         deadline = time.monotonic() + self._timeout
         while True:
             try:
@@ -52,10 +50,11 @@ class Worker:
                     raise OrtPerfError(f"{hang} If the model is that slow, raise timeout.{self.last_words()}") from None
         if reply is None:
             raise OrtPerfError(self._obituary(phase))
-        self.lifetime_peak = reply["lifetime_peak"]
-        if "error" in reply:
-            raise RuntimeRefusal(f"the runtime failed during {phase}: {_shorten(reply['error'])}")
-        return reply["value"]
+        self.lifetime_peak = reply.lifetime_peak
+        if reply.error:
+            raise Refusal(f"the runtime failed during {phase}: {_shorten(reply.error)}")
+        answer: Answer = reply.answer
+        return answer
 
     def last_words(self) -> str:
         lines = _COLOURS.sub("", self._output.decode(errors="replace")).strip().splitlines()[-4:]

@@ -5,19 +5,21 @@ from pathlib import Path
 
 import msgspec
 
-from ..baseline.entries import ModelEntry
-from ..errors import OrtPerfError
-from ..judge import explain
-from ..judge.quantities import RAM
-from ..measure.allocator import STEADY_MEMORY
-from ..measure.profiling import take_profiles
-from ..measure.solo import steady_ram_mb
-from ..measure.workspace import Workspace
-from ..results import Profile, Result
-from ..units import number, size
-from .comparison import Comparison
-from .measurement import Measurement
-from .request import Request
+from ...baseline.schema import ModelEntry
+from ...errors import OrtPerfError
+from ...host.workspace import Workspace
+from ...judge.profiles import operator_changes, totals
+from ...measure.allocator import STEADY_MEMORY
+from ...measure.measurement import Measurement
+from ...measure.solo import steady_ram_mb
+from ...metrics import RAM
+from ...report import operators as explain
+from ...request import Request
+from ...results import Profile, Result
+from ...units import number, size
+from ..protocol import Comparison
+from .job import model_job
+from .profiling import take_profiles
 
 _FEW, _MANY = 4, 20
 _WORTH_A_HINT = 0.1
@@ -34,7 +36,8 @@ def explained(
     if not (failed or wanted or request.always_explain):
         return result, None
     regressed = request.always_explain or any(check.verdict == "regressed" for check in result.checks)
-    jobs = [measurement.job, *([comparison.before] if comparison.before and regressed else [])]
+    job, old = model_job(measurement.job), model_job(comparison.before) if comparison.before else None
+    jobs = [job, *([old] if old and regressed else [])]
     try:
         now, *before = take_profiles(jobs, space, peak=wanted or bool(failed & _MEMORY))
     except OrtPerfError as error:
@@ -43,15 +46,15 @@ def explained(
         return msgspec.structs.replace(result, notes=[*result.notes, f"could not be profiled: {error}"]), None
 
     result = msgspec.structs.replace(result, profile=now.profile if wanted else None)
-    found = request.entry(measurement.job.setup.label)
+    found = request.entry(result.provider)
     entry = found if isinstance(found, ModelEntry) and comparison.reference != "none" else None
     if regressed:
         result = _difference(result, failed, now.profile, before[0].profile if before else None, entry, comparison)
-        old_model = comparison.before.model if comparison.before else entry.model if entry else None
+        old_model = old.model if old else entry.model if entry else None
         old_weights = old_model.weight_bytes if old_model else None
-        result.explanation.extend(_what_changed(old_weights, measurement.job.model.weight_bytes, comparison))
+        result.explanation.extend(_what_changed(old_weights, job.model.weight_bytes, comparison))
     elif failed and failed <= {"load_ms", "compile_ms"}:  # the time of inference says nothing about these
-        model, kernels = measurement.job.model, len(now.profile.operators)
+        model, kernels = job.model, len(now.profile.operators)
         graph = (
             f"{model.node_count} nodes and {size(model.weight_bytes)} of weights"
             if model.weight_bytes is not None
@@ -80,10 +83,10 @@ def _difference(
     entry: ModelEntry | None,
     comparison: Comparison,
 ) -> Result:
-    today = explain.totals(now.operators)
+    today = totals(now.operators)
     figures = entry.machines.get(result.machine) if entry else None
     if before:
-        then = explain.totals(before.operators)
+        then = totals(before.operators)
     elif entry:
         # Stored shares, of the time that today's profile would have taken at the stored speed.
         slowdown = (result.cpu_ms or 1) / (figures.cpu_ms or 1) if figures and result.cpu_ms else 1
@@ -91,7 +94,7 @@ def _difference(
         then = {kind: (item.nodes, item.share * whole) for kind, item in entry.operators.items()}
     else:
         return result
-    changes = explain.operator_changes(then, today)
+    changes = operator_changes(then, today)
     about_time = not failed or bool(failed - _MEMORY - {"startup"})
     lines = explain.change_table(changes, _FEW) if about_time else []
     details = explain.change_table(changes, _MANY, least=0)
@@ -118,7 +121,7 @@ def _what_changed(old_weights: int | None, new_weights: int | None, comparison: 
 
 
 def _kept_by_allocator(measurement: Measurement, space: Workspace) -> list[str]:
-    peak, steady = measurement.metrics.ram_mb, steady_ram_mb(measurement.job, space)
+    peak, steady = measurement.seen.ram_mb, steady_ram_mb(measurement.job, space)
     if peak is None or steady is None or peak <= steady * RAM.allowed(_WORTH_A_HINT, steady):
         return []
     setting = " ".join(map("=".join, STEADY_MEMORY.items()))

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from ..results import Peak, Tensor
-from ..workload import proto
-from .trace import Step
+from ...measure.trace import Step
+from ...results import Peak, Tensor
+from ...workload import proto
 
 # Their output is their input's buffer.
 _VIEWS = {"Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"}

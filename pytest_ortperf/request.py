@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..baseline.entries import Entry, Update
-from ..baseline.file import Baseline
-from ..errors import OrtPerfError
-from ..results import Result
-from ..settings import Settings
+from .baseline.file import Baseline
+from .baseline.schema import Entry, Update
+from .errors import OrtPerfError
+from .results import Result
+from .settings import Settings
 
 
 @dataclass(frozen=True)

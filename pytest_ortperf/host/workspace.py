@@ -1,6 +1,7 @@
 """A temporary folder and the workers that use it. Neither outlives this process."""
 
 import contextlib
+import functools
 import itertools
 import shutil
 import subprocess
@@ -8,9 +9,13 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ..errors import OrtPerfError
-from .launch import Launch
+from .spawn import Launch
+
+if TYPE_CHECKING:
+    from .machine import Machine
 
 
 class Workspace:
@@ -19,6 +24,12 @@ class Workspace:
         self._janitor = janitor
         self._numbers = itertools.count()
         self._spares: list[tuple[Launch, subprocess.Popen[bytes]]] = []
+
+    @functools.cached_property
+    def machine(self) -> "Machine":
+        from .machine import Machine  # not before the first worker has been started
+
+        return Machine()
 
     def new_folder(self) -> Path:
         folder = self.folder / str(next(self._numbers))

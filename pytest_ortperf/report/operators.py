@@ -1,4 +1,4 @@
-"""Where a regression comes from: the difference between two profiles, in a few lines."""
+"""Profiles, and the difference between two, in a few lines."""
 
 import re
 import statistics
@@ -7,10 +7,11 @@ from collections.abc import Mapping, Sequence
 
 from tabulate import tabulate
 
+from ..judge.profiles import totals
 from ..results import Operator, OperatorChange, Peak
 from ..samples import Pair
 from ..settings.runtime import short_name
-from ..units import number, plural, round_mb, round_ms, size
+from ..units import number, plural, round_ms, rounded, size
 
 # Operators that the optimiser makes out of several others.
 _FUSED = re.compile(
@@ -18,25 +19,6 @@ _FUSED = re.compile(
 )
 _OVERHEAD = re.compile(r"^(Cast|Transpose|Memcpy\w*|Reorder\w+|(De)?[qQ]uantizeLinear|DynamicQuantizeLinear)$")
 _WORTH_NAMING = 0.05  # of the largest change
-
-Totals = Mapping[str, tuple[int, float]]  # nodes and ms, by operator type
-
-
-def totals(operators: Sequence[Operator]) -> dict[str, tuple[int, float]]:
-    counts, times = Counter[str](), defaultdict[str, float](float)
-    for operator in operators:
-        counts[operator.type] += 1
-        times[operator.type] += operator.time_ms
-    return {kind: (counts[kind], times[kind]) for kind in sorted(times, key=lambda kind: -times[kind])}
-
-
-def operator_changes(before: Totals, after: Totals) -> list[OperatorChange]:
-    """By added time, largest first."""
-    changes = []
-    for kind in {**before, **after}:
-        (nodes_before, ms_before), (nodes_after, ms_after) = before.get(kind, (0, 0.0)), after.get(kind, (0, 0.0))
-        changes.append(OperatorChange(kind, nodes_before, nodes_after, round(ms_before, 5), round(ms_after, 5)))
-    return sorted(changes, key=lambda change: -change.added_ms)
 
 
 def change_table(changes: Sequence[OperatorChange], most: int, least: float = _WORTH_NAMING) -> list[str]:
@@ -101,8 +83,7 @@ def phase_growth(before: Mapping[str, float], after: Mapping[str, float], unit: 
     most = max(after[phase] - before[phase] for phase in shared)
     # Memory carries over, so the phase to blame is the first that shows most of the growth.
     phase = next(p for p in shared if after[p] - before[p] >= min(most, most * (0.8 if unit == "MB" else 1)))
-    rounded = round_mb if unit == "MB" else round_ms
-    figures = f"{number(rounded(before[phase]))} to {number(rounded(after[phase]))} {unit}"
+    figures = f"{number(rounded(before[phase], unit))} to {number(rounded(after[phase], unit))} {unit}"
     return [f"{'memory' if unit == 'MB' else 'start-up'} grew in {phase.replace('_', ' ')}: {figures}"]
 
 

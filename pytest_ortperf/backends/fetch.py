@@ -9,7 +9,6 @@ import sys
 from pathlib import Path
 
 from ..errors import OrtPerfError
-from .setup import Runtime
 
 # A baseline may come from a stranger's pull request: nothing else in it reaches the installer.
 _PACKAGES = ("onnxruntime", "onnxruntime-gpu", "onnxruntime-directml", "onnxruntime-openvino", "onnxruntime-qnn")
@@ -19,30 +18,30 @@ _TIMEOUT = 900
 _ALTERNATIVE = "Install it in an environment of your own and pass --ortperf-reference-python."
 
 
-def requirements(runtime: Runtime) -> list[str]:
-    if runtime.package not in _PACKAGES or not _PLAIN_VERSION.fullmatch(runtime.version):
+def requirements(package: str, version: str) -> list[str]:
+    if package not in _PACKAGES or not _PLAIN_VERSION.fullmatch(version):
         raise OrtPerfError(
-            f"the baseline names the runtime {str(runtime)!r}, which will not be fetched: only {', '.join(_PACKAGES)} "
-            f"with a version such as 1.20.1 are. {_ALTERNATIVE}"
+            f"the baseline names the runtime {f'{package} {version}'!r}, which will not be fetched: only "
+            f"{', '.join(_PACKAGES)} with a version such as 1.20.1 are. {_ALTERNATIVE}"
         )
-    old = tuple(map(int, runtime.version.split("."))) < _FIRST_FOR_NUMPY_2
-    return [f"{runtime.package}=={runtime.version}", *(["numpy<2"] if old else [])]
+    old = tuple(map(int, version.split("."))) < _FIRST_FOR_NUMPY_2
+    return [f"{package}=={version}", *(["numpy<2"] if old else [])]
 
 
-def fetch_runtime(runtime: Runtime, python: str, python_version: list[int]) -> Path:
+def fetch_runtime(package: str, version: str, python: str, python_version: list[int]) -> Path:
     import platformdirs  # here, since few runs fetch anything
     from filelock import FileLock
 
-    wanted = requirements(runtime)
+    wanted = requirements(package, version)
     cache = Path(os.environ.get("ORTPERF_CACHE_DIR") or platformdirs.user_cache_path("pytest-ortperf")).absolute()
-    folder = cache / f"{runtime.package}-{runtime.version}-py{'.'.join(map(str, python_version))}"
+    folder = cache / f"{package}-{version}-py{'.'.join(map(str, python_version))}"
     cache.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{folder}.lock"):
         if not folder.exists():
             draft = Path(f"{folder}.draft")
             shutil.rmtree(draft, ignore_errors=True)
             try:
-                _install(runtime, [*_installer(python), "--target", str(draft), *wanted], cache)
+                _install(f"{package} {version}", [*_installer(python), "--target", str(draft), *wanted], cache)
                 draft.rename(folder)
             finally:
                 shutil.rmtree(draft, ignore_errors=True)
@@ -59,7 +58,7 @@ def _installer(python: str) -> list[str]:
     raise OrtPerfError(f"--ortperf-fetch-runtime needs pip or uv, and found neither. {_ALTERNATIVE}")
 
 
-def _install(runtime: Runtime, command: list[str], cache: Path) -> None:
+def _install(runtime: str, command: list[str], cache: Path) -> None:
     try:
         # In the cache, so that no file of the checkout can stand in for the installer or its settings.
         done = subprocess.run(command, cwd=cache, capture_output=True, text=True, errors="replace", timeout=_TIMEOUT)

@@ -1,12 +1,9 @@
-"""The records in a baseline file, format 1."""
+"""The records in a baseline file. This module imports nothing of the package, so no refactoring can change the file."""
 
 import hashlib
 from typing import Annotated, Any
 
 import msgspec
-
-from ..measure.setup import Runtime, Setup
-from ..results import METRICS, Metrics, Record
 
 FORMAT = 1
 
@@ -18,8 +15,24 @@ TwinName = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{16}\.twin\Z")]
 Key = tuple[str, str, str]  # test, name, provider
 
 
-class Stored(Record, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+class Stored(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     pass
+
+
+class RuntimeRecord(Stored, frozen=True):
+    package: str
+    version: str
+
+    def __str__(self) -> str:
+        return f"{self.package} {self.version}"
+
+
+class SetupRecord(Stored, frozen=True):
+    providers: Annotated[dict[str, dict[str, str]], msgspec.Meta(min_length=1)]
+    threads: Annotated[int, msgspec.Meta(ge=0, le=1024)]
+    options: dict[str, bool | int | str | list[str]] = {}
+    io_binding: bool = False
+    static_shapes: bool = False
 
 
 class ModelRecord(Stored, frozen=True):
@@ -43,13 +56,6 @@ class Figures(Stored, frozen=True):
     vram_mb: Figure | None = None
     steady_ram_mb: Figure | None = None
 
-    @property
-    def metrics(self) -> Metrics:
-        return Metrics(**{name: getattr(self, name) for name in FIGURES})
-
-
-FIGURES = [name for name in Figures.__struct_fields__ if name in METRICS]
-
 
 class OperatorShare(Stored, frozen=True):
     nodes: Count
@@ -69,8 +75,8 @@ class Keyed(Stored, frozen=True, tag_field="kind"):
 class ModelEntry(Keyed, frozen=True, tag="model"):
     model: ModelRecord
     inputs: dict[str, str]
-    setup: Setup
-    runtime: Runtime
+    setup: SetupRecord
+    runtime: RuntimeRecord
     twin: TwinName | None = None
     no_twin: str | None = None  # the reason
     cpu_nodes: Count | None = None
@@ -82,17 +88,17 @@ class ModelEntry(Keyed, frozen=True, tag="model"):
         work: Any = [self.model.sha256, self.inputs, self.setup]
         return hashlib.sha256(msgspec.json.encode(work, order="sorted")).hexdigest()[:12]
 
-    def figures_for(self, machine: str, runtime: Runtime) -> Figures | None:
+    def figures_for(self, machine: str, runtime: str) -> Figures | None:
         """Another machine's update may have accepted a change that this class has not measured yet."""
         figures = self.machines.get(machine)
-        current = figures and figures.of == self.fingerprint and figures.runtime in (str(self.runtime), str(runtime))
+        current = figures and figures.of == self.fingerprint and figures.runtime in (str(self.runtime), runtime)
         return figures if current else None
 
 
 class ScalingEntry(Keyed, frozen=True, tag="scaling"):
     metric: str
     sizes: list[Count]
-    runtime: Runtime
+    runtime: RuntimeRecord
     exponent: Figure
     low: Figure
     high: Figure
@@ -101,7 +107,7 @@ class ScalingEntry(Keyed, frozen=True, tag="scaling"):
 Entry = ModelEntry | ScalingEntry
 
 
-class Update(Record, frozen=True):
+class Update(msgspec.Struct, frozen=True):
     """An entry to store. It brings its twin along, since it may come from another host."""
 
     entry: Entry

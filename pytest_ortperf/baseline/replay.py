@@ -4,10 +4,9 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-import msgspec
-
-from ..measure.setup import Setup
 from ..settings import runtime
+from ..settings.setup import Setup
+from .schema import SetupRecord
 
 _FOLDERS = re.compile(r"""(?<![\w.])(?:[A-Za-z]:)?[\\/]+(?:[^\\/"]+[\\/]+)*""")
 _PLAIN = re.compile(r"[\w+\-,; ]{0,200}|[0-9.]{1,20}")
@@ -17,13 +16,13 @@ _TOUCHES_FILES = re.compile(
 )
 
 
-def portable(setup: Setup) -> Setup:
+def portable(setup: Setup) -> SetupRecord:
     """Without the folders of absolute paths."""
     providers = {name: _without_folders(given) for name, given in setup.providers.items()}
-    return msgspec.structs.replace(setup, providers=providers, options=_without_folders(setup.options))
+    return SetupRecord(providers, setup.threads, _without_folders(setup.options), setup.io_binding, setup.static_shapes)
 
 
-def replay(recorded: Setup, today: Setup) -> tuple[Setup, list[str]]:
+def replay(recorded: SetupRecord, today: Setup) -> tuple[Setup, list[str]]:
     """The recorded setup, and the keys that were not taken from it.
 
     A baseline is untrusted. Providers, and any value that might name a file or a library, come from today's
@@ -49,16 +48,16 @@ def replay(recorded: Setup, today: Setup) -> tuple[Setup, list[str]]:
         for name, given in today.providers.items()
     }
     options = merged(recorded.options, today.options, runtime.option)
-    return msgspec.structs.replace(recorded, providers=providers, options=options), skipped
+    return Setup(providers, recorded.threads, options, recorded.io_binding, recorded.static_shapes), skipped
 
 
-def differences(before: Setup, after: Setup) -> list[str]:
+def differences(before: SetupRecord, after: SetupRecord) -> list[str]:
     old, new = _flat(before), _flat(after)
     keys = [key for key in {**old, **new} if old.get(key) != new.get(key)]
     return [f"{key} {old.get(key, 'default')} to {new.get(key, 'default')}" for key in keys]
 
 
-def _flat(setup: Setup) -> dict[str, Any]:
+def _flat(setup: SetupRecord) -> dict[str, Any]:
     flat = {
         f"{runtime.short_name(name)}.{key}": v for name, given in setup.providers.items() for key, v in given.items()
     }

@@ -1,0 +1,57 @@
+"""The runtime's Python package, in a fresh interpreter."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ..host.spawn import Launch, interpreter
+from ..host.workspace import Workspace
+from ..settings import Settings
+from ..settings.setup import Setup
+from ..worker.messages import Hello
+from .fetch import fetch_runtime
+from .protocol import Worker
+
+_PACKAGES = {"CUDA": "gpu", "Tensorrt": "gpu", "Dml": "directml", "OpenVINO": "openvino", "QNN": "qnn"}
+
+
+@dataclass(frozen=True)
+class PythonBackend:
+    python: str
+    runtime_folders: tuple[str, ...] = ()  # searched before the interpreter's own packages
+
+    @staticmethod
+    def choose(settings: Settings, folders: tuple[Path, ...]) -> "PythonBackend":
+        return PythonBackend(interpreter(settings.python, folders))
+
+    def start(self, environment: Mapping[str, str], timeout: float, space: Workspace) -> Worker:
+        from .process import ProcessWorker  # which imports numpy
+
+        return ProcessWorker(Launch(self.python, self.runtime_folders, environment), timeout, space)
+
+    def start_ahead(self, environment: Mapping[str, str], space: Workspace) -> None:
+        space.start_ahead(Launch(self.python, self.runtime_folders, environment))
+
+    def under_interpreter(self, python: str) -> "PythonBackend":
+        return PythonBackend(python)
+
+    def under_runtime(self, package: str, version: str, today: Hello) -> "PythonBackend":
+        return replace(self, runtime_folders=(str(fetch_runtime(package, version, self.python, today.python)),))
+
+    def missing_providers(self, setup: Setup, hello: Hello) -> dict[str, str]:
+        missing = [name for name, given in setup.providers.items() if "library" not in given]
+        return {name: _how_to_get(name, hello) for name in missing if name not in hello.providers}
+
+
+def _how_to_get(provider: str, hello: Hello) -> str:
+    flavour = _PACKAGES.get(provider.removesuffix("ExecutionProvider"))
+    package = f"onnxruntime-{flavour}"
+    text = f"{provider} is not in {hello.runtime}, which has {', '.join(hello.providers)}."
+    if package in hello.installed and len(hello.installed) > 1:
+        text += (
+            f" {' and '.join(hello.installed)} are installed together, and one has overwritten the other's"
+            f" files. Run: pip uninstall -y {' '.join(hello.installed)} && pip install {package}"
+        )
+    elif flavour:
+        text += f" Install {package} in an environment of its own, and name that with python= or --ortperf-python."
+    return text

@@ -1,0 +1,1 @@
+"""How cost grows with size: scaling gates and the audit."""

@@ -1,0 +1,1 @@
+"""This machine: its class and load, processes, their memory, and temporary files."""

@@ -1,0 +1,97 @@
+"""All that a measurement reads from the machine, or does to it. Tests put a scripted one in its place."""
+
+import contextlib
+import functools
+import platform
+import random
+import re
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+
+from .resident import PortableReader, ram_reader
+
+
+class Machine:
+    def now(self) -> float:
+        return time.monotonic()
+
+    def kind(self, device: str | None) -> str:
+        """The machine class that stored figures are kept by."""
+        architecture = platform.machine().lower()
+        architecture = {"amd64": "x86_64", "aarch64": "arm64"}.get(architecture, architecture)
+        return ", ".join(filter(None, [platform.system(), architecture, _cpu_model(), device]))
+
+    def free_memory(self) -> int:
+        """Bytes that can still be had, within a container's limit if there is one."""
+        free = int(psutil.virtual_memory().available)
+        for folder, limit, held in (("", "memory.max", "anon"), ("memory", "memory.limit_in_bytes", "total_rss")):
+            with contextlib.suppress(OSError, ValueError, KeyError):
+                group = Path("/sys/fs/cgroup", folder)
+                usage = dict(line.split() for line in (group / "memory.stat").read_text().splitlines())
+                free = min(free, int((group / limit).read_text()) - int(usage[held]))
+        return max(free, 0)
+
+    def ram_reader(self, pid: int) -> PortableReader:
+        return ram_reader(pid)
+
+    def cpus(self) -> list[int]:
+        with contextlib.suppress(AttributeError, psutil.Error):  # macOS has no affinity
+            return psutil.Process().cpu_affinity()
+        return list(range(psutil.cpu_count() or 1))
+
+    def busy_seconds(self) -> float:
+        """CPU time that other processes than this one have used on its CPUs."""
+        every = psutil.cpu_times(percpu=True)
+        times = [every[cpu] for cpu in self.cpus() if cpu < len(every)]
+        busy = sum(getattr(item, kind, 0) for item in times for kind in ("user", "nice", "system", "steal"))
+        return float(busy - time.process_time())
+
+    def pin(self, pids: list[int], cpu: int) -> None:
+        for pid in pids:
+            with contextlib.suppress(AttributeError, psutil.Error, ValueError, OSError):
+                psutil.Process(pid).cpu_affinity([cpu])
+
+    def pin_together(self, pids: list[int]) -> None:
+        self.pin(pids, random.SystemRandom().choice(self.cpus()))
+
+    def pin_calling_threads(self, pids: list[int]) -> None:
+        """Pools that have started stay free. The first CPU is the one that the runtime's default pool leaves alone."""
+        if sys.platform == "linux":  # elsewhere the whole process would be pinned
+            self.pin(pids, self.cpus()[0])
+
+
+@functools.cache
+def _cpu_model() -> str:
+    name = ""
+    with contextlib.suppress(OSError):
+        if sys.platform == "linux":
+            text = Path("/proc/cpuinfo").read_text(errors="replace")
+            info = dict(reversed(re.findall(r"^(\w[\w ]*?)\s*: *(.*)$", text, re.MULTILINE)))
+            # Hypervisors often give one name to several generations, and Arm gives none.
+            numbers = [info[key] for key in ("cpu family", "model", "CPU implementer", "CPU part") if key in info]
+            name = f"{info.get('model name', 'CPU')} ({'/'.join(numbers)})"
+        elif sys.platform == "darwin":
+            name = subprocess.run(
+                ["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"], capture_output=True
+            ).stdout.decode()
+        elif sys.platform == "win32":
+            import winreg
+
+            with winreg.OpenKey(winreg.HKEY_LOCAL_MACHINE, r"HARDWARE\DESCRIPTION\System\CentralProcessor\0") as key:
+                name = winreg.QueryValueEx(key, "ProcessorNameString")[0]
+    return " ".join((name or platform.processor() or "unknown CPU").split())
+
+
+class LoadMeter:
+    """Counts the cores that other work occupied since it was made."""
+
+    def __init__(self, machine: Machine) -> None:
+        self._machine, self._busy, self._start = machine, machine.busy_seconds(), machine.now()
+
+    def other_cores(self, worker_cpu_ms: float) -> float:
+        busy = self._machine.busy_seconds() - self._busy - worker_cpu_ms / 1e3
+        return max(0.0, busy / max(self._machine.now() - self._start, 1e-3))

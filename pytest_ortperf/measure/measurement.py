@@ -1,0 +1,112 @@
+"""One job measured alone, with everything that its settings ask for."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import msgspec
+
+from ..host import vram
+from ..host.workspace import Workspace
+from ..judge.limits import limit_checks, sustained_growth
+from ..judge.verdict import FAILING
+from ..metrics import LIMITS, METRICS, Metrics
+from ..results import Check, Observation
+from ..settings.runtime import CPU, short_name
+from ..settings.setup import Setup
+from ..units import MB, number, plural, round_mb, size
+from ..worker.messages import Hello
+from .job import Job
+from .leaks import watch_growth
+from .solo import Solo, measure_alone
+
+_HEADROOM = 1.2
+_IDLE_WORKERS_MB = 4 * 50  # a pair's own, and the next pair's
+
+
+@dataclass(frozen=True)
+class Measurement:
+    solo: Solo
+    seen: Observation
+
+    @property
+    def job(self) -> Job:
+        """As it ran, after any fallback."""
+        return self.solo.session.job
+
+    @property
+    def hello(self) -> Hello:
+        return self.solo.session.hello
+
+    @property
+    def limit_checks(self) -> list[Check]:
+        return limit_checks(self.seen, self.job.settings, self.seen.on_device, self.solo.busy)
+
+    def no_room_for_two(self, space: Workspace, other_bytes: int | None = None) -> str | None:
+        own_mb = self.seen.ram_mb or self.job.file_bytes() / MB
+        needed = (own_mb + max(own_mb, (other_bytes or 0) / MB) + _IDLE_WORKERS_MB) * MB * _HEADROOM
+        if needed <= (free := space.machine.free_memory()):
+            return None
+        return f"two copies of the model need {size(needed)} of memory and {size(free)} is free"
+
+
+def measure(job: Job, space: Workspace) -> Measurement:
+    solo = measure_alone(job, space)
+    session, job = solo.session, solo.session.job
+    notes, cpu_nodes, leak_mb = [], None, None
+    if job.setup.provider != CPU:
+        if session.nodes is None:
+            session.nodes = job.nodes_by_provider(space)
+            session.require_nodes_off_cpu()
+        cpu_nodes = session.nodes.get(CPU, 0)
+        notes += [f"{plural(cpu_nodes, 'node')} left on the CPU"] if cpu_nodes else []
+    if "max_leak_mb" in job.settings.limits and job.settings.memory:
+        leak_mb, note = _leak(job, space)
+        notes += [note] if leak_mb > job.settings.limits["max_leak_mb"] else []
+    return _observed(solo, Observation(cpu_nodes=cpu_nodes, leak_mb=leak_mb, notes=session.notes + notes), space)
+
+
+def second_opinion(
+    first: Measurement, space: Workspace, stored: Callable[[Metrics], list[Check]] = lambda metrics: []
+) -> Measurement:
+    """A time over its limit, or over the stored one, may be the machine's doing: measure once more."""
+
+    def doubts(measurement: Measurement) -> int:
+        times = [check for check in measurement.limit_checks if METRICS[LIMITS[check.metric]].unit != "MB"]
+        return sum(check.verdict in FAILING for check in times + stored(measurement.seen))
+
+    if not doubts(first):
+        return first
+    return min(_observed(measure_alone(first.job, space), first.seen, space), first, key=doubts)
+
+
+def _observed(solo: Solo, rest: Observation, space: Workspace) -> Measurement:
+    """`rest` has what a solo run does not tell."""
+    job, watch = solo.session.job, solo.session.watch
+    seen = msgspec.structs.replace(
+        rest,
+        **{name: value for name, value in msgspec.structs.asdict(solo.metrics).items() if value is not None},
+        inputs=job.inputs(),
+        provider=job.setup.label,
+        on_device=job.setup.on_device,
+        runtime=solo.session.hello.runtime,
+        machine=space.machine.kind(_device(job.setup)),
+        latencies={"after": solo.latencies},
+    )
+    if watch:
+        memory = {"memory": watch.ram, "vram": watch.vram, "idle_mb": watch.idle_mb, "timeline": watch.timeline}
+        seen = msgspec.structs.replace(seen, **memory)
+    return Measurement(solo, seen)
+
+
+def _device(setup: Setup) -> str | None:
+    if not setup.on_device:
+        return None
+    index = setup.providers[setup.provider].get("device_id", "0")
+    return vram.device_name(int(index) if index.isdecimal() else 0) or short_name(setup.provider)
+
+
+def _leak(job: Job, space: Workspace) -> tuple[float, str]:
+    readings = watch_growth(job, space)
+    step = max(readings, key=lambda step: sustained_growth(readings[step]))
+    series = ", ".join(number(round_mb(mb - readings[step][0])) for mb in readings[step])
+    return round_mb(sustained_growth(readings[step])), f"memory grows with every {step}: {series} MB"

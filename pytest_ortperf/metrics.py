@@ -1,0 +1,79 @@
+"""Every figure, declared once. Limits, columns and reports follow from this table."""
+
+from dataclasses import dataclass
+from typing import Annotated, get_type_hints
+
+import msgspec
+
+from .units import number, rounded
+
+
+@dataclass(frozen=True)
+class Metric:
+    unit: str = ""
+    noun: str = ""  # fits "has ... of 5 ms"
+    limit: str | None = None  # the setting that bounds it
+    column: str | None = None  # its header in the summary
+    higher_is_better: bool = False
+    runs: int = 0  # that a limit on it asks for
+
+    def breaks(self, value: float, limit: float) -> bool:
+        return value < limit if self.higher_is_better else value > limit
+
+
+Figure = float | None
+
+
+class Metrics(msgspec.Struct, frozen=True, kw_only=True):
+    load_ms: Annotated[Figure, Metric("ms", "a load time", "load_ms", "load")] = None
+    compile_ms: Annotated[Figure, Metric("ms", "a compile time", "compile_ms", "compile")] = None
+    first_run_ms: Annotated[Figure, Metric("ms", "a first run", "first_run_ms", "first")] = None
+    min_ms: Annotated[Figure, Metric("ms")] = None
+    mean_ms: Annotated[Figure, Metric("ms")] = None
+    p50_ms: Annotated[Figure, Metric("ms", "a p50", "p50_ms", "p50")] = None
+    p90_ms: Annotated[Figure, Metric("ms")] = None
+    # With this many runs, the true percentile lies below the slowest run 99 times in 100.
+    p95_ms: Annotated[Figure, Metric("ms", "a p95", "p95_ms", "p95", runs=90)] = None
+    p99_ms: Annotated[Figure, Metric("ms", "a p99", "p99_ms", runs=459)] = None
+    max_ms: Annotated[Figure, Metric("ms")] = None
+    runs: Annotated[int | None, Metric()] = None
+    cpu_ms: Annotated[Figure, Metric("ms")] = None
+    ram_mb: Annotated[Figure, Metric("MB", "peak RAM", "max_ram_mb", "RAM")] = None
+    vram_mb: Annotated[Figure, Metric("MB", "peak VRAM", "max_vram_mb", "VRAM")] = None
+    leak_mb: Annotated[Figure, Metric("MB", "a leak", "max_leak_mb")] = None
+    cpu_nodes: Annotated[int | None, Metric()] = None
+
+
+_HINTS = get_type_hints(Metrics, include_extras=True)
+METRICS: dict[str, Metric] = {name: _HINTS[name].__metadata__[0] for name in Metrics.__struct_fields__}
+LIMITS: dict[str, str] = {metric.limit: name for name, metric in METRICS.items() if metric.limit}
+COLUMNS: dict[str, str] = {metric.column: name for name, metric in METRICS.items() if metric.column}
+
+
+@dataclass(frozen=True)
+class Quantity:
+    """A cost that is held against a reference."""
+
+    name: str
+    unit: str
+    setting: str  # that holds its tolerance
+    floor: float  # a change of less than this never counts
+    worse: str
+    better: str
+    label: str = ""  # before its ratio in the summary
+
+    def allowed(self, tolerance: float, reference: float) -> float:
+        """The largest ratio that passes."""
+        return 1 + max(tolerance, self.floor / max(reference, 1e-9))
+
+    def sentence(self, ratio: float, before: float, after: float, than: str, *facts: str) -> str:
+        change = (self.worse if ratio >= 1 else self.better).format(f"{abs(ratio - 1):.1%}")
+        figures = f"{number(rounded(before, self.unit))} to {number(rounded(after, self.unit))} {self.unit}"
+        return f"{change} than {than} ({'; '.join([figures, *facts])})"
+
+
+INFER = Quantity("infer", "ms", "tolerance", 0.001, "is {} slower", "takes {} less time")
+STARTUP = Quantity("startup", "ms", "startup_tolerance", 10, "starts {} slower", "takes {} less time to start", "start")
+RAM = Quantity("ram", "MB", "memory_tolerance", 4, "uses {} more RAM", "uses {} less RAM", "RAM")
+VRAM = Quantity("vram", "MB", "memory_tolerance", 16, "uses {} more VRAM", "uses {} less VRAM", "VRAM")
+QUANTITIES = {quantity.name: quantity for quantity in (INFER, STARTUP, RAM, VRAM)}

@@ -1,0 +1,52 @@
+"""How the runtime is configured, once the settings' paths have been looked up."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ..files import locate
+from . import Settings
+from .runtime import CPU, LIBRARIES, OPENVINO, Providers, short_name
+
+_CPU_PROVIDERS = (CPU, "DnnlExecutionProvider", "XnnpackExecutionProvider", "ACLExecutionProvider")
+
+
+@dataclass(frozen=True)
+class Setup:
+    providers: Providers
+    threads: int
+    options: dict[str, Any] = field(default_factory=dict)
+    io_binding: bool = False
+    static_shapes: bool = False
+
+    @property
+    def provider(self) -> str:
+        return next(iter(self.providers))
+
+    @property
+    def label(self) -> str:
+        """What baseline entries are kept by: cpu, cuda, openvino:gpu."""
+        device = self.providers[self.provider].get("device_type")
+        return short_name(self.provider) + (f":{device.lower()}" if device else "")
+
+    @property
+    def on_device(self) -> bool:
+        device = self.providers[self.provider].get("device_type", "CPU" if self.provider == OPENVINO else "")
+        return self.provider not in _CPU_PROVIDERS and not device.upper().startswith("CPU")
+
+    @property
+    def serial(self) -> bool:
+        """Whether all the work is done by the calling thread."""
+        return self.provider == CPU and self.threads == 1 and self.options.get("execution_mode") != "ORT_PARALLEL"
+
+
+def setup_of(settings: Settings, folders: tuple[Path, ...]) -> Setup:
+    options = dict(settings.options)
+    threads = options.pop("intra_op_num_threads", settings.threads)
+    if LIBRARIES in options:
+        options[LIBRARIES] = [str(locate(path, folders, "operator library")) for path in options[LIBRARIES]]
+    providers = {name: dict(given) for name, given in settings.providers.items()}
+    for given in providers.values():
+        if "library" in given:
+            given["library"] = str(locate(given["library"], folders, "provider library"))
+    return Setup(providers, threads, options, settings.io_binding, settings.static_shapes)

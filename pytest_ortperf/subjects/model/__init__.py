@@ -1,0 +1,1 @@
+"""A model file, with the inputs derived for it."""

@@ -1,0 +1,120 @@
+"""From a model and settings to a job."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from ...backends import backend_for
+from ...host.workspace import Workspace
+from ...measure.job import Job
+from ...measure.session import started
+from ...request import Request
+from ...results import InputInfo
+from ...settings import Settings
+from ...settings.runtime import CPU, OPENVINO
+from ...settings.setup import setup_of
+from ...worker import messages as m
+from ...workload import advice
+from ...workload.inputs import Workload, build_workload, given_feeds
+from ...workload.model import Model, open_model
+from ...workload.signature import from_runtime
+
+_LEAK_SEEDS = 3
+_NEXT_STEPS = (
+    (r"IR version|[Oo]pset", "Upgrade onnxruntime, or export the model with an older opset and IR version."),
+    (r"not a registered|No Op registered", 'Load a custom operator with options={"custom_op_libraries": [...]}.'),
+    (r"Could not find an implementation", "This provider has no kernel for that operator with those types."),
+)
+_NO_WORK = Workload([], {}, {}, frozenset(), {}, {})
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelJob(Job):
+    model: Model
+    folders: tuple[Path, ...]
+    workload: Workload = _NO_WORK
+
+    def load(self) -> m.Load:
+        setup, providers = self.setup, dict(self.setup.providers)
+        if OPENVINO in providers and setup.threads and not setup.on_device:  # it has a pool of its own
+            providers[OPENVINO] = {"num_of_threads": str(setup.threads), **providers[OPENVINO]}
+        placement = {"session.record_ep_graph_assignment_info": "1"} if setup.provider != CPU else {}
+        options = {**placement, **self.extra_options, **setup.options}
+        fixed = self.workload.dims if setup.static_shapes else {}
+        return m.Load(m.ModelSpec(str(self.model.path), providers, setup.threads, options, setup.io_binding, fixed))
+
+    def feeds(self) -> list[m.Feed]:
+        return self.workload.feeds
+
+    def varied_feeds(self, space: Workspace) -> list[m.Feed]:
+        seeds = range(self.settings.seed, self.settings.seed + _LEAK_SEEDS)
+        return [feed for seed in seeds for feed in self.fed(replace(self.settings, seed=seed), space).feeds()]
+
+    def inputs(self) -> dict[str, InputInfo]:
+        return self.workload.infos
+
+    def file_bytes(self) -> int:
+        return sum(file.stat().st_size for file in self.model.files)
+
+    def advice(self, phase: str, complaint: str) -> str:
+        if phase in ("first run", "warm-up"):
+            return advice.on_refusal(self.workload, complaint)
+        steps = (step for pattern, step in _NEXT_STEPS if re.search(pattern, complaint))
+        return next(steps, "Check the providers and options, and the model with onnx.checker.")
+
+    def check_outputs(self, shapes: Mapping[str, Any]) -> None:
+        advice.check_cache(self.workload, shapes)
+
+    def nodes_by_provider(self, space: Workspace) -> dict[str, int]:
+        from .profiling import take_profiles
+
+        (profiled,) = take_profiles([self], space, peak=False)
+        return Counter(operator.provider for operator in profiled.profile.operators)
+
+    def fed(self, settings: Settings, space: Workspace) -> "ModelJob":
+        """With the inputs that `settings` give."""
+        assert self.model.signature
+        free = space.machine.free_memory()
+        return replace(
+            self, workload=build_workload(self.model.signature, self.model.facts, settings, self.folders, free)
+        )
+
+
+def prepare(source: Any, request: Request, space: Workspace) -> ModelJob:
+    return _without_workload(source, request, space).fed(request.settings, space)
+
+
+def prepare_like(source: Any, like: ModelJob, request: Request, space: Workspace) -> ModelJob:
+    """Another model on the same work. It may name its dimensions otherwise, or take other types."""
+    job = _without_workload(source, request, space)
+    assert job.model.signature
+    ports = {port.name: port for port in job.model.signature.inputs}
+    shapes = {
+        name: item.shape
+        for name, item in like.workload.shaped.items()
+        if name in ports and name in like.workload.generated and ports[name].container == "tensor"
+    }
+    feeds = tuple({k: v for k, v in feed.items() if k in ports} for feed in given_feeds(like.settings, request.folders))
+    dims = {name: size for name, size in like.workload.dims.items() if name in job.model.signature.dim_names}
+    # With several feeds, generated inputs follow each feed's own shapes.
+    shapes, dims = (shapes, dims) if len(feeds) == 1 else ({}, {n: dims[n] for n in like.settings.dims if n in dims})
+    return replace(job, setup=like.setup).fed(replace(like.settings, inputs=feeds, shapes=shapes, dims=dims), space)
+
+
+def _without_workload(source: Any, request: Request, space: Workspace) -> ModelJob:
+    settings, folders = request.settings, request.folders
+    model = open_model(source, folders, space.new_folder() / "model")
+    setup, backend = setup_of(settings, folders), backend_for(settings, folders)
+    job = ModelJob(settings=settings, setup=setup, backend=backend, model=model, folders=folders)
+    if model.signature is None:
+        with started(job, space, until="compile") as session:
+            job = replace(job, model=replace(model, signature=from_runtime(*session.ask(m.Signature(), "load"))))
+    return job
+
+
+def model_job(job: Job) -> ModelJob:
+    assert isinstance(job, ModelJob)
+    return job

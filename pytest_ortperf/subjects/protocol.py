@@ -1,0 +1,66 @@
+"""What the engine may ask of a subject."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from ..baseline.schema import Entry, ModelEntry
+from ..errors import OrtPerfError
+from ..judge.plan import Change, Source
+from ..measure.job import Job
+from ..measure.measurement import Measurement
+from ..results import Check, Reference, Result, Verdict
+from ..samples import Pair
+
+
+class Unavailable(OrtPerfError):
+    """Why a stand-in is not to be had."""
+
+
+@dataclass
+class Comparison:
+    reference: Reference = "none"
+    verdict: Verdict = "pass"  # apart from the checks
+    checks: list[Check] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    before: Job | None = None
+    pairs: list[Pair] = field(default_factory=list)
+    changes: list[str] = field(default_factory=list)  # of options and runtime
+
+
+@dataclass
+class Draft:
+    """An entry for today's subject, still without today's figures."""
+
+    entry: ModelEntry
+    twin: bytes | None = None
+    twin_is_new: bool = False
+    notes: list[str] = field(default_factory=list)
+
+
+class Subject(Protocol):
+    stand_ins: Sequence[Source]  # the best first
+    rival_name: str | None  # of what `against=` gave
+
+    def job(self) -> Job: ...
+
+    def rival(self, like: Job) -> Job:
+        """What `against=` gave, on the same work."""
+
+    def own(self, entry: Entry | None) -> ModelEntry | None:
+        """The entry, if it is of this kind."""
+
+    def changes(self, entry: Any, now: Measurement) -> list[Change]: ...
+
+    def stand_in(self, source: Source, entry: Any, now: Measurement) -> tuple[Job, list[str]]:
+        """The old side of a pair, and notes. Raises Unavailable."""
+
+    def draft(self, old: Any, now: Measurement) -> Draft: ...
+
+    def validate(self, job: Job, rival: Job | None) -> list[Check]: ...
+
+    def explained(self, result: Result, now: Measurement, comparison: Comparison) -> tuple[Result, bytes | None]:
+        """The result with its explanation and profile, and the trace if that is to be kept."""
+
+    def outputs(self) -> dict[str, Any]:
+        """Called after the workspace has gone."""

@@ -1,0 +1,145 @@
+"""What a worker is asked, and what it answers. A request's type names the type of its answer."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Generic, Optional, TypeVar
+
+Answer = TypeVar("Answer")
+Feed = dict[str, Any]
+
+
+class Request(Generic[Answer]):
+    pass
+
+
+@dataclass
+class Reply:
+    answer: Any
+    error: str | None
+    lifetime_peak: int  # bytes
+
+
+@dataclass
+class Taken:
+    wall_ms: float
+    cpu_ms: float
+
+
+@dataclass
+class Hello:
+    pid: int  # of the process that holds the model
+    package: str
+    version: str
+    providers: list[str]
+    installed: list[str]  # builds of the runtime that share its folder
+    python: list[int]
+
+    @property
+    def runtime(self) -> str:
+        return f"{self.package} {self.version}"
+
+
+@dataclass
+class Greet(Request[Hello]):
+    pass
+
+
+@dataclass
+class ModelSpec:
+    path: str
+    providers: dict[str, dict[str, str]]
+    threads: int
+    options: dict[str, Any]
+    io_binding: bool
+    fixed_dims: dict[str, int]
+
+
+@dataclass
+class Load(Request[Optional[Taken]]):  # noqa: UP045 (a worker's interpreter may be older than ours)
+    """The worker then waits for Compile, so that its memory can be read in between."""
+
+    spec: ModelSpec
+
+
+@dataclass
+class Compiled:
+    taken: Taken
+    providers: list[str]
+    nodes: dict[str, int] | None  # by provider
+
+
+@dataclass
+class Compile(Request[Compiled]):
+    pass
+
+
+@dataclass
+class Signature(Request[list[Any]]):
+    """Name, type and shape of the inputs, then of the outputs."""
+
+
+@dataclass
+class FirstRan:
+    taken: Taken
+    shapes: dict[str, Any]
+    not_finite: list[str]
+
+
+@dataclass
+class FirstRun(Request[FirstRan]):
+    feeds: list[Feed]
+
+
+@dataclass
+class WarmUp(Request[bool]):
+    """Run every feed once. True if the first one's outputs changed shape."""
+
+
+@dataclass
+class Outputs(Request[dict[str, Any]]):
+    pass
+
+
+@dataclass
+class Timed:
+    taken: Taken
+    ns: Any  # an array, with the wall time of each call
+
+
+@dataclass
+class Time(Request[Timed]):
+    most: int
+    seconds: float
+
+
+@dataclass
+class Turned:
+    cpu_ms: list[float]  # of one call, for each batch
+    wall_ms: list[float]
+    total_cpu_ms: float
+
+
+@dataclass
+class Turn(Request[Turned]):
+    seconds: float
+
+
+@dataclass
+class Recreate(Request[None]):
+    """Destroy the session and build it again."""
+
+
+@dataclass
+class Trim(Request[None]):
+    """Hand freed memory back, so that what remains is memory in use."""
+
+
+@dataclass
+class RelaxAllocator(Request[None]):
+    """Raise glibc's thresholds to where it would move them by itself, so that calls reuse freed blocks."""
+
+
+@dataclass
+class EndProfile(Request[str]):
+    """Answers with the trace's path."""

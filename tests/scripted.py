@@ -1,0 +1,179 @@
+"""A scripted back end and machine, so that the whole engine runs exactly and at once.
+
+A node takes 1 ms a call, 2 ms to load and 1 MB. Everything else is the real engine, with real files and twins.
+"""
+
+import itertools
+import json
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import models
+import numpy as np
+import onnx
+
+from pytest_ortperf import backends, settings
+from pytest_ortperf.baseline.file import read_baseline
+from pytest_ortperf.baseline.merge import store
+from pytest_ortperf.engine.entry import assess
+from pytest_ortperf.host.machine import Machine
+from pytest_ortperf.host.resident import Reading
+from pytest_ortperf.host.workspace import Workspace
+from pytest_ortperf.request import Request
+from pytest_ortperf.subjects import model_subject
+from pytest_ortperf.worker import messages as m
+
+MB = 2**20
+
+
+class World(Machine):
+    """The machine, and a project on it. Tests change its attributes between runs."""
+
+    def __init__(self, folder, monkeypatch):
+        self.folder, self.baseline = folder, folder / "baseline.json"
+        self.name, self.slowness, self.free, self.other_cores = "first", 1.0, 2**34, 0
+        self.runtime, self.runtime_slowness = "1.0.0", {}
+        self.compile_ms, self.noise, self.fault = 20, itertools.repeat(1.0), lambda worker, request: None
+        self.clock, self.busy, self.workers = 0.0, 0.0, []
+        monkeypatch.setattr(Workspace, "machine", self)
+        monkeypatch.setattr(backends, "BACKENDS", [lambda *_: Backend(self, self.runtime)])
+
+    def now(self):
+        return self.clock
+
+    def kind(self, device):
+        return self.name
+
+    def free_memory(self):
+        return self.free
+
+    def ram_reader(self, pid):
+        return self.workers[pid]
+
+    def cpus(self):
+        return [0, 1]
+
+    def busy_seconds(self):
+        return self.busy
+
+    def pin(self, pids, cpu):
+        pass
+
+    def spend(self, ms):
+        self.clock += ms / 1e3
+        self.busy += ms / 1e3 * (1 + self.other_cores)
+        return m.Taken(ms, ms)
+
+    def save(self, depth, seed=0, name="model.onnx", rows=32):
+        onnx.save(models.dense(depth, 16, rows, seed), self.folder / name)
+
+    def outcome(self, against=None, request=(), **given):
+        parsed, baseline = settings.resolve(settings.parse(given, "test")), read_baseline(self.baseline)
+        asked = Request("test", "model", parsed, (self.folder,), "test", baseline, "accept")
+        return assess(model_subject("model.onnx", against), replace(asked, **dict(request)))
+
+    def gate(self, **given):
+        return self.outcome(**given).result
+
+    def update(self, request=(), **given):
+        outcome = self.outcome(request={"update": True, **dict(request)}, **given)
+        self.changes = store(self.baseline, [outcome.update]) if outcome.update else []
+        return outcome.result
+
+    def record(self, depth=20, **given):
+        self.save(depth)
+        assert self.update(**given).error is None
+
+    @property
+    def entry(self):
+        (entry,) = read_baseline(self.baseline).entries.values()
+        return entry
+
+
+@dataclass(frozen=True)
+class Backend:
+    world: World
+    runtime: str
+
+    def start(self, environment, timeout, space):
+        self.world.workers.append(Worker(self.world, self.runtime))
+        return self.world.workers[-1]
+
+    def start_ahead(self, environment, space):
+        pass
+
+    def missing_providers(self, setup, hello):
+        return {}
+
+    def under_interpreter(self, python):
+        return replace(self, runtime="1.0.0")
+
+    def under_runtime(self, package, version, today):
+        return replace(self, runtime=version)
+
+
+class Worker:
+    lifetime_peak, exact = 0, True
+
+    def __init__(self, world, runtime):
+        self.world, self.runtime, self.pid = world, runtime, len(world.workers)
+        self.nodes, self.spec, self.luck = [], None, next(world.noise)
+
+    def receive(self, request, phase, tick, interval):
+        self.world.fault(self, request)
+        return getattr(self, type(request).__name__)(request)
+
+    def read(self):
+        return Reading((50 + len(self.nodes)) * MB, 0, None)
+
+    def last_words(self):
+        return ""
+
+    def ignore(self, *_):
+        pass
+
+    send = kill = close = reset_peak = RelaxAllocator = ignore
+
+    def WarmUp(self, request):
+        return False
+
+    @property
+    def call_ms(self):
+        unoptimised = self.spec.options.get("graph_optimization_level") == "ORT_DISABLE_ALL"
+        factors = [
+            self.world.slowness,
+            self.world.runtime_slowness.get(self.runtime, 1),
+            self.luck,
+            1 + unoptimised / 5,
+        ]
+        return len(self.nodes) * float(np.prod(factors))
+
+    def Greet(self, request):
+        return m.Hello(self.pid, "onnxruntime", self.runtime, [], [], [3, 11])
+
+    def Load(self, request):
+        self.spec, self.nodes = request.spec, onnx.load(request.spec.path).graph.node
+        return self.world.spend(2 * len(self.nodes))
+
+    def Compile(self, request):
+        return m.Compiled(self.world.spend(self.world.compile_ms), list(self.spec.providers), None)
+
+    def FirstRun(self, request):
+        return m.FirstRan(self.world.spend(self.call_ms), {}, [])
+
+    def Time(self, request):
+        calls = max(1, min(request.most, int(request.seconds * 1e3 / self.call_ms)))
+        return m.Timed(self.world.spend(calls * self.call_ms), np.full(calls, self.call_ms * 1e6))
+
+    def Turn(self, request):
+        return m.Turned([self.call_ms], [self.call_ms], self.world.spend(self.call_ms).cpu_ms)
+
+    def EndProfile(self, request):
+        each = {"cat": "Node", "ts": 0, "dur": self.call_ms * 1e3 / len(self.nodes)}
+        events = [
+            each | {"name": f"{node.name}_kernel_time", "args": {"op_name": node.op_type, "provider": "CPU"}}
+            for node in self.nodes
+        ]
+        path = Path(self.spec.options["profile_file_prefix"])
+        path.write_text(json.dumps([*events, {"name": "model_run"}]))
+        return str(path)

@@ -1,0 +1,105 @@
+"""Every row of the reference table, through the whole engine, at the default tolerances. Workers are scripted."""
+
+import shutil
+import subprocess
+import sys
+
+import pytest
+from project import verdicts
+
+
+def outcome(result):
+    return result.verdict, result.reference
+
+
+def infer(result):
+    return next(check for check in result.checks if check.metric == "infer")
+
+
+def test_no_baseline_is_new_and_other_inputs_are_stale(world):
+    world.save(20)
+    assert outcome(world.gate()) == ("new", "none")
+    world.update()
+    world.save(20, rows=8)
+    assert outcome(world.gate()) == ("stale", "none")
+
+
+@pytest.mark.parametrize(
+    ("machine", "slowness", "verdict"), [("first", 1.9, "pass"), ("first", 2.1, "regressed"), ("second", 9, "pass")]
+)
+def test_an_unchanged_model_is_not_paired(world, machine, slowness, verdict):
+    world.record()
+    world.name, world.slowness = machine, slowness
+    assert outcome(world.gate()) == (verdict, "unchanged")
+
+
+@pytest.mark.parametrize(("depth", "verdict"), [(50, "pass"), (52, "pass"), (53, "regressed"), (47, "improved")])
+def test_a_changed_model_is_held_to_five_percent_of_its_twin_on_any_machine(world, depth, verdict):
+    world.record(50)
+    world.name, world.slowness = "second", 3
+    world.save(depth, seed=1)
+    result = world.gate()
+    assert outcome(result) == (verdict, "twin") and infer(result).ratio == depth / 50
+    if verdict == "regressed":
+        assert result.explanation[1].split() == ["MatMul", "50", "nodes", "53", "nodes", "+9", "ms"]
+
+
+@pytest.mark.parametrize(
+    ("depth", "startup", "ram"), [(104, "pass", "pass"), (106, "pass", "regressed"), (130, "regressed", "regressed")]
+)
+def test_memory_and_start_up_have_their_own_tolerances(world, depth, startup, ram):
+    world.record(100)
+    world.save(depth)
+    found = verdicts(world.gate())
+    assert (found["startup"], found["ram"]) == (startup, ram)
+
+
+def test_changed_options_pair_the_model_with_itself(world):
+    world.record()
+    result = world.gate(options={"graph_optimization_level": "off"})
+    assert outcome(result) == ("regressed", "twin") and infer(result).ratio == 1.2
+    assert "same model" in infer(result).message
+
+
+@pytest.mark.parametrize("flag", [{"fetch_runtime": True}, {"reference_python": sys.executable}])
+def test_a_changed_runtime_is_paired_on_request(world, flag):
+    world.record()
+    world.runtime, world.runtime_slowness = "2.0.0", {"2.0.0": 1.1}
+    assert world.gate().reference == "stored"
+    result = world.gate(request=flag)
+    assert outcome(result) == ("regressed", "twin")
+    assert result.explanation[-1] == "changed: onnxruntime 1.0.0 to onnxruntime 2.0.0"
+
+
+def test_against_needs_no_baseline(world):
+    world.save(22)
+    world.save(20, name="old.onnx")
+    result = world.gate(against="old.onnx")
+    assert outcome(result) == ("regressed", "model") and infer(result).ratio == 1.1
+
+
+@pytest.mark.skipif(not shutil.which("git"), reason="needs git")
+def test_without_a_twin_the_old_model_comes_from_git(world):
+    world.record(twin=False)
+    subprocess.run("git init -q . && git add model.onnx", shell=True, check=True, cwd=world.folder)
+    world.save(22)
+    assert outcome(world.gate(twin=False)) == ("regressed", "model")
+
+
+@pytest.mark.parametrize("obstacle", ["no twin", "no room"])
+def test_with_nothing_to_pair_stored_figures_judge_on_their_own_machine_class(world, obstacle):
+    given = {"twin": obstacle != "no twin"}
+    world.record(**given)
+    world.free = 2**28 if obstacle == "no room" else world.free
+    world.save(41)
+    result = world.gate(**given)
+    assert outcome(result) == ("regressed", "stored") and "stored best CPU time" in infer(result).message
+    world.name = "second"
+    assert outcome(world.gate(**given)) == ("inconclusive", "stored")
+
+
+@pytest.mark.parametrize(("slowness", "verdict"), [(1.04, "pass"), (1.06, "regressed")])
+def test_compare_stored_holds_percentiles_to_the_tolerance(world, slowness, verdict):
+    world.record()
+    world.slowness = slowness
+    assert outcome(world.gate(compare="stored")) == (verdict, "stored")
