@@ -54,9 +54,18 @@ def chain_of(steps, shape, name):
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
 
 
-def family_model(family, depth, seed=0):
+def family_model(family, depth, seed=0, free_rows=False):
     """Its cost is proportional to `depth`. Another seed is a retrained model: new bytes, same cost."""
-    return chain_of(family_steps(family, depth, seed), INPUT_SHAPES[family], f"{family}-{seed}")
+    shape = ["rows", *INPUT_SHAPES[family][1:]] if free_rows else INPUT_SHAPES[family]
+    return chain_of(family_steps(family, depth, seed), shape, f"{family}-{seed}")
+
+
+def move_to_another_machine_class(folder):
+    path = folder / "ortperf-baseline.json"
+    stored = json.loads(path.read_text())
+    for entry in stored["entries"]:
+        entry["machines"] = {f"not {name}": figures for name, figures in entry["machines"].items()}
+    path.write_text(json.dumps(stored))
 
 
 @contextlib.contextmanager
@@ -108,7 +117,8 @@ def write_tests(folder, settings=""):
     """The same model.onnx under the gate (test_gate.py) and under pytest-benchmark (test_bench.py)."""
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "pytest.ini").write_text("[pytest]\n")
-    (folder / "test_gate.py").write_text(f"def test_model(ortperf):\n    ortperf('model.onnx', {settings})\n")
+    imports = "import numpy\n" if "numpy" in settings else ""
+    (folder / "test_gate.py").write_text(f"{imports}def test_model(ortperf):\n    ortperf('model.onnx', {settings})\n")
     (folder / "test_bench.py").write_text(
         "import numpy as np, onnxruntime as ort\n"
         "def test_model(benchmark):\n"

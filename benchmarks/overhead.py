@@ -1,5 +1,6 @@
 """The gate's figures and cost beside a plain script and pytest-benchmark. Linux only."""
 
+import functools
 import statistics
 import subprocess
 import sys
@@ -46,18 +47,19 @@ def call_overhead():
     import numpy as np
     import onnxruntime
 
-    from pytest_ortperf.worker.clocks import time_calls
+    from pytest_ortperf.worker.loop import Loop
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(common.chain_of([("Relu", None, {})], [4], "m").SerializeToString(), options)
     feed, calls, bare, reported, looped = {"v0": np.ones(4, "f")}, 2000, [], [], []
+    loop = Loop([functools.partial(session.run, None, feed)])
     for _ in range(100):
         start = time.perf_counter_ns()
         for _ in range(calls):
             session.run(None, feed)
         middle = time.perf_counter_ns()
-        samples = time_calls(session.run, [feed], calls, 10)
+        samples = loop.time(calls, 10).ns
         looped.append((time.perf_counter_ns() - middle) / calls)
         bare.append((middle - start) / calls)
         reported.append(statistics.fmean(samples))

@@ -11,7 +11,8 @@ from pytest_ortperf.baseline.twin import make_twin, refill
 from pytest_ortperf.errors import OrtPerfError
 from pytest_ortperf.host.workspace import workspace
 from pytest_ortperf.judge.stats import interval
-from pytest_ortperf.measure.pairs import take_pairs
+from pytest_ortperf.measure.pairs import Pairing, take_pairs
+from pytest_ortperf.measure.turns import Drill
 from pytest_ortperf.request import Request
 from pytest_ortperf.subjects.model.job import prepare
 
@@ -23,8 +24,9 @@ for name in ("minilm", "minilm_q8", "ocr_det", "ocr_rec", "silero_vad", "piper")
         twin = make_twin(job.model)
         stand_in = replace(job, model=refill(twin, space.new_folder(), job.model))
         try:
-            pairs, _ = take_pairs(job, stand_in, space, lambda pairs, _: len(pairs) == 6, same_outputs=True)
-            found = "{:.3f} ({:.3f} to {:.3f})".format(*map(math.exp, interval([math.log(p.cpu_ratio) for p in pairs])))
+            pairs, _ = take_pairs(Pairing(job, stand_in, Drill(), True), space, lambda pairs, _: len(pairs) == 6)
+            logs = [math.log(pair.timings[0].cpu.ratio) for pair in pairs]
+            found = "{:.3f} ({:.3f} to {:.3f})".format(*map(math.exp, interval(logs)))
         except OrtPerfError as error:
             found = f"rejected: {error}"
         print(

@@ -50,7 +50,7 @@ def _parser() -> argparse.ArgumentParser:
 
     def command(name: str, run: Callable[[Any], tuple[int, list[str]]], text: str) -> argparse.ArgumentParser:
         sub = commands.add_parser(name, help=text, description=text)
-        sub.set_defaults(run=run, old=None, reference_python=None)
+        sub.set_defaults(run=run, old=None, reference_python=None, fail_unchecked=False)
         return sub
 
     run = command("run", _measure, "Measure one model.")
@@ -59,6 +59,7 @@ def _parser() -> argparse.ArgumentParser:
     compare.add_argument("old")
     compare.add_argument("model", metavar="new")
     compare.add_argument("--reference-python", metavar="PATH", help="Run the old model under this interpreter.")
+    compare.add_argument("--fail-unchecked", action="store_true", help="Exit with 1 if something was not compared.")
     report = command("report", _report, "Show a JSON report, or convert it.")
     report.add_argument("results", type=Path)
     for sub in (run, compare, report):
@@ -131,7 +132,7 @@ def _measure(given: argparse.Namespace) -> tuple[int, list[str]]:
         )
     if said := message(result, given.verbose, every_check=bool(given.old)):
         lines += ["", said]
-    return _WORSE if fails(result) else _OK, lines
+    return _WORSE if fails(result) or (given.fail_unchecked and result.unchecked) else _OK, lines
 
 
 def _report(given: argparse.Namespace) -> tuple[int, list[str]]:

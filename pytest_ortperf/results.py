@@ -39,6 +39,7 @@ class Check(Record, frozen=True):
     value: float | None = None
     against: float | None = None  # the limit, or the reference's figure
     tolerance: float | None = None
+    part: str = ""  # of the work, where several are judged each on its own
 
 
 class InputInfo(Record, frozen=True):
@@ -143,6 +144,7 @@ class Result(Observation, frozen=True, kw_only=True):
     verdict: Verdict = "pass"
     reference: Reference = "none"
     checks: list[Check] = []
+    unchecked: list[str] = []
     error: str | None = None
     accept: str | None = None
     explanation: list[str] = []

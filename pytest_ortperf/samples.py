@@ -3,12 +3,40 @@
 from .results import Record
 
 
+class Part(Record, frozen=True):
+    """A piece of the work that is judged on its own, such as the inputs of one size."""
+
+    feeds: tuple[int, ...] = (0,)
+    label: str = ""
+    quantity: str = "infer"
+
+
+class PartTime(Record, frozen=True):
+    """A part's time for one call, in a solo run."""
+
+    part: Part
+    cpu_ms: float
+    p50_ms: float
+
+
+class Ratio(Record, frozen=True):
+    before: float  # ms for one call
+    ratio: float
+
+
+class Timing(Record, frozen=True):
+    """A part's time in one pair."""
+
+    part: Part
+    cpu: Ratio  # of the best calls
+    wall: Ratio
+    mean: Ratio  # CPU time of all calls
+
+
 class Side(Record, frozen=True):
     """One process of a pair."""
 
     startup: dict[str, float]  # ms by phase
-    cpu_ms: float
-    wall_ms: float
     ram_mb: float | None = None
     vram_mb: float | None = None
     peaks: dict[str, float] = {}  # MB by phase
@@ -16,9 +44,18 @@ class Side(Record, frozen=True):
     runtime: str = ""
 
 
+class Clocks(Record, frozen=True):
+    """Which times of a pair can be compared."""
+
+    cpu: str | None = "CPU time"  # what the CPU clock is called, if it counts
+    wall: bool = False
+    any_load: bool = False  # else wall time counts only from quiet pairs
+    parallel: bool = False  # the work can lose parallelism
+
+
 class Pair(Record, frozen=True):
     before: Side
     after: Side
-    cpu_ratio: float
-    wall_ratio: float
-    quiet: bool  # other work left enough cores for the wall time to count
+    timings: list[Timing]
+    clocks: Clocks = Clocks()
+    quiet: bool = True  # other work left enough cores for the wall time to count

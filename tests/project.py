@@ -69,7 +69,7 @@ class Project:
         entries = self.entries()
         for entry in entries:
             change(entry)
-        self.baseline.write_text(json.dumps({"format": 1, "entries": entries}))
+        self.baseline.write_text(json.dumps(json.loads(self.baseline.read_text()) | {"entries": entries}))
 
     def move_to_another_machine(self):
         def move(entry):

@@ -34,6 +34,7 @@ class World(Machine):
         self.name, self.slowness, self.free, self.other_cores = "first", 1.0, 2**34, 0
         self.runtime, self.runtime_slowness = "1.0.0", {}
         self.compile_ms, self.noise, self.fault = 20, itertools.repeat(1.0), lambda worker, request: None
+        self.cost = lambda nodes, x, call: nodes  # ms
         self.clock, self.busy, self.workers = 0.0, 0.0, []
         monkeypatch.setattr(Workspace, "machine", self)
         monkeypatch.setattr(backends, "BACKENDS", [lambda *_: Backend(self, self.runtime)])
@@ -64,7 +65,7 @@ class World(Machine):
         self.busy += ms / 1e3 * (1 + self.other_cores)
         return m.Taken(ms, ms)
 
-    def save(self, depth, seed=0, name="model.onnx", rows=32):
+    def save(self, depth, seed=0, name="model.onnx", rows="n"):
         onnx.save(models.dense(depth, 16, rows, seed), self.folder / name)
 
     def outcome(self, against=None, request=(), **given):
@@ -117,7 +118,7 @@ class Worker:
 
     def __init__(self, world, runtime):
         self.world, self.runtime, self.pid = world, runtime, len(world.workers)
-        self.nodes, self.spec, self.luck = [], None, next(world.noise)
+        self.nodes, self.spec, self.luck, self.feeds, self.runs = [], None, next(world.noise), {}, 0
 
     def receive(self, request, phase, tick, interval):
         self.world.fault(self, request)
@@ -137,16 +138,14 @@ class Worker:
     def WarmUp(self, request):
         return False
 
-    @property
-    def call_ms(self):
+    def call_ms(self, feed):
         unoptimised = self.spec.options.get("graph_optimization_level") == "ORT_DISABLE_ALL"
-        factors = [
-            self.world.slowness,
-            self.world.runtime_slowness.get(self.runtime, 1),
-            self.luck,
-            1 + unoptimised / 5,
-        ]
-        return len(self.nodes) * float(np.prod(factors))
+        factor = self.world.slowness * self.world.runtime_slowness.get(self.runtime, 1) * (1 + unoptimised / 5)
+        self.runs += 1
+        return self.world.cost(len(self.nodes), self.feeds[feed]["v0"], self.runs) * factor * self.luck
+
+    def Hold(self, request):
+        self.feeds |= request.feeds
 
     def Greet(self, request):
         return m.Hello(self.pid, "onnxruntime", self.runtime, [], [], [3, 11])
@@ -159,17 +158,25 @@ class Worker:
         return m.Compiled(self.world.spend(self.world.compile_ms), list(self.spec.providers), None)
 
     def FirstRun(self, request):
-        return m.FirstRan(self.world.spend(self.call_ms), {}, [])
+        self.Hold(request)
+        self.order = itertools.cycle(sorted(self.feeds))
+        return m.FirstRan(self.world.spend(self.call_ms(0)), {}, [])
 
     def Time(self, request):
-        calls = max(1, min(request.most, int(request.seconds * 1e3 / self.call_ms)))
-        return m.Timed(self.world.spend(calls * self.call_ms), np.full(calls, self.call_ms * 1e6))
+        ms = []
+        while not ms or (len(ms) < request.most and sum(ms) < request.seconds * 1e3):
+            ms.append(self.call_ms(next(self.order)))
+        return m.Timed(self.world.spend(sum(ms)), np.array(ms) * 1e6, np.array(ms) * 1e6)
 
     def Turn(self, request):
-        return m.Turned([self.call_ms], [self.call_ms], self.world.spend(self.call_ms).cpu_ms)
+        parts = []
+        for feeds in request.parts:
+            ms = [np.mean([self.call_ms(feed) for feed in feeds]).item() for _ in range(max(request.calls, 1))]
+            parts.append(m.Batches(ms, ms, len(feeds)))
+        return m.Turned(parts, self.world.spend(sum(sum(part.cpu_ms) * part.calls for part in parts)).cpu_ms)
 
     def EndProfile(self, request):
-        each = {"cat": "Node", "ts": 0, "dur": self.call_ms * 1e3 / len(self.nodes)}
+        each = {"cat": "Node", "ts": 0, "dur": self.call_ms(0) * 1e3 / len(self.nodes)}
         events = [
             each | {"name": f"{node.name}_kernel_time", "args": {"op_name": node.op_type, "provider": "CPU"}}
             for node in self.nodes

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import models
 import msgspec
+import onnx
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -41,6 +42,17 @@ def test_format_1_still_opens_whole_and_its_twin_still_judges(project):
     assert (result["verdict"], result["reference"]) == ("regressed", "twin")
 
 
+def test_an_unchanged_model_passes_against_format_1_and_an_update_keeps_its_entry(world):
+    shutil.copytree(FORMAT_1 / "ortperf-baseline.twins", world.folder / "baseline.twins")
+    world.baseline.write_text(TEXT)
+    world.runtime, named = ENTRY.runtime.version, {"test": ENTRY.test}
+    onnx.save(models.dense(), world.folder / "model.onnx")
+    result = world.gate(request=named)
+    assert (result.verdict, result.unchecked, result.notes) == ("pass", [], [])
+    world.update(request=named)
+    assert json.loads(world.baseline.read_text())["format"] == 1
+
+
 @pytest.mark.parametrize(
     "saved",
     [
@@ -67,7 +79,7 @@ def test_a_baseline_reads_the_same_however_it_was_saved(saved):
         (re.sub(r'"p50_ms": [\d.]+', '"p50_ms": NaN', TEXT), "NaN is not a figure"),
         (re.sub(r'"p50_ms": [\d.]+', '"p50_ms": 1e999', TEXT), "entry 1 ('test_it.py::test_model')"),
         (TEXT.replace('"format": 1,', '"format": 1, "form\\u0061t": 1,'), "duplicate key 'format'"),
-        (TEXT.replace('"format": 1', '"format": 2'), "Upgrade pytest-ortperf"),
+        (TEXT.replace('"format": 1', '"format": 99'), "Upgrade pytest-ortperf"),
         (TEXT.replace(ENTRY.twin, "../../secret.twin"), "at `$.twin`"),
         (TEXT.replace('"twin"', '"python"'), "unknown field `python`"),
         (dump([ENTRY, ENTRY]).decode(), "a second entry"),
@@ -156,11 +168,11 @@ def test_a_twin_that_is_a_link_is_not_followed(tmp_path):
 def test_a_recorded_setup_cannot_load_or_write_anything():
     options = {"custom_op_libraries": ["evil"], "optimized_model_filepath": "out", "session.x": "../y", "made_up": 1}
     providers = {"CPUExecutionProvider": {"library": "evil", "backend_path": "evil"}, "Evil": {"library": "evil"}}
-    setup, skipped = setups.replay(Setup(providers, 2, options | {"enable_mem_pattern": False}), Setup(CPU, 1))
-    assert setup == Setup(CPU, 2, {"enable_mem_pattern": False}) and len(skipped) == 6
+    setup = setups.replay(Setup(providers, 2, options | {"enable_mem_pattern": False}), Setup(CPU, 1))
+    assert setup == Setup(CPU, 2, {"enable_mem_pattern": False})
 
 
 def test_the_user_s_own_libraries_are_stored_without_folders_and_replayed():
     today = Setup(CPU, 1, {"custom_op_libraries": ["/home/me/my ops/lib.so", "C:\\Users\\me\\ops.dll"]})
     assert setups.portable(today).options == {"custom_op_libraries": [".../lib.so", ".../ops.dll"]}
-    assert setups.replay(setups.portable(today), today) == (today, [])
+    assert setups.replay(setups.portable(today), today) == today

@@ -67,7 +67,7 @@ def test_without_a_twin_stored_figures_judge_and_explain(project):
     project.save(models.unary("Abs", *["Erf"] * 50))
     run = project.gate()
     assert (run.result["verdict"], run.result["reference"]) == ("regressed", "stored")
-    run.stdout.fnmatch_lines(["  Erf*0 nodes*50 nodes*", "*stored figures only, since there is no twin (twin=False)*"])
+    run.stdout.fnmatch_lines(["  Erf*0 nodes*50 nodes*", "*nothing could be paired with it: there is no twin*"])
     assert "stored p50" in project.gate("--ortperf-compare=stored").text
 
     project.move_to_another_machine()
@@ -107,7 +107,7 @@ def test_a_changed_runtime_names_the_flags_and_only_a_known_one_is_fetched(proje
     project.edit(lambda entry: entry["runtime"].update(version="1.0.0 --index-url=x"))
     run = project.gate()
     assert (run.ret, run.result["reference"]) == (0, "stored")
-    assert "--ortperf-fetch-runtime or --ortperf-reference-python" in " ".join(run.result["notes"])
+    assert "--ortperf-fetch-runtime or --ortperf-reference-python" in run.result["unchecked"][0]
     assert project.gate(f"--ortperf-reference-python={sys.executable}").result["reference"] == "twin"
     assert "will not be fetched" in project.gate("--ortperf-fetch-runtime").result["error"]
 
@@ -140,7 +140,7 @@ def test_models_that_do_not_fit_together_run_one_after_the_other(monkeypatch):
     monkeypatch.setattr(Machine, "free_memory", lambda self: 2**20)
     result = measure(models.hungry(64), models.hungry(1))
     assert verdicts(result)["ram"] == "regressed"
-    assert "one after the other" in result.notes[0]
+    assert "one after the other" in result.unchecked[0]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the allocator is glibc's")

@@ -11,17 +11,17 @@ from pytest_ortperf.growth import exponent as growth
 from pytest_ortperf.judge import limits, paired, stats, stored
 from pytest_ortperf.measure.solo import percentile
 from pytest_ortperf.metrics import METRICS, Metric, Metrics
-from pytest_ortperf.samples import Pair, Side
+from pytest_ortperf.samples import Clocks, Pair, Part, Ratio, Side, Timing
 from pytest_ortperf.settings import Settings
 
 BOUND = math.log(1.05)
-SERIAL, THREADED = paired.Clocks.choose(False, True, True), paired.Clocks.choose(False, False, True)
+SERIAL, THREADED, DEVICE = Clocks(), Clocks(wall=True, parallel=True), Clocks(None, wall=True, any_load=True)
 logs = st.lists(st.floats(-2, 2), min_size=1, max_size=20)
 
 
-def run_to_the_end(draw):
+def run_to_the_end(draw, deadline=None):
     taken = [draw()]
-    while (state := stats.decide(taken, BOUND)) in ("open", "suspect"):
+    while (state := stats.decide(taken, BOUND, deadline)) in ("open", "suspect"):
         taken.append(draw())
     return state, len(taken)
 
@@ -45,9 +45,16 @@ def test_a_suite_of_100_equal_models_stays_green_19_times_in_20(deviation):
     assert (1 - alarms / 2000) ** 100 >= 0.95
 
 
-def test_ten_percent_is_caught():
+@pytest.mark.parametrize("deadline", [None, 1])
+def test_ten_percent_is_caught_however_soon_time_runs_out(deadline):
     rng = random.Random(2)
-    assert sum(run_to_the_end(lambda: rng.gauss(math.log(1.1), 0.03))[0] == "regressed" for _ in range(300)) >= 294
+    outcomes = [run_to_the_end(lambda: rng.gauss(math.log(1.1), 0.03), deadline)[0] for _ in range(300)]
+    assert outcomes.count("regressed") >= 294
+
+
+def test_the_deadline_excuses_no_clear_result_but_ends_an_idle_one():
+    assert run_to_the_end(map(math.log, [2.0, 2.4, 2.2]).__next__, deadline=1) == ("regressed", 3)
+    assert run_to_the_end(map(math.log, [0.9, 1.1] * 9).__next__, deadline=1) == ("inconclusive", 4)
 
 
 @pytest.mark.parametrize(
@@ -78,12 +85,15 @@ def test_percentiles_are_nearest_rank(values, rank):
     assert sum(v < found for v in values) * 100 < rank * len(values) <= sum(v <= found for v in values) * 100
 
 
-def judge(clocks=SERIAL, cpu=1.0, wall=1.0, quiet=True, startup=(100, 100), ram=(100, 100), call_ms=1.0):
-    sides = [Side({"load": ms}, call_ms, call_ms, mb) for ms, mb in zip(startup, ram)]
-    pairs = [Pair(*sides, cpu, wall, quiet)]
-    while not paired.enough(pairs, None, clocks, Settings()):
+def judge(clocks=SERIAL, cpu=1.0, wall=1.0, quiet=True, startup=(100, 100), ram=(100, 100), call_ms=1.0, mean=None):
+    sides = [Side({"load": ms}, mb) for ms, mb in zip(startup, ram)]
+    timing = Timing(Part(), Ratio(call_ms, cpu), Ratio(call_ms, wall), Ratio(call_ms, mean or cpu))
+    pairs = [Pair(*sides, [timing], clocks, quiet)]
+    while not paired.enough(pairs, None, Settings()):
         pairs.append(pairs[0])
-    found = paired.checks(pairs, None, clocks, Settings(), "it", "twin")
+    if paired.untimed(pairs):
+        return "untimed"
+    found = paired.checks(pairs, None, Settings(), "it", "twin")
     return {check.metric: check.verdict for check in found if check.verdict != "pass"}
 
 
@@ -97,9 +107,10 @@ def judge(clocks=SERIAL, cpu=1.0, wall=1.0, quiet=True, startup=(100, 100), ram=
         ({"clocks": THREADED, "wall": 1.8}, {"infer": "regressed"}),
         ({"clocks": THREADED, "wall": 1.8, "quiet": False}, {}),
         ({"clocks": THREADED, "cpu": 1.2, "wall": 0.6}, {"infer": "improved"}),
-        ({"clocks": paired.Clocks.choose(False, False, False), "quiet": False}, {"infer": "inconclusive"}),
-        ({"clocks": paired.Clocks.choose(True, False, True), "cpu": 3}, {}),
-        ({"clocks": paired.Clocks.choose(True, False, True), "wall": 1.2, "quiet": False}, {"infer": "regressed"}),
+        ({"mean": 1.2}, {"infer": "regressed"}),
+        ({"clocks": Clocks(None, wall=True), "quiet": False}, "untimed"),
+        ({"clocks": DEVICE, "cpu": 3, "mean": 1}, {}),
+        ({"clocks": DEVICE, "wall": 1.2, "quiet": False}, {"infer": "regressed"}),
     ],
 )
 def test_floors_threads_and_devices(facts, expected):
@@ -109,6 +120,10 @@ def test_floors_threads_and_devices(facts, expected):
 @pytest.mark.parametrize(("ratio", "same"), [(1.0, True), (1.02, True), (1.06, False), (0.78, False)])
 def test_a_twin_must_agree_in_both_directions(ratio, same):
     assert stats.agree([math.log(ratio)] * 4, BOUND) is same
+
+
+def test_a_noisy_proof_is_no_proof():
+    assert stats.agree([math.log(ratio) for ratio in (1.3, 1.1, 1.5)], BOUND) is None
 
 
 @pytest.mark.parametrize(("now", "verdict"), [(1.9, "pass"), (2.1, "regressed"), (0.4, "improved")])

@@ -93,8 +93,11 @@ def parse(data: bytes, label: str) -> dict[Key, Entry]:
 
 
 def dump(entries: Iterable[Entry]) -> bytes:
-    ordered = [msgspec.to_builtins(entry, order="deterministic") for entry in sorted(entries, key=lambda e: e.key)]
-    return f"{_lay_out({'format': FORMAT, 'entries': ordered}, '')}\n".encode()
+    """In the lowest format that holds them, so that earlier releases read the file for as long as they can."""
+    listed = sorted(entries, key=lambda entry: entry.key)
+    ordered = [msgspec.to_builtins(entry, order="deterministic") for entry in listed]
+    version = max((entry.format for entry in listed), default=1)
+    return f"{_lay_out({'format': version, 'entries': ordered}, '')}\n".encode()
 
 
 def _lay_out(value: Any, indent: str) -> str:

@@ -97,8 +97,9 @@ def _what_changed(old: Entry, new: Entry) -> str:
     if isinstance(old, ScalingEntry) and isinstance(new, ScalingEntry):
         parts.append(f"exponent {old.exponent:g} to {new.exponent:g}")
     if isinstance(old, ModelEntry) and isinstance(new, ModelEntry):
-        parts += [field for field in ("model", "inputs", "twin") if getattr(old, field) != getattr(new, field)]
-        parts += differences(old.setup, new.setup)
+        fields = ("model", "inputs", "input_shapes", "libraries", "twin")
+        parts += [field.replace("_", " ") for field in fields if getattr(old, field) != getattr(new, field)]
+        parts += differences(old.setup, new.setup).values()
         for machine, figures in new.machines.items():
             if machine not in old.machines:
                 parts.append(f"first figures for {machine}")

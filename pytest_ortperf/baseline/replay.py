@@ -22,13 +22,12 @@ def portable(setup: Setup) -> SetupRecord:
     return SetupRecord(providers, setup.threads, _without_folders(setup.options), setup.io_binding, setup.static_shapes)
 
 
-def replay(recorded: SetupRecord, today: Setup) -> tuple[Setup, list[str]]:
-    """The recorded setup, and the keys that were not taken from it.
+def replay(recorded: SetupRecord, today: Setup) -> Setup:
+    """The recorded setup, as far as it may be run.
 
     A baseline is untrusted. Providers, and any value that might name a file or a library, come from today's
     settings alone.
     """
-    skipped: list[str] = []
 
     def merged(stored: Mapping[str, Any], current: Mapping[str, Any], check: Any) -> dict[str, Any]:
         result = {key: current[key] for key in ("library", runtime.LIBRARIES) if key in current}
@@ -39,7 +38,6 @@ def replay(recorded: SetupRecord, today: Setup) -> tuple[Setup, list[str]]:
                     raise ValueError(key)
                 result[key] = current[key] if unchanged else check(key, value)
             except ValueError:
-                skipped.append(key)
                 result |= {key: current[key]} if key in current else {}
         return result
 
@@ -48,13 +46,14 @@ def replay(recorded: SetupRecord, today: Setup) -> tuple[Setup, list[str]]:
         for name, given in today.providers.items()
     }
     options = merged(recorded.options, today.options, runtime.option)
-    return Setup(providers, recorded.threads, options, recorded.io_binding, recorded.static_shapes), skipped
+    return Setup(providers, recorded.threads, options, recorded.io_binding, recorded.static_shapes)
 
 
-def differences(before: SetupRecord, after: SetupRecord) -> list[str]:
+def differences(before: SetupRecord, after: SetupRecord) -> dict[str, str]:
+    """A few words for each key that differs."""
     old, new = _flat(before), _flat(after)
     keys = [key for key in {**old, **new} if old.get(key) != new.get(key)]
-    return [f"{key} {old.get(key, 'default')} to {new.get(key, 'default')}" for key in keys]
+    return {key: f"{key} {old.get(key, 'default')} to {new.get(key, 'default')}" for key in keys}
 
 
 def _flat(setup: SetupRecord) -> dict[str, Any]:

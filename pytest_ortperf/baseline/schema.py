@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-FORMAT = 1
+FORMAT = 2  # it only adds to format 1, so both are read by the same records
 
 Figure = Annotated[float, msgspec.Meta(ge=0, le=1e12)]
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**60)]
@@ -41,6 +41,11 @@ class ModelRecord(Stored, frozen=True):
     weight_bytes: Count | None = None
 
 
+class PartFigures(Stored, frozen=True):
+    cpu_ms: Figure
+    p50_ms: Figure
+
+
 class Figures(Stored, frozen=True):
     """What one class of machine measured."""
 
@@ -55,6 +60,9 @@ class Figures(Stored, frozen=True):
     ram_mb: Figure | None = None
     vram_mb: Figure | None = None
     steady_ram_mb: Figure | None = None
+    # From format 2:
+    values: str | None = None  # a digest of the inputs' values, unless they are the default ones
+    parts: list[PartFigures] = []
 
 
 class OperatorShare(Stored, frozen=True):
@@ -81,11 +89,20 @@ class ModelEntry(Keyed, frozen=True, tag="model"):
     no_twin: str | None = None  # the reason
     cpu_nodes: Count | None = None
     operators: dict[str, OperatorShare] = {}
+    # From format 2:
+    input_sets: Count | None = None  # None: format 1 recorded it, and the next two are unknown
+    input_shapes: str | None = None  # a digest of a list's shapes
+    libraries: dict[str, Digest] = {}  # of native code, by file name
     machines: dict[str, Figures] = {}
 
     @property
+    def format(self) -> int:
+        later = self.input_sets is not None or any(f.values or f.parts for f in self.machines.values())
+        return 2 if later else 1
+
+    @property
     def fingerprint(self) -> str:
-        work: Any = [self.model.sha256, self.inputs, self.setup]
+        work: Any = [self.model.sha256, self.inputs, self.setup, *filter(None, [self.input_shapes, self.libraries])]
         return hashlib.sha256(msgspec.json.encode(work, order="sorted")).hexdigest()[:12]
 
     def figures_for(self, machine: str, runtime: str) -> Figures | None:
@@ -102,6 +119,10 @@ class ScalingEntry(Keyed, frozen=True, tag="scaling"):
     exponent: Figure
     low: Figure
     high: Figure
+
+    @property
+    def format(self) -> int:
+        return 1
 
 
 Entry = ModelEntry | ScalingEntry

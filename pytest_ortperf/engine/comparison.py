@@ -8,10 +8,13 @@ from ..host.workspace import Workspace
 from ..judge import paired, stored
 from ..measure.job import Job
 from ..measure.measurement import Measurement, measure
-from ..measure.pairs import take_pairs
+from ..measure.pairs import Pairing, take_pairs
 from ..measure.solo import steady_ram_mb
+from ..measure.turns import drill_for
 from ..metrics import METRICS, Metrics
+from ..report import coverage
 from ..results import Check, Reference
+from ..samples import Part, PartTime
 from ..subjects.protocol import Comparison
 
 THAN = "its baseline"
@@ -23,23 +26,29 @@ def metrics_of(figures: Figures) -> Metrics:
     return Metrics(**{name: getattr(figures, name) for name in STORED})
 
 
+def stored_time_checks(figures: Figures, now: Measurement) -> list[Check]:
+    parts = [PartTime(Part(), part.cpu_ms, part.p50_ms) for part in figures.parts]
+    checks = stored.part_checks(parts, now.solo.parts, now.job.settings, THAN)
+    return checks + stored.time_checks(metrics_of(figures), now.seen, now.job.settings, THAN)
+
+
 def stored_memory_checks(figures: Figures, now: Measurement, space: Workspace) -> list[Check]:
     return unpaired_memory_checks(metrics_of(figures), lambda: figures.steady_ram_mb, now, space, THAN)
 
 
-def in_pairs(before: Job, after: Job, space: Workspace, reference: Reference, than: str, via: str) -> Comparison:
-    old, new = before.setup, after.setup
-    same_threads = (old.threads, old.serial) == (new.threads, new.serial)
-    clocks = paired.Clocks.choose(new.on_device, old.serial and new.serial, same_threads)
-    settings = after.settings
-    pairs, deadline = take_pairs(before, after, space, partial(paired.enough, clocks=clocks, settings=settings))
-    notes = []
-    if clocks.cpu and clocks.wall and new.threads != 1 and sum(pair.quiet for pair in pairs) < 2:
-        notes.append("the machine was busy, so only CPU time was judged, which does not show lost parallelism")
-    checks = paired.checks(pairs, deadline, clocks, settings, than, via)
+def in_pairs(before: Job, now: Measurement, space: Workspace, reference: Reference, than: str, via: str) -> Comparison:
+    settings = now.job.settings
+    pairing = Pairing(before, now.job, drill_for(now.solo))
+    pairs, deadline = take_pairs(pairing, space, partial(paired.enough, settings=settings))
+    checks, unchecked = paired.checks(pairs, deadline, settings, than, via), []
+    if paired.untimed(pairs):
+        checks.insert(0, Check("infer", "inconclusive", "could not be timed"))
+        unchecked.append(coverage.UNTIMED)
+    elif paired.parallelism_unjudged(pairs, settings):
+        unchecked.append(coverage.BUSY)
     runtimes = pairs[0].before.runtime, pairs[0].after.runtime
     changes = [" to ".join(runtimes)] if len(set(runtimes)) > 1 else []
-    return Comparison(reference, checks=checks, notes=notes, before=before, pairs=pairs, changes=changes)
+    return Comparison(reference, checks=checks, unchecked=unchecked, before=before, pairs=pairs, changes=changes)
 
 
 def unpaired_memory_checks(
@@ -58,15 +67,14 @@ def unpaired_memory_checks(
 
 
 def against_rival(before: Job, measurement: Measurement, space: Workspace, than: str) -> Comparison:
-    measured_alone = cache(lambda: measure(before, space).seen)
+    alone = cache(lambda: measure(before, space))
     if crowded := measurement.no_room_for_two(space, before.file_bytes()):
-        then, now, settings = measured_alone(), measurement.seen, before.settings
-        checks = stored.time_checks(then, now, settings, than)
-        checks += unpaired_memory_checks(then, partial(steady_ram_mb, before, space), measurement, space, than)
-        note = f"{crowded}, so they ran one after the other and time was judged at stored_tolerance"
-        comparison = Comparison("model", checks=checks, notes=[note])
+        checks = stored.part_checks(alone().solo.parts, measurement.solo.parts, before.settings, than)
+        checks += stored.time_checks(alone().seen, measurement.seen, before.settings, than)
+        checks += unpaired_memory_checks(alone().seen, partial(steady_ram_mb, before, space), measurement, space, than)
+        comparison = Comparison("model", checks=checks, unchecked=[coverage.crowded(crowded)])
     else:
-        comparison = in_pairs(before, measurement.job, space, "model", than, "")
+        comparison = in_pairs(before, measurement, space, "model", than, "")
     if measurement.seen.cpu_nodes is not None:
-        comparison.checks += stored.placement_checks(measured_alone().cpu_nodes, measurement.seen.cpu_nodes, than)
+        comparison.checks += stored.placement_checks(alone().seen.cpu_nodes, measurement.seen.cpu_nodes, than)
     return comparison

@@ -12,7 +12,7 @@ from ..judge.verdict import FAILING, worst, worst_of_each
 from ..measure.measurement import measure, second_opinion
 from ..measure.solo import spread
 from ..request import Outcome, Request
-from ..results import Check, Observation, Result
+from ..results import Check, Observation, Result, Verdict
 from ..subjects.protocol import Comparison, Subject
 from .comparison import against_rival
 from .recording import record
@@ -21,13 +21,15 @@ from .reference import against_baseline
 
 def judged(seen: Observation, checks: list[Check], comparison: Comparison, request: Request) -> Result:
     checks = worst_of_each(checks + comparison.checks)
+    verdicts: list[Verdict] = [comparison.verdict, "inconclusive" if comparison.unchecked else "pass"]
     return Result(
         **msgspec.structs.asdict(msgspec.structs.replace(seen, notes=seen.notes + comparison.notes)),
         id=request.id,
         name=request.name,
-        verdict=worst([comparison.verdict, *(check.verdict for check in checks)]),
+        verdict=worst([*verdicts, *(check.verdict for check in checks)]),
         reference=comparison.reference,
         checks=checks,
+        unchecked=comparison.unchecked,
         accept=request.accept if request.baseline and not request.update else None,
     )
 

@@ -153,7 +153,7 @@ class _Bench:
         elif build.writes:
             options |= {"ep.context_enable": "1", "ep.context_file_path": str(folder / "written.onnx")}
         job, log = self._job(size), folder / "log"
-        with started(job.tuned(options, {"ORTPERF_WORKER_LOG": str(log)}), self._space, until="compile") as session:
+        with started(job.tuned(options, {"ORTPERF_WORKER_LOG": str(log)}), self._space, until="compile") as (session,):
             phases = {phase: t.cpu_ms if job.setup.serial else t.wall_ms for phase, t in session.taken.items()}
         return phases | build_log.spans(log.read_text(errors="replace"))
 

@@ -70,7 +70,7 @@ class _Sampler:
 
     def _figure(self, job: Job) -> float | None:
         if self.metric in _LAST_PHASE:
-            with started(job, self._space, until=_LAST_PHASE[self.metric]) as self.session:
+            with started(job, self._space, until=_LAST_PHASE[self.metric]) as (self.session,):
                 taken = self.session.taken.get(self.metric.removesuffix("_ms"))
             # With one thread, CPU time is the wall time that an idle machine would show.
             return None if taken is None else taken.cpu_ms if job.setup.serial else taken.wall_ms

@@ -5,127 +5,148 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..metrics import INFER, RAM, STARTUP, VRAM, Quantity
+from ..metrics import QUANTITIES, RAM, STARTUP, VRAM, Quantity
 from ..results import Check, Verdict
-from ..samples import Pair
+from ..samples import Pair, Part, Ratio
 from ..settings import Settings
 from ..units import percent, plural, rounded
 from . import stats
 
 _LEAST_TWIN_TOLERANCE = 0.05
-
-
-@dataclass(frozen=True)
-class Clocks:
-    """Which times can be compared. With several threads, wall time counts only from quiet pairs."""
-
-    cpu: bool
-    wall: bool
-    any_load: bool = False
-
-    @staticmethod
-    def choose(on_device: bool, serial: bool, same_threads: bool) -> "Clocks":
-        if on_device:
-            return Clocks(cpu=False, wall=True, any_load=True)
-        return Clocks(cpu=same_threads, wall=not serial)
+_PROOF_DESPITE_DEADLINE = 10  # pairs
+_WALL = "wall time"
 
 
 @dataclass(frozen=True)
 class Series:
     quantity: Quantity
+    part: Part | None  # None for what is not the time of a call
     clock: str
     reference: float
     logs: list[float]
+    # A second view of a part's time. It is noisier than the first, so undecided it counts only if it looks worse.
+    spare: bool = False
 
-    def bound(self, tolerance: float) -> float:
-        return math.log(self.quantity.allowed(tolerance, self.reference))
+    def bound(self, settings: Settings, least: float = 0) -> float:
+        return math.log(self.quantity.allowed(max(settings.tolerance_of(self.quantity), least), self.reference))
 
     def looks_slower(self, settings: Settings) -> bool:
-        return self.quantity is INFER and statistics.fmean(self.logs) > self.bound(settings.tolerance)
+        return self.part is not None and statistics.fmean(self.logs) > self.bound(settings)
 
 
-def series_of(pairs: Sequence[Pair], clocks: Clocks) -> list[Series]:
-    def gather(quantity: Quantity, clock: str, figures: list[tuple[float, float]]) -> list[Series]:
-        if not figures:
-            return []
-        reference = statistics.median(before for before, _ in figures)
-        return [Series(quantity, clock, reference, [math.log(ratio) for _, ratio in figures])]
+def series_of(pairs: Sequence[Pair]) -> list[Series]:
+    found = []
 
-    def amounts(quantity: Quantity, figures: list[tuple[float | None, float | None]]) -> list[Series]:
+    def add(quantity: Quantity, part: Part | None, clock: str, ratios: list[Ratio], spare: bool = False) -> None:
+        if ratios:
+            reference = statistics.median(item.before for item in ratios)
+            found.append(Series(quantity, part, clock, reference, [math.log(item.ratio) for item in ratios], spare))
+
+    def add_amounts(quantity: Quantity, figures: list[tuple[float | None, float | None]]) -> None:
         known = [(max(a, 0.1), max(b, 0.1)) for a, b in figures if a is not None and b is not None]
-        return gather(quantity, "", [(before, after / before) for before, after in known])
+        add(quantity, None, "", [Ratio(before, after / before) for before, after in known])
 
-    timed = [pair for pair in pairs if clocks.wall and (pair.quiet or clocks.any_load)]
-    return [
-        *gather(INFER, "CPU time", [(pair.before.cpu_ms, pair.cpu_ratio) for pair in pairs if clocks.cpu]),
-        *gather(INFER, "wall time", [(pair.before.wall_ms, pair.wall_ratio) for pair in timed]),
-        *amounts(STARTUP, [(sum(p.before.startup.values()), sum(p.after.startup.values())) for p in pairs]),
-        *amounts(RAM, [(pair.before.ram_mb, pair.after.ram_mb) for pair in pairs]),
-        *amounts(VRAM, [(pair.before.vram_mb, pair.after.vram_mb) for pair in pairs]),
-    ]
-
-
-def _states(
-    pairs: Sequence[Pair], deadline: int | None, clocks: Clocks, settings: Settings
-) -> list[tuple[Series, stats.State]]:
-    states = []
-    for series in series_of(pairs, clocks):
-        state = stats.decide(series.logs, series.bound(settings.tolerance_of(series.quantity)), deadline)
-        # Beside CPU time, wall time is there to catch lost parallelism: undecided, it counts only if it looks worse.
-        spare = clocks.cpu and series.clock == "wall time" and state in ("open", "inconclusive")
-        if not spare or (series.looks_slower(settings) and len(series.logs) >= len(pairs) / 2):
-            states.append((series, state))
-    return states
+    clocks = pairs[0].clocks
+    undisturbed = [pair for pair in pairs if pair.quiet or clocks.any_load]
+    for index, part in enumerate(timing.part for timing in pairs[0].timings):
+        quantity = QUANTITIES[part.quantity]
+        if clocks.cpu:
+            add(quantity, part, clocks.cpu, [pair.timings[index].cpu for pair in pairs])
+        if clocks.wall:
+            add(quantity, part, _WALL, [pair.timings[index].wall for pair in undisturbed], bool(clocks.cpu))
+        if clocks.cpu or clocks.wall:
+            # Wall time that other work took would drown a mean.
+            counted = pairs if clocks.cpu not in (None, _WALL) else [pair for pair in pairs if pair.quiet]
+            means = [pair.timings[index].mean for pair in counted if clocks.cpu or clocks.any_load]
+            add(quantity, part, f"mean {clocks.cpu or _WALL}", means, spare=True)
+    add_amounts(STARTUP, [(sum(p.before.startup.values()), sum(p.after.startup.values())) for p in pairs])
+    add_amounts(RAM, [(pair.before.ram_mb, pair.after.ram_mb) for pair in pairs])
+    add_amounts(VRAM, [(pair.before.vram_mb, pair.after.vram_mb) for pair in pairs])
+    return found
 
 
-def enough(pairs: Sequence[Pair], deadline: int | None, clocks: Clocks, settings: Settings) -> bool:
-    found = _states(pairs, deadline, clocks, settings)
+def _states(pairs: Sequence[Pair], deadline: int | None, settings: Settings) -> list[tuple[Series, stats.State]]:
+    states = [(series, stats.decide(series.logs, series.bound(settings), deadline)) for series in series_of(pairs)]
+    # More CPU time is a fair price for finishing sooner.
+    sooner = {series.part for series, state in states if series.spare and (series.clock, state) == (_WALL, "improved")}
+    slower = {series.part for series, state in states if not series.spare and state in ("regressed", "suspect")}
+
+    def counts(series: Series, state: stats.State) -> bool:
+        if series.part in sooner:
+            return series.clock == _WALL
+        if not series.spare or state == "regressed":
+            return True
+        well_sampled = state == "suspect" or len(series.logs) >= len(pairs) / 2
+        return series.looks_slower(settings) and well_sampled and series.part not in slower
+
+    return [(series, state) for series, state in states if counts(series, state)]
+
+
+def enough(pairs: Sequence[Pair], deadline: int | None, settings: Settings) -> bool:
+    found = _states(pairs, deadline, settings)
     states = {state for _, state in found}
     if len(pairs) >= 2 * stats.MOST_PAIRS:
         return True
-    if "suspect" in states:
+    regressed = {series.quantity for series, state in found if state == "regressed"}
+    # One regression settles the verdict, but another that is likely should be named too.
+    if any(
+        state == "suspect" or (state == "open" and series.looks_slower(settings))
+        for series, state in found
+        if series.quantity not in regressed
+    ):
         return False
-    out_of_time = len(pairs) >= stats.last_pair(deadline)
-    timed = any(series.quantity is INFER for series, _ in found)
-    # One regression settles the verdict, but a likely slowdown beside it should be named too.
-    slower = any(state == "open" and series.looks_slower(settings) for series, state in found)
-    return ("regressed" in states and not slower) or out_of_time or (timed and "open" not in states)
+    if regressed:
+        return True
+    if not any(series.part for series, _ in found):
+        return stats.out_of_pairs(len(pairs), deadline)
+    # A series that lacks the busy pairs may never fill.
+    starved = all(len(series.logs) < len(pairs) for series, state in found if state == "open")
+    return "open" not in states or (starved and stats.out_of_pairs(len(pairs), deadline))
 
 
-def checks(
-    pairs: Sequence[Pair], deadline: int | None, clocks: Clocks, settings: Settings, than: str, via: str
-) -> list[Check]:
-    found = _states(pairs, deadline, clocks, settings)
-    by_clock = {series.clock: state for series, state in found}
-    if by_clock.get("wall time") == "improved":  # more CPU time is a fair price for finishing sooner
-        found = [(series, state) for series, state in found if series.clock != "CPU time"]
-    results = [_check(series, state, settings, than, via) for series, state in found]
-    if not any(series.quantity is INFER for series, _ in found):
-        why = "could not be timed: the thread counts differ, and the machine was too busy for wall time to count"
-        results.insert(0, Check("infer", "inconclusive", why))
-    return results
+def checks(pairs: Sequence[Pair], deadline: int | None, settings: Settings, than: str, via: str) -> list[Check]:
+    return [_check(series, state, settings, than, via) for series, state in _states(pairs, deadline, settings)]
+
+
+def untimed(pairs: Sequence[Pair]) -> bool:
+    return not any(series.part for series in series_of(pairs))
+
+
+def parallelism_unjudged(pairs: Sequence[Pair], settings: Settings) -> bool:
+    """Lost parallelism shows only in wall time, and that only from pairs that other work left alone."""
+    if not (pairs[0].clocks.parallel and pairs[0].clocks.cpu):
+        return False
+    quiet = sum(pair.quiet for pair in pairs)
+    doubtful = any(series.clock == _WALL and series.looks_slower(settings) for series in series_of(pairs))
+    return quiet < 2 or (doubtful and quiet < len(pairs) / 2)
 
 
 def _check(series: Series, state: stats.State, settings: Settings, than: str, via: str) -> Check:
     quantity, tolerance = series.quantity, settings.tolerance_of(series.quantity)
     ratio, low, high = (math.exp(min(value, 20)) for value in stats.interval(series.logs))
     verdict: Verdict = "inconclusive" if state == "open" or state == "suspect" else state
-    after = series.reference * ratio
+    after, label = series.reference * ratio, series.part.label if series.part else ""
     how = ", ".join(filter(None, [via, series.clock, plural(len(series.logs), "pair")]))
     facts = (f"95% interval {percent(low)} to {percent(high)}", f"tolerance {tolerance * 100:g}%", how)
-    message = quantity.sentence(ratio, series.reference, after, than, *facts)
+    message = quantity.sentence(ratio, series.reference, after, f"{than} on {label}" if label else than, *facts)
     figures = (rounded(after, quantity.unit), rounded(series.reference, quantity.unit))
-    return Check(quantity.name, verdict, message, round(ratio, 4), round(low, 4), round(high, 4), *figures, tolerance)
+    interval = (round(ratio, 4), round(low, 4), round(high, 4))
+    return Check(quantity.name, verdict, message, *interval, *figures, tolerance, label)
 
 
-def twin_flaw(pairs: Sequence[Pair], deadline: int | None, clocks: Clocks, settings: Settings) -> str | None:
-    """Why the twin (before) does not stand for its model (after): "" if it does, None while undecided."""
+def twin_flaw(pairs: Sequence[Pair], settings: Settings) -> str | None:
+    """Why the twin (before) does not stand for its model (after): "" if it is shown to, None if neither is shown."""
     undecided = False
-    for series in series_of(pairs, clocks):
-        tolerance = max(settings.tolerance_of(series.quantity), _LEAST_TWIN_TOLERANCE)
-        same = stats.agree(series.logs, series.bound(tolerance), deadline)
+    for series in series_of(pairs):
+        bound = series.bound(settings, _LEAST_TWIN_TOLERANCE)
+        same = stats.agree(series.logs, 2 * bound if series.spare else bound)
         if same is False:
-            what = {"infer": "inference time", "startup": "start-up time"}.get(series.quantity.name, "memory")
+            what = "inference time" if series.part else "start-up time" if series.quantity is STARTUP else "memory"
             return f"its {what} is {math.exp(-statistics.fmean(series.logs)):.2f} times the model's"
-        undecided |= same is None
+        undecided |= same is None and not series.spare
     return None if undecided else ""
+
+
+def twin_judged(pairs: Sequence[Pair], deadline: int | None, settings: Settings) -> bool:
+    patient = deadline and max(deadline, _PROOF_DESPITE_DEADLINE)
+    return twin_flaw(pairs, settings) is not None or stats.out_of_pairs(len(pairs), patient)

@@ -1,14 +1,16 @@
 """From what changed since the baseline, and what is at hand, to the reference and what it leaves uncovered."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from ..results import Reference
 
-Kind = Literal["workload", "content", "options", "runtime"]
+# No pair can undo a `fixed` change, such as a rebuilt library: the reference would run with today's.
+Kind = Literal["workload", "content", "options", "runtime", "fixed"]
 Source = Literal["same model", "twin", "old model from git"]  # what stands for the recorded subject in a pair
 
+STORED_ONLY = 'compare="stored"'
 _REFERENCES: dict[Source, Reference] = {"same model": "twin", "twin": "twin", "old model from git": "model"}
 
 
@@ -16,15 +18,18 @@ _REFERENCES: dict[Source, Reference] = {"same model": "twin", "twin": "twin", "o
 class Change:
     kind: Kind
     text: str
+    why_fixed: str = ""
 
 
 @dataclass(frozen=True)
 class Means:
     stand_ins: Sequence[Source]  # for changed content, the best first
     obstacles: Mapping[Source, str] = field(default_factory=dict)  # why one has proved not to be had
+    remedy: str = ""  # for want of them all
     no_room: str | None = None
     old_runtime: bool = False  # the reference can run under it
     stored_only: bool = False
+    figures_suffice: bool = False  # there are stored figures for this work and machine, and they gate at `tolerance`
 
 
 @dataclass(frozen=True)
@@ -32,25 +37,29 @@ class Plan:
     reference: Reference
     source: Source | None = None  # None: nothing is paired
     stale: Sequence[Change] = ()
-    uncovered: Sequence[Change] = ()
+    beyond_pairs: Sequence[Change] = ()
+    uncovered: Sequence[Change] = ()  # by stored figures too
     reasons: Sequence[str] = ()  # why no stronger reference is used
 
 
 def plan(changes: Sequence[Change], means: Means) -> Plan:
     if stale := [change for change in changes if change.kind == "workload"]:
         return Plan("none", stale=stale)
-    if means.stored_only:
-        return Plan("stored")
-    beyond_pairs = [change for change in changes if change.kind == "runtime" and not means.old_runtime]
-    if len(beyond_pairs) == len(changes) and not means.old_runtime:
-        return Plan("stored" if changes else "unchanged", uncovered=beyond_pairs)
+    paired = Plan("stored", beyond_pairs=changes, reasons=[STORED_ONLY]) if means.stored_only else _pair(changes, means)
+    return paired if means.figures_suffice else replace(paired, uncovered=paired.beyond_pairs)
+
+
+def _pair(changes: Sequence[Change], means: Means) -> Plan:
+    beyond = [c for c in changes if c.kind == "fixed" or (c.kind == "runtime" and not means.old_runtime)]
+    if len(beyond) == len(changes) and not means.old_runtime:
+        return Plan("stored" if changes else "unchanged", beyond_pairs=beyond)
     if means.no_room:
-        return Plan("stored", uncovered=changes, reasons=[means.no_room])
+        return Plan("stored", beyond_pairs=changes, reasons=[means.no_room])
 
     reasons: list[str] = []
     sources: Sequence[Source] = means.stand_ins if any(c.kind == "content" for c in changes) else ["same model"]
     for source in sources:
         if source not in means.obstacles:
-            return Plan(_REFERENCES[source], source, uncovered=beyond_pairs, reasons=reasons)
+            return Plan(_REFERENCES[source], source, beyond_pairs=beyond, reasons=reasons)
         reasons.append(means.obstacles[source])
-    return Plan("stored", uncovered=changes, reasons=reasons)
+    return Plan("stored", beyond_pairs=changes, reasons=reasons)

@@ -1,7 +1,12 @@
 """Checks against figures that were measured at another time."""
 
-from ..metrics import INFER, RAM, STARTUP, VRAM, Metrics, Quantity
+from collections.abc import Sequence
+
+import msgspec
+
+from ..metrics import INFER, QUANTITIES, RAM, STARTUP, VRAM, Metrics, Quantity
 from ..results import Check, Verdict
+from ..samples import PartTime
 from ..settings import Settings
 from ..units import plural
 
@@ -27,6 +32,19 @@ def time_checks(before: Metrics, now: Metrics, settings: Settings, than: str) ->
     then, today = startup_ms(before), startup_ms(now)
     if abs(today - then) > _STARTUP_FLOOR_MS:
         found += _compare(STARTUP, then, today, settings.startup_tolerance, than, "stored start-up")
+    return found
+
+
+def part_checks(before: Sequence[PartTime], now: Sequence[PartTime], settings: Settings, than: str) -> list[Check]:
+    """Each part on its own, since the cheapest one hides the rest."""
+    figure, tolerance, via = "cpu_ms", settings.stored_tolerance, "stored best CPU time"
+    if settings.compare == "stored":
+        figure, tolerance, via = "p50_ms", settings.tolerance, "stored p50"
+    found = []
+    for old, new in zip(before, now) if len(before) == len(now) > 1 else ():
+        part, figures = new.part, (getattr(old, figure), getattr(new, figure))
+        (check,) = _compare(QUANTITIES[part.quantity], *figures, tolerance, f"{than} on {part.label}", via)
+        found.append(msgspec.structs.replace(check, part=part.label))
     return found
 
 

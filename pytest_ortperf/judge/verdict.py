@@ -14,13 +14,27 @@ def worst(verdicts: Iterable[Verdict]) -> Verdict:
 
 
 def worst_of_each(checks: Iterable[Check]) -> list[Check]:
-    """One check for each metric; between equals, the first. A gain counts only if every check shows it."""
-    chosen: dict[str, Check] = {}
-    order = [*FAILING, *UNDECIDED, "pass", "improved"]
+    """For each metric, the checks with its worst verdict: one for each part, the largest ratio first."""
+    by_metric: dict[str, list[Check]] = {}
     for check in checks:
-        chosen[check.metric] = min(chosen.get(check.metric, check), check, key=lambda c: order.index(c.verdict))
-    return list(chosen.values())
+        by_metric.setdefault(check.metric, []).append(check)
+    order = [*FAILING, *UNDECIDED, "pass", "improved"]  # a gain counts only if every check shows it
+    kept = []
+    for found in by_metric.values():
+        verdict = min((check.verdict for check in found), key=order.index)
+        parts = {check.part: check for check in reversed(found) if check.verdict == verdict}
+        if len(parts) > 1:
+            parts.pop("", None)
+        kept += sorted(parts.values(), key=lambda check: -(check.ratio or 0))
+    return kept
 
 
-def fails(result: Result, strict: bool = False) -> bool:
-    return result.verdict in FAILING or (strict and result.verdict in UNDECIDED)
+def fails(result: Result) -> bool:
+    return result.verdict in FAILING
+
+
+def failing_flag(result: Result, strict: bool, fail_unchecked: bool) -> str | None:
+    """The flag under which a result fails that would pass without it."""
+    if fail_unchecked and not fails(result) and (result.verdict == "new" or result.unchecked):
+        return "fail-unchecked"
+    return "strict" if strict and result.verdict in UNDECIDED else None

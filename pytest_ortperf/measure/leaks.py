@@ -16,8 +16,8 @@ _CALLS = 25  # in a window
 def watch_growth(job: Job, space: Workspace) -> dict[str, list[float]]:
     """Resident MB after each window, by what the windows repeated."""
     budget, feeds = job.settings.max_time / 2, job.varied_feeds(space)
-    with started(job, space, memory=True) as session:
-        call_ms = session.ask(m.FirstRun(feeds)).taken.wall_ms
+    with started(job, space, memory=True) as (session,):
+        call_ms = session.ask(m.FirstRun(dict(enumerate(feeds)))).taken.wall_ms
         # The same number in every window, and all the inputs in the first.
         calls = max(len(feeds), min(_CALLS, int(budget * 1e3 / _WINDOWS / max(call_ms, 1e-3))))
         return {

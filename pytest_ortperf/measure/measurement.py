@@ -9,7 +9,7 @@ from ..host import vram
 from ..host.workspace import Workspace
 from ..judge.limits import limit_checks, sustained_growth
 from ..judge.verdict import FAILING
-from ..metrics import LIMITS, METRICS, Metrics
+from ..metrics import LIMITS, METRICS
 from ..results import Check, Observation
 from ..settings.runtime import CPU, short_name
 from ..settings.setup import Setup
@@ -66,13 +66,13 @@ def measure(job: Job, space: Workspace) -> Measurement:
 
 
 def second_opinion(
-    first: Measurement, space: Workspace, stored: Callable[[Metrics], list[Check]] = lambda metrics: []
+    first: Measurement, space: Workspace, stored: Callable[[Measurement], list[Check]] = lambda measurement: []
 ) -> Measurement:
     """A time over its limit, or over the stored one, may be the machine's doing: measure once more."""
 
     def doubts(measurement: Measurement) -> int:
         times = [check for check in measurement.limit_checks if METRICS[LIMITS[check.metric]].unit != "MB"]
-        return sum(check.verdict in FAILING for check in times + stored(measurement.seen))
+        return sum(check.verdict in FAILING for check in times + stored(measurement))
 
     if not doubts(first):
         return first

@@ -15,6 +15,7 @@ from .job import Job
 from .memory import MemoryWatch
 
 _FALLBACK = "To measure it all the same, pass allow_fallback=True."
+_WARMED_AT_ONCE = 16  # feeds, so that a long list shows progress and does not look like a hang
 _UNHURRIED = 0.25  # seconds between looks at a worker
 
 
@@ -31,6 +32,7 @@ class Session:
         self.nodes: dict[str, int] | None = None  # by provider
         self.output_shapes: dict[str, Any] = {}
         self.notes: list[str] = []
+        self.unsent = dict(enumerate(job.feeds()))
 
     def ask(self, request: m.Request[m.Answer], phase: str = "infer") -> m.Answer:
         """During a timed call, memory is sampled only where the kernel does not track the peak."""
@@ -95,7 +97,12 @@ class Crew(list[Session]):
         self._space = space
 
     def watch_memory(self) -> None:
+        """A program holds one input at a time, so all but the largest are part of the zero."""
         for session in self:
+            if len(session.unsent) > 1:
+                largest = session.job.largest_feed()
+                held, session.unsent = session.unsent, {largest: session.unsent.pop(largest)}
+                session.ask(m.Hold(held), "start-up")
             pid, on_device = session.hello.pid, session.job.setup.on_device
             session.watch = MemoryWatch(self._space.machine, pid, on_device, session.worker.lifetime_peak)
 
@@ -105,9 +112,9 @@ class Crew(list[Session]):
 
     def start(self, until: str = "first run") -> None:
         steps: dict[str, Any] = {
-            "load": (lambda job: job.load(), Session.loaded),
-            "compile": (lambda job: m.Compile(), Session.compiled),
-            "first run": (lambda job: m.FirstRun(job.feeds()), Session.ran),
+            "load": (lambda session: session.job.load(), Session.loaded),
+            "compile": (lambda _: m.Compile(), Session.compiled),
+            "first run": (lambda session: m.FirstRun(session.unsent), Session.ran),
         }
         for phase, (request, accept) in steps.items():
             for session, answer in zip(self, self.ask(request, phase)):
@@ -115,8 +122,19 @@ class Crew(list[Session]):
             if phase == until:
                 break
 
-    def ask(self, request_for: Callable[[Job], m.Request[m.Answer]], phase: str) -> list[m.Answer]:
-        requests = [request_for(session.job) for session in self]
+    def warm_up(self) -> bool:
+        """Every feed once. True if the same inputs gave outputs of other shapes."""
+        feeds, varies = list(range(max(1, len(self[0].job.feeds())))), False
+        for at in range(0, len(feeds), _WARMED_AT_ONCE):
+            self._space.progress("warm-up")
+            varies |= any(self.tell(m.WarmUp(feeds[at : at + _WARMED_AT_ONCE]), "warm-up"))
+        return varies
+
+    def tell(self, request: m.Request[m.Answer], phase: str) -> list[m.Answer]:
+        return self.ask(lambda _: request, phase)
+
+    def ask(self, request_for: Callable[[Session], m.Request[m.Answer]], phase: str) -> list[m.Answer]:
+        requests = [request_for(session) for session in self]
         watches = [session.watch for session in self if session.watch]
 
         def tick() -> None:
@@ -149,21 +167,21 @@ def hired(jobs: Sequence[Job], space: Workspace) -> Iterator[Crew]:
             stack.callback(crew[-1].worker.close)
         for session in crew:  # all are killed before any is waited for, so that they exit at the same time
             stack.callback(session.worker.kill)
-        for session, hello in zip(crew, crew.ask(lambda job: m.Greet(), "start-up")):
+        for session, hello in zip(crew, crew.tell(m.Greet(), "start-up")):
             session.greeted(hello)
         yield crew
 
 
 @contextlib.contextmanager
-def started(job: Job, space: Workspace, *, memory: bool = False, until: str = "first run") -> Iterator[Session]:
+def started(job: Job, space: Workspace, *, memory: bool = False, until: str = "first run") -> Iterator[Crew]:
     """One fresh worker that has finished the phase `until`."""
     with hired([job], space) as crew:
         if memory:
             crew.watch_memory()
         crew.start(until)
-        yield crew[0]
+        yield crew
 
 
 def fetch_outputs(job: Job, space: Workspace) -> dict[str, Any]:
-    with started(job, space) as session:
+    with started(job.only([0]), space) as (session,):
         return session.ask(m.Outputs())

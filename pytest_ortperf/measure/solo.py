@@ -9,16 +9,19 @@ import numpy as np
 from ..host.machine import LoadMeter
 from ..host.workspace import Workspace
 from ..metrics import LIMITS, METRICS, Metrics
+from ..samples import PartTime
 from ..units import round_ms
 from ..worker import messages as m
 from .allocator import STEADY_MEMORY
 from .job import Job
-from .session import Session, started
+from .session import Crew, Session, started
 
 # Samples leave the worker in chunks, so that they never add to its memory.
 _CHUNK_RUNS = 2**13
 _CHUNK_SECONDS = 0.1
 _LATENCY_POINTS = 100
+_OUTLIER = 2  # times the median; neighbours alone slow a call by less
+_TAIL_THAT_MATTERS = 0.02  # of the whole time
 
 
 @dataclass(frozen=True)
@@ -27,18 +30,27 @@ class Solo:
     metrics: Metrics
     latencies: list[float]
     busy: float  # the share of the machine that other work took
+    feed_ms: list[float]  # of each feed's best call
+    parts: list[PartTime]
+    slow_call_every: int  # 0, unless rare slow calls add to the mean
+
+    @property
+    def dearest_feed(self) -> int:
+        return self.feed_ms.index(max(self.feed_ms))
 
 
 def measure_alone(job: Job, space: Workspace) -> Solo:
-    with started(job, space, memory=job.settings.memory) as session:
+    with started(job, space, memory=job.settings.memory) as crew:
+        (session,) = crew
         job.check_outputs(session.output_shapes)
-        _warm_up(session, space)
+        _warm_up(crew, space)
         meter = LoadMeter(space.machine)
         chunks = _timed_runs(session, space)
         others = meter.other_cores(sum(chunk.taken.cpu_ms for chunk in chunks))
         session.end_phase()
 
-    ms = np.sort(np.concatenate([chunk.ns for chunk in chunks])) / 1e6
+    wall = np.concatenate([chunk.ns for chunk in chunks]) / 1e6
+    ms = np.sort(wall)
     cpu = min(chunk.taken.cpu_ms / len(chunk.ns) for chunk in chunks)
     setup = session.job.setup
     times = {f"{phase}_ms": taken.wall_ms for phase, taken in session.taken.items()}
@@ -48,13 +60,37 @@ def measure_alone(job: Job, space: Workspace) -> Solo:
     figures: dict[str, Any] = {name: round_ms(float(value)) for name, value in times.items()}
     if session.watch:
         figures |= {"ram_mb": session.watch.ram_mb, "vram_mb": session.watch.vram_mb}
-    return Solo(session, Metrics(**figures, runs=len(ms)), spread(ms), min(1.0, others / len(space.machine.cpus())))
+    busy = min(1.0, others / len(space.machine.cpus()))
+
+    with_cpu = [chunk.cpu_ns for chunk in chunks if chunk.cpu_ns is not None and not setup.on_device]
+    own = np.concatenate(with_cpu) / 1e6 if len(with_cpu) == len(chunks) else wall
+    count = max(1, len(job.feeds()))
+    # Another thread's CPU time is booked late, so with several the smallest figure would be an accident.
+    best: Any = np.min if setup.serial or own is wall else np.median
+    feed_ms = [float(best(own[feed::count])) for feed in range(count)]
+    parts = [
+        PartTime(
+            part,
+            round_ms(float(np.mean([feed_ms[feed] for feed in part.feeds]))),
+            round_ms(float(np.mean([np.median(wall[feed::count]) for feed in part.feeds]))),
+        )
+        for part in job.parts()
+    ]
+    tail = 0 if own is wall else _slow_call_every([own[feed::count] for feed in range(count)])
+    return Solo(session, Metrics(**figures, runs=len(ms)), spread(ms), busy, feed_ms, parts, tail)
+
+
+def _slow_call_every(by_feed: list[Any]) -> int:
+    excess = np.concatenate([(ms - np.median(ms))[ms > _OUTLIER * np.median(ms)] for ms in by_feed])
+    matters = excess.sum() > _TAIL_THAT_MATTERS * sum(ms.sum() for ms in by_feed)
+    return sum(map(len, by_feed)) // len(excess) if matters else 0
 
 
 def steady_ram_mb(job: Job, space: Workspace) -> float | None:
     """The peak without the allocator's whims. It is lower than what a plain script sees, but it repeats."""
-    with started(job.tuned({}, STEADY_MEMORY), space, memory=True) as session:
-        session.ask(m.WarmUp())
+    with started(job.tuned({}, STEADY_MEMORY), space, memory=True) as crew:
+        (session,) = crew
+        crew.warm_up()
         session.end_phase()
     return session.watch.ram_mb if session.watch else None
 
@@ -71,13 +107,13 @@ def spread(ms: Any) -> list[float]:
     return [float(f"{percentile(ordered, 100 * (index + 0.5) / count):.4g}") for index in range(count)]
 
 
-def _warm_up(session: Session, space: Workspace) -> None:
+def _warm_up(crew: Crew, space: Workspace) -> None:
+    (session,) = crew
     settings = session.job.settings
     deadline = space.machine.now() + settings.max_time / 4
     varies = False
     for _ in range(settings.warmup):
-        space.progress("warm-up")
-        varies |= session.ask(m.WarmUp())
+        varies |= crew.warm_up()
         if space.machine.now() > deadline:
             break
     if varies:
@@ -92,11 +128,12 @@ def _timed_runs(session: Session, space: Workspace) -> list[m.Timed]:
     wanted = max([settings.min_runs, *(METRICS[LIMITS[limit]].runs for limit in settings.limits)])
     chunks: list[m.Timed] = []
     runs, seconds = 0, 0.0
-    while (runs < wanted or seconds < settings.min_time) and seconds < settings.max_time:
+    feeds = len(session.job.feeds())  # each is timed at least once, however long that takes
+    while runs < feeds or ((runs < wanted or seconds < settings.min_time) and seconds < settings.max_time):
         space.progress(f"infer, {runs} runs")
         lacking = settings.min_time - seconds
-        most = _CHUNK_RUNS if lacking > 0 else min(_CHUNK_RUNS, wanted - runs)
-        budget = min(_CHUNK_SECONDS, settings.max_time - seconds, lacking if lacking > 0 else math.inf)
+        most = _CHUNK_RUNS if lacking > 0 else min(_CHUNK_RUNS, max(wanted, feeds) - runs)
+        budget = max(0, min(_CHUNK_SECONDS, settings.max_time - seconds, lacking if lacking > 0 else math.inf))
         chunks.append(session.ask(m.Time(most, budget)))
         runs += len(chunks[-1].ns)
         seconds += chunks[-1].taken.wall_ms / 1e3

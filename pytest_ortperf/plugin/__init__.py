@@ -1,6 +1,6 @@
 """What pytest loads in every run. All else is imported only under --ortperf."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -47,6 +47,12 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
         for item in items:
             if "ortperf" in getattr(item, "fixturenames", ()):
                 item.add_marker(pytest.mark.skip(reason=_SKIP_REASON))
+
+
+def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:
+    if not config.pluginmanager.has_plugin(_RUNNER) and (flags := options.idle_flags(config)):
+        text = f"ortperf: nothing was measured. Add --ortperf for {' and '.join(flags)} to take effect."
+        terminalreporter.write_line(text, yellow=True)
 
 
 @pytest.fixture

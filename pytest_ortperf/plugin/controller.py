@@ -21,6 +21,7 @@ from ..report.text import plain
 from ..results import Result
 from . import handover
 from .census import Census, no_longer_exists
+from .nearby import missing_baseline_note
 from .options import Options
 
 
@@ -95,6 +96,8 @@ class Controller:
         if self._options.update:
             with self._noting_faults():
                 self._update_baseline()
+        elif not self.briefing.baseline.exists:
+            self._note_missing_baseline()
         for path in self._options.reports:
             with self._noting_faults():
                 writing.write_report(path, self._results())
@@ -120,6 +123,14 @@ class Controller:
 
     def _results(self) -> list[Result]:
         return sorted((result for run in self._runs.values() for result in run.results), key=lambda result: result.id)
+
+    def _note_missing_baseline(self) -> None:
+        new = [(run.test, result) for run in self._runs.values() for result in run.results if result.accept]
+        if new:
+            here = self._config.invocation_params.dir
+            note = missing_baseline_note(self._options.baseline, {test for test, _ in new}, here)
+            for _, result in new:
+                result.notes.append(note)
 
     def _update_baseline(self) -> None:
         path = self._shown(self._options.baseline)

@@ -1,8 +1,8 @@
 """Flags and ini keys."""
 
 import os
-import shlex
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,9 +15,11 @@ from ..settings import values
 
 _SUITE = [name for name, item in settings.DECLARED.items() if item.suite]
 _INI_KEYS = {f"ortperf_{name}": settings.DECLARED[name].help for name in _SUITE}
-_INI_KEYS |= {"ortperf_baseline": "The baseline file.", "ortperf_strict": "Fail new and inconclusive measurements too."}
-# They decide what an entry holds, so the command that records one must repeat them.
-_RECORDED = ("providers", "threads", "io_binding", "static_shapes", "allow_fallback", "python", "twin", "compare")
+_SWITCHES = {
+    "strict": "Fail new and inconclusive measurements too.",
+    "fail_unchecked": "Fail new measurements, and those with a change that was not compared.",
+}
+_INI_KEYS |= {f"ortperf_{name}": text for name, text in {"baseline": "The baseline file.", **_SWITCHES}.items()}
 
 
 @dataclass(frozen=True)
@@ -26,12 +28,12 @@ class Options:
     update: bool
     prune: bool
     strict: bool
+    fail_unchecked: bool
     baseline: Path
     reference_python: str | None
     fetch_runtime: bool
     reports: list[Path]
     profiles: Path | None
-    update_command: str
 
 
 def add(parser: pytest.Parser) -> None:
@@ -40,7 +42,8 @@ def add(parser: pytest.Parser) -> None:
         "": "Measure models and judge them.",
         "-update": "Measure models and record them in the baseline.",
         "-prune": "With --ortperf-update: drop entries whose tests no longer exist.",
-        "-strict": _INI_KEYS["ortperf_strict"],
+        "-strict": _SWITCHES["strict"],
+        "-fail-unchecked": _SWITCHES["fail_unchecked"],
         "-fetch-runtime": "Install the baseline's runtime version into a cache, to pair with it.",
     }.items():
         group.addoption(f"--ortperf{flag}", action="store_true", help=text)
@@ -65,11 +68,15 @@ def read(config: pytest.Config) -> Options | None:
     ini_home = config.inipath.parent if config.inipath else config.rootpath
     ini = _ini_values(config)
     flags = {name: value for name in _SUITE if (value := getattr(given, f"ortperf_{name}")) is not None}
-    try:
-        strict = values.flag(ini.pop("strict", False)) or given.ortperf_strict
-        baseline = _path(ini_home, values.path(ini.pop("baseline"))) if "baseline" in ini else None
-    except ValueError as error:
-        raise OrtPerfError(f"ortperf_strict or ortperf_baseline is not valid: {error}") from None
+
+    def from_ini(name: str, parse: Callable[[Any], Any]) -> Any:
+        try:
+            return parse(ini.pop(name)) if name in ini else None
+        except ValueError as error:
+            raise OrtPerfError(f"ortperf_{name} is not valid: {error}") from None
+
+    switches = {name: from_ini(name, values.flag) or getattr(given, f"ortperf_{name}") for name in _SWITCHES}
+    baseline = from_ini("baseline", lambda text: _path(ini_home, values.path(text)))
 
     suite: dict[str, Any] = {}
     for layer, source, home in ((ini, str(config.inipath or "ini"), ini_home), (flags, "the command line", here)):
@@ -82,14 +89,19 @@ def read(config: pytest.Config) -> Options | None:
         suite=suite,
         update=given.ortperf_update,
         prune=given.ortperf_prune,
-        strict=strict,
+        **switches,
         baseline=baseline or config.rootpath / "ortperf-baseline.json",
         reference_python=given.ortperf_reference_python and _interpreter(here, given.ortperf_reference_python),
         fetch_runtime=given.ortperf_fetch_runtime,
         reports=[_path(here, path) for path in given.ortperf_report or ()],
         profiles=_path(here, given.ortperf_profile) if given.ortperf_profile else None,
-        update_command=_update_command(flags, given.ortperf_baseline),
     )
+
+
+def idle_flags(config: pytest.Config) -> list[str]:
+    """Flags that were given to a run that measures nothing."""
+    given = (name for name, value in vars(config.option).items() if name.startswith("ortperf_") and value)
+    return [f"--{name.replace('_', '-')}" for name in given]
 
 
 def _path(home: Path, given: str) -> Path:
@@ -98,15 +110,6 @@ def _path(home: Path, given: str) -> Path:
 
 def _interpreter(home: Path, given: str) -> str:
     return str(_path(home, given)) if os.path.dirname(given) else given
-
-
-def _update_command(flags: dict[str, Any], baseline: str | None) -> str:
-    words = ["pytest", "--ortperf-update", *([f"--ortperf-baseline={baseline}"] if baseline else [])]
-    for flag, keywords in settings.command_line_flags("ortperf-").items():
-        name = keywords["dest"].removeprefix("ortperf_")
-        if name in flags and name in _RECORDED:
-            words.append(flag if "const" in keywords else f"{flag}={flags[name]}")
-    return shlex.join(words)
 
 
 def _ini_values(config: pytest.Config) -> dict[str, Any]:

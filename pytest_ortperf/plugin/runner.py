@@ -1,8 +1,9 @@
 """Where tests run: builds the fixture, fails tests, and puts what was measured on their reports."""
 
-import shlex
+import contextlib
+import unittest
 import warnings
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,7 +11,7 @@ import pytest
 
 from .. import settings
 from ..errors import OrtPerfError
-from ..judge.verdict import fails
+from ..judge.verdict import failing_flag, fails
 from ..metrics import COLUMNS, LIMITS
 from ..report.progress import Progress
 from ..report.text import findings, message, plain
@@ -19,6 +20,7 @@ from . import handover
 from .census import Census, key_of
 from .fixture import OrtPerf
 from .options import Options
+from .rerun import update_command
 
 _JUNIT = ("verdict", "reference", *COLUMNS.values())
 
@@ -64,7 +66,7 @@ class Runner:
             folders=(item.path.parent, self._config.rootpath),
             test=key_of(item, self._briefing.home),
             baseline=self._briefing.baseline,
-            accept=f"{options.update_command} {shlex.quote(key_of(item, self._config.invocation_params.dir))}",
+            accept=update_command(self._config, options.baseline, item),
             update=options.update,
             reference_python=options.reference_python,
             fetch_runtime=options.fetch_runtime,
@@ -72,8 +74,8 @@ class Runner:
         )
         return OrtPerf(template, attempt.layers, self._progress, attempt.pending)
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, None, None]:
         attempt = item.stash[_ATTEMPT] = _Attempt([self._options.suite])
         item.user_properties[:] = [pair for pair in item.user_properties if not str(pair[0]).startswith("ortperf.")]
         refusal = None
@@ -86,12 +88,15 @@ class Runner:
             refusal = plain(str(error))
         if refusal:
             pytest.fail(refusal, pytrace=False)
+        with self._despite_a_skip(item):
+            yield
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
         attempt = item.stash[_ATTEMPT]
         try:
-            yield
+            with self._despite_a_skip(item):
+                yield
         finally:
             outcomes = self._collect(item)
         self._judge(item, outcomes)
@@ -103,7 +108,8 @@ class Runner:
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_teardown(self, item: pytest.Item) -> Generator[None, None, None]:
         try:
-            yield
+            with self._despite_a_skip(item):
+                yield
         finally:
             outcomes = self._collect(item)
         self._judge(item, outcomes)
@@ -119,13 +125,26 @@ class Runner:
             attempt.judged.clear()
         return report
 
+    @contextlib.contextmanager
+    def _despite_a_skip(self, item: pytest.Item) -> Iterator[None]:
+        """What was measured before a skip is judged all the same."""
+        try:
+            yield
+        except (pytest.skip.Exception, unittest.SkipTest):
+            try:
+                self._judge(item, self._collect(item))
+            except pytest.fail.Exception as failure:
+                raise failure from None
+            raise
+
     def _collect(self, item: pytest.Item) -> list[Outcome]:
         attempt = item.stash.get(_ATTEMPT, _Attempt())
         outcomes, attempt.pending[:] = list(attempt.pending), []
         attempt.judged += outcomes
         for result in (outcome.result for outcome in outcomes):
             figures = {name: getattr(result, name) for name in _JUNIT}
-            figures |= {f"{check.metric}_ratio": check.ratio for check in result.checks if check.tolerance is not None}
+            figures |= {f"{c.metric}_ratio": c.ratio for c in reversed(result.checks) if c.tolerance is not None}
+            figures["unchecked"] = plain("; ".join(result.unchecked)) or None
             figures["exponent"] = result.scaling.exponent if result.scaling else None
             name = plain(result.name)
             item.user_properties += [(f"ortperf.{name}.{key}", v) for key, v in figures.items() if v is not None]
@@ -133,12 +152,13 @@ class Runner:
 
     def _judge(self, item: pytest.Item, outcomes: list[Outcome]) -> None:
         results = [outcome.result for outcome in outcomes]
-        strict = self._options.strict and not self._options.update
-        verbose = self._config.getoption("verbose", 0) > 0
-        if failed := [result for result in results if fails(result, strict)]:
-            texts = [
-                message(r, verbose) + ("" if fails(r) else f"\n--ortperf-strict fails {r.verdict}") for r in failed
-            ]
+        options, verbose, texts = self._options, self._config.getoption("verbose", 0) > 0, []
+        for result in results:
+            if fails(result):
+                texts.append(message(result, verbose))
+            elif not options.update and (flag := failing_flag(result, options.strict, options.fail_unchecked)):
+                texts.append(f"{message(result, verbose)}\n--ortperf-{flag} fails {result.verdict}")
+        if texts:
             pytest.fail("\n\n".join(texts), pytrace=False)
         for result in results:
             if result.verdict == "inconclusive":

@@ -1,16 +1,51 @@
-"""A plan in sentences."""
+"""What a plan left uncovered, in sentences that name the change and the remedy."""
 
-from ..judge.plan import Plan
+from ..judge.plan import STORED_ONLY, Change, Means, Plan
+
+_ACCEPT = "accept it with --ortperf-update"
+BUSY = (
+    "lost parallelism was not judged: it shows only in wall time, and other work kept the cores busy. "
+    "Run it on a quiet machine, or with threads=1"
+)
+UNTIMED = (
+    "the time was not judged: the thread counts differ, which only wall time can compare, and other work kept the "
+    "cores busy. Run it on a quiet machine"
+)
 
 
 def plan_notes(plan: Plan) -> list[str]:
-    notes = [
-        f"the runtime changed from {change.text}, which only stored figures check. "
-        "To pair the two, pass --ortperf-fetch-runtime or --ortperf-reference-python"
-        for change in plan.uncovered
-        if change.kind == "runtime"
-    ]
-    if plan.reasons:
-        used = f"the {plan.source}" if plan.source else "stored figures only"
-        notes.append(f"compared with {used}, since {' and '.join(plan.reasons)}")
-    return notes
+    return (
+        [f"compared with the {plan.source}, since {' and '.join(plan.reasons)}"] if plan.source and plan.reasons else []
+    )
+
+
+def unchecked(plan: Plan, means: Means) -> list[str]:
+    return [f"{_what(change)}, and {_why(change, plan, means)}" for change in plan.uncovered]
+
+
+def crowded(why: str) -> str:
+    return f"{why}, so they ran one after the other and time was judged at stored_tolerance only. Free some memory"
+
+
+def other_runtime(recorded: str, today: str, ran: str) -> str:
+    return (
+        f"the runtime changed from {recorded} to {today}, and the reference ran under {ran}. "
+        f"Give --ortperf-reference-python an environment with {recorded}"
+    )
+
+
+def _what(change: Change) -> str:
+    return {"runtime": "the runtime changed from {}", "content": "{} changed"}.get(change.kind, "changed: {}").format(
+        change.text
+    )
+
+
+def _why(change: Change, plan: Plan, means: Means) -> str:
+    if STORED_ONLY in plan.reasons:
+        return f"{STORED_ONLY} found no figures for this work and machine class. Record them here with --ortperf-update"
+    if change.kind == "fixed":
+        return f"it was not paired: {change.why_fixed}. Check it yourself, then {_ACCEPT}"
+    if change.kind == "runtime" and not means.old_runtime:
+        return "the two were not paired. To pair them, pass --ortperf-fetch-runtime or --ortperf-reference-python"
+    remedy = "Run it where there is more memory" if means.no_room else means.remedy
+    return f"nothing could be paired with it: {' and '.join(plan.reasons)}. {remedy}, or {_ACCEPT}"

@@ -14,16 +14,17 @@ _RATIOS = [(metric, part) for metric in ("infer", "startup", "ram") for part in 
 
 def results_csv(results: Sequence[Result]) -> str:
     def row(result: Result) -> list[Any]:
-        checks = {check.metric: check for check in result.checks}
+        checks = {check.metric: check for check in reversed(result.checks)}
         return [
             *(getattr(result, name) for name in head),
             *(getattr(checks.get(metric), part, None) for metric, part in _RATIOS),
             result.scaling.exponent if result.scaling else None,
             " ".join(line.strip() for line in findings(result)),
+            "; ".join(result.unchecked),
         ]
 
     head = ["id", "name", "verdict", "reference", "provider", "runtime", *METRICS]
-    return _csv([*head, *("_".join(pair) for pair in _RATIOS), "exponent", "message"], map(row, results))
+    return _csv([*head, *("_".join(pair) for pair in _RATIOS), "exponent", "message", "unchecked"], map(row, results))
 
 
 def operators_csv(operators: Sequence[Operator]) -> str:

@@ -55,9 +55,10 @@ def change(result: Result) -> str:
     telling = [check for check in relative if check.verdict == result.verdict != "pass"]
     if result.reference != "unchanged":
         telling += [check for check in relative if check.metric == "infer"]
+    against = result.reference + (", unchecked" if result.unchecked else "")
     if not telling:
-        return "-" if result.reference == "none" else result.reference
-    return f"{_ratio(telling[0])} {result.reference}"
+        return "-" if against == "none" else against
+    return f"{_ratio(telling[0])} {against}"
 
 
 def memory_by_phase(results: Sequence[Result]) -> Table:

@@ -25,6 +25,7 @@ def findings(result: Result, every_check: bool = False) -> list[str]:
         check for check in result.checks if every_check or (check.verdict in verdicts and check.verdict != "pass")
     ]
     lines = [line for check in checks for line in _lines(_sentence(result, check))]
+    lines += [f"{plain(result.name)} was not fully compared: {plain(sentence)}" for sentence in result.unchecked]
     if result.verdict == "new" and result.accept:
         lines.append(f"{plain(result.name)} has no baseline yet")
     return lines
@@ -37,6 +38,8 @@ def next_step(result: Result) -> list[str]:
         leads["improved"] = "To protect the gain"
     if result.verdict == "inconclusive" and result.reference == "stored":
         leads["inconclusive"] = "To record figures here"
+    if result.unchecked and result.verdict not in FAILING:
+        leads["inconclusive"] = "To accept it as it is"
     lead = next((lead for verdict, lead in leads.items() if verdict in verdicts), None)
     return [f"{lead}: {plain(result.accept)}"] if lead and result.accept else []
 

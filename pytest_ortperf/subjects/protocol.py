@@ -23,6 +23,7 @@ class Comparison:
     verdict: Verdict = "pass"  # apart from the checks
     checks: list[Check] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    unchecked: list[str] = field(default_factory=list)
     before: Job | None = None
     pairs: list[Pair] = field(default_factory=list)
     changes: list[str] = field(default_factory=list)  # of options and runtime
@@ -40,6 +41,7 @@ class Draft:
 
 class Subject(Protocol):
     stand_ins: Sequence[Source]  # the best first
+    remedy: str  # for want of them all
     rival_name: str | None  # of what `against=` gave
 
     def job(self) -> Job: ...
@@ -52,8 +54,14 @@ class Subject(Protocol):
 
     def changes(self, entry: Any, now: Measurement) -> list[Change]: ...
 
-    def stand_in(self, source: Source, entry: Any, now: Measurement) -> tuple[Job, list[str]]:
-        """The old side of a pair, and notes. Raises Unavailable."""
+    def remarks(self, entry: Any, now: Measurement) -> list[str]:
+        """Notes on what the entry lacks, before it is needed."""
+
+    def values(self, now: Measurement) -> str | None:
+        """A digest of what the test feeds it. Stored figures hold only for the same."""
+
+    def stand_in(self, source: Source, entry: Any, now: Measurement) -> Job:
+        """The old side of a pair. Raises Unavailable."""
 
     def draft(self, old: Any, now: Measurement) -> Draft: ...
 

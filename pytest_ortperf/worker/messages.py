@@ -34,6 +34,7 @@ class Hello:
     providers: list[str]
     installed: list[str]  # builds of the runtime that share its folder
     python: list[int]
+    fine_clock: bool = True  # else CPU time ticks too coarsely, and wall time is given in its place
 
     @property
     def runtime(self) -> str:
@@ -87,13 +88,22 @@ class FirstRan:
 
 
 @dataclass
+class Hold(Request[None]):
+    """Feeds that are to be in memory before the worker's zero is read."""
+
+    feeds: dict[int, Feed]
+
+
+@dataclass
 class FirstRun(Request[FirstRan]):
-    feeds: list[Feed]
+    feeds: dict[int, Feed]  # beside those held
 
 
 @dataclass
 class WarmUp(Request[bool]):
-    """Run every feed once. True if the first one's outputs changed shape."""
+    """Run these feeds once. True if the first feed's outputs changed shape."""
+
+    feeds: list[int]
 
 
 @dataclass
@@ -104,7 +114,8 @@ class Outputs(Request[dict[str, Any]]):
 @dataclass
 class Timed:
     taken: Taken
-    ns: Any  # an array, with the wall time of each call
+    ns: Any  # an array, with the wall time of each call; the feeds come in turn
+    cpu_ns: Any = None  # the same for CPU time, unless the calls are too short for that
 
 
 @dataclass
@@ -114,15 +125,23 @@ class Time(Request[Timed]):
 
 
 @dataclass
-class Turned:
+class Batches:
     cpu_ms: list[float]  # of one call, for each batch
     wall_ms: list[float]
+    calls: int  # in a batch
+
+
+@dataclass
+class Turned:
+    parts: list[Batches]
     total_cpu_ms: float
 
 
 @dataclass
 class Turn(Request[Turned]):
-    seconds: float
+    parts: list[list[int]]  # the feeds of each
+    seconds: float  # for each part
+    calls: int = 0  # at least
 
 
 @dataclass

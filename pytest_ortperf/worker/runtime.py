@@ -9,7 +9,7 @@ from typing import Any
 
 import onnxruntime as ort
 
-from .clocks import Stopwatch
+from .clocks import FINE, Stopwatch
 from .messages import Hello, ModelSpec, Taken
 
 _CPU = "CPUExecutionProvider"
@@ -26,9 +26,8 @@ def describe() -> Hello:
     records = [name for name in os.listdir(home) if name.startswith("onnxruntime") and name.endswith(".dist-info")]
     installed = sorted(name.split("-")[0].replace("_", "-") for name in records)
     package = getattr(ort, "package_name", None) or (installed[0] if len(installed) == 1 else "onnxruntime")
-    return Hello(
-        os.getpid(), package, ort.__version__, ort.get_available_providers(), installed, [*sys.version_info[:2]]
-    )
+    providers = ort.get_available_providers()
+    return Hello(os.getpid(), package, ort.__version__, providers, installed, [*sys.version_info[:2]], FINE)
 
 
 def create(spec: ModelSpec, loaded: Callable[[Taken | None], None]) -> tuple[Any, Taken]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import functools
 import gc
 import os
 import re
@@ -11,12 +12,13 @@ import sys
 from typing import IO, Any
 
 from . import messages as m
-from .clocks import Stopwatch, take_turn, time_calls
+from .clocks import Stopwatch
 
 try:
     import numpy as np
 
     from . import calls, channel, runtime
+    from .loop import Loop
 except ImportError as error:
     sys.exit(f"{sys.executable} cannot import the runtime: {error}. Install numpy and onnxruntime there.")
 
@@ -31,8 +33,8 @@ class Server:
         self._requests, self._replies = requests, replies
         self._session: Any = None
         self._caller: Any = None
-        self._call_ns = float("inf")
-        self._runs = 0
+        self._driver: Any = None
+        self._feeds: dict[int, m.Feed] = {}
 
     def reply(self, answer: Any, error: str | None = None) -> None:
         channel.send(self._replies, m.Reply(answer, error, _lifetime_peak()))
@@ -57,9 +59,14 @@ class Server:
         sides = (self._session.get_inputs(), self._session.get_outputs())
         return [[(port.name, port.type, port.shape) for port in side] for side in sides]
 
-    def first_run(self, feeds: list[m.Feed]) -> m.FirstRan:
-        self._feeds = feeds
-        self._caller = calls.Caller(self._session, feeds, self._spec.io_binding)
+    def hold(self, feeds: dict[int, m.Feed]) -> None:
+        self._feeds.update(feeds)
+
+    def first_run(self, feeds: dict[int, m.Feed]) -> m.FirstRan:
+        self._feeds.update(feeds)
+        ordered = [self._feeds[index] for index in sorted(self._feeds)]
+        self._caller = calls.Caller(self._session, ordered, self._spec.io_binding)
+        self._driver = Loop([functools.partial(self._caller.run, None, feed) for feed in self._caller.feeds])
         watch = Stopwatch()
         returned = self._caller.run(None, self._caller.feeds[0])
         taken = watch.read()
@@ -67,32 +74,24 @@ class Server:
         self._shapes = _shapes(outputs)
         return m.FirstRan(taken, self._shapes, [name for name, value in outputs.items() if not calls.is_finite(value)])
 
-    def warm_up(self) -> bool:
-        varies = _shapes(self.outputs()) != self._shapes
-        for feed in self._caller.feeds[1:]:
-            self._caller.run(None, feed)
+    def warm_up(self, feeds: list[int]) -> bool:
+        varies = 0 in feeds and _shapes(self.outputs()) != self._shapes
+        for feed in filter(None, feeds):
+            self._driver.calls[feed]()
         return bool(varies)
 
     def outputs(self) -> Any:
         feed = self._caller.feeds[0]
         return self._caller.named(self._caller.run(None, feed), feed)
 
-    def time(self, most: int, seconds: float) -> m.Timed:
-        start = self._runs % len(self._feeds)
-        watch = Stopwatch()
-        samples = time_calls(self._caller.run, self._caller.feeds[start:] + self._caller.feeds[:start], most, seconds)
-        taken = watch.read()
-        self._runs += len(samples)
-        self._call_ns = max(1, min(self._call_ns, min(samples)))
-        return m.Timed(taken, np.frombuffer(samples, np.int64))
+    def time(self, most: int, seconds: float) -> Any:
+        return self._driver.time(most, seconds)
 
-    def turn(self, seconds: float) -> m.Turned:
-        turned = take_turn(self._caller.run, self._caller.feeds, seconds, self._call_ns)
-        self._call_ns = max(1, min(self._call_ns, min(turned.wall_ms) * 1e6))
-        return turned
+    def turn(self, parts: list[list[int]], seconds: float, calls: int) -> Any:
+        return self._driver.turn(parts, seconds, calls)
 
     def recreate(self) -> None:
-        self._session = self._caller = None
+        self._session = self._caller = self._driver = None
         gc.collect()
         self._session, _ = runtime.create(self._spec, lambda taken: None)
         self.first_run(self._feeds)

@@ -52,7 +52,6 @@ def build_workload(
     infos = dict(first.infos)
     for name, info in first.infos.items():
         if len(parts) > 1:
-            # The largest shape stands for the list, so that a heavier workload makes the baseline stale.
             shape = max(part.infos[name].shape for part in parts if name in part.infos)
             infos[name] = InputInfo(shape, info.dtype, f"{info.why}; largest of {len(parts)} sets used in turn")
     dims = {name: size for name, size in first.dims.items() if all(part.dims.get(name) == size for part in parts)}

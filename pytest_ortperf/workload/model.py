@@ -24,6 +24,7 @@ class Model:
     facts: Facts = Facts()
     weight_bytes: int | None = None
     node_count: int = 0
+    side_files: tuple[Path, ...] = ()  # compiled code that its EPContext nodes name
 
     @property
     def files(self) -> tuple[Path, ...]:
@@ -72,7 +73,17 @@ def inspect(path: Path, label: str) -> Model:
         described = _external_files(stored, path, label), read_signature(model.graph), gather_facts(model)
     except TypeError:  # protobuf gives bytes for a name that is not UTF-8
         raise OrtPerfError(f"{label} is damaged: it has a name that is not text. Export it again.") from None
-    return Model(path, *described, sum(map(proto.tensor_bytes, stored)), sum(1 for _ in proto.nodes(model)))
+    counts = sum(map(proto.tensor_bytes, stored)), sum(1 for _ in proto.nodes(model))
+    return Model(path, *described, *counts, _side_files(model, path.parent))
+
+
+def _side_files(model: proto.ModelProto, folder: Path) -> tuple[Path, ...]:
+    found = set()
+    for node in (node for node in proto.nodes(model) if node.op_type == "EPContext"):
+        given = {item.name: item for item in node.attribute}
+        if "embed_mode" in given and not given["embed_mode"].i and "ep_cache_context" in given:
+            found.add(folder / given["ep_cache_context"].s.decode(errors="replace"))
+    return tuple(sorted(filter(os.path.isfile, found)))
 
 
 def parse(path: Path, label: str = "the model") -> proto.ModelProto:

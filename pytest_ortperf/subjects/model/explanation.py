@@ -19,7 +19,7 @@ from ...results import Profile, Result
 from ...units import number, size
 from ..protocol import Comparison
 from .job import model_job
-from .profiling import take_profiles
+from .profiling import Profiled, take_profiles
 
 _FEW, _MANY = 4, 20
 _WORTH_A_HINT = 0.1
@@ -39,7 +39,9 @@ def explained(
     job, old = model_job(measurement.job), model_job(comparison.before) if comparison.before else None
     jobs = [job, *([old] if old and regressed else [])]
     try:
-        now, *before = take_profiles(jobs, space, peak=wanted or bool(failed & _MEMORY))
+        feed, peak = _feed_to_blame(result, measurement), wanted or bool(failed & _MEMORY)
+        now, *before = take_profiles([each.only([feed]) for each in jobs], space, peak=peak)
+        now = _with_highest_peak(now, feed, measurement, space) if peak else now
     except OrtPerfError as error:
         if wanted:
             raise
@@ -71,8 +73,26 @@ def explained(
         result.details.extend(explain.top_tensors(now.profile.peak, _MANY) + _committed(result))
     if "max_ram_mb" in failed:
         result.explanation.extend(_kept_by_allocator(measurement, space))
+    if len(job.feeds()) > 1:
+        now.profile.notes.append(f"the operators are those of input {feed + 1} of {len(job.feeds())}")
     (result.notes if wanted else result.details).extend(now.profile.notes)
     return result, _packed(now.trace) if request.keep_trace else None
+
+
+def _feed_to_blame(result: Result, measurement: Measurement) -> int:
+    """The dearest input of the size that got worse; of all sizes, if none or several did."""
+    worse = {check.part for check in result.checks if check.verdict == "regressed"}
+    solo = measurement.solo
+    feeds = [feed for timed in solo.parts if timed.part.label in worse for feed in timed.part.feeds]
+    return max(feeds, key=lambda feed: solo.feed_ms[feed], default=solo.dearest_feed)
+
+
+def _with_highest_peak(profiled: Profiled, feed: int, measurement: Measurement, space: Workspace) -> Profiled:
+    job, peaks = model_job(measurement.job), [profiled.profile.peak]
+    for other in {job.largest_feed(), measurement.solo.dearest_feed} - {feed}:
+        peaks += [found.profile.peak for found in take_profiles([job.only([other])], space, peak=True)]
+    highest = max(peaks, key=lambda peak: peak.activation_bytes if peak else 0)
+    return Profiled(msgspec.structs.replace(profiled.profile, peak=highest), profiled.trace)
 
 
 def _difference(
@@ -90,7 +110,8 @@ def _difference(
     elif entry:
         # Stored shares, of the time that today's profile would have taken at the stored speed.
         slowdown = (result.cpu_ms or 1) / (figures.cpu_ms or 1) if figures and result.cpu_ms else 1
-        whole = sum(ms for _, ms in today.values()) / slowdown
+        ratios = [check.ratio or 1 for check in result.checks if check.part and check.verdict == "regressed"]
+        whole = sum(ms for _, ms in today.values()) / max(ratios, default=slowdown)
         then = {kind: (item.nodes, item.share * whole) for kind, item in entry.operators.items()}
     else:
         return result

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,11 +13,12 @@ from ...measure.job import Job
 from ...measure.session import started
 from ...request import Request
 from ...results import InputInfo
+from ...samples import Part
 from ...settings import Settings
 from ...settings.runtime import CPU, OPENVINO
 from ...settings.setup import setup_of
 from ...worker import messages as m
-from ...workload import advice
+from ...workload import advice, sizes
 from ...workload.inputs import Workload, build_workload, given_feeds
 from ...workload.model import Model, open_model
 from ...workload.signature import from_runtime
@@ -42,12 +43,22 @@ class ModelJob(Job):
         if OPENVINO in providers and setup.threads and not setup.on_device:  # it has a pool of its own
             providers[OPENVINO] = {"num_of_threads": str(setup.threads), **providers[OPENVINO]}
         placement = {"session.record_ep_graph_assignment_info": "1"} if setup.provider != CPU else {}
-        options = {**placement, **self.extra_options, **setup.options}
+        options = {**placement, **setup.options, **self.extra_options}
         fixed = self.workload.dims if setup.static_shapes else {}
         return m.Load(m.ModelSpec(str(self.model.path), providers, setup.threads, options, setup.io_binding, fixed))
 
     def feeds(self) -> list[m.Feed]:
         return self.workload.feeds
+
+    def parts(self) -> list[Part]:
+        return sizes.parts_of(self.feeds())
+
+    def largest_feed(self) -> int:
+        counts = list(map(sizes.elements, self.feeds()))
+        return counts.index(max(counts))
+
+    def only(self, feeds: Sequence[int]) -> "ModelJob":
+        return replace(self, workload=replace(self.workload, feeds=[self.feeds()[feed] for feed in feeds]))
 
     def varied_feeds(self, space: Workspace) -> list[m.Feed]:
         seeds = range(self.settings.seed, self.settings.seed + _LEAK_SEEDS)
@@ -71,7 +82,7 @@ class ModelJob(Job):
     def nodes_by_provider(self, space: Workspace) -> dict[str, int]:
         from .profiling import take_profiles
 
-        (profiled,) = take_profiles([self], space, peak=False)
+        (profiled,) = take_profiles([self.only([0])], space, peak=False)
         return Counter(operator.provider for operator in profiled.profile.operators)
 
     def fed(self, settings: Settings, space: Workspace) -> "ModelJob":
@@ -110,7 +121,7 @@ def _without_workload(source: Any, request: Request, space: Workspace) -> ModelJ
     setup, backend = setup_of(settings, folders), backend_for(settings, folders)
     job = ModelJob(settings=settings, setup=setup, backend=backend, model=model, folders=folders)
     if model.signature is None:
-        with started(job, space, until="compile") as session:
+        with started(job, space, until="compile") as (session,):
             job = replace(job, model=replace(model, signature=from_runtime(*session.ask(m.Signature(), "load"))))
     return job
 

@@ -9,8 +9,8 @@ from typing import Any
 from ...host.workspace import Workspace
 from ...measure import trace
 from ...measure.allocator import steady_memory_and_time
-from ...measure.pairs import shuffled
 from ...measure.session import hired
+from ...measure.turns import shuffled
 from ...results import Profile
 from ...settings.runtime import CPU, OPENVINO
 from ...worker import messages as m
@@ -42,7 +42,7 @@ def take_profiles(jobs: Sequence[ModelJob], space: Workspace, *, peak: bool) -> 
         if len(jobs) > 1 and all(job.setup.serial for job in jobs):
             sessions.share_one_cpu()
         sessions.start()
-        sessions.ask(lambda job: m.RelaxAllocator(), "profiling")
+        sessions.tell(m.RelaxAllocator(), "profiling")
 
         nodes = max(job.model.node_count or 500 for job in jobs)
         end = space.machine.now() + _SECONDS
@@ -51,7 +51,7 @@ def take_profiles(jobs: Sequence[ModelJob], space: Workspace, *, peak: bool) -> 
                 break
             for session in shuffled(sessions):
                 session.ask(m.Time(1, 0), "profiling")
-        traces = [Path(path) for path in sessions.ask(lambda job: m.EndProfile(), "profiling")]
+        traces = [Path(path) for path in sessions.tell(m.EndProfile(), "profiling")]
     return [Profiled(_read(job, path, peak), path) for job, path in zip(jobs, traces)]
 
 

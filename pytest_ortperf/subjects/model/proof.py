@@ -1,48 +1,70 @@
 """Making a twin, and proving that it stands for its model."""
 
-import contextlib
+import shutil
 from dataclasses import replace
 from functools import partial
 
+from ...backends.protocol import Refusal
 from ...baseline.twin import NoTwin, has_recipes, make_twin, refill, structure
 from ...errors import OrtPerfError
 from ...host.workspace import Workspace
 from ...judge import paired
 from ...measure.measurement import Measurement
-from ...measure.pairs import take_pairs
-from .job import ModelJob, model_job
+from ...measure.pairs import OutputsDiffer, Pairing, take_pairs
+from ...measure.turns import drill_for
+from .job import model_job
 
 
-def prove(twin: bytes, job: ModelJob, space: Workspace) -> None:
-    """Raises NoTwin unless the twin has the model's output shapes, time and memory."""
-    clocks = paired.Clocks(cpu=not job.setup.on_device, wall=job.setup.on_device, any_load=True)
-    stand_in = replace(job, model=refill(twin, space.new_folder(), job.model))
-    flaw_in = partial(paired.twin_flaw, clocks=clocks, settings=job.settings)
-    try:
-        taken = take_pairs(stand_in, job, space, lambda *so_far: flaw_in(*so_far) is not None, same_outputs=True)
-    except OrtPerfError as error:
-        flaw = str(error).splitlines()[0].replace(str(space.folder), "...")[:200]
-    else:
-        flaw = flaw_in(*taken) or ""
-    finally:
-        for file in stand_in.model.path.parent.iterdir():
-            file.unlink()
-    if flaw:
-        raise NoTwin(f"the twin was not faithful: {flaw}")
+class Unfaithful(NoTwin):
+    """The twin was shown to differ from its model. Any other fault may pass."""
 
 
-def faithful_twin(now: Measurement, old: bytes | None, space: Workspace) -> bytes:
-    job = model_job(now.job)
-    new = make_twin(job.model)
+def faithful_twin(now: Measurement, old: bytes | None, space: Workspace) -> tuple[bytes, list[str]]:
+    """The twin to store, and notes. Raises NoTwin."""
+    new = make_twin(model_job(now.job).model)
     weightless = not has_recipes(new)  # then the twin is the model's very computation
     if weightless and old in (None, new):
-        return new
-    if now.no_room_for_two(space):
-        raise NoTwin("two copies of the model did not fit in memory, so it could not be proved faithful")
-    with contextlib.suppress(OrtPerfError):
-        if old and old != new and structure(old) == structure(new):
-            prove(old, job, space)
-            return old
+        return new, []
+    if old and _same_structure(old, new):
+        try:
+            _prove(old, now, space)
+            return old, []
+        except Unfaithful:
+            if old == new:
+                raise
+        except NoTwin as fault:
+            return old, [f"the old twin was kept, since the graph is the same, though {fault}"]
     if not weightless:
-        prove(new, job, space)
-    return new
+        _prove(new, now, space)
+    return new, []
+
+
+def _same_structure(old: bytes, new: bytes) -> bool:
+    try:
+        return structure(old) == structure(new)
+    except OrtPerfError:
+        return False
+
+
+def _prove(twin: bytes, now: Measurement, space: Workspace) -> None:
+    """Raises NoTwin unless the twin is shown to have the model's output shapes, time and memory."""
+    job, folder = model_job(now.job), space.new_folder()
+    try:
+        if now.no_room_for_two(space):
+            raise NoTwin("two copies of the model did not fit in memory")
+        pairing = Pairing(replace(job, model=refill(twin, folder, job.model)), job, drill_for(now.solo), True)
+        pairs, _ = take_pairs(pairing, space, partial(paired.twin_judged, settings=job.settings))
+        if (flaw := paired.twin_flaw(pairs, job.settings)) is None:
+            raise NoTwin(f"{len(pairs)} pairs were too noisy")
+    except (Refusal, OutputsDiffer) as error:
+        flaw = _brief(error, space)
+    except (OrtPerfError, OSError) as error:
+        raise NoTwin(f"it could not be proved faithful ({_brief(error, space)}); the next update tries again") from None
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+    if flaw:
+        raise Unfaithful(f"the twin was not faithful: {flaw}")
+
+
+def _brief(error: Exception, space: Workspace) -> str:
+    return str(error).splitlines()[0].replace(str(space.folder), "...")[:200]

@@ -1,8 +1,10 @@
 """A model as the engine sees it."""
 
 import contextlib
+import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -23,7 +25,9 @@ from ...measure.session import fetch_outputs
 from ...request import Request
 from ...results import Check, Result
 from ...settings.runtime import CPU, LIBRARIES
-from ...workload.model import Model
+from ...workload import sizes
+from ...workload.model import Model, hash_file
+from ..options import option_changes
 from ..protocol import Comparison, Draft, Unavailable
 from .explanation import explained
 from .job import ModelJob, model_job, prepare, prepare_like
@@ -31,10 +35,12 @@ from .profiling import take_profiles
 from .proof import faithful_twin
 
 _TURNED_OFF = "twin=False"
+_NATIVE = "both sides would load today's file"
 
 
 class ModelSubject:
     stand_ins: Sequence[Source] = ("twin", "old model from git")
+    remedy = "Restore the twin, or fetch the commit that has the old model"
 
     def __init__(self, source: Any, against: Any, request: Request, space: Workspace) -> None:
         self._source, self._against, self._request, self._space = source, against, request, space
@@ -56,13 +62,33 @@ class ModelSubject:
         for name in {**today.inputs, **entry.inputs}:
             if (before := entry.inputs.get(name, "none")) != (after := today.inputs.get(name, "none")):
                 changes.append(Change("workload", f"{name} {before} to {after}"))
-        if not changes and self._request.settings.twin:
-            self._stored_twin(entry)  # a damaged one is an error at once, not when it is needed
+        known = entry.input_sets is not None
+        if known and not changes and entry.input_shapes != today.input_shapes:
+            counts = f"{entry.input_sets} sets before, {today.input_sets} now"
+            changes.append(Change("workload", f"other shapes in its list ({counts})"))
         if entry.model.sha256 != today.model.sha256:
             changes.append(Change("content", "the model"))
-        return changes + [Change("options", text) for text in replay.differences(entry.setup, today.setup)]
+        for name in sorted({*entry.libraries, *today.libraries}) if known else ():
+            if entry.libraries.get(name) != today.libraries.get(name):
+                changes.append(Change("fixed", f"the library {name}", _NATIVE))
+        return changes + option_changes(entry.setup, now.job.setup)
 
-    def stand_in(self, source: Source, entry: ModelEntry, now: Measurement) -> tuple[Job, list[str]]:
+    def remarks(self, entry: ModelEntry, now: Measurement) -> list[str]:
+        job, notes = model_job(now.job), []
+        # A damaged twin is an error at once, not when it is needed.
+        if job.settings.twin and entry.twin and self._stored_twin(entry) is None:
+            notes.append(
+                f"its twin {entry.twin} is missing. Commit the twins folder, or restore it with --ortperf-update"
+            )
+        if entry.input_sets is None and (len(job.feeds()) > 1 or _libraries(job)):
+            notes.append("its entry predates the tracking of libraries and of a list's shapes; an update adds them")
+        return notes
+
+    def values(self, now: Measurement) -> str | None:
+        given = now.job.settings.inputs or now.job.settings.seed
+        return sizes.values_digest(now.job.feeds()) if given else None
+
+    def stand_in(self, source: Source, entry: ModelEntry, now: Measurement) -> Job:
         job = model_job(now.job)
         model: Model | None = job.model
         if source == "twin":
@@ -71,34 +97,32 @@ class ModelSubject:
             model = git.old_model(entry.model, (job.model.path.parent, *job.folders), self._space.new_folder())
         if model is None:
             raise Unavailable("git does not have the old model")
-        setup, skipped = replay.replay(entry.setup, job.setup)
-        note = f"the recorded {', '.join(skipped)} might name a file, so the reference ran with today's"
-        return replace(job, model=model, setup=setup), [note] if skipped else []
+        return replace(job, model=model, setup=replay.replay(entry.setup, job.setup))
 
     def draft(self, old: ModelEntry | None, now: Measurement) -> Draft:
         job, entry, old_twin, twin = model_job(now.job), self._identity(now), None, None
         with contextlib.suppress(OrtPerfError):  # an update replaces a damaged twin
             old_twin = self._stored_twin(old) if old else None
-        rejected_before = False
         if old and (old.fingerprint, old.runtime) == (entry.fingerprint, entry.runtime):
-            entry, twin, rejected_before = old, old_twin, old.no_twin not in (None, _TURNED_OFF)
+            entry, twin = old, old_twin
         else:
             self._space.progress("recording")
             model = ModelRecord(job.model.digest, git.blob_ids(job.model), job.model.weight_bytes)
-            entry = msgspec.structs.replace(entry, model=model, operators=self._operators(job))
+            entry = msgspec.structs.replace(entry, model=model, operators=self._operators(now))
 
-        no_twin = entry.no_twin
+        no_twin, notes = entry.no_twin, list[str]()
         if not job.settings.twin:
             twin, no_twin = None, _TURNED_OFF
-        elif twin is None and not rejected_before:
+        elif twin is None:
             try:
-                twin, no_twin = faithful_twin(now, old_twin, self._space), None
+                (twin, notes), no_twin = faithful_twin(now, old_twin, self._space), None
             except NoTwin as error:
-                no_twin = str(error)
+                notes = [f"no twin was stored: {error}. A change will be compared with git's old model"]
+                # The same refusal with another figure would only churn the file.
+                no_twin = str(error) if no_twin in (None, _TURNED_OFF) else no_twin
         name = twin_name(twin) if twin else None
         entry = msgspec.structs.replace(entry, twin=name, no_twin=no_twin, cpu_nodes=now.seen.cpu_nodes)
-        note = f"no twin was stored: {no_twin}. A change will be compared with git's old model"
-        return Draft(entry, twin, twin != old_twin, [note] if no_twin and job.settings.twin else [])
+        return Draft(entry, twin, twin != old_twin, notes)
 
     def validate(self, job: Job, rival: Job | None) -> list[Check]:
         if job.settings.validate is None:
@@ -130,6 +154,9 @@ class ModelSubject:
             {name: info.signature for name, info in job.inputs().items()},
             replay.portable(job.setup),
             RuntimeRecord(now.hello.package, now.hello.version),
+            input_sets=len(job.feeds()),
+            input_shapes=sizes.shapes_digest(job.feeds()) if len(job.feeds()) > 1 else None,
+            libraries=_libraries(job),
         )
 
     def _stored_twin(self, entry: ModelEntry) -> bytes | None:
@@ -148,8 +175,18 @@ class ModelSubject:
         except NoTwin as error:
             raise Unavailable(f"there is no twin ({error})") from None
 
-    def _operators(self, job: ModelJob) -> dict[str, OperatorShare]:
+    def _operators(self, now: Measurement) -> dict[str, OperatorShare]:
+        job = model_job(now.job).only([now.solo.dearest_feed])
         (profiled,) = take_profiles([job], self._space, peak=False)
         by_type = totals(profiled.profile.operators)
         whole = sum(ms for _, ms in by_type.values()) or 1
         return {kind: OperatorShare(nodes, round(ms / whole, 3)) for kind, (nodes, ms) in by_type.items()}
+
+
+def _libraries(job: ModelJob) -> dict[str, str]:
+    plugins = [given["library"] for given in job.setup.providers.values() if "library" in given]
+    found: dict[str, str] = {}
+    for path in [*map(Path, [*job.setup.options.get(LIBRARIES, ()), *plugins]), *job.model.side_files]:
+        name = path.name if path.name not in found else f"{path.name} ({len(found) + 1})"
+        found[name] = hash_file(path, hashlib.sha256())
+    return found

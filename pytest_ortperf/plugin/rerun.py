@@ -1,0 +1,54 @@
+"""The command that records a measurement again, into the same baseline and with the same settings."""
+
+import shlex
+from pathlib import Path
+
+import pytest
+
+from .. import settings
+from .census import key_of
+from .handover import relative
+
+# They decide what an entry holds.
+_RECORDED = (
+    "providers",
+    "threads",
+    "io_binding",
+    "static_shapes",
+    "allow_fallback",
+    "python",
+    "twin",
+    "compare",
+    "seed",
+)
+_CONFIG_FILES = (
+    "pytest.ini",
+    ".pytest.ini",
+    "pytest.toml",
+    ".pytest.toml",
+    "pyproject.toml",
+    "tox.ini",
+    "setup.cfg",
+    "setup.py",
+)
+
+
+def update_command(config: pytest.Config, baseline: Path, item: pytest.Item) -> str:
+    given, here = config.option, config.invocation_params.dir
+    words = ["pytest", "--ortperf-update"]
+    # Named alone, a test makes pytest look for its configuration from that test's folder.
+    between = [folder for folder in item.path.parents if config.rootpath in folder.parents]
+    nested = any((folder / name).exists() for folder in between for name in _CONFIG_FILES)
+    elsewhere = nested or not item.path.is_relative_to(config.rootpath)
+    if config.inipath and (given.inifilename or elsewhere):
+        words += ["-c", relative(config.inipath, here)]
+    if given.rootdir or (not config.inipath and (elsewhere or config.rootpath != here)):
+        words.append(f"--rootdir={relative(config.rootpath, here)}")
+    if given.ortperf_baseline or (nested and not config.inipath):
+        words.append(f"--ortperf-baseline={relative(baseline, here)}")
+    words += [word for pair in given.override_ini or () for word in ("-o", pair)]
+    for flag, keywords in settings.command_line_flags("ortperf-").items():
+        value = getattr(given, keywords["dest"])
+        if value is not None and keywords["dest"].removeprefix("ortperf_") in _RECORDED:
+            words.append(flag if "const" in keywords else f"{flag}={value}")
+    return shlex.join([*words, key_of(item, here)])

@@ -1,0 +1,24 @@
+"""Changes of session options, and whether a pair can show them."""
+
+from ..baseline import replay
+from ..baseline.schema import SetupRecord
+from ..judge.plan import Change
+from ..measure.job import NO_SPINNING
+from ..settings.setup import Setup
+
+_NOT_REPLAYED = "a baseline may not choose providers, libraries or files, so the reference runs with today's"
+_SPINNING = "pairs run with spinning off"
+
+
+def option_changes(recorded: SetupRecord, setup: Setup) -> list[Change]:
+    today = replay.portable(setup)
+    not_replayed = replay.differences(recorded, replay.portable(replay.replay(recorded, setup)))
+    changes = []
+    for key, text in replay.differences(recorded, today).items():
+        if key in NO_SPINNING:
+            default = "1" if NO_SPINNING[key] == "0" else "0"
+            if not setup.serial and recorded.options.get(key, default) != today.options.get(key, default):
+                changes.append(Change("fixed", text, _SPINNING))
+        else:
+            changes.append(Change("fixed", text, _NOT_REPLAYED) if key in not_replayed else Change("options", text))
+    return changes

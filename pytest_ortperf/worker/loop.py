@@ -1,0 +1,66 @@
+"""The plain way of calling: one call after another."""
+
+from __future__ import annotations
+
+import itertools
+import time
+from array import array
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .clocks import Stopwatch, cpu_ns
+from .messages import Batches, Timed, Turned
+
+# Long enough to dwarf the microsecond that reading CPU time costs.
+_SHORTEST_BATCH_MS = 0.2
+
+
+class Loop:
+    def __init__(self, calls: Sequence[Callable[[], Any]]) -> None:
+        self.calls = list(calls)
+        self._runs = 0
+        self._best_ms: dict[tuple[int, ...], float] = {}  # of one call, by the feeds that it is the mean of
+
+    def time(self, most: int, seconds: float) -> Timed:
+        """Only the call lies between the two readings of the clock."""
+        start = self._runs % len(self.calls)
+        with_cpu = len(self.calls) > 1 or self._best_ms.get((0,), np.inf) > _SHORTEST_BATCH_MS
+        wall, cpu, clock = array("q"), array("q", [cpu_ns()]), time.perf_counter_ns
+        watch, deadline = Stopwatch(), clock() + int(seconds * 1e9)
+        for call in itertools.islice(itertools.cycle(self.calls), start, start + most):
+            began = clock()
+            call()
+            ended = clock()
+            wall.append(ended - began)
+            if with_cpu:
+                cpu.append(cpu_ns())
+            if ended >= deadline:
+                break
+        taken = watch.read()
+        self._runs += len(wall)
+        if len(self.calls) == 1:
+            self._best_ms[0,] = min(wall) / 1e6
+        return Timed(taken, np.frombuffer(wall, np.int64), np.diff(cpu) if with_cpu else None)
+
+    def turn(self, parts: list[list[int]], seconds: float, calls: int) -> Turned:
+        began = time.process_time()
+        batches = [self._batches(tuple(feeds), seconds, calls) for feeds in parts]
+        return Turned(batches, (time.process_time() - began) * 1e3)
+
+    def _batches(self, feeds: tuple[int, ...], seconds: float, calls: int) -> Batches:
+        best = self._best_ms.get(feeds, np.inf)
+        batch = [self.calls[feed] for feed in feeds] * max(1, int(_SHORTEST_BATCH_MS / (best * len(feeds))))
+        found, spent = Batches([], [], len(batch)), 0.0
+        while not found.cpu_ms or spent < seconds * 1e3 or len(found.cpu_ms) * len(batch) < calls:
+            watch = Stopwatch()
+            for call in batch:
+                call()
+            taken = watch.read()
+            found.cpu_ms.append(taken.cpu_ms / len(batch))
+            found.wall_ms.append(taken.wall_ms / len(batch))
+            # CPU time, where there is any, so that a turn that was descheduled still gets its calls.
+            spent += max(min(taken.cpu_ms, taken.wall_ms), taken.wall_ms / 4)
+        self._best_ms[feeds] = max(1e-6, min(best, *found.wall_ms))
+        return found

@@ -1,0 +1,235 @@
+"""A pass means that the change was compared. Workers are scripted."""
+
+import itertools
+import shutil
+import sys
+
+import models
+import numpy as np
+import onnx
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from scripted import World
+
+from pytest_ortperf.errors import OrtPerfError
+from pytest_ortperf.judge.plan import Change, Means, plan
+from pytest_ortperf.judge.verdict import failing_flag
+from pytest_ortperf.report import coverage
+from pytest_ortperf.worker import messages
+from pytest_ortperf.workload.model import inspect
+from pytest_ortperf.workload.sizes import MOST_PARTS, parts_of
+
+KINDS = ("workload", "content", "options", "runtime", "fixed")
+SOURCES = ("same model", "twin", "old model from git")
+
+
+def rows(*counts, value=1.0):
+    return [{"v0": np.full((count, 16), value, "f")} for count in counts]
+
+
+def subsets(items):
+    return [list(chosen) for count in range(len(items) + 1) for chosen in itertools.combinations(items, count)]
+
+
+def test_in_every_plan_each_change_is_paired_or_stale_or_listed():
+    for kinds, missing, *flags in itertools.product(subsets(KINDS), subsets(SOURCES), *[(False, True)] * 4):
+        crowded, old_runtime, stored_only, figures_suffice = flags
+        changes = [Change(kind, f"<{kind}>") for kind in kinds]
+        obstacles, no_room = dict.fromkeys(missing, "gone"), "full" if crowded else None
+        means = Means(SOURCES[1:], obstacles, "Mend it", no_room, old_runtime, stored_only, figures_suffice)
+        chosen = plan(changes, means)
+        listed = " ".join(coverage.unchecked(chosen, means))
+        assert bool(chosen.stale) == ("workload" in kinds)
+        assert chosen.source not in missing and not (chosen.source and (crowded or stored_only))
+        for change in () if chosen.stale else changes:
+            shown = {"content": chosen.source in SOURCES[1:], "options": True, "runtime": old_runtime}
+            paired = chosen.source is not None and shown.get(change.kind, False)
+            assert (change.text in listed) == (not paired and not figures_suffice)
+
+
+@settings(max_examples=100, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(
+    st.sets(st.sampled_from(["model", "options", "runtime", "library", "inputs", "class", "twin", "memory", "fetch"]))
+)
+def test_through_the_engine_no_change_that_costs_a_fifth_is_ever_a_pass(tmp_path_factory, monkeypatch, changed):
+    world = World(tmp_path_factory.mktemp("world"), monkeypatch)
+    (world.folder / "ops.so").write_text("old")
+    options = {"custom_op_libraries": "ops.so"}
+    world.record(options=options)
+    world.save(24 if "model" in changed else 20)
+    options |= {"graph_optimization_level": "off"} if "options" in changed else {}
+    world.runtime, world.runtime_slowness = "2.0.0" if "runtime" in changed else "1.0.0", {"2.0.0": 1.2}
+    (world.folder / "ops.so").write_text("new" if "library" in changed else "old")
+    world.name = "second" if "class" in changed else "first"
+    world.free = 2**28 if "memory" in changed else world.free
+    if "twin" in changed:
+        shutil.rmtree(world.folder / "baseline.twins")
+    dims = {"n": 2} if "inputs" in changed else {}
+    result = world.gate(options=options, dims=dims, request={"fetch_runtime": "fetch" in changed})
+
+    if "inputs" in changed:
+        assert result.verdict == "stale"
+        return
+    named = {
+        "model": "the model changed",
+        "options": "graph_optimization_level",
+        "runtime": "2.0.0",
+        "library": "ops.so",
+    }
+    unlisted = [name for name in changed & named.keys() if named[name] not in " ".join(result.unchecked)]
+    ratios = [check.ratio for check in result.checks if check.metric == "infer" and check.low]
+    assert ratios == ([pytest.approx(1.2 ** len(unlisted), abs=1e-3)] if unlisted else ratios[:1])
+    assert (result.verdict == "pass") == changed.isdisjoint(named)
+
+
+def test_a_missing_twin_is_noted_before_it_is_needed_and_restored(world):
+    world.record()
+    shutil.rmtree(world.folder / "baseline.twins")
+    result = world.gate()
+    assert result.verdict == "pass" and "is missing" in result.notes[0]
+    world.update()
+    assert world.changes == [f"restored the twin {world.entry.twin}"] and world.gate().notes == []
+
+
+def test_a_provider_option_that_is_not_replayed_is_unchecked(world):
+    world.record(providers=("cpu", {"num_streams": 1}))
+    result = world.gate(providers=("cpu", {"num_streams": 4}))
+    assert result.verdict == "inconclusive" and "cpu.num_streams 1 to 4" in result.unchecked[0]
+    assert failing_flag(result, strict=False, fail_unchecked=True) == "fail-unchecked"
+
+
+def test_the_files_that_a_compiled_model_names_are_found(tmp_path):
+    node = models.node("EPContext", ["x"], ["y"], embed_mode=0, ep_cache_context="engine.bin")
+    onnx.save(models.model([node], [models.value("x", [1])], ["y"]), tmp_path / "m.onnx")
+    (tmp_path / "engine.bin").touch()
+    assert inspect(tmp_path / "m.onnx", "it").side_files == (tmp_path / "engine.bin",)
+
+
+def test_a_reference_under_the_wrong_runtime_covers_nothing(world):
+    world.runtime = "0.9.0"
+    world.record()
+    world.runtime = "1.0.0"
+    (sentence,) = world.gate(request={"reference_python": sys.executable}).unchecked
+    assert "the reference ran under onnxruntime 1.0.0" in sentence
+
+
+@pytest.mark.parametrize(("other_cores", "verdict"), [(0, "pass"), (2, "inconclusive")])
+def test_parallelism_is_unchecked_on_a_busy_machine(world, other_cores, verdict):
+    world.record(threads=2)
+    world.save(20, seed=1)
+    world.other_cores = other_cores
+    result = world.gate(threads=2)
+    assert (result.verdict, result.unchecked) == (verdict, [coverage.BUSY] if other_cores else [])
+
+
+def test_a_noisy_interval_is_not_unchecked(world):
+    world.record()
+    world.save(21)
+    world.noise = itertools.cycle([1.0, 1.0, 0.8, 1.0, 1.0, 1.25, 1.0])
+    result = world.gate(max_time=1)
+    assert result.unchecked == [] and failing_flag(result, strict=False, fail_unchecked=True) is None
+
+
+def test_both_sides_get_the_same_spinning_and_a_change_of_it_is_unchecked(world):
+    world.record(threads=2)
+    world.save(20, seed=1)
+    assert world.gate(threads=2, options={"session.intra_op.allow_spinning": 1}).verdict == "pass"
+    assert [worker.spec.options["session.intra_op.allow_spinning"] for worker in world.workers[-2:]] == ["0", "0"]
+    assert "spinning off" in world.gate(threads=2, options={"session.intra_op.allow_spinning": 0}).unchecked[0]
+
+
+def test_a_slow_compile_gets_its_pairs_past_the_deadline(world):
+    world.compile_ms = 20_000
+    world.record()
+    world.save(22)
+    world.noise = itertools.cycle([1.0, 1.02, 0.98, 1.0, 1.01])
+    assert world.gate().verdict == "regressed"
+
+
+@pytest.mark.parametrize("counts", [(1, 64, 1024), [1] * 3 + [*range(500, 597)]], ids=["3", "100"])
+@pytest.mark.parametrize("twin", [True, False])
+def test_the_cheap_input_of_a_list_is_judged_on_its_own(world, counts, twin):
+    world.cost = lambda nodes, x, call: len(x) + (nodes - 20) * 2
+    world.record(inputs=rows(*counts), twin=twin)
+    world.save(21)
+    result = world.gate(inputs=rows(*counts), twin=twin)
+    (check,) = [check for check in result.checks if check.metric == "infer"]
+    assert (check.verdict, check.ratio) == ("regressed", 3) and "(v0 1x16)" in check.part
+
+
+def test_one_input_that_got_slow_among_many_of_its_shape_is_paired(world):
+    inputs = [feed for index in range(100) for feed in rows(4, value=index)]
+    world.cost = lambda nodes, x, call: 100 if nodes > 20 and x[0, 0] == 37 else 1
+    world.record(inputs=inputs)
+    world.save(21)
+    result = world.gate(inputs=inputs)
+    assert result.verdict == "regressed" and "those of input 38 of 100" in result.details[-1]
+
+
+@given(st.lists(st.integers(0, 3000), min_size=1, max_size=40))
+def test_groups_are_few_hold_each_input_once_and_do_not_overlap_in_size(counts):
+    parts = parts_of([{"x": np.empty(count)} for count in counts])
+    listed = [feed for part in parts for feed in part.feeds]
+    assert len(parts) <= MOST_PARTS and sorted(listed) == list(range(len(counts)))
+    assert [max(1, counts[feed]) for feed in listed] == sorted(max(1, count) for count in counts)
+
+
+@pytest.mark.parametrize(
+    ("counts", "verdict"), [((1, 1000, 1024), "stale"), ((1024,), "stale"), ((1024, 1, 64), "pass")]
+)
+def test_any_other_shape_in_a_list_is_stale(world, counts, verdict):
+    world.record(inputs=rows(1, 64, 1024))
+    assert world.gate(inputs=rows(*counts)).verdict == verdict
+
+
+def test_every_input_is_timed_whatever_the_limits_on_effort(world):
+    world.save(20)
+    assert world.gate(inputs=rows(*[1] * 100), max_time=0.1, min_time=0, warmup=0).runs == 100
+
+
+def test_other_values_are_not_the_model_s_fault(world):
+    world.cost = lambda nodes, x, call: nodes * float(x[0, 0])
+    world.record(inputs=rows(4))
+    assert world.gate(inputs=rows(4, value=1.01)).notes == []
+    result = world.gate(inputs=rows(4, value=10))
+    assert result.verdict == "pass" and "other input values" in result.notes[0]
+    assert world.gate(inputs=rows(4, value=10), compare="stored").verdict == "stale"
+    world.update(inputs=rows(4, value=1.01))
+    assert world.changes == []
+
+
+def test_a_slow_call_in_25_is_a_regression(world):
+    world.cost = lambda nodes, x, call: 10 if nodes > 20 and call % 25 == 0 else 1
+    world.record()
+    world.save(21)
+    (check,) = [check for check in world.gate().checks if check.metric == "infer"]
+    assert check.verdict == "regressed" and "mean CPU time" in check.message
+    assert 1 + 9 * 3 / 100 <= check.ratio <= 1 + 9 * 5 / 100  # a side meets three to five of them in 100 calls
+
+
+def kill_twins(worker, request):
+    if isinstance(request, messages.Load) and request.spec.path.endswith("twin.onnx"):
+        raise OrtPerfError("the worker was killed")
+
+
+def test_a_passing_fault_keeps_a_good_twin(world):
+    world.record()
+    twin = world.entry.twin
+    world.save(20, seed=1)
+    world.fault = kill_twins
+    assert "the old twin was kept" in world.update().notes[0] and world.entry.twin == twin
+
+
+@pytest.mark.parametrize("trouble", ["fault", "memory", "noise"])
+def test_a_twin_without_proof_is_not_stored_and_the_next_update_tries_again(world, trouble):
+    calm = dict(vars(world))
+    if trouble == "fault":
+        world.fault = kill_twins
+    world.free = 2**28 if trouble == "memory" else world.free
+    world.noise = itertools.cycle([1, 1.3, 1, 1.1, 1, 1.5, 1.2]) if trouble == "noise" else world.noise
+    world.record()
+    assert world.entry.twin is None
+    world.fault, world.free, world.noise = calm["fault"], calm["free"], calm["noise"]
+    world.update()
+    assert world.entry.twin and world.entry.no_twin is None
