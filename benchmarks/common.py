@@ -113,6 +113,13 @@ def gate(folder, *arguments):
     return seconds, json.loads(report.read_text())["results"]
 
 
+def commit(folder):
+    identity = ["-c", "user.name=benchmark", "-c", "user.email=benchmark@example.invalid"]
+    (folder / ".gitignore").write_text("report.json\nbench.json\n__pycache__\n")
+    for words in (["init", "-b", "main"], ["add", "-A"], ["commit", "-m", "step"]):
+        subprocess.run(["git", *identity, *words], cwd=folder, check=True, capture_output=True)
+
+
 def write_tests(folder, settings=""):
     """The same model.onnx under the gate (test_gate.py) and under pytest-benchmark (test_bench.py)."""
     folder.mkdir(parents=True, exist_ok=True)

@@ -24,7 +24,7 @@ for name in ("minilm", "minilm_q8", "ocr_det", "ocr_rec", "silero_vad", "piper")
         twin = make_twin(job.model)
         stand_in = replace(job, model=refill(twin, space.new_folder(), job.model))
         try:
-            pairs, _ = take_pairs(Pairing(job, stand_in, Drill(), True), space, lambda pairs, _: len(pairs) == 6)
+            pairs = take_pairs(Pairing(job, stand_in, Drill(), True), space, lambda pairs, _: len(pairs) == 6).pairs
             logs = [math.log(pair.timings[0].cpu.ratio) for pair in pairs]
             found = "{:.3f} ({:.3f} to {:.3f})".format(*map(math.exp, interval(logs)))
         except OrtPerfError as error:

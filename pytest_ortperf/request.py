@@ -19,6 +19,9 @@ class Request:
     folders: tuple[Path, ...]  # where relative paths are looked up
     test: str = ""  # the baseline's name for the test
     baseline: Baseline | None = None
+    baseline_path: Path = Path("ortperf-baseline.json")
+    base: str | None = None  # a git ref to compare with, in place of the baseline
+    test_files: tuple[str, ...] = ("conftest.py",)  # patterns of the files that are today's on both sides
     accept: str | None = None  # the command that records this measurement
     update: bool = False
     reference_python: str | None = None

@@ -8,7 +8,7 @@ from .errors import OrtPerfError
 from .metrics import METRICS, Metrics
 
 Verdict = Literal["error", "over-limit", "regressed", "stale", "inconclusive", "new", "improved", "pass"]
-Reference = Literal["unchanged", "twin", "model", "stored", "none"]
+Reference = Literal["unchanged", "twin", "model", "commit", "stored", "none"]
 
 PHASES = ("load", "compile", "infer")
 

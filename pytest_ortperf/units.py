@@ -1,5 +1,7 @@
 """Rounding and display. A figure is rounded once, so that what is judged is what is shown."""
 
+from collections.abc import Sequence
+
 MB = 2**20
 
 
@@ -35,3 +37,7 @@ def rounded(value: float, unit: str) -> float:
 
 def plural(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(names: Sequence[str], most: int = 5) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import json
+import subprocess
 import textwrap
 from pathlib import Path
 
@@ -62,6 +63,25 @@ class Project:
         assert run.ret == 0
         return run
 
+    def write(self, name, text):
+        (self.path / name).parent.mkdir(parents=True, exist_ok=True)
+        (self.path / name).write_text(textwrap.dedent(text))
+
+    def replace(self, name, old, new):
+        assert old in (self.path / name).read_text()
+        self.write(name, (self.path / name).read_text().replace(old, new))
+
+    def git(self, *arguments):
+        return git(self.path, *arguments)
+
+    def commit(self):
+        if not (self.path / ".git").exists():
+            self.git("init", "-b", "main")
+            self.write(".git/info/exclude", "results.json\nrunpytest-*\nstd*\n__pycache__\n.pytest_cache\nignored/\n")
+        self.git("add", "-A")
+        self.git("commit", "--allow-empty", "-m", "step")
+        return self.git("rev-parse", "--short=7", "HEAD")
+
     def entries(self):
         return json.loads(self.baseline.read_text())["entries"]
 
@@ -77,6 +97,12 @@ class Project:
                 entry["machines"] = {"Plan 9, mips": next(iter(entry["machines"].values()))}
 
         self.edit(move)
+
+
+def git(folder, *arguments, check=True):
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false"]
+    done = subprocess.run(["git", *identity, *arguments], cwd=folder, check=check, capture_output=True, text=True)
+    return done.stdout.strip()
 
 
 def request(**given):

@@ -133,7 +133,7 @@ class Worker:
     def ignore(self, *_):
         pass
 
-    send = kill = close = reset_peak = RelaxAllocator = ignore
+    send = resume = kill = close = reset_peak = RelaxAllocator = ignore
 
     def WarmUp(self, request):
         return False

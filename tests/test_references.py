@@ -67,7 +67,7 @@ def test_without_a_twin_stored_figures_judge_and_explain(project):
     project.save(models.unary("Abs", *["Erf"] * 50))
     run = project.gate()
     assert (run.result["verdict"], run.result["reference"]) == ("regressed", "stored")
-    run.stdout.fnmatch_lines(["  Erf*0 nodes*50 nodes*", "*nothing could be paired with it: there is no twin*"])
+    run.stdout.fnmatch_lines(["*nothing could be paired with it: there is no twin*", "  Erf*0 nodes*50 nodes*"])
     assert "stored p50" in project.gate("--ortperf-compare=stored").text
 
     project.move_to_another_machine()

@@ -4,17 +4,20 @@ import contextlib
 import queue
 import re
 import signal
-import subprocess
+import sys
 import threading
 import time
 from collections.abc import Callable
 from typing import Any
 
+import psutil
+
 from ..errors import OrtPerfError
+from ..host.janitor import end_family
 from ..host.spawn import Launch
 from ..host.workspace import Workspace
 from ..worker import channel
-from ..worker.messages import Answer, Reply, Request
+from ..worker.messages import Answer, CodeSpec, Load, Reply, Request
 from .protocol import Refusal
 
 _KEPT_OUTPUT = 8192
@@ -27,6 +30,8 @@ class ProcessWorker:
         self._replies: queue.SimpleQueue[Reply | None] = queue.SimpleQueue()
         self._output = b""
         self.lifetime_peak = 0
+        self._runs_code = False
+        self._suspended: list[psutil.Process] = []
         self._process = space.start(launch)
         self._readers = [threading.Thread(target=read, daemon=True) for read in (self._read_replies, self._drain)]
         for reader in self._readers:
@@ -34,6 +39,7 @@ class ProcessWorker:
 
     def send(self, request: Request[Any]) -> None:
         assert self._process.stdin
+        self._runs_code |= isinstance(request, Load) and isinstance(request.spec, CodeSpec)
         with contextlib.suppress(OSError):  # if it died, receive() says how
             channel.send(self._process.stdin, request)
 
@@ -45,12 +51,16 @@ class ProcessWorker:
                 break
             except queue.Empty:
                 tick()
+                if self._runs_code and self._has_ended():  # a child of its own may hold the pipe open
+                    self.kill()
                 if time.monotonic() > deadline:
                     hang = f"the worker gave no answer for {self._timeout:g} s during {phase} and was ended."
-                    raise OrtPerfError(f"{hang} If the model is that slow, raise timeout.{self.last_words()}") from None
+                    raise OrtPerfError(f"{hang} If it is that slow, raise timeout.{self.last_words()}") from None
         if reply is None:
             raise OrtPerfError(self._obituary(phase))
         self.lifetime_peak = reply.lifetime_peak
+        if reply.error and self._runs_code:
+            raise Refusal(f"the code failed during {phase}: {reply.error}")
         if reply.error:
             raise Refusal(f"the runtime failed during {phase}: {_shorten(reply.error)}")
         answer: Answer = reply.answer
@@ -60,8 +70,38 @@ class ProcessWorker:
         lines = _COLOURS.sub("", self._output.decode(errors="replace")).strip().splitlines()[-4:]
         return "\nIts last words:" + "".join(f"\n  {line[-300:]}" for line in lines) if lines else ""
 
+    def suspend(self) -> None:
+        for process in self._family():
+            with contextlib.suppress(psutil.Error):
+                process.suspend()
+                self._suspended.append(process)
+
+    def resume(self) -> None:
+        while self._suspended:
+            with contextlib.suppress(psutil.Error):
+                self._suspended.pop().resume()
+
     def kill(self) -> None:
+        if self._process.returncode is not None:  # its number may be another's by now
+            return
+        for process in self._family()[1:] if self._runs_code else ():
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+        if sys.platform != "win32":
+            end_family(self._process.pid)
         self._process.kill()
+
+    def _family(self) -> list[psutil.Process]:
+        with contextlib.suppress(psutil.Error):
+            worker = psutil.Process(self._process.pid)
+            return [worker, *worker.children(recursive=True)]
+        return []
+
+    def _has_ended(self) -> bool:
+        """Without reaping it."""
+        with contextlib.suppress(psutil.Error):
+            return bool(psutil.Process(self._process.pid).status() == psutil.STATUS_ZOMBIE)
+        return True
 
     def close(self) -> None:
         self.kill()
@@ -88,14 +128,17 @@ class ProcessWorker:
             self._output = (self._output + chunk)[-_KEPT_OUTPUT:]
 
     def _obituary(self, phase: str) -> str:
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.wait(5)
+        deadline = time.monotonic() + 5
+        while not self._has_ended() and time.monotonic() < deadline:
+            time.sleep(0.01)
+        self.kill()
+        self._process.wait()
         self._readers[1].join(1)
         code = self._process.returncode
         if code == -9:
             text = f"was killed (SIGKILL) during {phase}, most likely for want of memory. Try smaller shapes."
         elif code is not None and -code in signal.Signals.__members__.values():
-            text = f"crashed ({signal.Signals(-code).name}) during {phase}. Try the model in a plain script."
+            text = f"crashed ({signal.Signals(-code).name}) during {phase}. Try it in a plain script."
         else:
             text = f"exited with code {code} during {phase}."
         return f"the worker {text}{self.last_words()}"

@@ -21,6 +21,11 @@ class Worker(Protocol):
     def receive(self, request: Request[Answer], phase: str, tick: Callable[[], None], interval: float) -> Answer:
         """Wait for the answer to `request`, calling `tick` every `interval` seconds."""
 
+    def suspend(self) -> None:
+        """Until resume(), none of its threads runs."""
+
+    def resume(self) -> None: ...
+
     def last_words(self) -> str: ...
 
     def kill(self) -> None: ...

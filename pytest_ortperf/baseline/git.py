@@ -1,59 +1,68 @@
 """Finding an old model in git by its content, so that the baseline need name no path."""
 
-import hashlib
+import contextlib
 import shutil
-import subprocess
 from pathlib import Path
-from typing import IO
 
 from ..errors import OrtPerfError
+from ..host.git import GitError, Repository, git
 from ..workload import proto
-from ..workload.model import Model, external_locations, hash_file, inspect, is_ort, parse
+from ..workload.model import Model, external_locations, inspect, is_ort, parse, refuse_lfs_pointer
 from .schema import ModelRecord
 
 
-def blob_ids(model: Model) -> list[str]:
-    """The names that git gives these files, whether or not they are committed yet."""
-    headers = [f"blob {file.stat().st_size}\0".encode() for file in model.files]
-    return [hash_file(file, hashlib.sha1(head, usedforsecurity=False)) for file, head in zip(model.files, headers)]
-
-
-def old_model(record: ModelRecord, repositories: tuple[Path, ...], folder: Path) -> Model | None:
-    for repository in repositories if record.git else ():
-        path = folder / "old.onnx"
-        if not (_extract(record.git[0], repository, path) or _from_lfs(record.sha256, repository, path)):
-            continue
+def old_model(record: ModelRecord, folders: tuple[Path, ...], scratch: Path) -> Model:
+    """Raises GitError, with the reason."""
+    reason = "git does not have the old model"
+    for folder in folders if record.git else ():
         try:
-            if is_ort(path):
-                path = path.rename(path.with_suffix(".ort"))
-            else:
-                locations = external_locations([tensor for _, tensor in proto.tensors(parse(path))], "it")
-                for blob, location in zip(record.git[1:], locations):
-                    _extract(blob, repository, folder / location)
-            model = inspect(path, "the old model")
-        except OrtPerfError:
+            repository = Repository.around(folder)
+        except GitError as error:
+            if any((up / ".git").exists() for up in (folder, *folder.parents)):  # such as "dubious ownership"
+                reason = f"git could not be asked for the old model ({error})"
             continue
-        if model.digest == record.sha256:
-            return model
-    return None
+        with contextlib.suppress(OrtPerfError):
+            if (model := _extracted(record, repository, scratch)).digest == record.sha256:
+                return model
+    raise GitError(reason)
 
 
-def _git(repository: Path, *arguments: str, output: IO[bytes] | int = subprocess.PIPE) -> bytes | None:
+def model_at(repository: Repository, commit: str, path: str, scratch: Path) -> Model:
+    repository.export(commit, scratch, [path])
+    if locations := _external(scratch / path):
+        repository.export(commit, scratch, [(Path(path).parent / location).as_posix() for location in locations])
+    return inspect(scratch / path, f"the model at {commit[:7]}")
+
+
+def _extracted(record: ModelRecord, repository: Repository, scratch: Path) -> Model:
+    path = scratch / "old.onnx"
     try:
-        command = ["git", "-C", str(repository), *arguments]
-        done = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=output, stderr=subprocess.DEVNULL, timeout=300)
-    except (OSError, subprocess.TimeoutExpired):
-        return None
-    return None if done.returncode else done.stdout or b""
+        _extract(record.git[0], repository, path)
+    except GitError:
+        _from_lfs(record.sha256, repository, path)
+    if is_ort(path):
+        path = path.replace(path.with_suffix(".ort"))
+    for blob, location in zip(record.git[1:], _external(path)):
+        _extract(blob, repository, scratch / location)
+    return inspect(path, "the old model")
 
 
-def _extract(blob: str, repository: Path, path: Path) -> bool:
+def _external(path: Path) -> list[str]:
+    refuse_lfs_pointer(path, "the old model")
+    if is_ort(path):
+        return []
+    return list(external_locations([tensor for _, tensor in proto.tensors(parse(path))], "the old model"))
+
+
+def _extract(blob: str, repository: Repository, path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("wb") as stream:
-        return _git(repository, "cat-file", "blob", blob, output=stream) is not None
+        git(repository.root, "cat-file", "blob", blob, into=stream)
 
 
-def _from_lfs(digest: str, repository: Path, path: Path) -> bool:
-    home = _git(repository, "rev-parse", "--git-common-dir")
-    stored = repository.joinpath((home or b"").decode().strip(), "lfs", "objects", digest[:2], digest[2:4], digest)
-    return home is not None and stored.is_file() and bool(shutil.copyfile(stored, path))
+def _from_lfs(digest: str, repository: Repository, path: Path) -> None:
+    (home,) = repository.words("rev-parse", "--git-common-dir")
+    stored = repository.root.joinpath(home, "lfs", "objects", digest[:2], digest[2:4], digest)
+    if not stored.is_file():
+        raise GitError("Git LFS does not have it")
+    shutil.copyfile(stored, path)

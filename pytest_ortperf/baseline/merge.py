@@ -9,10 +9,10 @@ import msgspec
 
 from ..errors import OrtPerfError
 from ..files import write_atomically
-from ..units import number
+from ..units import listed, number
 from .file import Baseline, dump, read_baseline, twins_folder
 from .replay import differences
-from .schema import Entry, Key, ModelEntry, ScalingEntry, Update
+from .schema import Entry, Key, MeasuredEntry, ModelEntry, PipelineEntry, ScalingEntry, Update
 
 
 def merge(
@@ -23,7 +23,7 @@ def merge(
     updated = set()
     for new in updates:
         old = merged.get(new.key)
-        if isinstance(old, ModelEntry) and isinstance(new, ModelEntry):
+        if isinstance(old, MeasuredEntry) and isinstance(new, MeasuredEntry) and type(old) is type(new):
             new = msgspec.structs.replace(new, machines=old.machines | new.machines)
         updated.add(new.key)
         if new != old:
@@ -100,11 +100,15 @@ def _what_changed(old: Entry, new: Entry) -> str:
         fields = ("model", "inputs", "input_shapes", "libraries", "twin")
         parts += [field.replace("_", " ") for field in fields if getattr(old, field) != getattr(new, field)]
         parts += differences(old.setup, new.setup).values()
+    if isinstance(old, PipelineEntry) and isinstance(new, PipelineEntry):
+        before, after = (entry.files | entry.untracked | entry.distributions for entry in (old, new))
+        parts += [listed([name for name in before | after if before.get(name) != after.get(name)])]
+    if isinstance(old, MeasuredEntry) and isinstance(new, MeasuredEntry):
         for machine, figures in new.machines.items():
             if machine not in old.machines:
                 parts.append(f"first figures for {machine}")
                 continue
             for metric in ("p50_ms", "ram_mb", "vram_mb"):
-                before, after = getattr(old.machines[machine], metric), getattr(figures, metric)
-                parts += [f"{metric} {number(before)} to {number(after)}"] if before != after else []
-    return ", ".join(parts) or "measured again"
+                then, now = getattr(old.machines[machine], metric), getattr(figures, metric)
+                parts += [f"{metric} {number(then)} to {number(now)}"] if then != now else []
+    return ", ".join(filter(None, parts)) or "measured again"

@@ -1,7 +1,7 @@
 """The records in a baseline file. This module imports nothing of the package, so no refactoring can change the file."""
 
 import hashlib
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import msgspec
 
@@ -10,8 +10,9 @@ FORMAT = 2  # it only adds to format 1, so both are read by the same records
 Figure = Annotated[float, msgspec.Meta(ge=0, le=1e12)]
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**60)]
 Digest = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{64}\Z")]
-GitBlob = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{40}\Z")]
+GitBlob = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{40,64}\Z")]
 TwinName = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{16}\.twin\Z")]
+FileName = Annotated[str, msgspec.Meta(pattern=r"^[^\x00-\x1f]{1,1000}\Z")]
 Key = tuple[str, str, str]  # test, name, provider
 
 
@@ -80,7 +81,24 @@ class Keyed(Stored, frozen=True, tag_field="kind"):
         return (self.test, self.name, self.provider)
 
 
-class ModelEntry(Keyed, frozen=True, tag="model"):
+class Measured(Keyed, frozen=True):
+    """An entry with figures. Each kind declares its own fields, since their order is that of the file."""
+
+    def work(self) -> list[Any]:
+        raise NotImplementedError
+
+    @property
+    def fingerprint(self) -> str:
+        return hashlib.sha256(msgspec.json.encode(self.work(), order="sorted")).hexdigest()[:12]
+
+    def figures_for(self: Any, machine: str, runtime: str) -> Figures | None:
+        """Another machine's update may have accepted a change that this class has not measured yet."""
+        figures: Figures | None = self.machines.get(machine)
+        current = figures and figures.of == self.fingerprint and figures.runtime in (str(self.runtime), runtime)
+        return figures if current else None
+
+
+class ModelEntry(Measured, frozen=True, tag="model"):
     model: ModelRecord
     inputs: dict[str, str]
     setup: SetupRecord
@@ -101,15 +119,28 @@ class ModelEntry(Keyed, frozen=True, tag="model"):
         return 2 if later else 1
 
     @property
-    def fingerprint(self) -> str:
-        work: Any = [self.model.sha256, self.inputs, self.setup, *filter(None, [self.input_shapes, self.libraries])]
-        return hashlib.sha256(msgspec.json.encode(work, order="sorted")).hexdigest()[:12]
+    def knows_values(self) -> bool:
+        return self.input_sets is not None
 
-    def figures_for(self, machine: str, runtime: str) -> Figures | None:
-        """Another machine's update may have accepted a change that this class has not measured yet."""
-        figures = self.machines.get(machine)
-        current = figures and figures.of == self.fingerprint and figures.runtime in (str(self.runtime), runtime)
-        return figures if current else None
+    def work(self) -> list[Any]:
+        return [self.model.sha256, self.inputs, self.setup, *filter(None, [self.input_shapes, self.libraries])]
+
+
+class PipelineEntry(Measured, frozen=True, tag="pipeline"):
+    """From format 2. Paths are relative to the baseline's folder."""
+
+    runtime: RuntimeRecord
+    files: dict[FileName, GitBlob] = {}  # the project's own
+    untracked: dict[FileName, GitBlob] = {}  # models and code that git cannot bring back
+    distributions: dict[str, str] = {}
+    sessions: dict[str, dict[str, str]] = {}  # their settings, by model
+    machines: dict[str, Figures] = {}
+
+    format: ClassVar[int] = 2
+    knows_values: ClassVar[bool] = True
+
+    def work(self) -> list[Any]:
+        return [self.files | self.untracked, self.distributions]
 
 
 class ScalingEntry(Keyed, frozen=True, tag="scaling"):
@@ -125,7 +156,8 @@ class ScalingEntry(Keyed, frozen=True, tag="scaling"):
         return 1
 
 
-Entry = ModelEntry | ScalingEntry
+MeasuredEntry = ModelEntry | PipelineEntry
+Entry = MeasuredEntry | ScalingEntry
 
 
 class Update(msgspec.Struct, frozen=True):

@@ -39,7 +39,8 @@ def stored_memory_checks(figures: Figures, now: Measurement, space: Workspace) -
 def in_pairs(before: Job, now: Measurement, space: Workspace, reference: Reference, than: str, via: str) -> Comparison:
     settings = now.job.settings
     pairing = Pairing(before, now.job, drill_for(now.solo))
-    pairs, deadline = take_pairs(pairing, space, partial(paired.enough, settings=settings))
+    taken = take_pairs(pairing, space, partial(paired.enough, settings=settings))
+    pairs, deadline = taken.pairs, taken.deadline
     checks, unchecked = paired.checks(pairs, deadline, settings, than, via), []
     if paired.untimed(pairs):
         checks.insert(0, Check("infer", "inconclusive", "could not be timed"))
@@ -48,7 +49,7 @@ def in_pairs(before: Job, now: Measurement, space: Workspace, reference: Referen
         unchecked.append(coverage.BUSY)
     runtimes = pairs[0].before.runtime, pairs[0].after.runtime
     changes = [" to ".join(runtimes)] if len(set(runtimes)) > 1 else []
-    return Comparison(reference, checks=checks, unchecked=unchecked, before=before, pairs=pairs, changes=changes)
+    return Comparison(reference, checks=checks, unchecked=unchecked, before=taken.before, pairs=pairs, changes=changes)
 
 
 def unpaired_memory_checks(

@@ -7,13 +7,13 @@ from ..request import Outcome, Request
 from ..subjects import Opener
 
 
-def assess(open_subject: Opener, request: Request) -> Outcome:
+def assess(subject: Opener, request: Request) -> Outcome:
     """A fault comes back as a result whose verdict is `error`."""
     try:
         with workspace(request.progress) as space:
-            backend_for(request.settings, request.folders).start_ahead({}, space)
+            backend_for(request.settings, request.folders).start_ahead(subject.environment, space)
             from .gate import run_gate
 
-            return run_gate(open_subject(request, space), request, space)
+            return run_gate(subject.open(request, space), request, space)
     except OrtPerfError as error:
         return request.failure(error)

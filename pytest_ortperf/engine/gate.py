@@ -14,6 +14,7 @@ from ..measure.solo import spread
 from ..request import Outcome, Request
 from ..results import Check, Observation, Result, Verdict
 from ..subjects.protocol import Comparison, Subject
+from .base import against_base
 from .comparison import against_rival
 from .recording import record
 from .reference import against_baseline
@@ -40,7 +41,7 @@ def run_gate(subject: Subject, request: Request, space: Workspace) -> Outcome:
     now = measure(subject.job(), space)
     rival, update, comparison = None, None, Comparison()
     if request.baseline and not request.update:
-        now, comparison = against_baseline(subject, now, request, space)
+        now, comparison = (against_base if request.base else against_baseline)(subject, now, request, space)
     else:
         now = second_opinion(now, space)
     if subject.rival_name:

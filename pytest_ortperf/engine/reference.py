@@ -5,7 +5,7 @@ from dataclasses import replace
 import msgspec
 
 from ..backends.protocol import Backend, Refusal
-from ..baseline.schema import Figures, ModelEntry
+from ..baseline.schema import Figures, MeasuredEntry, ModelEntry
 from ..errors import OrtPerfError
 from ..host.spawn import interpreter
 from ..host.workspace import Workspace
@@ -15,7 +15,7 @@ from ..measure.measurement import Measurement, second_opinion
 from ..report import coverage
 from ..request import Request
 from ..results import Check
-from ..subjects.protocol import Comparison, Subject, Unavailable
+from ..subjects.protocol import Comparison, StandIn, Subject, Unavailable
 from .comparison import THAN, in_pairs, stored_memory_checks, stored_time_checks
 
 
@@ -26,6 +26,12 @@ def unrecorded(request: Request, why: str | None = None) -> Comparison:
     return Comparison(checks=[Check("baseline", "stale", why or "has no entry in the baseline")])
 
 
+def changes_of(subject: Subject, entry: MeasuredEntry, now: Measurement) -> list[Change]:
+    same_runtime = str(entry.runtime) == now.seen.runtime
+    runtime = [] if same_runtime else [Change("runtime", f"{entry.runtime} to {now.seen.runtime}")]
+    return runtime + subject.changes(entry, now)
+
+
 def against_baseline(
     subject: Subject, first: Measurement, request: Request, space: Workspace
 ) -> tuple[Measurement, Comparison]:
@@ -33,30 +39,16 @@ def against_baseline(
     entry = subject.own(request.entry(first.seen.provider))
     if entry is None:
         return second_opinion(first, space), unrecorded(request)
-    changes = subject.changes(entry, first)
-    if new_runtime := str(entry.runtime) != first.seen.runtime:
-        changes.insert(0, Change("runtime", f"{entry.runtime} to {first.seen.runtime}"))
-    settings, figures = request.settings, entry.figures_for(first.seen.machine, first.seen.runtime)
-    finely = settings.compare == "stored" or settings.stored_tolerance <= settings.tolerance
-    means = Means(
-        subject.stand_ins,
-        remedy=subject.remedy,
-        figures_suffice=finely and figures is not None,
-        no_room=first.no_room_for_two(space, entry.model.weight_bytes),
-        old_runtime=bool(request.reference_python or (new_runtime and request.fetch_runtime)),
-        stored_only=request.settings.compare == "stored",
-    )
-    chosen, comparison = _paired(subject, entry, changes, means, first, request, space)
-    if chosen.stale:
-        why = f"has other inputs: {', '.join(change.text for change in chosen.stale[:3])}"
-        return second_opinion(first, space), unrecorded(request, why)
-    comparison.changes = list(dict.fromkeys(comparison.changes + [c.text for c in changes if c.kind != "content"]))
-    comparison.notes += subject.remarks(entry, first) + coverage.plan_notes(chosen)
-    comparison.unchecked += coverage.unchecked(chosen, means)
+    changes = changes_of(subject, entry, first)
+    chosen, comparison = carry_out(subject, entry, changes, first, replace(request, base=None), space)
+    if any(check.verdict == "stale" for check in comparison.checks):
+        return second_opinion(first, space), comparison
+
+    comparison.notes += subject.remarks(entry, first)
     covered = bool(comparison.pairs) and not chosen.beyond_pairs
-    if figures:
+    if figures := entry.figures_for(first.seen.machine, first.seen.runtime):
         now, checks = _stored_checks(figures, comparison, covered, first, space)
-        known = figures.values or entry.input_sets is not None  # format 1 kept no digest of the values
+        known = figures.values or entry.knows_values
         if known and any(check.verdict != "pass" for check in checks) and figures.values != subject.values(first):
             checks = _on_other_values(checks, comparison, covered or comparison.reference == "unchanged")
         comparison.checks += checks
@@ -65,45 +57,87 @@ def against_baseline(
         if comparison.reference == "stored":
             why = f"has nothing to pair with, and no current figures for this machine class ({now.seen.machine})"
             comparison.checks.append(Check("infer", "inconclusive", why))
-    comparison.checks += stored.placement_checks(entry.cpu_nodes, now.seen.cpu_nodes, THAN)
+    comparison.checks += stored.placement_checks(getattr(entry, "cpu_nodes", None), now.seen.cpu_nodes, THAN)
     return now, comparison
 
 
-def _paired(
+def carry_out(
     subject: Subject,
-    entry: ModelEntry,
+    entry: MeasuredEntry | None,
     changes: list[Change],
-    means: Means,
     now: Measurement,
     request: Request,
     space: Workspace,
 ) -> tuple[Plan, Comparison]:
     """Whether a stand-in is to be had shows only on trying, so each that is not leads to a new plan."""
-    while source := (chosen := plan(changes, means)).source:
+    means, comparison = _means(subject, entry, changes, now, request, space), None
+    while comparison is None and (source := (chosen := plan(changes, means)).source):
         backend = _old_backend(entry, now, request, space) if means.old_runtime else now.job.backend
         try:
-            before = subject.stand_in(source, entry, now)
-            try:
-                comparison = in_pairs(replace(before, backend=backend), now, space, chosen.reference, THAN, source)
-            except Refusal as error:
-                raise Unavailable(f"the {source} did not run ({str(error).splitlines()[0]})") from None
-            except OrtPerfError as error:
-                raise OrtPerfError(f"while pairing with the {source}: {error}") from None
+            stand_in = subject.stand_in(source, entry, now)
+            stand_in.job = replace(stand_in.job, backend=backend)
+            comparison = _paired(stand_in, chosen, now, space)
         except Unavailable as obstacle:
             means = replace(means, obstacles={**means.obstacles, source: str(obstacle)})
-            continue
+    if chosen.stale:
+        why = f"has other inputs: {', '.join(change.text for change in chosen.stale[:3])}"
+        return chosen, Comparison(checks=[Check("baseline", "stale", why)])
+
+    comparison = comparison or Comparison(chosen.reference)
+    comparison.changes = list(dict.fromkeys(comparison.changes + [c.text for c in changes if c.kind != "content"]))
+    comparison.notes += coverage.plan_notes(chosen)
+    comparison.unchecked += coverage.unchecked(chosen, means)
+    if entry and comparison.pairs and means.old_runtime:
         recorded, today, ran = str(entry.runtime), now.seen.runtime, comparison.pairs[0].before.runtime
-        if means.old_runtime and ran != recorded != today:
+        if ran != recorded != today:
             comparison.unchecked.append(coverage.other_runtime(recorded, today, ran))
-        elif ran != recorded and means.old_runtime:
+        elif ran != recorded:
             comparison.notes.append(f"the reference ran under {ran}, but the baseline was recorded under {recorded}")
-        return chosen, comparison
-    return chosen, Comparison(chosen.reference)
+    return chosen, comparison
 
 
-def _old_backend(entry: ModelEntry, now: Measurement, request: Request, space: Workspace) -> Backend:
+def _means(
+    subject: Subject,
+    entry: MeasuredEntry | None,
+    changes: list[Change],
+    now: Measurement,
+    request: Request,
+    space: Workspace,
+) -> Means:
+    settings, new_runtime = request.settings, any(change.kind == "runtime" for change in changes)
+    figures = entry and not request.base and entry.figures_for(now.seen.machine, now.seen.runtime)
+    stored_only = settings.compare == "stored" and not request.base
+    return Means(
+        ("merge base",) if request.base else subject.stand_ins,
+        itself=subject.itself,
+        remedy=subject.remedy,
+        no_room=now.no_room_for_two(space, entry.model.weight_bytes if isinstance(entry, ModelEntry) else None),
+        old_runtime=bool(request.reference_python or (new_runtime and request.fetch_runtime)),
+        old_dependencies=bool(request.reference_python),
+        stored_only=stored_only,
+        figures_suffice=bool(figures) and (stored_only or settings.stored_tolerance <= settings.tolerance),
+    )
+
+
+def _paired(stand_in: StandIn, chosen: Plan, now: Measurement, space: Workspace) -> Comparison:
+    via = "" if chosen.reference == "commit" else chosen.source or ""
+    try:
+        comparison = in_pairs(stand_in.job, now, space, chosen.reference, stand_in.than, via)
+    except Refusal as error:
+        if stand_in.must_run:
+            why = f"has a factory that does not run on the code {stand_in.than}: {error}"
+            return Comparison(checks=[Check("baseline", "stale", why)])
+        raise Unavailable(f"the {chosen.source} did not run ({str(error).splitlines()[0]})") from None
+    except OrtPerfError as error:
+        raise OrtPerfError(f"while pairing with the {chosen.source}: {error}") from None
+    comparison.unchecked += stand_in.doubts(comparison.before or stand_in.job)
+    return comparison
+
+
+def _old_backend(entry: MeasuredEntry | None, now: Measurement, request: Request, space: Workspace) -> Backend:
     if request.reference_python:
         return now.job.backend.under_interpreter(interpreter(request.reference_python, request.folders))
+    assert entry
     space.progress(f"fetching {entry.runtime}")
     return now.job.backend.under_runtime(entry.runtime.package, entry.runtime.version, now.hello)
 

@@ -15,6 +15,7 @@ from . import stats
 _LEAST_TWIN_TOLERANCE = 0.05
 _PROOF_DESPITE_DEADLINE = 10  # pairs
 _WALL = "wall time"
+_MUCH_WORSE = 0.15
 
 
 @dataclass(frozen=True)
@@ -69,15 +70,20 @@ def _states(pairs: Sequence[Pair], deadline: int | None, settings: Settings) -> 
     states = [(series, stats.decide(series.logs, series.bound(settings), deadline)) for series in series_of(pairs)]
     # More CPU time is a fair price for finishing sooner.
     sooner = {series.part for series, state in states if series.spare and (series.clock, state) == (_WALL, "improved")}
-    slower = {series.part for series, state in states if not series.spare and state in ("regressed", "suspect")}
+    slower = {
+        s.part: statistics.fmean(s.logs) for s, state in states if not s.spare and state in ("regressed", "suspect")
+    }
 
     def counts(series: Series, state: stats.State) -> bool:
         if series.part in sooner:
             return series.clock == _WALL
-        if not series.spare or state == "regressed":
+        if not series.spare:
             return True
-        well_sampled = state == "suspect" or len(series.logs) >= len(pairs) / 2
-        return series.looks_slower(settings) and well_sampled and series.part not in slower
+        if series.part in slower:  # it is worth a word only if it is much worse still
+            return state == "regressed" and statistics.fmean(series.logs) > slower[series.part] + _MUCH_WORSE
+        return state in ("regressed", "suspect") or (
+            series.looks_slower(settings) and len(series.logs) >= len(pairs) / 2
+        )
 
     return [(series, state) for series, state in states if counts(series, state)]
 
@@ -105,7 +111,8 @@ def enough(pairs: Sequence[Pair], deadline: int | None, settings: Settings) -> b
 
 
 def checks(pairs: Sequence[Pair], deadline: int | None, settings: Settings, than: str, via: str) -> list[Check]:
-    return [_check(series, state, settings, than, via) for series, state in _states(pairs, deadline, settings)]
+    found = sorted(_states(pairs, deadline, settings), key=lambda item: not item[0].spare)
+    return [_check(series, state, settings, than, via) for series, state in found]
 
 
 def untimed(pairs: Sequence[Pair]) -> bool:

@@ -7,8 +7,9 @@ from typing import Literal
 from ..results import Reference
 
 # No pair can undo a `fixed` change, such as a rebuilt library: the reference would run with today's.
-Kind = Literal["workload", "content", "options", "runtime", "fixed"]
-Source = Literal["same model", "twin", "old model from git"]  # what stands for the recorded subject in a pair
+Kind = Literal["workload", "content", "options", "runtime", "dependency", "fixed"]
+# What stands for the subject's old self in a pair.
+Source = Literal["same model", "twin", "old model from git", "same code", "commit", "merge base"]
 
 STORED_ONLY = 'compare="stored"'
 _REFERENCES: dict[Source, Reference] = {"same model": "twin", "twin": "twin", "old model from git": "model"}
@@ -28,6 +29,8 @@ class Means:
     remedy: str = ""  # for want of them all
     no_room: str | None = None
     old_runtime: bool = False  # the reference can run under it
+    old_dependencies: bool = False
+    itself: Source = "same model"
     stored_only: bool = False
     figures_suffice: bool = False  # there are stored figures for this work and machine, and they gate at `tolerance`
 
@@ -50,16 +53,17 @@ def plan(changes: Sequence[Change], means: Means) -> Plan:
 
 
 def _pair(changes: Sequence[Change], means: Means) -> Plan:
-    beyond = [c for c in changes if c.kind == "fixed" or (c.kind == "runtime" and not means.old_runtime)]
+    pairable = {"runtime": means.old_runtime, "dependency": means.old_dependencies, "fixed": False}
+    beyond = [change for change in changes if not pairable.get(change.kind, True)]
     if len(beyond) == len(changes) and not means.old_runtime:
         return Plan("stored" if changes else "unchanged", beyond_pairs=beyond)
     if means.no_room:
         return Plan("stored", beyond_pairs=changes, reasons=[means.no_room])
 
     reasons: list[str] = []
-    sources: Sequence[Source] = means.stand_ins if any(c.kind == "content" for c in changes) else ["same model"]
+    sources: Sequence[Source] = means.stand_ins if any(c.kind == "content" for c in changes) else [means.itself]
     for source in sources:
         if source not in means.obstacles:
-            return Plan(_REFERENCES[source], source, beyond_pairs=beyond, reasons=reasons)
+            return Plan(_REFERENCES.get(source, "commit"), source, beyond_pairs=beyond, reasons=reasons)
         reasons.append(means.obstacles[source])
     return Plan("stored", beyond_pairs=changes, reasons=reasons)

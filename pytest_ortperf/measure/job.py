@@ -1,9 +1,9 @@
 """Everything that decides what a worker runs. Each kind of subject has its own kind of job."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from ..backends.protocol import Backend
 from ..host.workspace import Workspace
@@ -11,7 +11,7 @@ from ..results import InputInfo
 from ..samples import Part
 from ..settings import Settings
 from ..settings.setup import Setup
-from ..worker.messages import Feed, Load
+from ..worker.messages import Feed, Load, Usage, Used
 
 SomeJob = TypeVar("SomeJob", bound="Job")
 # A pool that spins would burn CPU time that is not work, and go on into the other side's turn.
@@ -29,7 +29,21 @@ class Job(ABC):
     environment: Mapping[str, str] = field(default_factory=dict)
 
     def tuned(self: SomeJob, options: Mapping[str, Any], environment: Mapping[str, str]) -> SomeJob:
-        return replace(self, extra_options=options, environment=environment)
+        return replace(self, extra_options=options, environment={**self.environment, **environment})
+
+    # A user's code keeps state, starts threads and depends on the hash seed, which measuring must allow for.
+    runs_code: ClassVar[bool] = False
+
+    def learned(self: SomeJob, ask: Callable[[Usage], Used]) -> SomeJob:
+        """With what shows only once it has run."""
+        return self
+
+    def cpu_clock(self) -> str:
+        return "CPU time"
+
+    def starts_threads(self) -> bool:
+        """Whether a call does. They would inherit the CPU that its thread is pinned to."""
+        return False
 
     def parts(self) -> list[Part]:
         return [Part()]
@@ -45,26 +59,26 @@ class Job(ABC):
     def load(self) -> Load: ...
 
     @abstractmethod
-    def feeds(self) -> list[Feed]: ...
-
-    @abstractmethod
-    def varied_feeds(self, space: Workspace) -> list[Feed]:
-        """More of the same, for the leak check."""
-
-    @abstractmethod
-    def inputs(self) -> dict[str, InputInfo]: ...
-
-    @abstractmethod
-    def file_bytes(self) -> int: ...
-
-    @abstractmethod
     def advice(self, phase: str, complaint: str) -> str:
         """The next step, after a refusal."""
 
-    @abstractmethod
+    def feeds(self) -> list[Feed]:
+        return []
+
+    def varied_feeds(self, space: Workspace) -> list[Feed]:
+        """More of the same, for the leak check."""
+        return []
+
+    def inputs(self) -> dict[str, InputInfo]:
+        return {}
+
+    def file_bytes(self) -> int:
+        return 0
+
     def check_outputs(self, shapes: Mapping[str, Any]) -> None:
         """Raises if the first run did other work than was asked for."""
+        return
 
-    @abstractmethod
     def nodes_by_provider(self, space: Workspace) -> dict[str, int]:
-        """For a runtime that does not say so while it compiles."""
+        """For a runtime that does not say so while it compiles. Empty if it cannot be told."""
+        return {}

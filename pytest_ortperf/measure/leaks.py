@@ -20,10 +20,10 @@ def watch_growth(job: Job, space: Workspace) -> dict[str, list[float]]:
         call_ms = session.ask(m.FirstRun(dict(enumerate(feeds)))).taken.wall_ms
         # The same number in every window, and all the inputs in the first.
         calls = max(len(feeds), min(_CALLS, int(budget * 1e3 / _WINDOWS / max(call_ms, 1e-3))))
-        return {
-            f"{calls} inferences": _windows(session, space, budget, m.Time(calls, 1e6), "infer"),
-            "new session": _windows(session, space, budget, m.Recreate(), "a new session"),
-        }
+        readings = {f"{calls} inferences": _windows(session, space, budget, m.Time(calls, 1e6), "infer")}
+        if not job.runs_code:
+            readings["new session"] = _windows(session, space, budget, m.Recreate(), "a new session")
+        return readings
 
 
 def _windows(session: Session, space: Workspace, budget: float, work: m.Request[Any], phase: str) -> list[float]:

@@ -46,18 +46,20 @@ class Measurement:
         needed = (own_mb + max(own_mb, (other_bytes or 0) / MB) + _IDLE_WORKERS_MB) * MB * _HEADROOM
         if needed <= (free := space.machine.free_memory()):
             return None
-        return f"two copies of the model need {size(needed)} of memory and {size(free)} is free"
+        return f"two copies need {size(needed)} of memory and {size(free)} is free"
 
 
 def measure(job: Job, space: Workspace) -> Measurement:
     solo = measure_alone(job, space)
+    if solo.session.job.setup.on_device and not job.setup.on_device:  # only now is it known to watch the device
+        solo = measure_alone(solo.session.job, space)
     session, job = solo.session, solo.session.job
     notes, cpu_nodes, leak_mb = [], None, None
     if job.setup.provider != CPU:
         if session.nodes is None:
             session.nodes = job.nodes_by_provider(space)
             session.require_nodes_off_cpu()
-        cpu_nodes = session.nodes.get(CPU, 0)
+        cpu_nodes = session.nodes.get(CPU, 0) if session.nodes else None
         notes += [f"{plural(cpu_nodes, 'node')} left on the CPU"] if cpu_nodes else []
     if "max_leak_mb" in job.settings.limits and job.settings.memory:
         leak_mb, note = _leak(job, space)

@@ -88,6 +88,11 @@ class MemoryWatch:
         self._reader.reset_peak()
         self._begin_phase(lifetime_peak)
 
+    def count_what_is_kept(self) -> None:
+        """Memory that later calls have left behind belongs to the last phase."""
+        last, kept = self.ram[PHASES[-1]], self._mb(self.read().resident)
+        self.ram[PHASES[-1]] = PhaseMemory(max(last.peak_mb, kept), kept, last.committed_mb)
+
     def _begin_phase(self, lifetime_peak: int) -> None:
         self._peak = 0
         self._mark = self.read().peak or lifetime_peak

@@ -3,7 +3,7 @@
 import random
 import statistics
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ..errors import OrtPerfError
@@ -31,30 +31,42 @@ class Pairing:
     same_outputs: bool = False
 
 
-def take_pairs(
-    pairing: Pairing, space: Workspace, enough: Callable[[list[Pair], int | None], bool]
-) -> tuple[list[Pair], int | None]:
-    """Take pairs until `enough(pairs, deadline)`, where `deadline` is the count at which time ran out, if it did."""
-    pairs: list[Pair] = []
-    deadline = None
+@dataclass
+class Paired:
+    pairs: list[Pair]
+    deadline: int | None  # the count at which time ran out, if it did
+    before: Job  # as it ran
+
+
+def take_pairs(pairing: Pairing, space: Workspace, enough: Callable[[list[Pair], int | None], bool]) -> Paired:
+    """Take pairs until `enough(pairs, deadline)`."""
+    taken = Paired([], None, pairing.before)
     end = space.machine.now() + pairing.after.settings.max_time
-    while not pairs or not enough(pairs, deadline):
-        space.progress(f"pair {len(pairs) + 1}")
-        pairs.append(_take_pair(pairing, space))
-        if deadline is None and space.machine.now() > end:
-            deadline = len(pairs)
-    return pairs, deadline
+    while not taken.pairs or not enough(taken.pairs, taken.deadline):
+        space.progress(f"pair {len(taken.pairs) + 1}")
+        pair, ran = _take_pair(replace(pairing, before=taken.before), len(taken.pairs), space)
+        taken.pairs.append(pair)
+        if ran.runs_code:
+            taken.before = replace(ran, extra_options={}, environment=pairing.before.environment)
+        if taken.deadline is None and space.machine.now() > end:
+            taken.deadline = len(taken.pairs)
+    return taken
 
 
-def _take_pair(pairing: Pairing, space: Workspace) -> Pair:
+def _environment(job: Job, index: int) -> dict[str, str]:
+    # One hash seed within a pair, so that sets iterate alike; another for each pair, so that none's luck counts.
+    return steady_memory_and_time() | ({"PYTHONHASHSEED": str(index + 1)} if job.runs_code else {})
+
+
+def _take_pair(pairing: Pairing, index: int, space: Workspace) -> tuple[Pair, Job]:
     before, after, drill = pairing.before, pairing.after, pairing.drill
     order = random.SystemRandom().choice([1, -1])
-    jobs = [job.only(drill.feeds).tuned(NO_SPINNING, steady_memory_and_time()) for job in (before, after)][::order]
-    serial, cpus = before.setup.serial and after.setup.serial, len(space.machine.cpus())
+    jobs = [job.only(drill.feeds).tuned(NO_SPINNING, _environment(job, index)) for job in (before, after)][::order]
+    pinned, cpus = before.setup.serial and after.setup.serial, len(space.machine.cpus())
     with hired(jobs, space) as both:
         if after.settings.memory:
             both.watch_memory()
-        if serial:
+        if pinned:
             both.share_one_cpu()
         both.start()
         old, new = both[::order]
@@ -64,32 +76,37 @@ def _take_pair(pairing: Pairing, space: Workspace) -> Pair:
         for session in both:
             session.end_phase()
             session.ask(m.RelaxAllocator())
+        if not index:
+            old.learn()
 
-        if not serial:
+        serial = old.job.setup.serial and after.setup.serial
+        if serial and not pinned:
+            both.share_one_cpu()
+        elif not serial and not any(session.job.starts_threads() for session in both):
             space.machine.pin_calling_threads([session.hello.pid for session in both])
         meter = LoadMeter(space.machine)
         if serial and cpus > 1:  # the turns use one CPU, so the next two workers can start on another
             for job in jobs:
-                job.backend.start_ahead(job.environment, space)
+                job.backend.start_ahead({**job.environment, **_environment(job, index + 1)}, space)
         turns = take_turns(old, new, drill, space)
         others = meter.other_cores(sum(turn.total_cpu_ms for side in turns for turn in side))
-    threads = max(job.setup.threads or cpus for job in (before, after))
+        for session in both if after.runs_code and after.settings.memory else ():
+            assert session.watch
+            session.ask(m.Trim())
+            session.watch.count_what_is_kept()
+    threads = max(session.job.setup.threads or cpus for session in both)
     # Another thread's CPU time is booked late, so with several the smallest figure would be an accident.
     best = min if serial or not new.hello.fine_clock else statistics.median
-    return Pair(
-        _side(old, turns[0]),
-        _side(new, turns[1]),
-        timings(drill, turns, best),
-        _clocks(old, new),
-        quiet=others <= max(0, cpus - threads) + _SPARE_CORES,
-    )
+    quiet = others <= max(0, cpus - threads) + _SPARE_CORES
+    pair = Pair(_side(old, turns[0]), _side(new, turns[1]), timings(drill, turns, best), _clocks(old, new), quiet)
+    return pair, old.job
 
 
 def _clocks(old: Session, new: Session) -> Clocks:
     before, after = old.job.setup, new.job.setup
     if after.on_device:
         return Clocks(None, wall=True, any_load=True)
-    name = "CPU time" if old.hello.fine_clock and new.hello.fine_clock else "wall time"
+    name = new.job.cpu_clock() if old.hello.fine_clock and new.hello.fine_clock else "wall time"
     same_threads = (before.threads, before.serial) == (after.threads, after.serial)
     parallel = after.threads != 1 or after.options.get("execution_mode") == "ORT_PARALLEL"
     return Clocks(name if same_threads else None, wall=not (before.serial and after.serial), parallel=parallel)

@@ -41,6 +41,9 @@ class Session:
             return self.worker.receive(request, phase, self.watch.sample, 0.02)
         return self.worker.receive(request, phase, lambda: None, _UNHURRIED)
 
+    def learn(self) -> None:
+        self.job = self.job.learned(self.ask)
+
     def end_phase(self) -> None:
         if self.watch:
             self.watch.end_phase(self.worker.lifetime_peak)
@@ -62,7 +65,8 @@ class Session:
 
     def compiled(self, compiled: m.Compiled) -> None:
         self.taken["compile"], self.nodes = compiled.taken, compiled.nodes
-        active = [name.lower() for name in compiled.providers]
+        self.taken = {"load": compiled.load, **self.taken} if compiled.load else self.taken
+        active = [name.lower() for name in compiled.providers or self.job.setup.providers]
         if failed := [name for name in self.job.setup.providers if name.lower() not in active]:
             self._fall_back(f"{failed[0]} failed to start.{self.worker.last_words()}\n", failed)
         self.require_nodes_off_cpu()

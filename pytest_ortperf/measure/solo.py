@@ -48,6 +48,7 @@ def measure_alone(job: Job, space: Workspace) -> Solo:
         chunks = _timed_runs(session, space)
         others = meter.other_cores(sum(chunk.taken.cpu_ms for chunk in chunks))
         session.end_phase()
+        session.learn()
 
     wall = np.concatenate([chunk.ns for chunk in chunks]) / 1e6
     ms = np.sort(wall)

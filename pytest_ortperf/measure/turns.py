@@ -42,7 +42,7 @@ def drill_for(solo: Solo) -> Drill:
         sample = {*part.feeds[step // 2 :: step], max(part.feeds, key=lambda feed: solo.feed_ms[feed])}
         parts.append(msgspec.structs.replace(part, feeds=tuple(sorted(sample))))
     feeds = sorted({solo.session.job.largest_feed(), *(feed for part in parts for feed in part.feeds)})
-    if not solo.slow_call_every:
+    if not (solo.slow_call_every or solo.session.job.runs_code):
         return Drill(parts, feeds)
     call_s = max(sum(timed.cpu_ms for timed in solo.parts), 1e-6) / 1e3
     calls = min(_SLOW_CALLS * solo.slow_call_every, _MOST_TAIL_SECONDS / call_s) / _TURNS
@@ -57,17 +57,26 @@ def shuffled(sessions: Sequence[Session]) -> list[Session]:
 def take_turns(old: Session, new: Session, drill: Drill, space: Workspace) -> tuple[Turns, Turns]:
     turns: dict[Session, Turns] = {old: [], new: []}
     feeds = [[drill.feeds.index(feed) for feed in part.feeds] for part in drill.parts]
-    # With rare slow calls, both sides make the same number of calls, so that they meet as many.
+    # With rare slow calls or with state, both sides make the same number of calls.
     turn = m.Turn(feeds, 0 if drill.calls else _TURN_SECONDS / min(len(feeds), 2), drill.calls)
     end = space.machine.now() + new.job.settings.max_time / 6
+    # A user's threads may go on working, or spinning, into the other side's turn.
+    restless = [session for session in (old, new) if session.job.runs_code and not session.job.setup.serial]
+    for session in restless:
+        session.worker.suspend()
     for done in range(1, _TURNS + 1):
         for session in shuffled([old, new]):
+            session.worker.resume()
             turns[session].append(session.ask(turn))
+            if session in restless:
+                session.worker.suspend()
         both = (pair for a, b in zip(turns[old], turns[new]) for pair in zip(a.parts, b.parts))
         ratios = [min(after.wall_ms) / max(min(before.wall_ms), 1e-6) for before, after in both]
         obvious = done > _FEWEST_TURNS and (min(ratios) > _OBVIOUS or max(ratios) < 1 / _OBVIOUS)
         if obvious or (done >= _FEWEST_TURNS and space.machine.now() > end):
             break
+    for session in restless:
+        session.worker.resume()
     return turns[old], turns[new]
 
 

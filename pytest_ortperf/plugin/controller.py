@@ -96,7 +96,7 @@ class Controller:
         if self._options.update:
             with self._noting_faults():
                 self._update_baseline()
-        elif not self.briefing.baseline.exists:
+        elif not (self.briefing.baseline.exists or self._options.base):
             self._note_missing_baseline()
         for path in self._options.reports:
             with self._noting_faults():

@@ -14,7 +14,7 @@ from ..report.progress import Progress
 from ..report.text import message
 from ..request import Outcome, Request
 from ..results import Result
-from ..subjects import model_subject
+from ..subjects import model_subject, pipeline_subject
 
 if TYPE_CHECKING:
     import os
@@ -39,6 +39,20 @@ class OrtPerf:
         name = default_name(model) if name is None else name
         return self._run(name, settings, lambda request: assess(model_subject(model, against), request))
 
+    def pipeline(
+        self,
+        factory: Callable[..., Any],
+        *,
+        args: tuple[Any, ...] = (),
+        name: str | None = None,
+        against: Callable[..., Any] | None = None,
+        **settings: Any,
+    ) -> Result:
+        """Measure the call that `factory(*args)` returns, and judge it against the code as it was, or `against`."""
+        name = getattr(factory, "__name__", "pipeline") if name is None else name
+        subject = pipeline_subject(factory, args, against)
+        return self._run(name, settings, lambda request: assess(subject, request), declared.for_pipeline)
+
     def scaling(
         self,
         build: "Callable[[int], ModelSource] | ModelSource",
@@ -62,8 +76,13 @@ class OrtPerf:
     def __repr__(self) -> str:
         return "<ortperf fixture>"
 
-    def _run(self, name: Any, given: dict[str, Any], engine: Callable[[Request], Outcome]) -> Result:
-
+    def _run(
+        self,
+        name: Any,
+        given: dict[str, Any],
+        engine: Callable[[Request], Outcome],
+        resolve: Callable[..., declared.Settings] = lambda layers, call: declared.resolve(*layers, call),
+    ) -> Result:
         request = replace(self._template, name=str(name).encode(errors="backslashreplace").decode())
         try:
             if not isinstance(name, str) or not name:
@@ -71,7 +90,7 @@ class OrtPerf:
             if name in self._names:
                 raise OrtPerfError("this test has two measurements of that name. Tell them apart with name=.")
             self._names.add(name)
-            settings = declared.resolve(*self._layers, declared.parse(given, "ortperf()"))
+            settings = resolve(self._layers, declared.parse(given, "ortperf()"))
         except OrtPerfError as error:
             outcome = request.failure(error)
         else:

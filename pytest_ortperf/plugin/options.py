@@ -30,6 +30,7 @@ class Options:
     strict: bool
     fail_unchecked: bool
     baseline: Path
+    base: str | None
     reference_python: str | None
     fetch_runtime: bool
     reports: list[Path]
@@ -48,6 +49,7 @@ def add(parser: pytest.Parser) -> None:
     }.items():
         group.addoption(f"--ortperf{flag}", action="store_true", help=text)
     group.addoption("--ortperf-baseline", metavar="PATH", help="Default: ortperf-baseline.json in rootdir.")
+    group.addoption("--ortperf-base", metavar="REF", help="Measure, and compare with the merge base with this git ref.")
     group.addoption("--ortperf-reference-python", metavar="PATH", help="Run the reference under this interpreter.")
     group.addoption("--ortperf-report", metavar="PATH", action="append", help="Write .json, .csv, .md or .html.")
     group.addoption("--ortperf-profile", metavar="DIR", help="Write a profile of every measurement.")
@@ -62,7 +64,9 @@ def read(config: pytest.Config) -> Options | None:
     given = config.option
     if given.ortperf_prune and not given.ortperf_update:
         raise OrtPerfError("--ortperf-prune works only with --ortperf-update.")
-    if not (given.ortperf or given.ortperf_update):
+    if given.ortperf_base == "":
+        raise OrtPerfError("--ortperf-base is empty. Give a git ref, such as origin/main.")
+    if not (given.ortperf or given.ortperf_update or given.ortperf_base):
         return None
     here = config.invocation_params.dir
     ini_home = config.inipath.parent if config.inipath else config.rootpath
@@ -91,6 +95,7 @@ def read(config: pytest.Config) -> Options | None:
         prune=given.ortperf_prune,
         **switches,
         baseline=baseline or config.rootpath / "ortperf-baseline.json",
+        base=given.ortperf_base,
         reference_python=given.ortperf_reference_python and _interpreter(here, given.ortperf_reference_python),
         fetch_runtime=given.ortperf_fetch_runtime,
         reports=[_path(here, path) for path in given.ortperf_report or ()],

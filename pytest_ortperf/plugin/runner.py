@@ -1,6 +1,7 @@
 """Where tests run: builds the fixture, fails tests, and puts what was measured on their reports."""
 
 import contextlib
+import glob
 import unittest
 import warnings
 from collections.abc import Generator, Iterator
@@ -66,6 +67,9 @@ class Runner:
             folders=(item.path.parent, self._config.rootpath),
             test=key_of(item, self._briefing.home),
             baseline=self._briefing.baseline,
+            baseline_path=self._briefing.home / options.baseline.name,
+            base=options.base,
+            test_files=("conftest.py", glob.escape(item.path.name), *self._config.getini("python_files")),
             accept=update_command(self._config, options.baseline, item),
             update=options.update,
             reference_python=options.reference_python,

@@ -47,5 +47,7 @@ def _why(change: Change, plan: Plan, means: Means) -> str:
         return f"it was not paired: {change.why_fixed}. Check it yourself, then {_ACCEPT}"
     if change.kind == "runtime" and not means.old_runtime:
         return "the two were not paired. To pair them, pass --ortperf-fetch-runtime or --ortperf-reference-python"
+    if change.kind == "dependency" and not means.old_dependencies:
+        return f"the two were not paired. Give --ortperf-reference-python the old environment, or {_ACCEPT}"
     remedy = "Run it where there is more memory" if means.no_room else means.remedy
     return f"nothing could be paired with it: {' and '.join(plan.reasons)}. {remedy}, or {_ACCEPT}"

@@ -1,7 +1,7 @@
 """Every setting, declared once. Marker keywords, flags, ini keys and the command line follow from this table."""
 
 import reprlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -16,10 +16,11 @@ class Declaration:
     parse: Callable[[Any], Any]
     help: str
     suite: bool = False  # also a flag and an ini key
+    models_only: bool = False  # it means nothing for a pipeline
 
 
-def _setting(default: Any, parse: Callable[[Any], Any], help: str, *, suite: bool = False) -> Any:
-    declaration = Declaration(default, parse, help, suite)
+def _setting(default: Any, parse: Callable[[Any], Any], help: str, *, suite: bool = False, model: bool = False) -> Any:
+    declaration = Declaration(default, parse, help, suite, model)
     return field(default_factory=lambda: None if default is None else parse(default), metadata={"as": declaration})
 
 
@@ -35,26 +36,34 @@ class Settings:
         "auto", values.choice("auto", "stored"), "stored holds p50 and p95 against stored figures.", suite=True
     )
     baseline: bool = _setting(True, values.flag, "Compare with the baseline, and record into it.")
-    twin: bool = _setting(True, values.flag, "Store and use a weightless twin.", suite=True)
+    twin: bool = _setting(True, values.flag, "Store and use a weightless twin.", suite=True, model=True)
 
     inputs: tuple[Mapping[str, Any] | str, ...] | None = _setting(
-        None, values.feeds, "Values by input name, an .npz path, or a list used in turn. May be partial."
+        None, values.feeds, "Values by input name, an .npz path, or a list used in turn. May be partial.", model=True
     )
     shapes: dict[str, tuple[int, ...]] = _setting(
-        {}, values.by_name(values.shape, '{"x": (1, 3, 224, 224)}'), "Shapes by input name."
+        {}, values.by_name(values.shape, '{"x": (1, 3, 224, 224)}'), "Shapes by input name.", model=True
     )
     dims: dict[str, int] = _setting(
-        {}, values.by_name(values.whole(0), '{"sequence_length": 64}'), "Sizes by dimension name."
+        {}, values.by_name(values.whole(0), '{"sequence_length": 64}'), "Sizes by dimension name.", model=True
     )
-    past: int | None = _setting(None, values.whole(0), "Cached tokens: 0 is prefill, more is one decode step.")
-    seed: int = _setting(0, values.whole(0), "Seed of the generated values.", suite=True)
+    past: int | None = _setting(
+        None, values.whole(0), "Cached tokens: 0 is prefill, more is one decode step.", model=True
+    )
+    seed: int = _setting(0, values.whole(0), "Seed of the generated values.", suite=True, model=True)
 
-    providers: runtime.Providers = _setting("cpu", runtime.providers, "Execution providers, in order.", suite=True)
-    threads: int = _setting(1, values.whole(0, 1024), "Intra-op threads; 0 lets the runtime choose.", suite=True)
-    options: dict[str, Any] = _setting({}, runtime.options, "SessionOptions attributes and config entries.")
-    io_binding: bool = _setting(False, values.flag, "Keep inputs and outputs on the device.", suite=True)
-    static_shapes: bool = _setting(False, values.flag, "Fix named dimensions before compiling.", suite=True)
-    allow_fallback: bool = _setting(False, values.flag, "Measure even if a provider is missing.", suite=True)
+    providers: runtime.Providers = _setting(
+        "cpu", runtime.providers, "Execution providers, in order.", suite=True, model=True
+    )
+    threads: int = _setting(
+        1, values.whole(0, 1024), "Intra-op threads; 0 lets the runtime choose.", suite=True, model=True
+    )
+    options: dict[str, Any] = _setting({}, runtime.options, "SessionOptions attributes and config entries.", model=True)
+    io_binding: bool = _setting(False, values.flag, "Keep inputs and outputs on the device.", suite=True, model=True)
+    static_shapes: bool = _setting(False, values.flag, "Fix named dimensions before compiling.", suite=True, model=True)
+    allow_fallback: bool = _setting(
+        False, values.flag, "Measure even if a provider is missing.", suite=True, model=True
+    )
     python: str | None = _setting(None, values.path, "Interpreter of the workers.", suite=True)
 
     warmup: int = _setting(3, values.whole(0), "Untimed runs after the first.", suite=True)
@@ -64,7 +73,7 @@ class Settings:
     timeout: float = _setting(300, values.positive, "Seconds after which a silent worker is ended.", suite=True)
     memory: bool = _setting(True, values.flag, "Read memory.", suite=True)
     validate: dict[str, float] | None = _setting(
-        False, values.closeness, "Check outputs; a dict sets rtol and atol.", suite=True
+        False, values.closeness, "Check outputs; a dict sets rtol and atol.", suite=True, model=True
     )
     profile: bool = _setting(False, values.flag, "Fill result.profile.")
 
@@ -103,6 +112,14 @@ def resolve(*layers: Mapping[str, Any]) -> Settings:
         merged["max_time"] = max(DECLARED["max_time"].default, 2 * merged.get("min_time", 0))
     limits = {name: limit for name in LIMITS if (limit := merged.pop(name, None)) is not None}
     return Settings(limits, **merged)
+
+
+def for_pipeline(layers: Sequence[Mapping[str, Any]], call: Mapping[str, Any]) -> Settings:
+    """A setting of models is refused in the call, and ignored where it may be meant for other tests too."""
+    for name in call:
+        if DECLARED[name].models_only:
+            raise OrtPerfError(f"{name}= means nothing for a pipeline, whose own code makes its sessions and inputs.")
+    return resolve(*({k: v for k, v in layer.items() if not DECLARED[k].models_only} for layer in layers), call)
 
 
 def command_line_flags(prefix: str) -> dict[str, dict[str, Any]]:

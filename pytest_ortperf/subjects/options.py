@@ -1,5 +1,8 @@
 """Changes of session options, and whether a pair can show them."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from ..baseline import replay
 from ..baseline.schema import SetupRecord
 from ..judge.plan import Change
@@ -7,7 +10,12 @@ from ..measure.job import NO_SPINNING
 from ..settings.setup import Setup
 
 _NOT_REPLAYED = "a baseline may not choose providers, libraries or files, so the reference runs with today's"
-_SPINNING = "pairs run with spinning off"
+SPINNING = "pairs run with spinning off"
+
+
+def spinning_differs(key: str, before: Mapping[str, Any], after: Mapping[str, Any]) -> bool:
+    default = "1" if NO_SPINNING[key] == "0" else "0"
+    return bool(before.get(key, default) != after.get(key, default))
 
 
 def option_changes(recorded: SetupRecord, setup: Setup) -> list[Change]:
@@ -16,9 +24,8 @@ def option_changes(recorded: SetupRecord, setup: Setup) -> list[Change]:
     changes = []
     for key, text in replay.differences(recorded, today).items():
         if key in NO_SPINNING:
-            default = "1" if NO_SPINNING[key] == "0" else "0"
-            if not setup.serial and recorded.options.get(key, default) != today.options.get(key, default):
-                changes.append(Change("fixed", text, _SPINNING))
+            if not setup.serial and spinning_differs(key, recorded.options, today.options):
+                changes.append(Change("fixed", text, SPINNING))
         else:
             changes.append(Change("fixed", text, _NOT_REPLAYED) if key in not_replayed else Change("options", text))
     return changes

@@ -1,10 +1,10 @@
 """What the engine may ask of a subject."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from ..baseline.schema import Entry, ModelEntry
+from ..baseline.schema import Entry, MeasuredEntry
 from ..errors import OrtPerfError
 from ..judge.plan import Change, Source
 from ..measure.job import Job
@@ -30,26 +30,38 @@ class Comparison:
 
 
 @dataclass
+class StandIn:
+    """The old side of a pair."""
+
+    job: Job
+    than: str = "its baseline"
+    must_run: bool = False  # else another is tried
+    # Given the job as it ran: what it turned out not to cover.
+    doubts: Callable[[Job], list[str]] = lambda ran: []
+
+
+@dataclass
 class Draft:
     """An entry for today's subject, still without today's figures."""
 
-    entry: ModelEntry
+    entry: MeasuredEntry
     twin: bytes | None = None
     twin_is_new: bool = False
     notes: list[str] = field(default_factory=list)
 
 
 class Subject(Protocol):
+    itself: Source
     stand_ins: Sequence[Source]  # the best first
     remedy: str  # for want of them all
     rival_name: str | None  # of what `against=` gave
 
     def job(self) -> Job: ...
 
-    def rival(self, like: Job) -> Job:
+    def rival(self, job: Job) -> Job:
         """What `against=` gave, on the same work."""
 
-    def own(self, entry: Entry | None) -> ModelEntry | None:
+    def own(self, entry: Entry | None) -> MeasuredEntry | None:
         """The entry, if it is of this kind."""
 
     def changes(self, entry: Any, now: Measurement) -> list[Change]: ...
@@ -60,8 +72,11 @@ class Subject(Protocol):
     def values(self, now: Measurement) -> str | None:
         """A digest of what the test feeds it. Stored figures hold only for the same."""
 
-    def stand_in(self, source: Source, entry: Any, now: Measurement) -> Job:
-        """The old side of a pair. Raises Unavailable."""
+    def changes_since(self, ref: str, now: Measurement) -> list[Change] | None:
+        """Since the merge base with `ref`; None if the subject is new since. Raises Unavailable if git cannot tell."""
+
+    def stand_in(self, source: Source, entry: Any, now: Measurement) -> StandIn:
+        """Raises Unavailable. For the merge base, `entry` may be None."""
 
     def draft(self, old: Any, now: Measurement) -> Draft: ...
 

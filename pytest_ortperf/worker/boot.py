@@ -13,9 +13,13 @@ def main() -> None:
     gc.disable()  # it would slow the imports, and interrupt timed calls
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent handles Ctrl-C, and ends this process
 
-    # Replies get a channel of their own: whatever a library prints goes to stderr.
-    replies = os.fdopen(os.dup(1), "wb")
+    if hasattr(os, "setpgid"):  # so that whatever this process starts can be ended with it
+        os.setpgid(0, 0)
+
+    # Messages get channels of their own: whatever is printed goes to stderr, and nothing can read a request.
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
 
     folder = os.path.dirname(os.path.abspath(__file__))
     # The arguments are folders that hold another runtime.
@@ -23,7 +27,7 @@ def main() -> None:
     package = types.ModuleType("ortperf_worker")
     package.__path__ = [folder]
     sys.modules[package.__name__] = package
-    importlib.import_module("ortperf_worker.server").serve(sys.stdin.buffer, replies)
+    importlib.import_module("ortperf_worker.server").serve(requests, replies)
     os._exit(0)  # tearing a large session down takes time and tells nothing
 
 

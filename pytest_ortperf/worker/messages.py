@@ -57,17 +57,34 @@ class ModelSpec:
 
 
 @dataclass
+class CodeSpec:
+    module: str
+    file: str
+    function: str
+    args: str  # pickled, in base64
+    paths: list[str]  # for sys.path
+    folder: str  # to work in
+    root: str  # of today's project
+    tree: str  # where the project's code is taken from: the root, or a copy of an old commit
+    homes: dict[str, str]  # for each package that was installed from the project, its folder within it
+    scratch: str
+    options: dict[str, str]  # config entries for every session
+    profile: str = ""  # "time" or "memory"
+
+
+@dataclass
 class Load(Request[Optional[Taken]]):  # noqa: UP045 (a worker's interpreter may be older than ours)
     """The worker then waits for Compile, so that its memory can be read in between."""
 
-    spec: ModelSpec
+    spec: ModelSpec | CodeSpec
 
 
 @dataclass
 class Compiled:
     taken: Taken
-    providers: list[str]
+    providers: list[str] | None
     nodes: dict[str, int] | None  # by provider
+    load: Taken | None = None  # where loading went on between sessions
 
 
 @dataclass
@@ -162,3 +179,52 @@ class RelaxAllocator(Request[None]):
 @dataclass
 class EndProfile(Request[str]):
     """Answers with the trace's path."""
+
+
+@dataclass
+class SessionUse:
+    model: str  # its path, or "" if it was given as bytes
+    line: str  # that made it
+    settings: dict[str, str]
+
+
+@dataclass
+class Used:
+    modules: dict[str, str]  # their files, by name
+    opened: list[str]
+    sessions: list[SessionUse]
+    clock: str
+    other_threads: bool  # did work
+    passing_threads: bool  # or processes, are started by a call
+    opaque: bool  # it starts processes that may run the project's code
+
+
+@dataclass
+class Usage(Request[Used]):
+    """What the user's code has used so far."""
+
+
+@dataclass
+class Cost:
+    name: str
+    amount: float  # ms for one call, or MB
+    count: float | None = None
+    where: str = ""
+
+
+@dataclass
+class Costs:
+    call: list[Cost]
+    startup: list[Cost]
+    memory: list[Cost]
+    traces: dict[str, str]  # by model
+
+
+@dataclass
+class ProfileCalls(Request[None]):
+    calls: int
+
+
+@dataclass
+class Breakdown(Request[Costs]):
+    pass

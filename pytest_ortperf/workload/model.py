@@ -64,7 +64,7 @@ def open_model(source: Any, folders: tuple[Path, ...], scratch: Path) -> Model:
 def inspect(path: Path, label: str) -> Model:
     if not path.stat().st_size:
         raise OrtPerfError(f"{label} is empty. Export or download it again.")
-    _refuse_lfs_pointer(path, label)
+    refuse_lfs_pointer(path, label)
     if is_ort(path):
         return Model(path)
     model = parse(path, label)
@@ -125,14 +125,14 @@ def _external_files(stored: list[proto.TensorProto], path: Path, label: str) -> 
                 f"{label} needs the external data file {location!r}, which is missing. "
                 "Keep it beside the model, and pass the model by its path."
             )
-        _refuse_lfs_pointer(file, str(file))
+        refuse_lfs_pointer(file, str(file))
         if file.stat().st_size < needed:
             raise OrtPerfError(f"the external data file {file} is cut short: it should have {needed:,} bytes.")
         files.append(file)
     return tuple(files)
 
 
-def _refuse_lfs_pointer(path: Path, label: str) -> None:
+def refuse_lfs_pointer(path: Path, label: str) -> None:
     if _head(path).startswith(b"version https://git-lfs"):
         raise OrtPerfError(f"{label} is a Git LFS pointer, not the file itself. Run: git lfs pull")
 

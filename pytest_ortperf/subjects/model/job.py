@@ -95,27 +95,27 @@ class ModelJob(Job):
 
 
 def prepare(source: Any, request: Request, space: Workspace) -> ModelJob:
-    return _without_workload(source, request, space).fed(request.settings, space)
+    return unfed(source, request, space).fed(request.settings, space)
 
 
-def prepare_like(source: Any, like: ModelJob, request: Request, space: Workspace) -> ModelJob:
-    """Another model on the same work. It may name its dimensions otherwise, or take other types."""
-    job = _without_workload(source, request, space)
-    assert job.model.signature
+def like(job: ModelJob, other: ModelJob, space: Workspace) -> ModelJob:
+    """A model on another's work. It may name its dimensions otherwise, or take other types."""
+    if job.model.signature is None:
+        return replace(job, setup=other.setup, workload=other.workload)
     ports = {port.name: port for port in job.model.signature.inputs}
     shapes = {
         name: item.shape
-        for name, item in like.workload.shaped.items()
-        if name in ports and name in like.workload.generated and ports[name].container == "tensor"
+        for name, item in other.workload.shaped.items()
+        if name in ports and name in other.workload.generated and ports[name].container == "tensor"
     }
-    feeds = tuple({k: v for k, v in feed.items() if k in ports} for feed in given_feeds(like.settings, request.folders))
-    dims = {name: size for name, size in like.workload.dims.items() if name in job.model.signature.dim_names}
+    feeds = tuple({k: v for k, v in feed.items() if k in ports} for feed in given_feeds(other.settings, job.folders))
+    dims = {name: size for name, size in other.workload.dims.items() if name in job.model.signature.dim_names}
     # With several feeds, generated inputs follow each feed's own shapes.
-    shapes, dims = (shapes, dims) if len(feeds) == 1 else ({}, {n: dims[n] for n in like.settings.dims if n in dims})
-    return replace(job, setup=like.setup).fed(replace(like.settings, inputs=feeds, shapes=shapes, dims=dims), space)
+    shapes, dims = (shapes, dims) if len(feeds) == 1 else ({}, {n: dims[n] for n in other.settings.dims if n in dims})
+    return replace(job, setup=other.setup).fed(replace(other.settings, inputs=feeds, shapes=shapes, dims=dims), space)
 
 
-def _without_workload(source: Any, request: Request, space: Workspace) -> ModelJob:
+def unfed(source: Any, request: Request, space: Workspace) -> ModelJob:
     settings, folders = request.settings, request.folders
     model = open_model(source, folders, space.new_folder() / "model")
     setup, backend = setup_of(settings, folders), backend_for(settings, folders)

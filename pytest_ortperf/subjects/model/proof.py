@@ -53,7 +53,7 @@ def _prove(twin: bytes, now: Measurement, space: Workspace) -> None:
         if now.no_room_for_two(space):
             raise NoTwin("two copies of the model did not fit in memory")
         pairing = Pairing(replace(job, model=refill(twin, folder, job.model)), job, drill_for(now.solo), True)
-        pairs, _ = take_pairs(pairing, space, partial(paired.twin_judged, settings=job.settings))
+        pairs = take_pairs(pairing, space, partial(paired.twin_judged, settings=job.settings)).pairs
         if (flaw := paired.twin_flaw(pairs, job.settings)) is None:
             raise NoTwin(f"{len(pairs)} pairs were too noisy")
     except (Refusal, OutputsDiffer) as error:

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -15,6 +16,7 @@ from ...baseline.schema import Entry, ModelEntry, ModelRecord, OperatorShare, Ru
 from ...baseline.twin import NoTwin, refill
 from ...errors import OrtPerfError
 from ...files import default_name
+from ...host.git import Repository, own_blob_id
 from ...host.workspace import Workspace, workspace
 from ...judge.outputs import validation_check
 from ...judge.plan import Change, Source
@@ -28,9 +30,9 @@ from ...settings.runtime import CPU, LIBRARIES
 from ...workload import sizes
 from ...workload.model import Model, hash_file
 from ..options import option_changes
-from ..protocol import Comparison, Draft, Unavailable
+from ..protocol import Comparison, Draft, StandIn, Unavailable
 from .explanation import explained
-from .job import ModelJob, model_job, prepare, prepare_like
+from .job import ModelJob, like, model_job, prepare, unfed
 from .profiling import take_profiles
 from .proof import faithful_twin
 
@@ -39,6 +41,7 @@ _NATIVE = "both sides would load today's file"
 
 
 class ModelSubject:
+    itself: Source = "same model"
     stand_ins: Sequence[Source] = ("twin", "old model from git")
     remedy = "Restore the twin, or fetch the commit that has the old model"
 
@@ -51,8 +54,8 @@ class ModelSubject:
     def job(self) -> Job:
         return prepare(self._source, self._request, self._space)
 
-    def rival(self, like: Job) -> Job:
-        return prepare_like(self._against, model_job(like), self._request, self._space)
+    def rival(self, job: Job) -> Job:
+        return like(unfed(self._against, self._request, self._space), model_job(job), self._space)
 
     def own(self, entry: Entry | None) -> ModelEntry | None:
         return entry if isinstance(entry, ModelEntry) else None
@@ -88,16 +91,36 @@ class ModelSubject:
         given = now.job.settings.inputs or now.job.settings.seed
         return sizes.values_digest(now.job.feeds()) if given else None
 
-    def stand_in(self, source: Source, entry: ModelEntry, now: Measurement) -> Job:
+    def changes_since(self, ref: str, now: Measurement) -> list[Change] | None:
+        files = [file.resolve() for file in model_job(now.job).model.files]
+        if not isinstance(self._source, str | os.PathLike):
+            raise Unavailable("the model is not given by its path, so git has no old version of it. Pass its path")
+        repository = Repository.around(self._request.folders[0])
+        inside = all(file.is_relative_to(repository.root) for file in files)
+        paths = [file.relative_to(repository.root).as_posix() for file in files] if inside else []
+        if not paths or repository.ignored(paths):
+            raise Unavailable(f"{files[0].name} is not kept in git. Commit it, or record a baseline")
+        commit = repository.merge_base(ref)
+        self._base = repository, commit, paths[0]
+        (then,) = repository.blobs_at([commit], paths)
+        if paths[0] not in then:
+            return None
+        return [] if then == dict(zip(paths, repository.blob_ids(files))) else [Change("content", "the model")]
+
+    def stand_in(self, source: Source, entry: ModelEntry | None, now: Measurement) -> StandIn:
         job = model_job(now.job)
-        model: Model | None = job.model
-        if source == "twin":
-            model = self._refilled(entry, job.model)
-        elif source == "old model from git":
-            model = git.old_model(entry.model, (job.model.path.parent, *job.folders), self._space.new_folder())
-        if model is None:
-            raise Unavailable("git does not have the old model")
-        return replace(job, model=model, setup=replay.replay(entry.setup, job.setup))
+        old = replace(job, setup=replay.replay(entry.setup, job.setup)) if entry else job
+        try:
+            if source == "merge base":
+                model = git.model_at(*self._base, self._space.new_folder())
+                old = replace(like(replace(job, model=model), job, self._space), setup=old.setup)
+                return StandIn(old, f"at {self._base[1][:7]}")
+            if entry and source == "old model from git":
+                folders = (job.model.path.parent, *job.folders)
+                return StandIn(replace(old, model=git.old_model(entry.model, folders, self._space.new_folder())))
+        except OrtPerfError as error:
+            raise Unavailable(str(error)) from None
+        return StandIn(replace(old, model=self._refilled(entry, job.model)) if entry and source == "twin" else old)
 
     def draft(self, old: ModelEntry | None, now: Measurement) -> Draft:
         job, entry, old_twin, twin = model_job(now.job), self._identity(now), None, None
@@ -107,7 +130,7 @@ class ModelSubject:
             entry, twin = old, old_twin
         else:
             self._space.progress("recording")
-            model = ModelRecord(job.model.digest, git.blob_ids(job.model), job.model.weight_bytes)
+            model = ModelRecord(job.model.digest, list(map(own_blob_id, job.model.files)), job.model.weight_bytes)
             entry = msgspec.structs.replace(entry, model=model, operators=self._operators(now))
 
         no_twin, notes = entry.no_twin, list[str]()

@@ -1,0 +1,91 @@
+"""From a factory to a job."""
+
+import base64
+import os
+import pickle
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from ...backends import backend_for
+from ...errors import OrtPerfError
+from ...host.workspace import Workspace
+from ...measure.job import Job
+from ...request import Request
+from ...settings.runtime import CPU
+from ...settings.setup import Setup
+from ...worker import messages as m
+from .project import in_environment
+
+_NO_DEVICE = (CPU, "AzureExecutionProvider")
+
+
+@dataclass(frozen=True, kw_only=True)
+class CodeJob(Job):
+    spec: m.CodeSpec
+    used: m.Used | None = None
+
+    runs_code = True
+
+    def load(self) -> m.Load:
+        return m.Load(replace(self.spec, options=dict(self.extra_options)))
+
+    def advice(self, phase: str, complaint: str) -> str:
+        return ""
+
+    def learned(self, ask: Callable[[m.Usage], m.Used]) -> "CodeJob":
+        used = ask(m.Usage())
+        providers = [name for use in used.sessions for name in use.settings.get("providers", "").split()]
+        provider = next((name for name in providers if name not in _NO_DEVICE), CPU)
+        pools = [int(use.settings.get("intra_op_num_threads", 0)) for use in used.sessions]
+        threads = 0 if 0 in pools else max(pools, default=1)
+        return replace(
+            self, used=used, setup=Setup({provider: {}}, 0 if used.other_threads and threads == 1 else threads)
+        )
+
+    def cpu_clock(self) -> str:
+        return self.used.clock if self.used else "wall time"
+
+    def starts_threads(self) -> bool:
+        return self.used is None or self.used.passing_threads
+
+    def within(self, **changes: Any) -> "CodeJob":
+        return replace(self, spec=replace(self.spec, **changes))
+
+
+def prepare(
+    factory: Any, args: Any, root: Path, environment: Mapping[str, str], request: Request, space: Workspace
+) -> CodeJob:
+    module, name = sys.modules.get(getattr(factory, "__module__", "")), getattr(factory, "__qualname__", "")
+    found: Any = module
+    for part in name.split("."):
+        found = getattr(found, part, None)
+    if not callable(factory) or found != factory or not getattr(module, "__file__", None):
+        what = "a lambda" if name.endswith("<lambda>") else name or type(factory).__name__
+        raise OrtPerfError(
+            f"the factory must be a function at the top of a module, since a fresh process imports it, and {what} "
+            "is not. Move it there, and pass what it needs as args=."
+        )
+    if not isinstance(args, tuple | list):
+        raise OrtPerfError(f"args must be a tuple, not {type(args).__name__}. For one argument, write args=(value,).")
+    try:
+        pickled = base64.b64encode(pickle.dumps(tuple(args))).decode()
+    except Exception as error:
+        raise OrtPerfError(f"args must be picklable, to reach a fresh process: {error}") from None
+    paths = [os.path.realpath(path) for path in sys.path if not in_environment(Path(path or ".").absolute())]
+    file = os.path.realpath(str(getattr(module, "__file__", "")))
+    here, scratch = str(Path.cwd().resolve()), str(space.new_folder())
+    return CodeJob(
+        settings=request.settings,
+        setup=Setup({CPU: {}}, 0),  # until it has run
+        backend=backend_for(request.settings, request.folders),
+        environment=environment,
+        spec=m.CodeSpec(factory.__module__, file, name, pickled, paths, here, str(root), str(root), {}, scratch, {}),
+    )
+
+
+def code_job(job: Job) -> CodeJob:
+    assert isinstance(job, CodeJob)
+    return job

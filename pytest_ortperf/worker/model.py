@@ -1,0 +1,67 @@
+"""A model in a worker."""
+
+from __future__ import annotations
+
+import functools
+import gc
+from collections.abc import Callable
+from typing import Any
+
+from . import calls, runtime
+from . import messages as m
+from .clocks import Stopwatch
+from .loop import Loop
+
+
+class ModelProgram:
+    driver: Any
+
+    def __init__(self, spec: m.ModelSpec, held: dict[int, m.Feed]) -> None:
+        self._spec, self._feeds = spec, held
+        self._caller: Any = None
+
+    def load(self, pause: Callable[[m.Taken | None], None]) -> m.Compiled:
+        self._session, taken = runtime.create(self._spec, pause)
+        return m.Compiled(taken, self._session.get_providers(), runtime.nodes_by_provider(self._session))
+
+    def signature(self) -> list[Any]:
+        sides = (self._session.get_inputs(), self._session.get_outputs())
+        return [[(port.name, port.type, port.shape) for port in side] for side in sides]
+
+    def first_run(self, feeds: dict[int, m.Feed]) -> m.FirstRan:
+        self._feeds.update(feeds)
+        ordered = [self._feeds[index] for index in sorted(self._feeds)]
+        self._caller = calls.Caller(self._session, ordered, self._spec.io_binding)
+        self.driver = Loop([functools.partial(self._caller.run, None, feed) for feed in self._caller.feeds])
+        watch = Stopwatch()
+        returned = self._caller.run(None, self._caller.feeds[0])
+        taken = watch.read()
+        outputs = self._caller.named(returned, self._caller.feeds[0])
+        self._shapes = _shapes(outputs)
+        return m.FirstRan(taken, self._shapes, [name for name, value in outputs.items() if not calls.is_finite(value)])
+
+    def warm_up(self, feeds: list[int]) -> bool:
+        varies = 0 in feeds and _shapes(self.outputs()) != self._shapes
+        for feed in filter(None, feeds):
+            self.driver.calls[feed]()
+        return bool(varies)
+
+    def outputs(self) -> Any:
+        feed = self._caller.feeds[0]
+        return self._caller.named(self._caller.run(None, feed), feed)
+
+    def recreate(self) -> None:
+        self._session = self._caller = self.driver = None
+        gc.collect()
+        self.load(lambda taken: None)
+        self.first_run({})
+
+    def end_profile(self) -> str:
+        return str(self._session.end_profiling())
+
+    def complaint(self, error: BaseException) -> str:
+        return str(error) or type(error).__name__
+
+
+def _shapes(outputs: dict[str, Any]) -> dict[str, Any]:
+    return {name: calls.shape_of(value) for name, value in outputs.items()}

@@ -1,0 +1,77 @@
+"""Factories that behave, and misbehave."""
+
+import asyncio
+import multiprocessing
+import os
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+
+def sleeping(seconds=0.0, every=1):
+    calls = iter(range(10**9))
+    return lambda: (sum(range(20_000)), seconds and next(calls) % every == 0 and time.sleep(seconds))
+
+
+def not_sleeping(*_):
+    return sleeping()
+
+
+def two_models(first, second):
+    from onnxruntime import InferenceSession, SessionOptions
+
+    options = SessionOptions()
+    options.intra_op_num_threads = 1
+    with ThreadPoolExecutor() as pool:
+        sessions = [InferenceSession(first, options), pool.submit(InferenceSession, second, options).result()]
+    return lambda: [session.run(None, {"v0": np.ones((32, 256), "f")}) for session in sessions]
+
+
+async def asynchronous():
+    await asyncio.sleep(0)
+    return lambda: asyncio.sleep(0.005)
+
+
+def noisy():
+    print("x" * 200_000)
+    assert sys.stdin.read() == ""
+    threading.Thread(target=time.sleep, args=(600,)).start()
+    return lambda: print("called")
+
+
+def leaking():
+    kept = []
+    return lambda: (time.sleep(0.001), kept.append(b"x" * 2**17))
+
+
+def raising():
+    raise ValueError("no such tokenizer")
+
+
+def exiting():
+    sys.exit(3)
+
+
+def returning_nothing():
+    pass
+
+
+def generating():
+    return lambda: (value for value in range(9))
+
+
+def with_children(note, ending):
+    command = [sys.executable, "-c", "import time; time.sleep(600)"]
+    children = [subprocess.Popen(command), subprocess.Popen(command, start_new_session=ending != "dies")]
+    children.append(multiprocessing.Process(target=time.sleep, args=(600,)))
+    children[-1].start()
+    Path(note).write_text(" ".join(str(child.pid) for child in children))
+    if ending == "dies":
+        os._exit(7)
+    time.sleep(600 if ending == "hangs" else 0)
+    return int

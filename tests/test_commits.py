@@ -1,0 +1,227 @@
+"""Comparing with an old commit, in real repositories."""
+
+import shutil
+import sys
+
+import models
+import pytest
+from project import git
+
+from pytest_ortperf.host.git import Repository
+
+APP = """
+    from pathlib import Path
+    import numpy as np
+    import onnxruntime as ort
+    from .steps import prepare
+
+    def session():
+        options = ort.SessionOptions()
+        options.intra_op_num_threads = 1
+        return ort.InferenceSession(Path(__file__).resolve().with_name("model.onnx"), options)
+
+    class App:
+        def __init__(self):
+            self.session = session()
+        def answer(self):
+            prepare()
+            return self.session.run(None, {"v0": np.ones((32, 256), "f")})
+"""
+STEPS = "def prepare():\n    return sum(range(1000))\n"
+TEST = """
+    def service():
+        from myapp import App
+        return App().answer
+    @pytest.mark.ortperf(threads=4)
+    def test_service(ortperf): ortperf.pipeline(service)
+"""
+EDITABLE = """
+import importlib.util, sys
+class Finder:
+    def find_spec(name, path=None, target=None):
+        return importlib.util.spec_from_file_location(name, {init!r}) if name == "myapp" else None
+sys.meta_path.append(Finder)
+"""
+
+
+def make_app(project, home="."):
+    project.write(f"{home}/myapp/__init__.py", APP)
+    project.write(f"{home}/myapp/steps.py", STEPS)
+    project.save(models.dense(1), f"{home}/myapp/model.onnx")
+    project.tests(TEST)
+
+
+def slow_down(project, home="."):
+    project.replace(f"{home}/myapp/steps.py", "1000", "300_000")
+
+
+def outcome(run):
+    return run.result["verdict"], run.result["reference"]
+
+
+@pytest.fixture
+def app(project):
+    make_app(project)
+    project.update().assert_outcomes(passed=1)
+    project.recorded = project.commit()
+    return project
+
+
+def test_an_edit_is_paired_with_the_commit_that_was_recorded(app):
+    (entry,) = app.entries()
+    assert list(entry["files"]) == ["myapp/__init__.py", "myapp/model.onnx", "myapp/steps.py"]
+    assert "numpy" in entry["distributions"] and "pytest" not in entry["distributions"]
+    assert entry["sessions"]["model.onnx"]["intra_op_num_threads"] == "1"
+    app.move_to_another_machine()
+    app.tests(TEST + "    def test_more(): assert True")
+    assert outcome(app.gate("--ortperf-fail-unchecked")) == ("pass", "unchanged")
+    app.replace("myapp/steps.py", "return", "# harmless\n    return")
+    app.commit()
+    assert outcome(app.gate("-p", "xdist.plugin", "-n1")) == ("pass", "commit")
+
+    slow_down(app)
+    state = app.git("status", "--porcelain"), (app.path / ".git/index").read_bytes()
+    app.gate().stdout.fnmatch_lines(
+        [
+            f"service is *% slower than at {app.recorded} (*",
+            "  where*before*after",
+            "  myapp/steps.py prepare*+* ms*line 1*",
+            "  changed: myapp/steps.py",
+            "If this is intended: pytest --ortperf-update test_it.py::test_service",
+        ]
+    )
+    assert state[1] == (app.path / ".git/index").read_bytes() and state[0] == app.git("status", "--porcelain")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "lines"),
+    [
+        (
+            "self.session.run",
+            "[session() for _ in 'abc'][0].run",
+            ["  creating sessions, a call*0*3*myapp/__init__.py:10"],
+        ),
+        ("class App:", "CACHE = np.ones(2**24)\nclass App:", ["  memory*", "  myapp/__init__.py: CACHE = *+128 MB*"]),
+        ("import numpy as np", "import numpy as np, slow", ["  start-up*", "  importing slow*"]),
+        ("model.onnx", "deep.onnx", ["  deep.onnx*", "  in deep.onnx:", "  MatMul*"]),
+    ],
+    ids=["sessions", "cache", "import", "model"],
+)
+def test_a_failure_names_its_cause(app, old, new, lines):
+    app.write("slow.py", "import time\ntime.sleep(1.5)")
+    app.save(models.dense(30), "myapp/deep.onnx")
+    app.replace("myapp/__init__.py", old, new)
+    run = app.gate()
+    assert outcome(run) == ("regressed", "commit")
+    run.stdout.fnmatch_lines(lines)
+
+
+@pytest.mark.parametrize("install", ["pythonpath", "editable", "ordinary"])
+def test_the_old_side_runs_old_code_however_the_project_is_installed(project, tmp_path, monkeypatch, install):
+    site = tmp_path / "site-packages"
+    site.mkdir()
+    monkeypatch.setenv("PYTHONPATH", str(site))
+    make_app(project, "src")
+    if install == "editable":
+        (site / "sitecustomize.py").write_text(EDITABLE.format(init=str(project.path / "src/myapp/__init__.py")))
+    if install == "pythonpath":
+        project.replace("pytest.ini", "[pytest]", "[pytest]\npythonpath = src")
+    project.commit()
+    slow_down(project, "src")
+    if install == "ordinary":
+        shutil.copytree(project.path / "src/myapp", site / "myapp")
+    run = project.gate("--ortperf-base=main")
+    assert outcome(run) == ("regressed", "commit") and run.result["unchecked"] == []
+    assert "src/myapp/steps.py prepare" in run.result["explanation"][1] and not project.baseline.exists()
+
+
+def test_a_factory_that_the_old_code_cannot_run_is_stale_until_it_is_accepted(app):
+    app.replace("myapp/__init__.py", "class App", "class Service")
+    app.replace("test_it.py", "App", "Service")
+    run = app.gate()
+    assert run.result["verdict"] == "stale" and "ImportError: cannot import name 'Service'" in run.text
+    slow_down(app)
+    app.update()
+    run = app.gate("--ortperf-base=main", "--ortperf-fail-unchecked")
+    assert run.ret == 0 and "accepted in the baseline" in run.result["notes"][0]
+
+
+def test_a_shallow_clone_says_what_it_could_not_do(app, tmp_path, monkeypatch):
+    app.replace("myapp/steps.py", "1000", "1001")
+    app.commit()
+    git(tmp_path, "clone", "--depth=1", app.path.as_uri(), "clone")
+    monkeypatch.chdir(tmp_path / "clone")
+    run = app.gate()
+    assert outcome(run) == ("inconclusive", "stored") and "this shallow clone" in run.result["unchecked"][0]
+    (tmp_path / "clone/ortperf-baseline.json").unlink()
+    assert "this clone is shallow" in app.gate("--ortperf-base=origin/old").result["unchecked"][0]
+
+
+def test_a_changed_dependency_or_ignored_model_is_unchecked(project):
+    make_app(project)
+    project.replace("myapp/__init__.py", 'with_name("model.onnx")', 'parents[1] / "ignored/model.onnx"')
+    (project.path / "ignored").mkdir()
+    project.save(models.dense(1), "ignored/model.onnx")
+    project.commit()
+    project.update()
+    project.edit(lambda entry: entry["distributions"].update(numpy="0.1"))
+    project.save(models.dense(1, seed=1), "ignored/model.onnx")
+    project.replace("myapp/steps.py", "1000", "1001")
+    run = project.gate()
+    assert outcome(run) == ("inconclusive", "commit")
+    model, numpy = run.result["unchecked"]
+    assert "ignored/model.onnx" in model and "numpy 0.1 to" in numpy
+    assert (
+        "the reference ran with" in project.gate(f"--ortperf-reference-python={sys.executable}").result["unchecked"][0]
+    )
+
+
+def test_an_old_side_that_reads_today_s_file_is_no_comparison(project):
+    make_app(project)
+    project.write("count.txt", "1000")
+    project.replace("myapp/steps.py", "1000", f"int(open({str(project.path / 'count.txt')!r}).read())")
+    project.commit()
+    project.write("count.txt", "300000")
+    run = project.gate("--ortperf-base=main")
+    assert run.result["verdict"] == "inconclusive" and "loaded today's count.txt" in run.result["unchecked"][0]
+
+
+def test_a_baseline_can_choose_only_among_the_ancestors_of_head(project):
+    project.write("a.py", "first")
+    first = project.commit()
+    project.git("checkout", "-b", "stranger")
+    project.write("a.py", "not merged")
+    project.commit()
+    project.git("checkout", "main")
+    second = project.commit()
+    project.write("a.py", "third")
+    project.commit()
+    repository = Repository.around(project.path)
+    assert repository.newest_holding({"a.py": project.git("rev-parse", "stranger:a.py")}) is None
+    assert repository.newest_holding({"a.py": project.git("rev-parse", f"{first}:a.py")}).startswith(second)
+    assert repository.newest_holding({"--all": "0" * 40}) is None
+
+
+def test_a_setting_of_models_is_refused_in_the_call(project):
+    make_app(project)
+    project.replace("test_it.py", "pipeline(service)", "pipeline(service, dims={'n': 2})")
+    assert "dims= means nothing for a pipeline" in project.gate().result["error"]
+
+
+def test_a_model_is_compared_with_the_merge_base_and_an_accepted_change_passes(world):
+    base = {"base": "main"}
+    git(world.folder, "init", "-b", "main")
+    git(world.folder, "commit", "--allow-empty", "-m", "empty")
+    world.save(20)
+    assert world.gate(request=base).verdict == "new"
+    git(world.folder, "add", "model.onnx")
+    git(world.folder, "commit", "-m", "model")
+    git(world.folder, "checkout", "-b", "work")
+    assert world.gate(request=base).reference == "unchanged"
+    assert "is not a branch" in world.gate(request={"base": "mian"}).error
+    world.save(22)
+    result = world.gate(request=base)
+    assert (result.verdict, result.reference, result.checks[0].ratio) == ("regressed", "commit", 1.1)
+    world.update()
+    result = world.gate(request=base)
+    assert (result.verdict, result.checks[0].ratio) == ("pass", 1.1) and "accepted" in result.notes[0]

@@ -1,0 +1,71 @@
+"""ortperf.pipeline on one tree: what a factory may do, and what is measured."""
+
+import os
+
+import factories
+import models
+import onnx
+import psutil
+import pytest
+from project import request, verdicts
+from test_faults import ended, eventually
+
+from pytest_ortperf.engine.entry import assess
+from pytest_ortperf.subjects import pipeline_subject
+
+
+def measure(factory, *args, against=None, **given):
+    return assess(pipeline_subject(factory, args, against), request(**given)).result
+
+
+def test_sessions_are_seen_in_any_thread_and_profiled_by_model(tmp_path):
+    onnx.save(models.dense(1), tmp_path / "a.onnx")
+    result = measure(factories.two_models, tmp_path / "a.onnx", models.dense(3).SerializeToString(), profile=True)
+    assert result.verdict == "pass" and result.load_ms > 0 and result.compile_ms > 0
+    assert list(result.memory) == ["load", "compile", "infer"]
+    assert len(result.profile.operators) == 4 and "a.onnx: layer0" in [row.node for row in result.profile.operators]
+
+
+def test_an_async_call_is_awaited():
+    assert measure(factories.asynchronous).min_ms >= 4
+
+
+def test_printing_reading_stdin_and_threads_do_no_harm():
+    assert measure(factories.noisy).verdict == "pass"
+
+
+@pytest.mark.parametrize(("seconds", "every"), [(0.01, 1), (0.1, 25)])
+def test_waiting_is_a_regression_even_in_one_call_of_25(seconds, every):
+    result = measure(factories.sleeping, seconds, every, against=factories.not_sleeping, min_runs=60)
+    assert (verdicts(result)["infer"], result.reference) == ("regressed", "model")
+    assert "sleeping.<lambda>" in result.explanation[1] or "<lambda>" in result.explanation[1]
+    assert "time.sleep" in result.explanation[1]
+
+
+def test_a_leak_fails_and_its_line_is_named():
+    result = measure(factories.leaking, max_leak_mb=5, max_time=4)
+    assert verdicts(result) == {"max_leak_mb": "over-limit"} and "factories.py: return lambda" in result.explanation[1]
+
+
+@pytest.mark.parametrize(
+    ("factory", "args", "cause"),
+    [
+        (lambda: int, (), "top of a module"),
+        (factories.raising, (), "ValueError: no such tokenizer\n  tests/factories.py:"),
+        (factories.exiting, (), "SystemExit: 3"),
+        (factories.returning_nothing, (), "must return the call to time"),
+        (factories.generating, (), "generator, which has done no work"),
+        (factories.sleeping, (lambda: 0,), "must be picklable"),
+    ],
+)
+def test_a_bad_factory_is_an_error_that_names_the_cause(factory, args, cause):
+    assert cause in measure(factory, *args).error
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs process groups")
+@pytest.mark.parametrize(("ending", "cause"), [("returns", None), ("hangs", "no answer"), ("dies", "code 7")])
+def test_no_child_process_is_left_behind(tmp_path, ending, cause):
+    error = measure(factories.with_children, str(tmp_path / "pids"), ending, timeout=4 if cause else 60).error
+    assert error is None if cause is None else cause in error
+    pids = [int(pid) for pid in (tmp_path / "pids").read_text().split()]
+    assert eventually(lambda: not any(psutil.pid_exists(pid) and not ended(psutil.Process(pid)) for pid in pids))
