@@ -48,9 +48,6 @@ class World(Machine):
     def free_memory(self):
         return self.free
 
-    def ram_reader(self, pid):
-        return self.workers[pid]
-
     def cpus(self):
         return [0, 1]
 
@@ -95,6 +92,13 @@ class World(Machine):
 class Backend:
     world: World
     runtime: str
+    own_processes = True
+
+    def adapt(self, setup):
+        return setup
+
+    def label(self, setup):
+        return "cpu"
 
     def start(self, environment, timeout, space):
         self.world.workers.append(Worker(self.world, self.runtime))
@@ -123,6 +127,9 @@ class Worker:
     def receive(self, request, phase, tick, interval):
         self.world.fault(self, request)
         return getattr(self, type(request).__name__)(request)
+
+    def ram_reader(self, machine, pid):
+        return self
 
     def read(self):
         return Reading((50 + len(self.nodes)) * MB, 0, None)

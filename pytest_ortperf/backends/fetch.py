@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 from ..errors import OrtPerfError
@@ -29,19 +30,41 @@ def requirements(package: str, version: str) -> list[str]:
 
 
 def fetch_runtime(package: str, version: str, python: str, python_version: list[int]) -> Path:
+    wanted, name = requirements(package, version), f"{package}-{version}-py{'.'.join(map(str, python_version))}"
+    return _cached(name, f"{package} {version}", lambda draft: [*_installer(python), "--target", str(draft), *wanted])
+
+
+def fetch_web_runtime(package: str, version: str) -> Path:
+    if package != "onnxruntime-web" or not _PLAIN_VERSION.fullmatch(version):
+        raise OrtPerfError(f"the baseline names the runtime {f'{package} {version}'!r}, which will not be fetched.")
+    if (npm := shutil.which("npm")) is None:
+        raise OrtPerfError("--ortperf-fetch-runtime needs npm to fetch onnxruntime-web, and did not find it.")
+    command = [
+        npm,
+        "install",
+        "--ignore-scripts",
+        "--no-audit",
+        "--no-fund",
+        "--loglevel=error",
+        f"{package}@{version}",
+    ]
+    folder = _cached(f"{package}-{version}", f"{package} {version}", lambda draft: [*command, "--prefix", str(draft)])
+    return folder / "node_modules" / package
+
+
+def _cached(name: str, runtime: str, command: Callable[[Path], list[str]]) -> Path:
     import platformdirs  # here, since few runs fetch anything
     from filelock import FileLock
 
-    wanted = requirements(package, version)
     cache = Path(os.environ.get("ORTPERF_CACHE_DIR") or platformdirs.user_cache_path("pytest-ortperf")).absolute()
-    folder = cache / f"{package}-{version}-py{'.'.join(map(str, python_version))}"
+    folder = cache / name
     cache.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{folder}.lock"):
         if not folder.exists():
             draft = Path(f"{folder}.draft")
             shutil.rmtree(draft, ignore_errors=True)
             try:
-                _install(f"{package} {version}", [*_installer(python), "--target", str(draft), *wanted], cache)
+                _install(runtime, command(draft), cache)
                 draft.rename(folder)
             finally:
                 shutil.rmtree(draft, ignore_errors=True)

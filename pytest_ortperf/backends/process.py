@@ -14,6 +14,8 @@ import psutil
 
 from ..errors import OrtPerfError
 from ..host.janitor import end_family
+from ..host.machine import Machine
+from ..host.resident import RamReader
 from ..host.spawn import Launch
 from ..host.workspace import Workspace
 from ..worker import channel
@@ -25,12 +27,12 @@ _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 
 
 class ProcessWorker:
-    def __init__(self, launch: Launch, timeout: float, space: Workspace) -> None:
+    def __init__(self, launch: Launch, timeout: float, space: Workspace, starts_processes: bool = False) -> None:
         self._timeout, self._space = timeout, space
         self._replies: queue.SimpleQueue[Reply | None] = queue.SimpleQueue()
         self._output = b""
         self.lifetime_peak = 0
-        self._runs_code = False
+        self._runs_code, self._starts_processes = False, starts_processes
         self._suspended: list[psutil.Process] = []
         self._process = space.start(launch)
         self._readers = [threading.Thread(target=read, daemon=True) for read in (self._read_replies, self._drain)]
@@ -40,6 +42,7 @@ class ProcessWorker:
     def send(self, request: Request[Any]) -> None:
         assert self._process.stdin
         self._runs_code |= isinstance(request, Load) and isinstance(request.spec, CodeSpec)
+        self._starts_processes |= self._runs_code
         with contextlib.suppress(OSError):  # if it died, receive() says how
             channel.send(self._process.stdin, request)
 
@@ -51,7 +54,7 @@ class ProcessWorker:
                 break
             except queue.Empty:
                 tick()
-                if self._runs_code and self._has_ended():  # a child of its own may hold the pipe open
+                if self._starts_processes and self._has_ended():  # a child of its own may hold the pipe open
                     self.kill()
                 if time.monotonic() > deadline:
                     hang = f"the worker gave no answer for {self._timeout:g} s during {phase} and was ended."
@@ -59,6 +62,8 @@ class ProcessWorker:
         if reply is None:
             raise OrtPerfError(self._obituary(phase))
         self.lifetime_peak = reply.lifetime_peak
+        if reply.fatal:
+            raise OrtPerfError(f"during {phase}, {reply.error}")
         if reply.error and self._runs_code:
             raise Refusal(f"the code failed during {phase}: {reply.error}")
         if reply.error:
@@ -69,6 +74,9 @@ class ProcessWorker:
     def last_words(self) -> str:
         lines = _COLOURS.sub("", self._output.decode(errors="replace")).strip().splitlines()[-4:]
         return "\nIts last words:" + "".join(f"\n  {line[-300:]}" for line in lines) if lines else ""
+
+    def ram_reader(self, machine: Machine, pid: int) -> RamReader:
+        return machine.ram_reader(pid)
 
     def suspend(self) -> None:
         for process in self._family():
@@ -84,7 +92,7 @@ class ProcessWorker:
     def kill(self) -> None:
         if self._process.returncode is not None:  # its number may be another's by now
             return
-        for process in self._family()[1:] if self._runs_code else ():
+        for process in self._family()[1:] if self._starts_processes else ():
             with contextlib.suppress(psutil.Error):
                 process.kill()
         if sys.platform != "win32":

@@ -1,12 +1,16 @@
 """What the rest of the package may ask of a back end and of its workers."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 from ..errors import OrtPerfError
 from ..host.workspace import Workspace
 from ..settings.setup import Setup
 from ..worker.messages import Answer, Hello, Request
+
+if TYPE_CHECKING:
+    from ..host.machine import Machine
+    from ..host.resident import RamReader
 
 
 class Refusal(OrtPerfError):
@@ -21,6 +25,8 @@ class Worker(Protocol):
     def receive(self, request: Request[Answer], phase: str, tick: Callable[[], None], interval: float) -> Answer:
         """Wait for the answer to `request`, calling `tick` every `interval` seconds."""
 
+    def ram_reader(self, machine: "Machine", pid: int) -> "RamReader": ...
+
     def suspend(self) -> None:
         """Until resume(), none of its threads runs."""
 
@@ -34,6 +40,14 @@ class Worker(Protocol):
 
 
 class Backend(Protocol):
+    own_processes: ClassVar[bool]  # each worker is one, which can be pinned to a CPU
+
+    def adapt(self, setup: Setup) -> Setup:
+        """Raises if the setup asks for what this back end cannot do."""
+
+    def label(self, setup: Setup) -> str:
+        """What baseline entries are kept by: cpu, openvino:gpu, chromium:wasm."""
+
     def start(self, environment: Mapping[str, str], timeout: float, space: Workspace) -> Worker: ...
 
     def start_ahead(self, environment: Mapping[str, str], space: Workspace) -> None:

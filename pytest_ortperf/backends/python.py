@@ -3,10 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import ClassVar
 
+from ..errors import OrtPerfError
 from ..host.spawn import Launch, interpreter
 from ..host.workspace import Workspace
 from ..settings import Settings
+from ..settings.runtime import WASM, WEBNN, short_name
 from ..settings.setup import Setup
 from ..worker.messages import Hello
 from .fetch import fetch_runtime
@@ -20,9 +23,20 @@ class PythonBackend:
     python: str
     runtime_folders: tuple[str, ...] = ()  # searched before the interpreter's own packages
 
+    own_processes: ClassVar[bool] = True
+
     @staticmethod
     def choose(settings: Settings, folders: tuple[Path, ...]) -> "PythonBackend":
         return PythonBackend(interpreter(settings.python, folders))
+
+    def adapt(self, setup: Setup) -> Setup:
+        for name in setup.providers.keys() & {WASM, WEBNN}:
+            raise OrtPerfError(f'the provider {short_name(name)} runs in a browser. Add browser="chromium".')
+        return setup
+
+    def label(self, setup: Setup) -> str:
+        device = setup.providers[setup.provider].get("device_type")
+        return short_name(setup.provider) + (f":{device.lower()}" if device else "")
 
     def start(self, environment: Mapping[str, str], timeout: float, space: Workspace) -> Worker:
         from .process import ProcessWorker  # which imports numpy

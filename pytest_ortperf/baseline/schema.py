@@ -23,9 +23,14 @@ class Stored(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fie
 class RuntimeRecord(Stored, frozen=True):
     package: str
     version: str
+    browser: str | None = None  # with its version; from format 2
+
+    @property
+    def release(self) -> str:
+        return f"{self.package} {self.version}"
 
     def __str__(self) -> str:
-        return f"{self.package} {self.version}"
+        return self.release + (f" in {self.browser}" if self.browser else "")
 
 
 class SetupRecord(Stored, frozen=True):
@@ -153,7 +158,7 @@ class ScalingEntry(Keyed, frozen=True, tag="scaling"):
 
     @property
     def format(self) -> int:
-        return 1
+        return 2 if self.runtime.browser else 1
 
 
 MeasuredEntry = ModelEntry | PipelineEntry

@@ -107,7 +107,8 @@ def refill(twin: bytes, folder: Path, beside: Model) -> Model:
                 tensor.external_data.add(key=key, value=str(value))
     path = folder / "twin.onnx"
     path.write_bytes(skeleton.SerializeToString())
-    return Model(path, weight_bytes=weight_bytes, node_count=sum(1 for _ in proto.nodes(skeleton)))
+    external = (folder / _DATA_FILE,) if any(recipe.field == "external" for _, recipe in recipes) else ()
+    return Model(path, external, weight_bytes=weight_bytes, node_count=sum(1 for _ in proto.nodes(skeleton)))
 
 
 def _is_weight(name: str, tensor: proto.TensorProto, flow: Flow) -> bool:

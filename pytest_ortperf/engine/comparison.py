@@ -58,6 +58,9 @@ def unpaired_memory_checks(
     """The allocator alone can move a peak by half, so a change in RAM counts only if the steady figure shows it too."""
     job = measurement.job
     checks = stored.memory_checks(then, measurement.seen, job.settings, than)
+    if not job.backend.own_processes and then.ram_mb and job.settings.memory and (heap := steady_then()) is not None:
+        # A page's size follows its garbage collector, so only the runtime's heap is compared.
+        return stored.memory_checks(Metrics(ram_mb=heap), Metrics(ram_mb=steady_ram_mb(job, space)), job.settings, than)
     for index, check in enumerate(checks):
         doubtful = check.metric == "ram" and check.verdict != "pass" and (check.ratio or 0) > _UNDOUBTED_GAIN
         if doubtful and (before := steady_then()) is not None:

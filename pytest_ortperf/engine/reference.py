@@ -27,8 +27,11 @@ def unrecorded(request: Request, why: str | None = None) -> Comparison:
 
 
 def changes_of(subject: Subject, entry: MeasuredEntry, now: Measurement) -> list[Change]:
-    same_runtime = str(entry.runtime) == now.seen.runtime
-    runtime = [] if same_runtime else [Change("runtime", f"{entry.runtime} to {now.seen.runtime}")]
+    then, hello, runtime = entry.runtime, now.hello, []
+    if then.release != hello.release:
+        runtime.append(Change("runtime", f"{then.release} to {hello.release}"))
+    if then.browser != hello.browser:
+        runtime.append(Change("fixed", f"{then.browser} to {hello.browser}", "both sides would run in today's browser"))
     return runtime + subject.changes(entry, now)
 
 
@@ -88,7 +91,7 @@ def carry_out(
     comparison.notes += coverage.plan_notes(chosen)
     comparison.unchecked += coverage.unchecked(chosen, means)
     if entry and comparison.pairs and means.old_runtime:
-        recorded, today, ran = str(entry.runtime), now.seen.runtime, comparison.pairs[0].before.runtime
+        recorded, today, ran = entry.runtime.release, now.hello.release, comparison.pairs[0].before.runtime
         if ran != recorded != today:
             comparison.unchecked.append(coverage.other_runtime(recorded, today, ran))
         elif ran != recorded:
@@ -138,7 +141,7 @@ def _old_backend(entry: MeasuredEntry | None, now: Measurement, request: Request
     if request.reference_python:
         return now.job.backend.under_interpreter(interpreter(request.reference_python, request.folders))
     assert entry
-    space.progress(f"fetching {entry.runtime}")
+    space.progress(f"fetching {entry.runtime.release}")
     return now.job.backend.under_runtime(entry.runtime.package, entry.runtime.version, now.hello)
 
 

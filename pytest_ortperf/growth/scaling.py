@@ -86,8 +86,11 @@ class _Sampler:
 def _assess(sampler: _Sampler, sizes: list[int], limit: float | None, request: Request, space: Workspace) -> Outcome:
     scaling = _sweep(sampler, sizes, limit, request)
     assert sampler.session
-    hello, provider = sampler.session.hello, sampler.session.job.setup.label
-    runtime, seen = RuntimeRecord(hello.package, hello.version), Observation(provider=provider, runtime=hello.runtime)
+    hello, provider = sampler.session.hello, sampler.session.job.label
+    runtime, seen = (
+        RuntimeRecord(hello.package, hello.version, hello.browser),
+        Observation(provider=provider, runtime=hello.runtime),
+    )
     checks = []
     if request.settings.limits:  # they hold at the largest size
         largest = second_opinion(measure(sampler.jobs[scaling.sizes[-1]], space), space)
@@ -113,7 +116,7 @@ def _assess(sampler: _Sampler, sizes: list[int], limit: float | None, request: R
 
 def _recorded(sampler: _Sampler, sizes: list[int], request: Request) -> Interval | None:
     assert sampler.session  # which tells the provider that really ran
-    entry = request.entry(sampler.session.job.setup.label)
+    entry = request.entry(sampler.session.job.label)
     if isinstance(entry, ScalingEntry) and (entry.metric, entry.sizes) == (sampler.metric, sizes):
         return Interval(entry.exponent, entry.low, entry.high)
     return None

@@ -118,7 +118,7 @@ class Repository:
         return found[0] if found else None
 
     def export(self, commit: str, folder: Path, paths: Sequence[str] = ()) -> None:
-        """Copies, since a link into today's tree would defeat Path(__file__).resolve(). All, unless `paths` are given."""
+        """All files, or `paths`. Copies, since a link into today's tree would defeat Path(__file__).resolve()."""
         index = {"GIT_INDEX_FILE": str(folder.with_name(f"{folder.name}.index"))}
         plain = ("-c", "core.sparseCheckout=false", "-c", "core.splitIndex=false", "-c", "core.fsmonitor=false")
         git(self.root, *plain, "read-tree", commit, more=index)

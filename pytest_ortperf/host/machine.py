@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from .resident import PortableReader, ram_reader
+from .resident import RamReader, ram_reader
 
 
 class Machine:
@@ -35,7 +35,7 @@ class Machine:
                 free = min(free, int((group / limit).read_text()) - int(usage[held]))
         return max(free, 0)
 
-    def ram_reader(self, pid: int) -> PortableReader:
+    def ram_reader(self, pid: int) -> RamReader:
         return ram_reader(pid)
 
     def cpus(self) -> list[int]:

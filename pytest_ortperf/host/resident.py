@@ -4,7 +4,7 @@ import contextlib
 import re
 import sys
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import psutil
 
@@ -13,6 +13,14 @@ class Reading(NamedTuple):
     resident: int
     peak: int  # the kernel's high-water mark, or 0 where it keeps none that another process can read
     committed: int | None
+
+
+class RamReader(Protocol):
+    exact: bool  # it tracks the peak, and can reset it
+
+    def read(self) -> Reading | None: ...
+
+    def reset_peak(self) -> None: ...
 
 
 class PortableReader:
@@ -51,5 +59,5 @@ class LinuxReader(PortableReader):
             self.exact = False
 
 
-def ram_reader(pid: int) -> PortableReader:
+def ram_reader(pid: int) -> RamReader:
     return LinuxReader(pid) if sys.platform == "linux" else PortableReader(pid)

@@ -9,9 +9,10 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ..errors import OrtPerfError
+from .janitor import end_family
 from .spawn import Launch
 
 if TYPE_CHECKING:
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
 class Workspace:
     def __init__(self, folder: Path, janitor: "subprocess.Popen[bytes]", progress: Callable[[str], None]) -> None:
         self.folder, self.progress = folder, progress
+        self.cleanup = contextlib.ExitStack()
+        self.kept: dict[object, Any] = {}  # what a back end shares between its workers
         self._janitor = janitor
         self._numbers = itertools.count()
         self._spares: list[tuple[Launch, subprocess.Popen[bytes]]] = []
@@ -49,6 +52,8 @@ class Workspace:
     def end_spares(self) -> None:
         while self._spares:
             with self._spares.pop()[1] as process:
+                if sys.platform != "win32":
+                    end_family(process.pid)
                 process.kill()
             self.release(process.pid)
 
@@ -85,6 +90,7 @@ def workspace(progress: Callable[[str], None] = lambda text: None) -> Iterator[W
             try:
                 yield space
             finally:
+                space.cleanup.close()
                 space.end_spares()
                 shutil.rmtree(folder, ignore_errors=True)
     except OSError as error:

@@ -28,6 +28,10 @@ class Job(ABC):
     extra_options: Mapping[str, Any] = field(default_factory=dict)
     environment: Mapping[str, str] = field(default_factory=dict)
 
+    @property
+    def label(self) -> str:
+        return self.backend.label(self.setup)
+
     def tuned(self: SomeJob, options: Mapping[str, Any], environment: Mapping[str, str]) -> SomeJob:
         return replace(self, extra_options=options, environment={**self.environment, **environment})
 

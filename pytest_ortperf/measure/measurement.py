@@ -88,7 +88,7 @@ def _observed(solo: Solo, rest: Observation, space: Workspace) -> Measurement:
         rest,
         **{name: value for name, value in msgspec.structs.asdict(solo.metrics).items() if value is not None},
         inputs=job.inputs(),
-        provider=job.setup.label,
+        provider=job.label,
         on_device=job.setup.on_device,
         runtime=solo.session.hello.runtime,
         machine=space.machine.kind(_device(job.setup)),

@@ -3,7 +3,7 @@
 from ..errors import OrtPerfError
 from ..host import vram
 from ..host.machine import Machine
-from ..host.resident import Reading
+from ..host.resident import RamReader, Reading
 from ..results import PHASES, PhaseMemory, PhaseVram
 from ..units import MB, round_mb
 
@@ -12,9 +12,9 @@ _TIMELINE_POINTS = 120
 
 
 class MemoryWatch:
-    def __init__(self, machine: Machine, pid: int, on_device: bool, lifetime_peak: int) -> None:
+    def __init__(self, machine: Machine, reader: RamReader, pid: int, on_device: bool, lifetime_peak: int) -> None:
         self._now, self._pid, self._on_device = machine.now, pid, on_device
-        self._reader = machine.ram_reader(pid)
+        self._reader = reader
         self._reader.reset_peak()
         self._zero = self.read()
         self._vram_zero = (vram.read_vram(pid) if on_device else None) or vram.VramReading(0, 0)

@@ -83,7 +83,7 @@ def _take_pair(pairing: Pairing, index: int, space: Workspace) -> tuple[Pair, Jo
         if serial and not pinned:
             both.share_one_cpu()
         elif not serial and not any(session.job.starts_threads() for session in both):
-            space.machine.pin_calling_threads([session.hello.pid for session in both])
+            space.machine.pin_calling_threads(both.pids())
         meter = LoadMeter(space.machine)
         if serial and cpus > 1:  # the turns use one CPU, so the next two workers can start on another
             for job in jobs:
@@ -121,6 +121,6 @@ def _side(session: Session, turns: Turns) -> Side:
     return Side(
         startup={phase: taken.wall_ms if on_device else taken.cpu_ms for phase, taken in session.taken.items()},
         latencies=[ms for turn in turns for part in turn.parts for ms in part.wall_ms],
-        runtime=session.hello.runtime,
+        runtime=session.hello.release,
         **memory,
     )

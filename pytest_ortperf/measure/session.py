@@ -108,11 +108,17 @@ class Crew(list[Session]):
                 held, session.unsent = session.unsent, {largest: session.unsent.pop(largest)}
                 session.ask(m.Hold(held), "start-up")
             pid, on_device = session.hello.pid, session.job.setup.on_device
-            session.watch = MemoryWatch(self._space.machine, pid, on_device, session.worker.lifetime_peak)
+            machine = self._space.machine
+            session.watch = MemoryWatch(
+                machine, session.worker.ram_reader(machine, pid), pid, on_device, session.worker.lifetime_peak
+            )
 
     def share_one_cpu(self) -> None:
         """Cores differ by more than the tolerance from moment to moment, and so do the pages that each hands out."""
-        self._space.machine.pin_together([session.hello.pid for session in self])
+        self._space.machine.pin_together(self.pids())
+
+    def pids(self) -> list[int]:
+        return [session.hello.pid for session in self if session.job.backend.own_processes]
 
     def start(self, until: str = "first run") -> None:
         steps: dict[str, Any] = {
@@ -171,7 +177,9 @@ def hired(jobs: Sequence[Job], space: Workspace) -> Iterator[Crew]:
             stack.callback(crew[-1].worker.close)
         for session in crew:  # all are killed before any is waited for, so that they exit at the same time
             stack.callback(session.worker.kill)
-        for session, hello in zip(crew, crew.tell(m.Greet(), "start-up")):
+        for session, hello in zip(
+            crew, crew.ask(lambda s: m.Greet(list(s.job.setup.providers), s.job.setup.threads), "start-up")
+        ):
             session.greeted(hello)
         yield crew
 

@@ -85,8 +85,8 @@ def read(config: pytest.Config) -> Options | None:
     suite: dict[str, Any] = {}
     for layer, source, home in ((ini, str(config.inipath or "ini"), ini_home), (flags, "the command line", here)):
         suite |= settings.parse(layer, source)
-        if "python" in layer:
-            suite["python"] = _interpreter(home, suite["python"])
+        suite |= {name: _interpreter(home, suite[name]) for name in ("python", "browser") if name in layer}
+        suite |= {"web_runtime": str(_path(home, suite["web_runtime"]))} if "web_runtime" in layer else {}
     if given.ortperf_baseline:
         baseline = _path(here, given.ortperf_baseline)
     return Options(

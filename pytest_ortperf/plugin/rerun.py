@@ -20,6 +20,9 @@ _RECORDED = (
     "twin",
     "compare",
     "seed",
+    "browser",
+    "web_runtime",
+    "browser_args",
 )
 _CONFIG_FILES = (
     "pytest.ini",

@@ -65,6 +65,11 @@ class Settings:
         False, values.flag, "Measure even if a provider is missing.", suite=True, model=True
     )
     python: str | None = _setting(None, values.path, "Interpreter of the workers.", suite=True)
+    browser: str | None = _setting(
+        None, values.path, "Run in this browser: a Playwright name or channel, or a path.", suite=True, model=True
+    )
+    web_runtime: str | None = _setting(None, values.path, "The folder of onnxruntime-web.", suite=True, model=True)
+    browser_args: tuple[str, ...] = _setting("", values.words, "More switches for the browser.", suite=True, model=True)
 
     warmup: int = _setting(3, values.whole(0), "Untimed runs after the first.", suite=True)
     min_runs: int = _setting(30, values.whole(1), "Fewest timed runs.", suite=True)
@@ -136,7 +141,7 @@ def command_line_flags(prefix: str) -> dict[str, dict[str, Any]]:
                 flag, keywords["help"] = f"no-{flag}", f"Do not {item.help[0].lower()}{item.help[1:]}"
         else:
             keywords["metavar"] = "VALUE"
-            if item.default is not None:
+            if item.default not in (None, ""):
                 keywords["help"] += f" Default: {str(item.default).replace('%', '%%')}."
         flags[f"--{prefix}{flag}"] = keywords
     return flags

@@ -11,11 +11,12 @@ from . import values
 Providers = dict[str, dict[str, str]]
 
 CPU = "CPUExecutionProvider"
+WASM, WEBNN = "WasmExecutionProvider", "WebNNExecutionProvider"
 OPENVINO = "OpenVINOExecutionProvider"
 _SUFFIX = "ExecutionProvider"
 _PROVIDERS = (
     "ACL Azure CANN CoreML CPU CUDA Dml Dnnl MIGraphX Nnapi NvTensorRTRTX OpenVINO QNN Rknpu ROCM Tensorrt VitisAI "
-    "VSINPU WebGpu Xnnpack"
+    "VSINPU Wasm WebGpu WebNN Xnnpack"
 )
 _FULL_NAMES = {name.lower(): name + _SUFFIX for name in _PROVIDERS.split()}
 _FULL_NAMES |= {"directml": "Dml" + _SUFFIX, "trt": "Tensorrt" + _SUFFIX}

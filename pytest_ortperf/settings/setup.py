@@ -6,7 +6,7 @@ from typing import Any
 
 from ..files import locate
 from . import Settings
-from .runtime import CPU, LIBRARIES, OPENVINO, Providers, short_name
+from .runtime import CPU, LIBRARIES, OPENVINO, Providers
 
 _CPU_PROVIDERS = (CPU, "DnnlExecutionProvider", "XnnpackExecutionProvider", "ACLExecutionProvider")
 
@@ -22,12 +22,6 @@ class Setup:
     @property
     def provider(self) -> str:
         return next(iter(self.providers))
-
-    @property
-    def label(self) -> str:
-        """What baseline entries are kept by: cpu, cuda, openvino:gpu."""
-        device = self.providers[self.provider].get("device_type")
-        return short_name(self.provider) + (f":{device.lower()}" if device else "")
 
     @property
     def on_device(self) -> bool:

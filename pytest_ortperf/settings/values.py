@@ -4,6 +4,7 @@ import math
 import numbers
 import os
 import re
+import shlex
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -74,6 +75,13 @@ def path(value: Any) -> str:
     if not isinstance(value, str | os.PathLike) or not os.fspath(value):
         raise ValueError("expected a path")
     return str(os.fspath(value))
+
+
+def words(value: Any) -> tuple[str, ...]:
+    found = shlex.split(value) if isinstance(value, str) else value
+    if not isinstance(found, list | tuple) or not all(isinstance(word, str) for word in found):
+        raise ValueError('expected text, or a list such as ["--enable-unsafe-webgpu"]')
+    return tuple(found)
 
 
 def by_name(parse: Callable[[Any], Any], example: str) -> Callable[[Any], dict[str, Any]]:

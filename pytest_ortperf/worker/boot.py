@@ -27,7 +27,8 @@ def main() -> None:
     package = types.ModuleType("ortperf_worker")
     package.__path__ = [folder]
     sys.modules[package.__name__] = package
-    importlib.import_module("ortperf_worker.server").serve(requests, replies)
+    server = os.environ.pop("ORTPERF_SERVER", "server")
+    importlib.import_module(f"ortperf_worker.{server}").serve(requests, replies)
     os._exit(0)  # tearing a large session down takes time and tells nothing
 
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, field
 from typing import Any, Generic, Optional, TypeVar
 
 Answer = TypeVar("Answer")
@@ -10,7 +11,10 @@ Feed = dict[str, Any]
 
 
 class Request(Generic[Answer]):
-    pass
+    @property
+    def method(self) -> str:
+        """Which answers it, given its fields as arguments."""
+        return re.sub(r"\B(?=[A-Z])", "_", type(self).__name__).lower()
 
 
 @dataclass
@@ -18,6 +22,7 @@ class Reply:
     answer: Any
     error: str | None
     lifetime_peak: int  # bytes
+    fatal: bool = False  # the error is not the subject's, and the worker is of no more use
 
 
 @dataclass
@@ -35,15 +40,43 @@ class Hello:
     installed: list[str]  # builds of the runtime that share its folder
     python: list[int]
     fine_clock: bool = True  # else CPU time ticks too coarsely, and wall time is given in its place
+    browser: str | None = None  # with its version
+
+    @property
+    def release(self) -> str:
+        return f"{self.package} {self.version}"
 
     @property
     def runtime(self) -> str:
-        return f"{self.package} {self.version}"
+        return self.release + (f" in {self.browser}" if self.browser else "")
 
 
 @dataclass
 class Greet(Request[Hello]):
-    pass
+    """A web runtime must know these before it starts."""
+
+    providers: list[str]
+    threads: int
+
+
+@dataclass
+class Recurrence:
+    """Which outputs become inputs of the next call, by name."""
+
+    feedback: dict[str, str] = field(default_factory=dict)
+    sequence: bool = False  # the feeds are the steps of one generation, and the first starts afresh
+    kept: dict[str, str] = field(default_factory=dict)  # taken from that first step only
+
+
+@dataclass
+class WebSpec:
+    path: str
+    external: dict[str, str]  # paths, by the location that the model names
+    options: dict[str, Any]  # as the web runtime takes them
+    bound: bool
+    on_device: bool
+    trace: str  # where to write the profile, if one is taken
+    recurrence: Recurrence
 
 
 @dataclass
@@ -54,6 +87,8 @@ class ModelSpec:
     options: dict[str, Any]
     io_binding: bool
     fixed_dims: dict[str, int]
+    external: list[str] = field(default_factory=list)
+    recurrence: Recurrence = field(default_factory=Recurrence)
 
 
 @dataclass
@@ -76,7 +111,7 @@ class CodeSpec:
 class Load(Request[Optional[Taken]]):  # noqa: UP045 (a worker's interpreter may be older than ours)
     """The worker then waits for Compile, so that its memory can be read in between."""
 
-    spec: ModelSpec | CodeSpec
+    spec: ModelSpec | CodeSpec | WebSpec
 
 
 @dataclass
@@ -228,3 +263,20 @@ class ProfileCalls(Request[None]):
 @dataclass
 class Breakdown(Request[Costs]):
     pass
+
+
+@dataclass
+class Frame:
+    """One worker in a browser."""
+
+    number: int
+    browser: str
+    switches: list[str]
+    runtime: str  # the folder of an onnxruntime-web package
+    own_page: bool
+
+
+@dataclass
+class InFrame(Request[Reply]):
+    frame: Frame
+    request: Request[Any] | None  # None closes the frame

@@ -7,7 +7,6 @@ import ctypes
 import gc
 import importlib
 import os
-import re
 import sys
 from typing import IO, Any
 
@@ -38,7 +37,7 @@ class Server:
 
     def answer(self) -> None:
         request = channel.receive(self._requests)
-        name = re.sub(r"\B(?=[A-Z])", "_", type(request).__name__).lower()
+        name = request.method
         try:
             answer = getattr(self if hasattr(self, name) else self._program, name)(**vars(request))
         except BaseException as error:  # a user's code may call sys.exit
@@ -49,7 +48,7 @@ class Server:
     def _reply(self, answer: Any, error: str | None = None) -> None:
         channel.send(self._replies, m.Reply(answer, error, _lifetime_peak()))
 
-    def greet(self) -> m.Hello:
+    def greet(self, providers: list[str], threads: int) -> m.Hello:
         if log := os.environ.get("ORTPERF_WORKER_LOG"):  # more than the last words that the parent keeps
             os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT), 2)
         return runtime.describe()

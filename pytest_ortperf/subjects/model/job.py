@@ -44,8 +44,11 @@ class ModelJob(Job):
             providers[OPENVINO] = {"num_of_threads": str(setup.threads), **providers[OPENVINO]}
         placement = {"session.record_ep_graph_assignment_info": "1"} if setup.provider != CPU else {}
         options = {**placement, **setup.options, **self.extra_options}
+        external = list(map(str, self.model.external))
         fixed = self.workload.dims if setup.static_shapes else {}
-        return m.Load(m.ModelSpec(str(self.model.path), providers, setup.threads, options, setup.io_binding, fixed))
+        return m.Load(
+            m.ModelSpec(str(self.model.path), providers, setup.threads, options, setup.io_binding, fixed, external)
+        )
 
     def feeds(self) -> list[m.Feed]:
         return self.workload.feeds
@@ -118,7 +121,8 @@ def like(job: ModelJob, other: ModelJob, space: Workspace) -> ModelJob:
 def unfed(source: Any, request: Request, space: Workspace) -> ModelJob:
     settings, folders = request.settings, request.folders
     model = open_model(source, folders, space.new_folder() / "model")
-    setup, backend = setup_of(settings, folders), backend_for(settings, folders)
+    backend = backend_for(settings, folders)
+    setup = backend.adapt(setup_of(settings, folders))
     job = ModelJob(settings=settings, setup=setup, backend=backend, model=model, folders=folders)
     if model.signature is None:
         with started(job, space, until="compile") as (session,):

@@ -176,7 +176,7 @@ class ModelSubject:
             ModelRecord(job.model.digest),
             {name: info.signature for name, info in job.inputs().items()},
             replay.portable(job.setup),
-            RuntimeRecord(now.hello.package, now.hello.version),
+            RuntimeRecord(now.hello.package, now.hello.version, now.hello.browser),
             input_sets=len(job.feeds()),
             input_shapes=sizes.shapes_digest(job.feeds()) if len(job.feeds()) > 1 else None,
             libraries=_libraries(job),

@@ -1,0 +1,115 @@
+"""In Chromium: p50 and cost beside a bare page, and false alarms and catches with the old model gone."""
+
+import argparse
+import functools
+import http.server
+import itertools
+import shutil
+import statistics
+import tempfile
+import threading
+import time
+from collections import Counter
+from pathlib import Path
+
+import common
+import onnx
+
+WEB = Path(__file__).resolve().parents[1] / "node_modules/onnxruntime-web"
+FAMILIES = ("gemm", "weights", "chain")  # conv takes over 20 ms a call in wasm
+DEPTHS = {"retrained": 20, "+10%": 22, "+15%": 23}
+BARE = """async (dims) => {
+    const ort = await import("/web/dist/ort.wasm.min.mjs");
+    ort.env.wasm.numThreads = 1;
+    const session = await ort.InferenceSession.create("/model.onnx");
+    const feed = {v0: new ort.Tensor("float32", new Float32Array(dims.reduce((a, b) => a * b)).map(Math.random), dims)};
+    const loop = async (ms) => {
+        const taken = [];
+        for (const end = performance.now() + ms; performance.now() < end; ) {
+            const began = performance.now();
+            await session.run(feed);
+            taken.push(performance.now() - began);
+        }
+        return taken;
+    };
+    await loop(1000);
+    return loop(500);
+}"""
+
+
+class Isolated(http.server.SimpleHTTPRequestHandler):
+    def end_headers(self):
+        self.send_header("Cross-Origin-Opener-Policy", "same-origin")
+        self.send_header("Cross-Origin-Embedder-Policy", "require-corp")
+        super().end_headers()
+
+    def log_message(self, *_):
+        pass
+
+
+def bare_page(folder, family):
+    """Seconds to launch, load, warm up for 1 s and time for 0.5 s; and the median call in ms."""
+    from playwright.sync_api import sync_playwright
+
+    began = time.perf_counter()
+    server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(Isolated, directory=folder))
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        page.goto(f"http://127.0.0.1:{server.server_port}/")
+        taken = page.evaluate(BARE, common.INPUT_SHAPES[family])
+    seconds = time.perf_counter() - began
+    server.shutdown()
+    return seconds, statistics.median(taken)
+
+
+def record(root, family):
+    folder = root / family
+    common.write_tests(folder, f"browser='chromium', web_runtime={str(WEB)!r}")
+    (folder / "web").symlink_to(WEB)
+    onnx.save(common.family_model(family, 20), folder / "model.onnx")
+    print(family, *common.gate(folder, "test_gate.py", "--ortperf-update")[1][0]["notes"], flush=True)
+    return folder
+
+
+def gate(folder, family, change, seed):
+    onnx.save(common.family_model(family, DEPTHS[change], seed), folder / "model.onnx")
+    seconds, (result,) = common.gate(folder, "test_gate.py")
+    checks = [(check["metric"], check["verdict"], check["ratio"]) for check in result["checks"]]
+    print(family, change, f"{seconds:.1f} s", result["verdict"], checks, result["error"] or "", flush=True)
+    return seconds, result
+
+
+def cost(folders, repeats):
+    for (family, folder), change in itertools.product(folders.items(), ("retrained", "+15%")):
+        rows = []
+        for seed in range(1, repeats + 1):
+            seconds, result = gate(folder, family, change, seed)
+            bare_seconds, bare_ms = bare_page(folder, family)
+            rows.append((seconds / bare_seconds, result["metrics"]["p50_ms"] / bare_ms))
+        times, p50 = (statistics.median(column) for column in zip(*rows))
+        print(f"== {family}, {change}: time / a bare page's {times:.2f}; p50 / a bare loop's {p50:.3f}", flush=True)
+
+
+def error_rates(folders, plan):
+    counts, seeds = Counter(), itertools.count(1)
+    for load in common.LOADS:
+        with common.load(load):
+            for change, runs in plan.items():
+                for family in itertools.islice(itertools.cycle(FAMILIES), int(runs)):
+                    counts[change, gate(folders[family], family, change, next(seeds))[1]["verdict"]] += 1
+        print("==", load, "so far:", dict(counts), flush=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", choices=["errors", "cost"])
+    parser.add_argument("--runs", nargs="+", default=["retrained=17", "+15%=7", "+10%=3"], help="under each load")
+    parser.add_argument("--repeats", type=int, default=3, help="of each measurement of cost")
+    given = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        recorded = {family: record(Path(scratch), family) for family in FAMILIES}
+        if given.part == "cost":
+            cost(recorded, given.repeats)
+        else:
+            error_rates(recorded, dict(item.split("=") for item in given.runs))

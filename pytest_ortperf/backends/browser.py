@@ -1,0 +1,195 @@
+"""onnxruntime-web in a browser.
+
+Pages differ in what the engine happens to compile, and a new one takes seconds to warm up. So the two sides of a
+pair are frames of one page: they share its thread and its compiled code, and each has a heap of its own.
+"""
+
+import contextlib
+import importlib.util
+import itertools
+import os
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from ..errors import OrtPerfError
+from ..host.spawn import Launch
+from ..host.workspace import Workspace
+from ..settings import Settings
+from ..settings.runtime import CPU, WASM
+from ..settings.setup import Setup
+from ..worker import messages as m
+from .fetch import fetch_web_runtime
+from .protocol import Refusal, Worker
+from .web_options import require_fit_for_web, web_name, web_spec
+
+if TYPE_CHECKING:
+    from ..host.machine import Machine
+    from ..host.resident import RamReader, Reading
+
+_HOW_TO_GET = {
+    "webgpu": "It needs a GPU that the browser accepts. To run it in software, pass browser_args="
+    '"--enable-unsafe-webgpu --use-webgpu-adapter=swiftshader --use-angle=swiftshader".',
+    "webnn": "It needs a browser with a WebNN back end, and browser_args="
+    '"--enable-features=WebMachineLearningNeuralNetwork".',
+}
+_TOO_LARGE = (
+    "bad_alloc",
+    "allocate a buffer",
+    "out of memory",
+    "allocation failed",
+    "out of bounds",
+    "Failed to fetch",
+)
+_numbers = itertools.count()
+
+
+@dataclass(frozen=True)
+class BrowserBackend:
+    browser: str
+    switches: tuple[str, ...]
+    runtime: str
+
+    own_processes: ClassVar[bool] = False
+
+    @staticmethod
+    def choose(settings: Settings, folders: tuple[Path, ...]) -> "BrowserBackend | None":
+        if settings.browser is None:
+            return None
+        if settings.python:
+            raise OrtPerfError("python= means nothing in a browser. Choose the runtime with web_runtime=.")
+        if not importlib.util.find_spec("playwright"):
+            raise OrtPerfError("a browser is driven by Playwright, which is not installed. Run: pip install playwright")
+        browser = settings.browser
+        if os.path.dirname(browser):
+            places = [folder / os.path.expanduser(browser) for folder in folders]
+            browser = str(next((place for place in places if place.is_file()), places[-1]))
+        return BrowserBackend(browser, settings.browser_args, str(_web_runtime(settings.web_runtime, folders)))
+
+    def adapt(self, setup: Setup) -> Setup:
+        """wasm is the runtime's CPU provider."""
+        setup = replace(
+            setup, providers={CPU if name == WASM else name: given for name, given in setup.providers.items()}
+        )
+        require_fit_for_web(setup)
+        return setup
+
+    def label(self, setup: Setup) -> str:
+        device = setup.providers[setup.provider].get("deviceType")
+        return ":".join(filter(None, [Path(self.browser).stem.lower(), web_name(setup.provider), device]))
+
+    def start(self, environment: Mapping[str, str], timeout: float, space: Workspace) -> Worker:
+        # A run that no way of measuring has tuned is the solo run, whose memory is that of a page of its own.
+        frame = m.Frame(next(_numbers), self.browser, list(self.switches), self.runtime, own_page=not environment)
+        return BrowserWorker(self._host(timeout, space), frame)
+
+    def start_ahead(self, environment: Mapping[str, str], space: Workspace) -> None:
+        if BrowserBackend not in space.kept:
+            space.start_ahead(_launch(space))
+
+    def missing_providers(self, setup: Setup, hello: m.Hello) -> dict[str, str]:
+        missing = [name for name in setup.providers if web_name(name) not in hello.providers]
+        return {
+            name: f"{hello.browser} does not offer {web_name(name)}. {_HOW_TO_GET[web_name(name)]}" for name in missing
+        }
+
+    def under_interpreter(self, python: str) -> "BrowserBackend":
+        raise OrtPerfError("--ortperf-reference-python means nothing in a browser. Use --ortperf-fetch-runtime.")
+
+    def under_runtime(self, package: str, version: str, today: m.Hello) -> "BrowserBackend":
+        return replace(self, runtime=str(fetch_web_runtime(package, version)))
+
+    def _host(self, timeout: float, space: Workspace) -> Worker:
+        from .process import ProcessWorker
+
+        if BrowserBackend not in space.kept:
+            host = space.kept[BrowserBackend] = ProcessWorker(_launch(space), timeout, space, starts_processes=True)
+            space.cleanup.callback(host.close)
+        found: Worker = space.kept[BrowserBackend]
+        return found
+
+
+class BrowserWorker:
+    lifetime_peak = 0
+
+    def __init__(self, host: Worker, frame: m.Frame) -> None:
+        self._host, self._frame = host, frame
+        self._sound, self._heap = True, 0
+
+    def send(self, request: m.Request[Any]) -> None:
+        """Frames share a thread, so each request is made when its answer is awaited."""
+
+    def receive(self, request: m.Request[m.Answer], phase: str, tick: Callable[[], None], interval: float) -> m.Answer:
+        sent: m.Request[Any] = request
+        if isinstance(request, m.Greet):
+            sent = m.Greet(list(map(web_name, request.providers)), request.threads)
+        elif isinstance(request, m.Load) and isinstance(request.spec, m.ModelSpec):
+            sent = m.Load(web_spec(request.spec))
+        answer: m.Answer = self._ask(sent, phase, tick, interval).answer
+        return answer
+
+    def ram_reader(self, machine: "Machine", pid: int) -> "RamReader":
+        return machine.ram_reader(pid) if self._frame.own_page else self
+
+    exact = True
+
+    def read(self) -> "Reading":
+        """In a shared page, a frame's memory is the peak of its runtime's heap."""
+        from ..host.resident import Reading
+
+        return Reading(self._heap, 0, None)
+
+    def reset_peak(self) -> None:
+        """The heap never shrinks."""
+
+    def last_words(self) -> str:
+        return self._host.last_words()
+
+    def close(self) -> None:
+        with contextlib.suppress(OrtPerfError):
+            if self._sound:
+                self._ask(None, "closing", lambda: None, 0.25)
+
+    def _nothing(self) -> None:
+        """A frame runs only when it is asked to."""
+
+    suspend = resume = kill = _nothing
+
+    def _ask(self, request: m.Request[Any] | None, phase: str, tick: Callable[[], None], interval: float) -> m.Reply:
+        wrapped, self._sound = m.InFrame(self._frame, request), False
+        self._host.send(wrapped)
+        try:
+            reply = self._host.receive(wrapped, phase, tick, interval)
+        except Refusal as error:
+            self._sound = True
+            if any(words in str(error) for words in _TOO_LARGE):
+                raise Refusal(
+                    f"{error}\nIt may be too large: wasm memory ends at 4 GB, and one file at 2 GB."
+                ) from None
+            raise
+        except BaseException:
+            self._host.kill()
+            raise
+        self._sound, self._heap = True, reply.lifetime_peak or self._heap
+        return reply
+
+
+def _launch(space: Workspace) -> Launch:
+    temporary = dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(space.folder))  # for the browser's profile
+    return Launch(sys.executable, (), {"ORTPERF_SERVER": "web.server", **temporary})
+
+
+def _web_runtime(given: str | None, folders: tuple[Path, ...]) -> Path:
+    if given:
+        places = [folder / os.path.expanduser(given) for folder in folders]
+    else:
+        places = [up / "node_modules/onnxruntime-web" for folder in folders for up in (folder, *folder.parents)]
+    found = next((place for place in places if (place / "package.json").is_file()), None)
+    if found is None:
+        where = f"at {given}" if given else f"in a node_modules folder at or above {folders[0]}"
+        raise OrtPerfError(f"onnxruntime-web was not found {where}. Run: npm install onnxruntime-web")
+    if not (found / "dist/ort.wasm.min.mjs").is_file():
+        raise OrtPerfError(f"{found} is not onnxruntime-web 1.19 or newer. Run: npm install onnxruntime-web@latest")
+    return found

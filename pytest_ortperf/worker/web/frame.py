@@ -1,0 +1,148 @@
+"""One worker in a page: a frame with an instance of the runtime, and so a heap, of its own."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .. import messages as m
+from .site import Site
+from .tab import Tab, browser_cpu_ms
+from .values import from_page, to_page
+
+_BUNDLES = {"wasm": "ort.wasm.min.mjs", "webgpu": "ort.webgpu.min.mjs", "webnn": "ort.all.min.mjs"}
+_CALL = (
+    "async ([script, name, given]) => JSON.stringify((await (await import(script))[name](JSON.parse(given))) ?? null)"
+)
+_STEADY_WINDOWS = 4
+
+
+class FrameWorker:
+    """A request is answered by the method of its name."""
+
+    def __init__(self, frame: m.Frame, tab: Tab, site: Site, browser: str) -> None:
+        self._given, self._tab, self._site, self._browser = frame, tab, site, browser
+        self._frame = tab.new_frame()
+        self._names = (f"frame{frame.number}/{count}" for count in itertools.count())
+        self._threaded = self._warmed = False
+        self._count = 0
+
+    def close(self) -> None:
+        self._site.remove(f"frame{self._given.number}")
+        self._frame.frame_element().evaluate("(frame) => frame.remove()")
+
+    def heap_peak(self) -> int:
+        return int(self._call("heapPeak"))
+
+    def greet(self, providers: list[str], threads: int) -> m.Hello:
+        folder = Path(self._given.runtime)
+        version = json.loads((folder / "package.json").read_bytes())["version"]
+        home = f"runtime{abs(hash(folder))}"
+        files = [*folder.glob("dist/ort-wasm*"), *(folder / "dist" / name for name in _BUNDLES.values())]
+        addresses = {file.name: self._site.add(f"{home}/{file.name}", file) for file in files}
+        bundles = {provider: addresses[name] for provider, name in _BUNDLES.items()}
+        found = self._call("greet", {"bundles": bundles, "providers": providers, "threads": threads})
+        if threads and found["threads"] != threads:
+            raise RuntimeError(f"this browser gives the runtime {found['threads']} thread, not {threads}")
+        self._threaded = found["threads"] != 1
+        if self._given.own_page:
+            self._tab.settle()
+        fine = self._tab.has_cpu_clock
+        return m.Hello(self._tab.pid, "onnxruntime-web", version, found["offered"], [], [], fine, self._browser)
+
+    def hold(self, feeds: dict[int, m.Feed]) -> None:
+        self._count = max(self._count, max(feeds, default=-1) + 1)
+        page = {str(at): {k: to_page(k, v, self._publish) for k, v in feed.items()} for at, feed in feeds.items()}
+        self._call("hold", page)
+
+    def load(self, spec: m.WebSpec) -> m.Taken:
+        self._spec = spec
+        external = {location: self._publish(Path(path)) for location, path in spec.external.items()}
+        given = {"url": self._publish(Path(spec.path)), "external": external, "options": spec.options}
+        return self._timed("load", given | {"bound": spec.bound, **vars(spec.recurrence)})[0]
+
+    def compile(self) -> m.Compiled:
+        return m.Compiled(self._timed("compile")[0], None, None)
+
+    def signature(self) -> Any:
+        return self._call("signature")
+
+    def first_run(self, feeds: dict[int, m.Feed]) -> m.FirstRan:
+        self.hold(feeds)
+        self._call("bind")
+        taken, first = self._timed("first", False)
+        shapes = {name: output["dims"] for name, output in first["outputs"].items()}
+        not_finite = [name for name, output in first["outputs"].items() if not output["finite"]]
+        return m.FirstRan(m.Taken(first["ms"], min(first["ms"], taken.cpu_ms)), shapes, not_finite)
+
+    def outputs(self) -> dict[str, Any]:
+        return {name: from_page(output) for name, output in self._call("first", True)["outputs"].items()}
+
+    def warm_up(self, feeds: list[int]) -> bool:
+        windows = 0 if self._warmed or self._spec.trace else 1 if self._tab.warm else _STEADY_WINDOWS
+        if windows and self._spec.recurrence.sequence:
+            self._call("warmUp", {"chosen": list(range(self._count)), "steadyWindows": windows})
+            windows = 0
+        self._call("warmUp", {"chosen": feeds, "steadyWindows": windows})
+        self._warmed = self._tab.warm = True
+        return False
+
+    def time(self, most: int, seconds: float) -> m.Timed:
+        taken, ms = self._timed("time", {"most": most, "seconds": seconds})
+        ns = (np.array(ms) * 1e6).astype(np.int64)
+        return m.Timed(m.Taken(taken.wall_ms, min(taken.cpu_ms, sum(ms)) if not self._threaded else taken.cpu_ms), ns)
+
+    def turn(self, parts: list[list[int]], seconds: float, calls: int) -> m.Turned:
+        # With one thread nothing depends on the machine being quiet, and asking every process takes a while.
+        spent = browser_cpu_ms if self._threaded or self._spec.on_device else lambda: 0.0
+        began, found = spent(), []
+        for feeds in parts:  # of a sequence, each step once and in order
+            once = self._spec.recurrence.sequence
+            given = {"chosen": feeds, "seconds": 0 if once else seconds, "calls": 0 if once else calls, "once": once}
+            taken, batches = self._timed("batches", given)
+            wall = np.array(batches["ms"])
+            if self._threaded or self._spec.on_device:
+                own = wall * taken.cpu_ms / max(wall.sum(), 1e-6) if not self._spec.on_device else wall
+            else:
+                own = _without_preemption(wall, taken.cpu_ms)
+            found.append(
+                m.Batches((own / batches["calls"]).tolist(), (wall / batches["calls"]).tolist(), batches["calls"])
+            )
+        return m.Turned(found, spent() - began)
+
+    def recreate(self) -> None:
+        self._call("recreate")
+
+    def trim(self) -> None:
+        self._tab.page.request_gc()
+
+    def relax_allocator(self) -> None:
+        """The runtime's heap is its own."""
+
+    def end_profile(self) -> str:
+        Path(self._spec.trace).write_text(self._call("endProfile"), encoding="utf-8")
+        return self._spec.trace
+
+    def _publish(self, content: Path | bytes) -> str:
+        return self._site.add(next(self._names), content)
+
+    def _call(self, name: str, given: Any = None) -> Any:
+        # As text, which Playwright carries many times faster than a structure.
+        return json.loads(self._frame.evaluate(_CALL, [self._tab.script, name, json.dumps(given)]))
+
+    def _timed(self, name: str, given: Any = None) -> tuple[m.Taken, Any]:
+        wall, cpu = time.perf_counter(), self._tab.cpu_ms(self._threaded)
+        answer = self._call(name, given)
+        return m.Taken((time.perf_counter() - wall) * 1e3, self._tab.cpu_ms(self._threaded) - cpu), answer
+
+
+def _without_preemption(wall: Any, cpu_ms: float) -> Any:
+    """The batches' times, with what the thread did not spend on a CPU taken off the longest ones."""
+    ordered = np.sort(wall)
+    caps = (cpu_ms - np.concatenate([[0], np.cumsum(ordered)[:-1]])) / np.arange(len(wall), 0, -1)
+    return np.minimum(wall, caps.max())

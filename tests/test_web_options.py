@@ -1,0 +1,85 @@
+"""What can be told of the browser back end without a browser."""
+
+import re
+import urllib.error
+import urllib.request
+
+import models
+import pytest
+from project import measure
+
+from pytest_ortperf import settings
+from pytest_ortperf.backends.browser import BrowserBackend
+from pytest_ortperf.backends.fetch import fetch_web_runtime
+from pytest_ortperf.backends.web_options import web_spec
+from pytest_ortperf.errors import OrtPerfError
+from pytest_ortperf.settings.setup import setup_of
+from pytest_ortperf.worker.messages import ModelSpec
+from pytest_ortperf.worker.web.site import Site
+
+
+def adapted(**given):
+    return BrowserBackend("chromium", (), "").adapt(setup_of(settings.resolve(settings.parse(given, "test")), ()))
+
+
+def test_settings_become_the_web_runtime_s_options():
+    providers = [("webnn", {"deviceType": "npu"}), ("webgpu", {"forceCpuNodeNames": ["a", "b"]}), "wasm"]
+    setup = adapted(providers=providers, options={"graph_optimization_level": "off", "session.disable_prepacking": 1})
+    assert BrowserBackend("/opt/Chrome.exe", (), "").label(setup) == "chrome:webnn:npu"
+    assert web_spec(ModelSpec("m.onnx", setup.providers, 1, setup.options, False, {"n": 4})).options == {
+        "executionProviders": [
+            {"name": "webnn", "deviceType": "npu"},
+            {"name": "webgpu", "forceCpuNodeNames": ["a", "b"]},
+            {"name": "wasm"},
+        ],
+        "graphOptimizationLevel": "disabled",
+        "extra": {"session.disable_prepacking": "1"},
+        "freeDimensionOverrides": {"n": 4},
+    }
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        ({"providers": "cuda"}, "unknown provider 'cuda'"),
+        ({"providers": ("webnn", {"device_type": "npu"})}, "did you mean 'deviceType'"),
+        ({"providers": ("webgpu", {"preferredLayout": "nhwc"})}, "did you mean 'NHWC'"),
+        ({"options": {"enable_mem_reuse": False}}, "has no enable_mem_reuse"),
+        ({"io_binding": True}, "needs the webgpu provider"),
+    ],
+)
+def test_what_cannot_work_is_refused_by_name(given, cause):
+    with pytest.raises(OrtPerfError, match=re.escape(cause)):
+        adapted(**given)
+
+
+def test_what_is_missing_is_named_with_its_remedy(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert 'Add browser="chromium"' in measure(models.tiny(), providers="wasm").error
+    monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
+    assert "pip install playwright" in measure(models.tiny(), browser="chromium").error
+    monkeypatch.setattr("importlib.util.find_spec", lambda name: True)
+    assert "npm install onnxruntime-web" in measure(models.tiny(), browser="chromium").error
+
+
+@pytest.mark.parametrize("named", [("left-pad", "1.0.0"), ("onnxruntime-web", "file:../x")])
+def test_a_baseline_can_have_nothing_else_fetched(named):
+    with pytest.raises(OrtPerfError, match="will not be fetched"):
+        fetch_web_runtime(*named)
+
+
+def test_the_server_gives_only_its_files_under_its_secret_path_on_loopback(tmp_path):
+    (tmp_path / "a").write_bytes(b"model")
+    (tmp_path / "b").write_bytes(b"other")
+    site, opener = Site(), urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    address = site.add("frame/a", tmp_path / "a")
+    origin, secret, _, _ = address.rsplit("/", 3)
+    with opener.open(address) as answer:
+        assert answer.read() == b"model" and "default-src 'self'" in answer.headers["Content-Security-Policy"]
+    assert site.server.server_address[0] == "127.0.0.1" and len(secret) >= 32
+    site.remove("frame")
+    for other in (address, f"{origin}/", f"{origin}/frame/a", f"{origin}/{secret}/frame/b"):
+        with pytest.raises(urllib.error.HTTPError, match="404"):
+            opener.open(other)
+    site.server.shutdown()
+    site.server.server_close()
