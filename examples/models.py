@@ -1,4 +1,4 @@
-"""Two small models, built by code so that there is nothing to download."""
+"""Small models, built by code so that there is nothing to download."""
 
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
@@ -27,6 +27,27 @@ def attention():
     ]
     ids = helper.make_tensor_value_info("input_ids", TensorProto.INT64, ["batch", "sequence_length"])
     return _model(nodes, ids, "hidden", [_weight("table", 1000, 128), _weight("wq", 128, 128)])
+
+
+def decoder():
+    """One attention layer with a key-value cache, named as Optimum names them."""
+    nodes = [
+        helper.make_node("Gather", ["table", "input_ids"], ["x"], name="embed"),
+        helper.make_node("MatMul", ["x", "wk"], ["k"], name="key"),
+        helper.make_node("Concat", ["past_key_values.0.key", "k"], ["present.0.key"], name="remember", axis=1),
+        helper.make_node("Transpose", ["present.0.key"], ["keys"], perm=[0, 2, 1]),
+        helper.make_node("MatMul", ["x", "keys"], ["scores"], name="attend"),
+        helper.make_node("Softmax", ["scores"], ["shares"]),
+        helper.make_node("MatMul", ["shares", "present.0.key"], ["hidden"], name="mix"),
+        helper.make_node("MatMul", ["hidden", "head"], ["logits"], name="head"),
+    ]
+    ids = helper.make_tensor_value_info("input_ids", TensorProto.INT64, ["batch", "sequence_length"])
+    model = _model(
+        nodes, ids, "logits", [_weight("table", 1000, 128), _weight("wk", 128, 128), _weight("head", 128, 1000)]
+    )
+    for ports, name in ((model.graph.input, "past_key_values.0.key"), (model.graph.output, "present.0.key")):
+        ports.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", f"{name[:4]}_length", 128]))
+    return model
 
 
 def _weight(name, *shape):

@@ -11,3 +11,9 @@ def test_classifier(ortperf, pytestconfig):
 def test_attention(ortperf, length):
     result = ortperf(models.attention(), dims={"sequence_length": length})
     assert result.inputs["input_ids"].shape == [1, length]
+
+
+@pytest.mark.ortperf(min_tokens_per_s=100, first_token_ms=200)
+def test_decoder(ortperf):
+    result = ortperf(models.decoder(), generate=32)
+    assert result.token_kb == 0.5

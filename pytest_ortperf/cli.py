@@ -69,11 +69,13 @@ def _parser() -> argparse.ArgumentParser:
         sub.add_argument("--verbose", "-v", action="store_true")
     for sub in (run, compare):
         sub.add_argument("--profile", nargs="?", const="", metavar="DIR", help="Show a profile, and write it to DIR.")
-        sub.add_argument("--dims", "--dim", action="append", metavar="NAME=SIZE", help="Repeatable.")
+        sub.add_argument("--dims", "--dim", action="append", metavar="NAME=SIZE[,SIZE...]", help="Repeatable.")
         sub.add_argument("--shapes", "--shape", action="append", metavar="INPUT=1,3,224,224", help="Repeatable.")
         sub.add_argument("--options", "--option", action="append", metavar="KEY=VALUE", help="Repeatable.")
         sub.add_argument("--inputs", action="append", metavar="FILE.npz", help="Repeatable; used in turn.")
-        for name in ("past", *LIMITS):
+        sub.add_argument("--run-options", "--run-option", action="append", metavar="KEY=VALUE", help="Repeatable.")
+        sub.add_argument("--feedback", action="append", metavar="OUTPUT=INPUT", help="Repeatable.")
+        for name in ("past", "generate", "callers", "rate", *LIMITS):
             sub.add_argument(f"--{name.replace('_', '-')}", metavar="N", help=settings.DECLARED[name].help)
         for flag, keywords in settings.command_line_flags("").items():
             sub.add_argument(flag, **keywords)
@@ -90,10 +92,10 @@ def _parser() -> argparse.ArgumentParser:
 
 def _request(given: argparse.Namespace, name: str) -> Request:
     chosen = {key: value for key, value in vars(given).items() if key in settings.DECLARED and value is not None}
-    for key in chosen.keys() & {"dims", "shapes", "options"}:
+    for key in chosen.keys() & {"dims", "shapes", "options", "run_options", "feedback"}:
         if wrong := [text for text in chosen[key] if "=" not in text]:
             raise OrtPerfError(f"--{key} {wrong[0]}: expected NAME=VALUE.")
-        chosen[key] = dict(text.split("=", 1) if key == "options" else text.rsplit("=", 1) for text in chosen[key])
+        chosen[key] = dict(text.split("=", 1) if "options" in key else text.rsplit("=", 1) for text in chosen[key])
     if "shapes" in chosen:
         chosen["shapes"] = {name: _listed(text) for name, text in chosen["shapes"].items()}
     if "profile" in chosen:

@@ -15,6 +15,7 @@ class Metric:
     limit: str | None = None  # the setting that bounds it
     column: str | None = None  # its header in the summary
     higher_is_better: bool = False
+    needs: str | None = None  # the setting without which it is not measured
     runs: int = 0  # that a limit on it asks for
 
     def breaks(self, value: float, limit: float) -> bool:
@@ -42,6 +43,17 @@ class Metrics(msgspec.Struct, frozen=True, kw_only=True):
     vram_mb: Annotated[Figure, Metric("MB", "peak VRAM", "max_vram_mb", "VRAM")] = None
     leak_mb: Annotated[Figure, Metric("MB", "a leak", "max_leak_mb")] = None
     cpu_nodes: Annotated[int | None, Metric()] = None
+    first_token_ms: Annotated[Figure, Metric("ms", "a first token", "first_token_ms", "token 1", needs="generate")] = (
+        None
+    )
+    tokens_per_s: Annotated[Figure, Metric("tokens/s", "a speed", "min_tokens_per_s", "tokens/s", True, "generate")] = (
+        None
+    )
+    token_kb: Annotated[Figure, Metric("KB", column="KB/token", needs="generate")] = None
+    calls_per_s: Annotated[Figure, Metric("calls/s", "a throughput", "min_calls_per_s", "calls/s", True, "callers")] = (
+        None
+    )
+    cpu_percent: Annotated[Figure, Metric("%", "a CPU use", "max_cpu_percent", "CPU %", needs="rate")] = None
 
 
 _HINTS = get_type_hints(Metrics, include_extras=True)
@@ -76,4 +88,26 @@ INFER = Quantity("infer", "ms", "tolerance", 0.001, "is {} slower", "takes {} le
 STARTUP = Quantity("startup", "ms", "startup_tolerance", 10, "starts {} slower", "takes {} less time to start", "start")
 RAM = Quantity("ram", "MB", "memory_tolerance", 4, "uses {} more RAM", "uses {} less RAM", "RAM")
 VRAM = Quantity("vram", "MB", "memory_tolerance", 16, "uses {} more VRAM", "uses {} less VRAM", "VRAM")
-QUANTITIES = {quantity.name: quantity for quantity in (INFER, STARTUP, RAM, VRAM)}
+FIRST_TOKEN = Quantity(
+    "first_token",
+    "ms",
+    "tolerance",
+    0.001,
+    "takes {} longer to its first token",
+    "has its first token {} sooner",
+    "token 1",
+)
+DECODE = Quantity(
+    "decode", "ms", "tolerance", 0.001, "takes {} longer for a token", "takes {} less for a token", "decode"
+)
+THROUGHPUT = Quantity(
+    "throughput",
+    "ms",
+    "tolerance",
+    0.001,
+    "serves its callers {} slower",
+    "serves its callers in {} less time",
+    "callers",
+)
+CPU_USE = Quantity("cpu", "%", "tolerance", 0.5, "uses {} more CPU", "uses {} less CPU", "CPU")
+QUANTITIES = {each.name: each for each in (INFER, STARTUP, RAM, VRAM, FIRST_TOKEN, DECODE, THROUGHPUT, CPU_USE)}

@@ -49,6 +49,10 @@ def leaking():
     return lambda: (time.sleep(0.001), kept.append(b"x" * 2**17))
 
 
+def waiting_in_parallel():
+    return lambda: time.sleep(0.01)
+
+
 def raising():
     raise ValueError("no such tokenizer")
 

@@ -79,3 +79,45 @@ def where():
     shape = [2, 32, 56, 56]
     inputs = [value("mask", shape, "bool"), value("a", shape), value("b", shape)]
     return model([node("Where", ["mask", "a", "b"], ["y"])], inputs, ["y"])
+
+
+def decoder(work_from=None, repeats=12):
+    """It fails unless its cache, mask and positions agree. From the length `work_from`, a token costs much more."""
+    nodes = [
+        node("Gather", ["table", "input_ids"], ["x"]),
+        node("Concat", ["past_key_values.0.key", "x"], ["present.0.key"], axis=1),
+        node("Shape", ["present.0.key"], ["length"], start=1, end=2),
+        node("Reshape", ["attention_mask", "length"], ["mask"]),
+        node("ReduceMax", ["position_ids"], ["last"], keepdims=0),
+        node("Add", ["last", "one"], ["count"]),
+        node("Reshape", ["mask", "count"], ["checked"]),
+        node("GreaterOrEqual", ["length", "limit"], ["late"]),
+        node("Where", ["late", "many", "few"], ["shape"]),
+        node("Expand", ["seed", "shape"], ["wide"]),
+        node("Erf", ["wide"], ["logits"]),
+    ]
+    inputs = [
+        value("input_ids", ["batch_size", "sequence_length"], "int64"),
+        value("attention_mask", ["batch_size", "past_sequence_length + 1"], "int64"),
+        value("position_ids", ["batch_size", "sequence_length"], "int64"),
+        value("past_key_values.0.key", ["batch_size", "past_sequence_length", 64]),
+    ]
+    weights = [weight("table", 50, 64), constant("one", [1]), constant("limit", [work_from or 10**6])]
+    weights += [constant("many", [repeats * 50_000]), constant("few", [50_000]), constant("seed", [0.5], np.float32)]
+    return model(nodes, inputs, ["logits", "present.0.key", value("checked", None, "int64")], weights)
+
+
+def counter(limit=10**9):
+    """It adds one to its state, and fails once that reaches `limit`."""
+    nodes = [
+        node("Add", ["state", "one"], ["state_out"]),
+        node("Div", ["state_out", "limit"], ["beyond"]),
+        node("Gather", ["x", "beyond"], ["y"]),
+    ]
+    outputs = ["y", value("state_out", [1], "int64")]
+    return model(
+        nodes,
+        [value("x", [1]), value("state", [1], "int64")],
+        outputs,
+        [constant("one", [1]), constant("limit", [limit])],
+    )

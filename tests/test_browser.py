@@ -73,6 +73,13 @@ def test_every_type_of_the_web_runtime_goes_in_and_comes_back():
     assert {name: outputs[f"{name}_out"].tolist() for name in given} == given and outputs["wide"].tolist() == [1, -2, 3]
 
 
+def test_generation_and_feedback():
+    short = {"generate": 17, "dims": {"sequence_length": 8}}
+    result = measure(models.decoder(work_from=8 + 13), models.decoder(), **short, **IN_BROWSER)
+    assert verdicts(result)["decode"] == "regressed" and result.tokens_per_s > 0
+    assert "out of" in measure(models.counter(limit=20), feedback={"state_out": "state"}, **IN_BROWSER).error
+
+
 def test_threads_limits_and_leaks():
     result = measure(models.hungry(128), threads=2, max_ram_mb=64, max_leak_mb=100, max_time=4, **IN_BROWSER)
     assert verdicts(result) == {"max_ram_mb": "over-limit", "max_leak_mb": "pass"} and 100 < result.ram_mb < 400

@@ -34,6 +34,14 @@ def test_silero_gets_its_rate_and_state():
     assert 'shapes={"input": (1, 16000)' in measure(path_of("silero_vad.onnx")).error
 
 
+def test_silero_streams_and_moonshine_generates():
+    streamed = measure(path_of("silero_vad.onnx"), **SETTINGS["silero_vad.onnx"], feedback={"stateN": "state"})
+    assert streamed.verdict == "pass"
+    assert (
+        measure(path_of("moonshine_dec_merged.ort"), generate=8, dims={"decoder_sequence_length": 1}).tokens_per_s > 0
+    )
+
+
 def test_piper_is_steady_unless_given_noise():
     result = measure(path_of("piper.onnx"), dims={"phonemes": 40})
     assert "40" in result.inputs["input_lengths"].why and result.notes == []

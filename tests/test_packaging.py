@@ -26,6 +26,6 @@ def test_an_installed_package_runs_the_examples(tmp_path, source):
         (target,) = tmp_path.glob("*.whl")
     run(programs / "pip", "install", target)
     flags = ["--ortperf", "--ortperf-stored-tolerance=9000%", "--ortperf-report=r.html", "--ortperf-report=r.json"]
-    assert "4 passed" in run(programs / "pytest", *flags)
+    assert "5 passed" in run(programs / "pytest", *flags)
     assert "test_classifier" in run(programs / "ortperf", "report", "r.json")
     assert list(programs.parent.rglob("pytest_ortperf/py.typed"))

@@ -50,8 +50,8 @@ def test_imports_point_one_way():
 def test_the_examples_pass_on_another_machine_and_show_a_failure(project):
     shutil.copytree(ROOT / "examples", project.path, dirs_exist_ok=True, ignore=shutil.ignore_patterns(".*", "__*"))
     project.move_to_another_machine()
-    project.gate().assert_outcomes(passed=4)
-    project.gate("--extra-layers=24", "-k", "classifier").assert_outcomes(failed=1, deselected=3)
+    project.gate().assert_outcomes(passed=5)
+    project.gate("--extra-layers=24", "-k", "classifier").assert_outcomes(failed=1, deselected=4)
     assert "creating sessions, a call" in project.gate("--session-per-call", "-k", "service").text
 
 

@@ -79,7 +79,7 @@ def web_spec(spec: ModelSpec) -> WebSpec:
         options["preferredOutputLocation"] = "gpu-buffer"
     external = {Path(path).relative_to(Path(spec.path).parent).as_posix(): path for path in spec.external}
     on_device, trace = next(iter(spec.providers)) != CPU, spec.options.get("profile_file_prefix", "")
-    return WebSpec(spec.path, external, options, spec.io_binding, on_device, trace, spec.recurrence)
+    return WebSpec(spec.path, external, options, spec.io_binding, on_device, trace, spec.recurrence, spec.run_options)
 
 
 def _providers(providers: Mapping[str, Mapping[str, str]]) -> list[dict[str, Any]]:

@@ -9,7 +9,7 @@ from ..settings.setup import Setup
 from .schema import SetupRecord
 
 _FOLDERS = re.compile(r"""(?<![\w.])(?:[A-Za-z]:)?[\\/]+(?:[^\\/"]+[\\/]+)*""")
-_PLAIN = re.compile(r"[\w+\-,; ]{0,200}|[0-9.]{1,20}")
+_PLAIN = re.compile(r"[\w+\-,; ]{0,200}|[0-9.]{1,20}|([cg]pu:[0-9]{1,2};?){1,16}")
 _TOUCHES_FILES = re.compile(
     r"path|file|dir|folder|root|lib|backend|cache|dump|save|context|prefix|config|profil|debug|^log|\.log_|_log|stream",
     re.IGNORECASE,
@@ -19,7 +19,8 @@ _TOUCHES_FILES = re.compile(
 def portable(setup: Setup) -> SetupRecord:
     """Without the folders of absolute paths."""
     providers = {name: _without_folders(given) for name, given in setup.providers.items()}
-    return SetupRecord(providers, setup.threads, _without_folders(setup.options), setup.io_binding, setup.static_shapes)
+    options, run_options = _without_folders(setup.options), _without_folders(setup.run_options)
+    return SetupRecord(providers, setup.threads, options, setup.io_binding, setup.static_shapes, run_options)
 
 
 def replay(recorded: SetupRecord, today: Setup) -> Setup:
@@ -46,7 +47,8 @@ def replay(recorded: SetupRecord, today: Setup) -> Setup:
         for name, given in today.providers.items()
     }
     options = merged(recorded.options, today.options, runtime.option)
-    return Setup(providers, recorded.threads, options, recorded.io_binding, recorded.static_shapes)
+    run_options = merged(recorded.run_options, today.run_options, lambda key, value: value)
+    return Setup(providers, recorded.threads, options, recorded.io_binding, recorded.static_shapes, run_options)
 
 
 def differences(before: SetupRecord, after: SetupRecord) -> dict[str, str]:
@@ -61,7 +63,12 @@ def _flat(setup: SetupRecord) -> dict[str, Any]:
         f"{runtime.short_name(name)}.{key}": v for name, given in setup.providers.items() for key, v in given.items()
     }
     flat["providers"] = "+".join(sorted(map(runtime.short_name, setup.providers)))
-    return flat | {name: getattr(setup, name) for name in ("threads", "io_binding", "static_shapes")} | setup.options
+    return (
+        flat
+        | setup.run_options
+        | {name: getattr(setup, name) for name in ("threads", "io_binding", "static_shapes")}
+        | setup.options
+    )
 
 
 def _is_plain(value: Any) -> bool:

@@ -39,6 +39,7 @@ class SetupRecord(Stored, frozen=True):
     options: dict[str, bool | int | str | list[str]] = {}
     io_binding: bool = False
     static_shapes: bool = False
+    run_options: dict[str, str] = {}  # from format 2
 
 
 class ModelRecord(Stored, frozen=True):
@@ -67,6 +68,10 @@ class Figures(Stored, frozen=True):
     vram_mb: Figure | None = None
     steady_ram_mb: Figure | None = None
     # From format 2:
+    first_token_ms: Figure | None = None
+    tokens_per_s: Figure | None = None
+    calls_per_s: Figure | None = None
+    cpu_percent: Figure | None = None
     values: str | None = None  # a digest of the inputs' values, unless they are the default ones
     parts: list[PartFigures] = []
 
@@ -116,6 +121,7 @@ class ModelEntry(Measured, frozen=True, tag="model"):
     input_sets: Count | None = None  # None: format 1 recorded it, and the next two are unknown
     input_shapes: str | None = None  # a digest of a list's shapes
     libraries: dict[str, Digest] = {}  # of native code, by file name
+    calling: dict[str, str] = {}  # generate, feedback, callers and rate
     machines: dict[str, Figures] = {}
 
     @property
@@ -128,7 +134,12 @@ class ModelEntry(Measured, frozen=True, tag="model"):
         return self.input_sets is not None
 
     def work(self) -> list[Any]:
-        return [self.model.sha256, self.inputs, self.setup, *filter(None, [self.input_shapes, self.libraries])]
+        return [
+            self.model.sha256,
+            self.inputs,
+            self.setup,
+            *filter(None, [self.input_shapes, self.libraries, self.calling]),
+        ]
 
 
 class PipelineEntry(Measured, frozen=True, tag="pipeline"):
@@ -139,13 +150,14 @@ class PipelineEntry(Measured, frozen=True, tag="pipeline"):
     untracked: dict[FileName, GitBlob] = {}  # models and code that git cannot bring back
     distributions: dict[str, str] = {}
     sessions: dict[str, dict[str, str]] = {}  # their settings, by model
+    calling: dict[str, str] = {}
     machines: dict[str, Figures] = {}
 
     format: ClassVar[int] = 2
     knows_values: ClassVar[bool] = True
 
     def work(self) -> list[Any]:
-        return [self.files | self.untracked, self.distributions]
+        return [self.files | self.untracked, self.distributions, self.calling]
 
 
 class ScalingEntry(Keyed, frozen=True, tag="scaling"):

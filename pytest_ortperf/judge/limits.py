@@ -15,7 +15,7 @@ def limit_checks(metrics: Metrics, settings: Settings, on_device: bool, busy: fl
     for name, limit in settings.limits.items():
         metric, value = METRICS[LIMITS[name]], getattr(metrics, LIMITS[name])
         if value is None:
-            why = _why_unknown(metric.unit, settings, on_device)
+            why = f"it needs {metric.needs}=" if metric.needs else _why_unknown(metric.unit, settings, on_device)
             found.append(Check(name, "error", f"has the limit {name}={number(limit)}, but it was not measured: {why}"))
             continue
         over = metric.breaks(value, limit)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from ..metrics import INFER, QUANTITIES, RAM, STARTUP, VRAM, Metrics, Quantity
+from ..metrics import CPU_USE, INFER, QUANTITIES, RAM, STARTUP, THROUGHPUT, VRAM, Metrics, Quantity
 from ..results import Check, Verdict
 from ..samples import PartTime
 from ..settings import Settings
@@ -23,12 +23,18 @@ def memory_checks(before: Metrics, now: Metrics, settings: Settings, than: str) 
 
 
 def time_checks(before: Metrics, now: Metrics, settings: Settings, than: str) -> list[Check]:
+    if settings.rate:  # its latency depends on the machine's load, and on how long it ran
+        tolerance = settings.tolerance if settings.compare == "stored" else settings.stored_tolerance
+        return _compare(CPU_USE, before.cpu_percent, now.cpu_percent, tolerance, than, "stored CPU use")
     if settings.compare != "stored":
         return _compare(INFER, before.cpu_ms, now.cpu_ms, settings.stored_tolerance, than, "stored best CPU time")
     found = [
         *_compare(INFER, before.p50_ms, now.p50_ms, settings.tolerance, than, "stored p50"),
         *_compare(INFER, before.p95_ms, now.p95_ms, settings.tolerance, than, "stored p95"),
     ]
+    if before.calls_per_s and now.calls_per_s:
+        each = 1e3 / before.calls_per_s, 1e3 / now.calls_per_s
+        found += _compare(THROUGHPUT, *each, settings.tolerance, than, "stored throughput")
     then, today = startup_ms(before), startup_ms(now)
     if abs(today - then) > _STARTUP_FLOOR_MS:
         found += _compare(STARTUP, then, today, settings.startup_tolerance, than, "stored start-up")
@@ -41,9 +47,11 @@ def part_checks(before: Sequence[PartTime], now: Sequence[PartTime], settings: S
     if settings.compare == "stored":
         figure, tolerance, via = "p50_ms", settings.tolerance, "stored p50"
     found = []
-    for old, new in zip(before, now) if len(before) == len(now) > 1 else ():
+    for old, new in zip(before, now) if len(before) == len(now) > 1 and not settings.rate else ():
         part, figures = new.part, (getattr(old, figure), getattr(new, figure))
-        (check,) = _compare(QUANTITIES[part.quantity], *figures, tolerance, f"{than} on {part.label}", via)
+        (check,) = _compare(
+            QUANTITIES[part.quantity], *figures, tolerance, f"{than} on {part.label}" if part.label else than, via
+        )
         found.append(msgspec.structs.replace(check, part=part.label))
     return found
 

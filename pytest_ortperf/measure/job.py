@@ -11,7 +11,7 @@ from ..results import InputInfo
 from ..samples import Part
 from ..settings import Settings
 from ..settings.setup import Setup
-from ..worker.messages import Feed, Load, Usage, Used
+from ..worker.messages import Feed, Load, Pace, Usage, Used
 
 SomeJob = TypeVar("SomeJob", bound="Job")
 # A pool that spins would burn CPU time that is not work, and go on into the other side's turn.
@@ -49,8 +49,31 @@ class Job(ABC):
         """Whether a call does. They would inherit the CPU that its thread is pinned to."""
         return False
 
+    @property
+    def serial(self) -> bool:
+        """Whether one thread does all the work."""
+        return self.setup.serial and (self.settings.callers or 1) == 1
+
+    @property
+    def pace(self) -> Pace:
+        return Pace(self.settings.callers, self.settings.rate)
+
+    @property
+    def generates(self) -> bool:
+        """Then its feeds are steps, which make sense only in their order."""
+        return bool(self.settings.generate)
+
     def parts(self) -> list[Part]:
-        return [Part()]
+        feeds = tuple(range(max(1, len(self.feeds()))))
+        if self.settings.rate:  # a user's code can also get slower by waiting, which takes no CPU
+            return [Part(feeds, quantity="cpu"), *([Part(feeds)] if self.runs_code and self.serial else [])]
+        return [Part(feeds, quantity="throughput" if self.settings.callers else "infer")]
+
+    def token_figures(self, step_ms: Sequence[float]) -> dict[str, float]:
+        return {}
+
+    def notes(self) -> list[str]:
+        return []
 
     def largest_feed(self) -> int:
         return 0

@@ -64,7 +64,9 @@ def measure(job: Job, space: Workspace) -> Measurement:
     if "max_leak_mb" in job.settings.limits and job.settings.memory:
         leak_mb, note = _leak(job, space)
         notes += [note] if leak_mb > job.settings.limits["max_leak_mb"] else []
-    return _observed(solo, Observation(cpu_nodes=cpu_nodes, leak_mb=leak_mb, notes=session.notes + notes), space)
+    return _observed(
+        solo, Observation(cpu_nodes=cpu_nodes, leak_mb=leak_mb, notes=job.notes() + session.notes + notes), space
+    )
 
 
 def second_opinion(

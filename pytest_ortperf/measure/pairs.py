@@ -61,8 +61,9 @@ def _environment(job: Job, index: int) -> dict[str, str]:
 def _take_pair(pairing: Pairing, index: int, space: Workspace) -> tuple[Pair, Job]:
     before, after, drill = pairing.before, pairing.after, pairing.drill
     order = random.SystemRandom().choice([1, -1])
-    jobs = [job.only(drill.feeds).tuned(NO_SPINNING, _environment(job, index)) for job in (before, after)][::order]
-    pinned, cpus = before.setup.serial and after.setup.serial, len(space.machine.cpus())
+    options = {} if after.settings.rate else NO_SPINNING  # between scheduled calls, spinning is what costs
+    jobs = [job.only(drill.feeds).tuned(options, _environment(job, index)) for job in (before, after)][::order]
+    pinned, cpus = before.serial and after.serial, len(space.machine.cpus())
     with hired(jobs, space) as both:
         if after.settings.memory:
             both.watch_memory()
@@ -79,10 +80,10 @@ def _take_pair(pairing: Pairing, index: int, space: Workspace) -> tuple[Pair, Jo
         if not index:
             old.learn()
 
-        serial = old.job.setup.serial and after.setup.serial
+        serial = old.job.serial and after.serial
         if serial and not pinned:
             both.share_one_cpu()
-        elif not serial and not any(session.job.starts_threads() for session in both):
+        elif not serial and not after.settings.callers and not any(session.job.starts_threads() for session in both):
             space.machine.pin_calling_threads(both.pids())
         meter = LoadMeter(space.machine)
         if serial and cpus > 1:  # the turns use one CPU, so the next two workers can start on another
@@ -94,7 +95,7 @@ def _take_pair(pairing: Pairing, index: int, space: Workspace) -> tuple[Pair, Jo
             assert session.watch
             session.ask(m.Trim())
             session.watch.count_what_is_kept()
-    threads = max(session.job.setup.threads or cpus for session in both)
+    threads = max(session.job.setup.threads or cpus for session in both) * (after.settings.callers or 1)
     # Another thread's CPU time is booked late, so with several the smallest figure would be an accident.
     best = min if serial or not new.hello.fine_clock else statistics.median
     quiet = others <= max(0, cpus - threads) + _SPARE_CORES
@@ -104,12 +105,15 @@ def _take_pair(pairing: Pairing, index: int, space: Workspace) -> tuple[Pair, Jo
 
 def _clocks(old: Session, new: Session) -> Clocks:
     before, after = old.job.setup, new.job.setup
+    callers = new.job.settings.callers or 1
+    if new.job.settings.rate:
+        return Clocks()
     if after.on_device:
         return Clocks(None, wall=True, any_load=True)
     name = new.job.cpu_clock() if old.hello.fine_clock and new.hello.fine_clock else "wall time"
     same_threads = (before.threads, before.serial) == (after.threads, after.serial)
-    parallel = after.threads != 1 or after.options.get("execution_mode") == "ORT_PARALLEL"
-    return Clocks(name if same_threads else None, wall=not (before.serial and after.serial), parallel=parallel)
+    parallel = callers > 1 or after.threads != 1 or after.options.get("execution_mode") == "ORT_PARALLEL"
+    return Clocks(name if same_threads else None, wall=not (old.job.serial and new.job.serial), parallel=parallel)
 
 
 def _side(session: Session, turns: Turns) -> Side:

@@ -36,6 +36,8 @@ class Drill:
 def drill_for(solo: Solo) -> Drill:
     """Of a group of inputs, a sample is paired: the dearest, and others spread over its sizes."""
     parts = []
+    if solo.session.job.generates:
+        return Drill([timed.part for timed in solo.parts], range(len(solo.feed_ms)))
     for part in (timed.part for timed in solo.parts):
         fitting = int(_SAMPLE_MS / max(statistics.fmean(solo.feed_ms[feed] for feed in part.feeds), 1e-6))
         step = -(-len(part.feeds) // min(max(fitting, 1), _MOST_SAMPLED))
@@ -61,7 +63,8 @@ def take_turns(old: Session, new: Session, drill: Drill, space: Workspace) -> tu
     turn = m.Turn(feeds, 0 if drill.calls else _TURN_SECONDS / min(len(feeds), 2), drill.calls)
     end = space.machine.now() + new.job.settings.max_time / 6
     # A user's threads may go on working, or spinning, into the other side's turn.
-    restless = [session for session in (old, new) if session.job.runs_code and not session.job.setup.serial]
+    free = new.job.runs_code or new.job.settings.rate
+    restless = [session for session in (old, new) if free and not session.job.serial]
     for session in restless:
         session.worker.suspend()
     for done in range(1, _TURNS + 1):

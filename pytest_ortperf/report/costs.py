@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 from tabulate import tabulate
 
+from ..results import Result
+from ..settings import Settings
 from ..units import number, rounded
 from ..worker.messages import Cost
 
@@ -33,3 +35,18 @@ def cost_table(title: str, before: Sequence[Cost] | None, after: Sequence[Cost],
     head = [title, "today", ""] if before is None else [title, "before", "after", "", ""]
     align = ["left", *["right"] * (len(head) - 2), "left"]
     return tabulate(rows, head, tablefmt="plain", disable_numparse=True, colalign=align).splitlines() if rows else []
+
+
+def deployment_hints(result: Result, settings: Settings) -> list[str]:
+    """What a profile of single calls cannot show."""
+    failed = {check.metric: check for check in result.checks if check.verdict in ("regressed", "over-limit")}
+    if "throughput" in failed and "wall time" in failed["throughput"].message and (settings.callers or 1) > 1:
+        return ["a call takes no more CPU time, so the callers wait for one another: look for a lock, or for the GIL"]
+    if failed.keys() & {"cpu", "max_cpu_percent"} and settings.rate and result.min_ms and result.cpu_percent:
+        busy = result.min_ms * settings.rate / 10
+        if result.cpu_percent > 3 * busy:
+            return [
+                f"its calls fill {busy:.2g}% of the time, so most of the CPU goes to what runs between them, such as "
+                'a pool that spins. To stop that: "session.intra_op.allow_spinning": "0"'
+            ]
+    return []

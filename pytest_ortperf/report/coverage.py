@@ -5,7 +5,7 @@ from ..judge.plan import STORED_ONLY, Change, Means, Plan
 _ACCEPT = "accept it with --ortperf-update"
 BUSY = (
     "lost parallelism was not judged: it shows only in wall time, and other work kept the cores busy. "
-    "Run it on a quiet machine, or with threads=1"
+    "Run it on a quiet machine, or with one thread"
 )
 UNTIMED = (
     "the time was not judged: the thread counts differ, which only wall time can compare, and other work kept the "

@@ -5,11 +5,11 @@ import io
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ..metrics import METRICS
+from ..metrics import METRICS, QUANTITIES
 from ..results import AuditRow, Operator, Result, Tensor
 from .text import findings, plain
 
-_RATIOS = [(metric, part) for metric in ("infer", "startup", "ram") for part in ("ratio", "low", "high")]
+_RATIOS = [(metric, part) for metric in QUANTITIES for part in ("ratio", "low", "high")]
 
 
 def results_csv(results: Sequence[Result]) -> str:

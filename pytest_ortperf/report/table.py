@@ -34,12 +34,19 @@ def labels(results: Sequence[Result]) -> list[str]:
 
 
 def overview(results: Sequence[Result]) -> Table:
-    columns = {head: name for head, name in COLUMNS.items() if name != "vram_mb" or any(r.on_device for r in results)}
+    def shown(name: str) -> bool:
+        if METRICS[name].needs:
+            return any(getattr(result, name) is not None for result in results)
+        return name != "vram_mb" or any(result.on_device for result in results)
+
+    columns = {head: name for head, name in COLUMNS.items() if shown(name)}
     rows = [["measurement", "verdict", *columns, "change"]]
     for label, result in zip(labels(results), results):
         figures = [
             "-"
-            if (result.scaling and result.runs is None) or (name == "vram_mb" and not result.on_device)
+            if (result.scaling and result.runs is None)
+            or (name == "vram_mb" and not result.on_device)
+            or (METRICS[name].needs and getattr(result, name) is None)
             else number(getattr(result, name))
             for name in columns.values()
         ]
@@ -54,7 +61,7 @@ def change(result: Result) -> str:
     relative = [check for check in result.checks if check.tolerance is not None and check.ratio is not None]
     telling = [check for check in relative if check.verdict == result.verdict != "pass"]
     if result.reference != "unchanged":
-        telling += [check for check in relative if check.metric == "infer"]
+        telling += [check for check in relative if check.metric in ("infer", "decode", "throughput", "cpu")]
     against = result.reference + (", unchecked" if result.unchecked else "")
     if not telling:
         return "-" if against == "none" else against

@@ -44,11 +44,23 @@ class Settings:
     shapes: dict[str, tuple[int, ...]] = _setting(
         {}, values.by_name(values.shape, '{"x": (1, 3, 224, 224)}'), "Shapes by input name.", model=True
     )
-    dims: dict[str, int] = _setting(
-        {}, values.by_name(values.whole(0), '{"sequence_length": 64}'), "Sizes by dimension name.", model=True
+    dims: dict[str, int | tuple[int, ...]] = _setting(
+        {},
+        values.by_name(values.size_or_sizes, '{"sequence_length": 64}'),
+        "Sizes by dimension name; lists are used in turn.",
+        model=True,
     )
+    generate: int | None = _setting(None, values.whole(2, 10**5), "Tokens to generate after the prompt.", model=True)
+    feedback: dict[str, str] = _setting(
+        {},
+        values.by_name(values.text, '{"state_out": "state_in"}'),
+        "Inputs, by the output that feeds each.",
+        model=True,
+    )
+    callers: int | None = _setting(None, values.whole(1, 1024), "Threads that call at once.")
+    rate: float | None = _setting(None, values.positive, "Calls a second, on schedule.")
     past: int | None = _setting(
-        None, values.whole(0), "Cached tokens: 0 is prefill, more is one decode step.", model=True
+        None, values.whole(0), "Cached tokens: 0 for a prompt; more, for what follows.", model=True
     )
     seed: int = _setting(0, values.whole(0), "Seed of the generated values.", suite=True, model=True)
 
@@ -59,6 +71,12 @@ class Settings:
         1, values.whole(0, 1024), "Intra-op threads; 0 lets the runtime choose.", suite=True, model=True
     )
     options: dict[str, Any] = _setting({}, runtime.options, "SessionOptions attributes and config entries.", model=True)
+    run_options: dict[str, str] = _setting(
+        {},
+        values.by_name(values.text, '{"memory.enable_memory_arena_shrinkage": "cpu:0"}'),
+        "RunOptions entries.",
+        model=True,
+    )
     io_binding: bool = _setting(False, values.flag, "Keep inputs and outputs on the device.", suite=True, model=True)
     static_shapes: bool = _setting(False, values.flag, "Fix named dimensions before compiling.", suite=True, model=True)
     allow_fallback: bool = _setting(
@@ -82,14 +100,32 @@ class Settings:
     )
     profile: bool = _setting(False, values.flag, "Fill result.profile.")
 
+    @property
+    def calling(self) -> dict[str, str]:
+        """The way of calling, in words. It is part of the workload."""
+        feedback = ", ".join(f"{output} into {fed}" for output, fed in sorted(self.feedback.items()))
+        given = {"generate": self.generate, "feedback": feedback, "callers": self.callers, "rate": self.rate}
+        return {
+            name: f"{value:g}" if isinstance(value, float) else str(value) for name, value in given.items() if value
+        }
+
     def tolerance_of(self, quantity: Quantity) -> float:
         return float(getattr(self, quantity.setting))
 
 
 DECLARED: dict[str, Declaration] = {
-    limit: Declaration(None, values.positive, f"Limit on {METRICS[name].noun}, in {METRICS[name].unit}.")
+    limit: Declaration(
+        None,
+        values.positive,
+        f"Limit on {METRICS[name].noun}, in {METRICS[name].unit.replace('%', 'percent of one core')}.",
+    )
     for limit, name in LIMITS.items()
 } | {item.name: item.metadata["as"] for item in fields(Settings) if item.metadata}
+
+
+# Callers would share one state or one binding, and a page has one thread.
+_EXCLUSIVE = [("callers", other) for other in ("generate", "feedback", "io_binding", "browser")]
+_EXCLUSIVE += [("rate", "generate"), ("rate", "browser")]
 
 
 def parse(given: Mapping[str, Any], source: str) -> dict[str, Any]:
@@ -116,6 +152,11 @@ def resolve(*layers: Mapping[str, Any]) -> Settings:
     if "max_time" not in merged:
         merged["max_time"] = max(DECLARED["max_time"].default, 2 * merged.get("min_time", 0))
     limits = {name: limit for name in LIMITS if (limit := merged.pop(name, None)) is not None}
+    for first, second in _EXCLUSIVE:
+        if merged.get(first) and merged.get(second):
+            raise OrtPerfError(
+                f"{first}= and {second}= cannot be measured together. Measure each in a call of its own."
+            )
     return Settings(limits, **merged)
 
 

@@ -18,6 +18,7 @@ class Setup:
     options: dict[str, Any] = field(default_factory=dict)
     io_binding: bool = False
     static_shapes: bool = False
+    run_options: dict[str, str] = field(default_factory=dict)
 
     @property
     def provider(self) -> str:
@@ -43,4 +44,4 @@ def setup_of(settings: Settings, folders: tuple[Path, ...]) -> Setup:
     for given in providers.values():
         if "library" in given:
             given["library"] = str(locate(given["library"], folders, "provider library"))
-    return Setup(providers, threads, options, settings.io_binding, settings.static_shapes)
+    return Setup(providers, threads, options, settings.io_binding, settings.static_shapes, settings.run_options)

@@ -93,6 +93,22 @@ def by_name(parse: Callable[[Any], Any], example: str) -> Callable[[Any], dict[s
     return parse_all
 
 
+def size_or_sizes(value: Any) -> int | tuple[int, ...]:
+    if isinstance(value, str) and "," in value:
+        value = value.strip("[]() ").split(",")
+    if not isinstance(value, list | tuple | range):
+        return whole(0)(value)
+    if not value:
+        raise ValueError("expected a size, or a list of one or more")
+    return tuple(map(whole(0), value))
+
+
+def text(value: Any) -> str:
+    if not isinstance(value, str | int | float):
+        raise ValueError("expected text or a number")
+    return str(int(value) if isinstance(value, bool) else value)
+
+
 def shape(value: Any) -> tuple[int, ...]:
     if isinstance(value, str) or not isinstance(value, Sequence):
         raise ValueError("expected a tuple of sizes for each input, such as (1, 128)")

@@ -7,10 +7,11 @@ from ..baseline import replay
 from ..baseline.schema import SetupRecord
 from ..judge.plan import Change
 from ..measure.job import NO_SPINNING
+from ..settings import Settings
 from ..settings.setup import Setup
 
 _NOT_REPLAYED = "a baseline may not choose providers, libraries or files, so the reference runs with today's"
-SPINNING = "pairs run with spinning off"
+SPINNING = "pairs run with spinning off, unless rate= is given"
 
 
 def spinning_differs(key: str, before: Mapping[str, Any], after: Mapping[str, Any]) -> bool:
@@ -18,12 +19,18 @@ def spinning_differs(key: str, before: Mapping[str, Any], after: Mapping[str, An
     return bool(before.get(key, default) != after.get(key, default))
 
 
-def option_changes(recorded: SetupRecord, setup: Setup) -> list[Change]:
+def calling_changes(recorded: Mapping[str, str], settings: Settings) -> list[Change]:
+    today = settings.calling
+    names = [name for name in {**recorded, **today} if recorded.get(name) != today.get(name)]
+    return [Change("workload", f"{name} {recorded.get(name, 'none')} to {today.get(name, 'none')}") for name in names]
+
+
+def option_changes(recorded: SetupRecord, setup: Setup, settings: Settings) -> list[Change]:
     today = replay.portable(setup)
     not_replayed = replay.differences(recorded, replay.portable(replay.replay(recorded, setup)))
     changes = []
     for key, text in replay.differences(recorded, today).items():
-        if key in NO_SPINNING:
+        if key in NO_SPINNING and not settings.rate:
             if not setup.serial and spinning_differs(key, recorded.options, today.options):
                 changes.append(Change("fixed", text, SPINNING))
         else:

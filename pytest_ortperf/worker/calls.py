@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -19,8 +21,8 @@ _NOT_IN_NUMPY = ("(bfloat16)", "(float8", "(float4", "int4)", "int2)")
 class Caller:
     """`run(None, feed)` makes one call, for each feed in `feeds`."""
 
-    def __init__(self, session: Any, feeds: list[dict[str, Any]], io_binding: bool) -> None:
-        self._session = session
+    def __init__(self, session: Any, feeds: list[dict[str, Any]], io_binding: bool, options: Any) -> None:
+        self._session, self._options = session, options
         self._bound = io_binding
         self._raw = any(mark in port.type for port in session.get_outputs() for mark in _NOT_IN_NUMPY)
         # WebGPU's synchronize returns with the work still queued; only reading an output waits for it.
@@ -31,12 +33,16 @@ class Caller:
             self.run, self.feeds = self._run_bound, [self._bind(feed) for feed in feeds]
         elif self._raw:
             self.run = session.run_with_ort_values
-            self.feeds = [{name: _ort_value(value) for name, value in feed.items()} for feed in feeds]
+            self.feeds = [{name: ort_value(value) for name, value in feed.items()} for feed in feeds]
         else:
             self.feeds = [
-                {name: _ort_value(value) if isinstance(value, Packed) else value for name, value in feed.items()}
+                {name: ort_value(value) if isinstance(value, Packed) else value for name, value in feed.items()}
                 for feed in feeds
             ]
+
+    def calls(self) -> list[Callable[[], Any]]:
+        extra = [self._options] if self._options and not self._bound else []
+        return [functools.partial(self.run, None, feed, *extra) for feed in self.feeds]
 
     def named(self, returned: Any, feed: Any) -> dict[str, Any]:
         """What `run` returned for `feed`, as numpy values by output name."""
@@ -47,24 +53,35 @@ class Caller:
         return {port.name: value for port, value in zip(self._session.get_outputs(), returned)}
 
     def _run_bound(self, _: None, binding: Any) -> None:
-        self._session.run_with_iobinding(binding)
+        self._session.run_with_iobinding(binding, self._options)
         binding.synchronize_outputs()
         if self._read_back:
             min(binding.get_outputs(), key=lambda output: math.prod(output.shape())).numpy()
 
     def _bind(self, feed: dict[str, Any]) -> Any:
-        provider = self._session.get_providers()[0]
-        device = _DEVICES.get(provider.replace("ExecutionProvider", ""), "cpu")
-        index = int(self._session.get_provider_options().get(provider, {}).get("device_id", 0))
+        device, index = device_of(self._session)
         binding = self._session.io_binding()
         for name, value in feed.items():
             if not isinstance(value, Packed) and (not isinstance(value, np.ndarray) or value.dtype == object):
                 raise TypeError(f"io_binding takes numeric tensors only, and {name!r} is not one")
-            binding.bind_ortvalue_input(name, _ort_value(value, device, index))
+            binding.bind_ortvalue_input(name, ort_value(value, device, index))
         for port in self._session.get_outputs():
             binding.bind_output(port.name, device, index)
         binding.synchronize_inputs()
         return binding
+
+
+def device_of(session: Any) -> tuple[str, int]:
+    provider = session.get_providers()[0]
+    index = int(session.get_provider_options().get(provider, {}).get("device_id", 0))
+    return _DEVICES.get(provider.replace("ExecutionProvider", ""), "cpu"), index
+
+
+def run_options(entries: dict[str, str]) -> Any:
+    options = ort.RunOptions() if entries else None
+    for key, value in entries.items():
+        options.add_run_config_entry(key, value)  # type: ignore[union-attr]
+    return options
 
 
 def shape_of(value: Any) -> Any:
@@ -81,7 +98,7 @@ def is_finite(value: Any) -> bool:
     return math.isfinite(value.min()) and math.isfinite(value.max())  # np.isfinite would raise the peak
 
 
-def _ort_value(value: Any, device: str = "cpu", index: int = 0) -> Any:
+def ort_value(value: Any, device: str = "cpu", index: int = 0) -> Any:
     if not isinstance(value, Packed):
         return ort.OrtValue.ortvalue_from_numpy(value, device, index)
     if not hasattr(ort.OrtValue, "ortvalue_from_numpy_with_onnx_type"):

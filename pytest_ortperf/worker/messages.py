@@ -64,8 +64,16 @@ class Recurrence:
     """Which outputs become inputs of the next call, by name."""
 
     feedback: dict[str, str] = field(default_factory=dict)
-    sequence: bool = False  # the feeds are the steps of one generation, and the first starts afresh
+    sequence: bool = (
+        False  # the feeds are a generation: its first step, then what each later one changes in it
+    )
     kept: dict[str, str] = field(default_factory=dict)  # taken from that first step only
+
+
+@dataclass
+class Pace:
+    callers: int | None = None
+    rate: float | None = None
 
 
 @dataclass
@@ -77,6 +85,7 @@ class WebSpec:
     on_device: bool
     trace: str  # where to write the profile, if one is taken
     recurrence: Recurrence
+    run_options: dict[str, str]
 
 
 @dataclass
@@ -89,6 +98,8 @@ class ModelSpec:
     fixed_dims: dict[str, int]
     external: list[str] = field(default_factory=list)
     recurrence: Recurrence = field(default_factory=Recurrence)
+    run_options: dict[str, str] = field(default_factory=dict)
+    pace: Pace = field(default_factory=Pace)
 
 
 @dataclass
@@ -104,6 +115,7 @@ class CodeSpec:
     homes: dict[str, str]  # for each package that was installed from the project, its folder within it
     scratch: str
     options: dict[str, str]  # config entries for every session
+    pace: Pace
     profile: str = ""  # "time" or "memory"
 
 
@@ -168,6 +180,7 @@ class Timed:
     taken: Taken
     ns: Any  # an array, with the wall time of each call; the feeds come in turn
     cpu_ns: Any = None  # the same for CPU time, unless the calls are too short for that
+    per_second: float | None = None  # calls that several callers completed
 
 
 @dataclass

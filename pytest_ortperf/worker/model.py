@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import functools
 import gc
 from collections.abc import Callable
 from typing import Any
 
 from . import calls, runtime
 from . import messages as m
-from .clocks import Stopwatch
-from .loop import Loop
+from .clocks import Stopwatch, cpu_ns
+from .paced import driver_for
+from .recurrent import Generation, recurrent_calls
 
 
 class ModelProgram:
@@ -31,24 +31,27 @@ class ModelProgram:
     def first_run(self, feeds: dict[int, m.Feed]) -> m.FirstRan:
         self._feeds.update(feeds)
         ordered = [self._feeds[index] for index in sorted(self._feeds)]
-        self._caller = calls.Caller(self._session, ordered, self._spec.io_binding)
-        self.driver = Loop([functools.partial(self._caller.run, None, feed) for feed in self._caller.feeds])
-        watch = Stopwatch()
-        returned = self._caller.run(None, self._caller.feeds[0])
+        spec, options = self._spec, calls.run_options(self._spec.run_options)
+        recurrent = spec.recurrence.feedback
+        self._caller = calls.Caller(self._session, ordered[:1] if recurrent else ordered, spec.io_binding, options)
+        steps = recurrent_calls(self._session, ordered, spec.recurrence, options) if recurrent else self._caller.calls()
+        self.driver = Generation(steps) if spec.recurrence.sequence else driver_for(steps, cpu_ns, spec.pace)
+        first, watch = self._caller.calls()[0], Stopwatch()
+        returned = first()
         taken = watch.read()
         outputs = self._caller.named(returned, self._caller.feeds[0])
         self._shapes = _shapes(outputs)
         return m.FirstRan(taken, self._shapes, [name for name, value in outputs.items() if not calls.is_finite(value)])
 
     def warm_up(self, feeds: list[int]) -> bool:
-        varies = 0 in feeds and _shapes(self.outputs()) != self._shapes
-        for feed in filter(None, feeds):
+        looks = 0 in feeds and not self._spec.recurrence.feedback
+        varies = looks and _shapes(self.outputs()) != self._shapes
+        for feed in feeds[looks:]:
             self.driver.calls[feed]()
         return bool(varies)
 
     def outputs(self) -> Any:
-        feed = self._caller.feeds[0]
-        return self._caller.named(self._caller.run(None, feed), feed)
+        return self._caller.named(self._caller.calls()[0](), self._caller.feeds[0])
 
     def recreate(self) -> None:
         self._session = self._caller = self.driver = None

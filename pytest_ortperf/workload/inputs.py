@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from ..errors import OrtPerfError, unknown_name
 from ..files import locate
 from ..results import InputInfo
 from ..settings import Settings
+from ..worker.messages import Recurrence
 from . import convert, proto
 from .axes import Shaped, Sizer
 from .facts import Facts
@@ -32,6 +33,10 @@ class Workload:
     generated: frozenset[str]
     dims: dict[str, int]  # named dimensions that have one size in all inputs and feeds
     sizes: Mapping[str, int]  # by the meaning of an axis
+    steps: list[dict[str, Any]] = field(
+        default_factory=list
+    )  # of a generation: what each later one changes in the feed
+    recurrence: Recurrence = field(default_factory=Recurrence)
 
 
 def given_feeds(settings: Settings, folders: tuple[Path, ...]) -> list[Mapping[str, Any]]:
@@ -47,7 +52,18 @@ def build_workload(
     _require_known("shapes", "input", settings.shapes, [port.name for port in signature.inputs])
     _require_known("dims", "dimension", settings.dims, signature.dim_names)
     given = given_feeds(settings, folders)
-    parts = [_complete(signature, facts, settings, feed, free_bytes // len(given)) for feed in given]
+    lists = {f"dims[{name!r}]": sizes for name, sizes in settings.dims.items() if isinstance(sizes, tuple)}
+    lengths = {name: len(items) for name, items in (lists | {"inputs": given}).items() if len(items) > 1}
+    if len(set(lengths.values())) > 1:
+        counts = ", ".join(f"{name} has {count}" for name, count in lengths.items())
+        raise OrtPerfError(f"lists are used side by side, so they must be equally long, and {counts}.")
+    count = max(lengths.values(), default=1)
+    if facts.max_positions and settings.generate:  # a guessed prompt leaves room for the tokens
+        facts = replace(facts, max_positions=max(1, facts.max_positions - settings.generate))
+    parts = []
+    for at in range(count):
+        dims = {name: size if isinstance(size, int) else size[at % len(size)] for name, size in settings.dims.items()}
+        parts.append(_complete(signature, facts, settings, dims, given[at % len(given)], free_bytes // count))
     first = parts[0]
     infos = dict(first.infos)
     for name, info in first.infos.items():
@@ -59,7 +75,12 @@ def build_workload(
 
 
 def _complete(
-    signature: Signature, facts: Facts, settings: Settings, given: Mapping[str, Any], free_bytes: int
+    signature: Signature,
+    facts: Facts,
+    settings: Settings,
+    dims: dict[str, int],
+    given: Mapping[str, Any],
+    free_bytes: int,
 ) -> Workload:
     ports = {port.name: port for port in (*signature.inputs, *signature.defaulted)}
     _require_known("inputs", "input", [name for name in given if name not in ports], [p.name for p in signature.inputs])
@@ -74,7 +95,7 @@ def _complete(
         _require_fit(ports[name], shape)
 
     rules = {port: rule_for(Clues(port, facts.of(port.name), signature)) for port in signature.inputs}
-    sizer = Sizer(rules, facts, shapes, settings.dims, settings.past)
+    sizer = Sizer(rules, facts, shapes, dims, settings.past)
     shaped = {port.name: sizer.shape(port) for port in signature.inputs}
     missing = [item for name, item in shaped.items() if name not in feed]
     _require_room(missing, free_bytes)

@@ -14,6 +14,7 @@ from ...measure.measurement import Measurement
 from ...measure.solo import steady_ram_mb
 from ...metrics import RAM
 from ...report import operators as explain
+from ...report.costs import deployment_hints
 from ...request import Request
 from ...results import Profile, Result
 from ...units import number, size
@@ -24,6 +25,7 @@ from .profiling import Profiled, take_profiles
 _FEW, _MANY = 4, 20
 _WORTH_A_HINT = 0.1
 _STARTUP = ("load", "compile", "first_run")
+_CALLS = {"infer", "first_token", "decode", "throughput", "cpu"}
 _MEMORY = {"ram", "vram", "max_ram_mb", "max_vram_mb"}
 
 
@@ -66,24 +68,30 @@ def explained(
     elif failed - _MEMORY:
         result.explanation.extend(explain.top_operators(now.profile.operators, _FEW + 1))
         result.details.extend(explain.top_operators(now.profile.operators, _MANY))
+    result.explanation[:0] = deployment_hints(result, job.settings)
     if failed & _MEMORY and now.profile.peak:
         # Beside a slowdown, the tensors would crowd out the operators.
-        if "infer" not in failed:
+        if not failed & _CALLS:
             result.explanation.extend(explain.top_tensors(now.profile.peak, _FEW))
         result.details.extend(explain.top_tensors(now.profile.peak, _MANY) + _committed(result))
     if "max_ram_mb" in failed:
         result.explanation.extend(_kept_by_allocator(measurement, space))
     if len(job.feeds()) > 1:
-        now.profile.notes.append(f"the operators are those of input {feed + 1} of {len(job.feeds())}")
+        now.profile.notes.append(
+            f"the operators are those of {'token' if job.generates else 'input'} {feed + 1} of {len(job.feeds())}"
+        )
     (result.notes if wanted else result.details).extend(now.profile.notes)
     return result, _packed(now.trace) if request.keep_trace else None
 
 
 def _feed_to_blame(result: Result, measurement: Measurement) -> int:
     """The dearest input of the size that got worse; of all sizes, if none or several did."""
-    worse = {check.part for check in result.checks if check.verdict == "regressed"}
+    worse = {(check.metric, check.part) for check in result.checks if check.verdict in ("regressed", "over-limit")}
     solo = measurement.solo
-    feeds = [feed for timed in solo.parts if timed.part.label in worse for feed in timed.part.feeds]
+    parts = [timed.part for timed in solo.parts]
+    feeds = [feed for part in parts if (part.quantity, part.label) in worse for feed in part.feeds]
+    if measurement.job.generates:  # the latest token that got worse
+        return max(feeds, default=0 if ("first_token_ms", "") in worse else parts[-1].feeds[-1])
     return max(feeds, key=lambda feed: solo.feed_ms[feed], default=solo.dearest_feed)
 
 
@@ -120,7 +128,7 @@ def _difference(
     lines = explain.change_table(changes, _FEW) if about_time else []
     details = explain.change_table(changes, _MANY, least=0)
     if before:
-        lines += explain.node_changes(before.operators, now.operators, 1) if lines and "infer" in failed else []
+        lines += explain.node_changes(before.operators, now.operators, 1) if lines and failed & _CALLS else []
         lines += explain.provider_changes(before.operators, now.operators)
         details += explain.node_changes(before.operators, now.operators, _MANY // 2)
     lines += explain.graph_changes(changes)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ...backends import backend_for
+from ...errors import OrtPerfError
 from ...host.workspace import Workspace
 from ...measure.job import Job
 from ...measure.session import started
@@ -18,7 +19,7 @@ from ...settings import Settings
 from ...settings.runtime import CPU, OPENVINO
 from ...settings.setup import setup_of
 from ...worker import messages as m
-from ...workload import advice, sizes
+from ...workload import advice, recurrence, sizes
 from ...workload.inputs import Workload, build_workload, given_feeds
 from ...workload.model import Model, open_model
 from ...workload.signature import from_runtime
@@ -46,24 +47,40 @@ class ModelJob(Job):
         options = {**placement, **setup.options, **self.extra_options}
         external = list(map(str, self.model.external))
         fixed = self.workload.dims if setup.static_shapes else {}
-        return m.Load(
-            m.ModelSpec(str(self.model.path), providers, setup.threads, options, setup.io_binding, fixed, external)
-        )
+        spec = m.ModelSpec(str(self.model.path), providers, setup.threads, options, setup.io_binding, fixed, external)
+        return m.Load(replace(spec, recurrence=self.workload.recurrence, run_options=setup.run_options, pace=self.pace))
 
     def feeds(self) -> list[m.Feed]:
-        return self.workload.feeds
+        return self.workload.feeds + self.workload.steps
 
     def parts(self) -> list[Part]:
-        return sizes.parts_of(self.feeds())
+        if self.generates:
+            return recurrence.generation_parts(len(self.workload.steps))
+        return super().parts() if self.settings.callers or self.settings.rate else sizes.parts_of(self.feeds())
+
+    def token_figures(self, step_ms: Sequence[float]) -> dict[str, float]:
+        if not self.generates:
+            return {}
+        speed = self.workload.sizes["batch"] * len(step_ms[1:]) / sum(step_ms[1:]) * 1e3
+        added = {"token_kb": count / 1024} if (count := recurrence.token_bytes(self.workload)) else {}
+        return {"first_token_ms": step_ms[0], "tokens_per_s": speed, **added}
+
+    def notes(self) -> list[str]:
+        single = not self.generates and len(self.workload.feeds) == 1
+        return [recurrence.decoder_note(self.workload)] if single and recurrence.has_cache(self.workload) else []
 
     def largest_feed(self) -> int:
-        counts = list(map(sizes.elements, self.feeds()))
+        counts = list(map(sizes.elements, self.workload.feeds))
         return counts.index(max(counts))
 
     def only(self, feeds: Sequence[int]) -> "ModelJob":
+        if self.generates:
+            return replace(self, workload=replace(self.workload, steps=self.workload.steps[: max(feeds)]))
         return replace(self, workload=replace(self.workload, feeds=[self.feeds()[feed] for feed in feeds]))
 
     def varied_feeds(self, space: Workspace) -> list[m.Feed]:
+        if self.generates:
+            return self.feeds()
         seeds = range(self.settings.seed, self.settings.seed + _LEAK_SEEDS)
         return [feed for seed in seeds for feed in self.fed(replace(self.settings, seed=seed), space).feeds()]
 
@@ -80,7 +97,9 @@ class ModelJob(Job):
         return next(steps, "Check the providers and options, and the model with onnx.checker.")
 
     def check_outputs(self, shapes: Mapping[str, Any]) -> None:
+        assert self.model.signature
         advice.check_cache(self.workload, shapes)
+        recurrence.check_feedback(self.workload, self.model.signature, shapes)
 
     def nodes_by_provider(self, space: Workspace) -> dict[str, int]:
         from .profiling import take_profiles
@@ -90,11 +109,15 @@ class ModelJob(Job):
 
     def fed(self, settings: Settings, space: Workspace) -> "ModelJob":
         """With the inputs that `settings` give."""
-        assert self.model.signature
-        free = space.machine.free_memory()
-        return replace(
-            self, workload=build_workload(self.model.signature, self.model.facts, settings, self.folders, free)
-        )
+        signature, facts = self.model.signature, self.model.facts
+        assert signature
+        workload = build_workload(signature, facts, settings, self.folders, space.machine.free_memory())
+        workload = recurrence.with_feedback(workload, signature, settings.feedback)
+        if settings.generate:
+            if settings.static_shapes:
+                raise OrtPerfError("static_shapes= fixes the lengths that generate= must grow. Leave one out.")
+            workload = recurrence.with_generation(workload, signature, facts, settings.generate, settings.seed)
+        return replace(self, workload=workload)
 
 
 def prepare(source: Any, request: Request, space: Workspace) -> ModelJob:
@@ -112,9 +135,10 @@ def like(job: ModelJob, other: ModelJob, space: Workspace) -> ModelJob:
         if name in ports and name in other.workload.generated and ports[name].container == "tensor"
     }
     feeds = tuple({k: v for k, v in feed.items() if k in ports} for feed in given_feeds(other.settings, job.folders))
-    dims = {name: size for name, size in other.workload.dims.items() if name in job.model.signature.dim_names}
-    # With several feeds, generated inputs follow each feed's own shapes.
-    shapes, dims = (shapes, dims) if len(feeds) == 1 else ({}, {n: dims[n] for n in other.settings.dims if n in dims})
+    dims: Mapping[str, Any] = other.workload.dims
+    if len(other.workload.feeds) > 1:  # generated inputs follow each feed's own shapes
+        shapes, dims = {}, other.settings.dims
+    dims = {name: size for name, size in dims.items() if name in job.model.signature.dim_names}
     return replace(job, setup=other.setup).fed(replace(other.settings, inputs=feeds, shapes=shapes, dims=dims), space)
 
 

@@ -23,6 +23,7 @@ _MOST_RUNS = 16
 _FEWEST_RUNS = 3  # after the first
 _MOST_EVENTS = 5000  # each is a kilobyte of JSON to read back
 _SECONDS = 1.5
+_LAST_TOKENS = 6
 _ESTIMATED = (
     "tensors at the peak are estimated from the optimised graph and the shapes of a real run; kernels' scratch "
     "memory, packed copies of weights and activations inside subgraphs are not in the list"
@@ -46,8 +47,9 @@ def take_profiles(jobs: Sequence[ModelJob], space: Workspace, *, peak: bool) -> 
 
         nodes = max(job.model.node_count or 500 for job in jobs)
         end = space.machine.now() + _SECONDS
-        for done in range(min(_MOST_RUNS, max(_FEWEST_RUNS, _MOST_EVENTS // nodes))):
-            if done >= _FEWEST_RUNS and space.machine.now() > end:
+        steps = len(jobs[0].feeds())  # a token is reached only through those before it
+        for done in range(steps if steps > 1 else min(_MOST_RUNS, max(_FEWEST_RUNS, _MOST_EVENTS // nodes))):
+            if steps == 1 and done >= _FEWEST_RUNS and space.machine.now() > end:
                 break
             for session in shuffled(sessions):
                 session.ask(m.Time(1, 0), "profiling")
@@ -73,13 +75,14 @@ def _with_counters(job: ModelJob) -> ModelJob:
         config = json.loads(given)
         config[device] = {**config.get(device, {}), "PERF_COUNT": "YES"}
         providers[OPENVINO] = {**providers[OPENVINO], "load_config": json.dumps(config)}
-    return replace(job, setup=replace(job.setup, providers=providers, options=options))
+    alone = replace(job.settings, callers=None, rate=None)  # the events of several calls would interleave
+    return replace(job, settings=alone, setup=replace(job.setup, providers=providers, options=options))
 
 
 def _read(job: ModelJob, path: Path, want_peak: bool) -> Profile:
     events = trace.read_events(path)
     runs = trace.split_runs(events)
-    operators, notes = trace.operators(runs), []
+    operators, notes = trace.operators(runs[-_LAST_TOKENS:] if len(job.feeds()) > 1 else runs), []
     if OPENVINO in job.setup.providers:
         layers = trace.merge_openvino(operators, events, path.parent)
         operators = layers or operators

@@ -29,7 +29,7 @@ from ...results import Check, Result
 from ...settings.runtime import CPU, LIBRARIES
 from ...workload import sizes
 from ...workload.model import Model, hash_file
-from ..options import option_changes
+from ..options import calling_changes, option_changes
 from ..protocol import Comparison, Draft, StandIn, Unavailable
 from .explanation import explained
 from .job import ModelJob, like, model_job, prepare, unfed
@@ -61,7 +61,7 @@ class ModelSubject:
         return entry if isinstance(entry, ModelEntry) else None
 
     def changes(self, entry: ModelEntry, now: Measurement) -> list[Change]:
-        today, changes = self._identity(now), []
+        today, changes = self._identity(now), calling_changes(entry.calling, now.job.settings)
         for name in {**today.inputs, **entry.inputs}:
             if (before := entry.inputs.get(name, "none")) != (after := today.inputs.get(name, "none")):
                 changes.append(Change("workload", f"{name} {before} to {after}"))
@@ -74,7 +74,7 @@ class ModelSubject:
         for name in sorted({*entry.libraries, *today.libraries}) if known else ():
             if entry.libraries.get(name) != today.libraries.get(name):
                 changes.append(Change("fixed", f"the library {name}", _NATIVE))
-        return changes + option_changes(entry.setup, now.job.setup)
+        return changes + option_changes(entry.setup, now.job.setup, now.job.settings)
 
     def remarks(self, entry: ModelEntry, now: Measurement) -> list[str]:
         job, notes = model_job(now.job), []
@@ -169,6 +169,7 @@ class ModelSubject:
 
     def _identity(self, now: Measurement) -> ModelEntry:
         job = model_job(now.job)
+        feeds = job.workload.feeds
         return ModelEntry(
             self._request.test,
             self._request.name,
@@ -177,8 +178,9 @@ class ModelSubject:
             {name: info.signature for name, info in job.inputs().items()},
             replay.portable(job.setup),
             RuntimeRecord(now.hello.package, now.hello.version, now.hello.browser),
-            input_sets=len(job.feeds()),
-            input_shapes=sizes.shapes_digest(job.feeds()) if len(job.feeds()) > 1 else None,
+            input_sets=len(feeds),
+            input_shapes=sizes.shapes_digest(feeds) if len(feeds) > 1 else None,
+            calling=job.settings.calling,
             libraries=_libraries(job),
         )
 

@@ -20,7 +20,7 @@ from ...measure.measurement import Measurement
 from ...measure.session import Session, hired
 from ...measure.turns import shuffled
 from ...report import operators
-from ...report.costs import cost_table, growth
+from ...report.costs import cost_table, deployment_hints, growth
 from ...request import Request
 from ...results import Operator, Profile, Result
 from ...worker import messages as m
@@ -90,6 +90,7 @@ def explained(
         result.details.extend(cost_table(title, before[0] if before else None, after, unit, _MANY))
 
     if failed - _MEMORY - _STARTUP:
+        result.explanation.extend(deployment_hints(result, now.job.settings))
         add("where", timed, "call", "ms")
         result = _with_operators(result, timed)
     if failed & _MEMORY:

@@ -30,7 +30,7 @@ class CodeJob(Job):
     runs_code = True
 
     def load(self) -> m.Load:
-        return m.Load(replace(self.spec, options=dict(self.extra_options)))
+        return m.Load(replace(self.spec, options=dict(self.extra_options), pace=self.pace))
 
     def advice(self, phase: str, complaint: str) -> str:
         return ""
@@ -82,7 +82,9 @@ def prepare(
         setup=Setup({CPU: {}}, 0),  # until it has run
         backend=backend_for(request.settings, request.folders),
         environment=environment,
-        spec=m.CodeSpec(factory.__module__, file, name, pickled, paths, here, str(root), str(root), {}, scratch, {}),
+        spec=m.CodeSpec(
+            factory.__module__, file, name, pickled, paths, here, str(root), str(root), {}, scratch, {}, m.Pace()
+        ),
     )
 
 

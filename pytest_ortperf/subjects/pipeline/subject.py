@@ -20,7 +20,7 @@ from ...results import Check, Result
 from ...settings.runtime import CPU
 from ...settings.setup import Setup
 from ...units import listed
-from ..options import SPINNING, spinning_differs
+from ..options import SPINNING, calling_changes, spinning_differs
 from ..protocol import Comparison, Draft, StandIn, Unavailable
 from .checkout import old_tree
 from .explanation import explained, session_changes, sessions_of
@@ -66,7 +66,8 @@ class PipelineSubject:
         added = [name for name in blobs if name not in recorded]
         self._changed = edited + added if edited else []
 
-        changes = [Change("content", listed(self._changed))] if edited else []
+        changes = calling_changes(entry.calling, now.job.settings)
+        changes += [Change("content", listed(self._changed))] if edited else []
         if not edited and self._job(now).used.opaque and self._tree_differs(entry):  # type: ignore[union-attr]
             changes.append(Change("content", _UNSEEN))
         for name, blob in today.untracked.items():
@@ -127,6 +128,7 @@ class PipelineSubject:
             {stored(name): blob for name, blob in today.untracked.items()},
             today.distributions,
             sessions_of(now.job),
+            now.job.settings.calling,
             machines=old.machines if old else {},
         )
         return Draft(entry)
@@ -212,7 +214,7 @@ class PipelineSubject:
                 if version != today.distributions.get(name, version) and versions.get(name, version) != version:
                     doubts.append(f"{name} changed from {version}, and the reference ran with {versions[name]}")
         before, after = sessions_of(ran), sessions_of(now.job)
-        for model in before.keys() & after.keys() if not now.job.setup.serial else ():
+        for model in before.keys() & after.keys() if not (now.job.setup.serial or now.job.settings.rate) else ():
             keys = [key for key in NO_SPINNING if spinning_differs(key, before[model], after[model])]
             doubts += [f"{key} changed for {model}, and {SPINNING}" for key in keys]
         return doubts

@@ -18,7 +18,8 @@ from typing import Any
 
 from .. import messages as m
 from ..clocks import Stopwatch, clock_for_code, schedules
-from ..loop import Loop, spent_seconds
+from ..loop import spent_seconds
+from ..paced import driver_for
 from .sessions import Sessions
 from .tree import Tree
 
@@ -73,7 +74,9 @@ class CodeProgram:
         timed = (lambda: self._awaited(call())) if inspect.isawaitable(returned) else call
         self._awaited(returned)
         taken = _less(watch.read(), _less(self._untimed, untimed))
-        self.driver = Loop([timed], self._clock)
+        if timed is not call and (self._spec.pace.callers or 1) > 1:
+            timed = self._from_any_thread(call)
+        self.driver = driver_for([timed], self._clock, self._spec.pace)
         return m.FirstRan(taken, {}, [])
 
     def warm_up(self, feeds: list[int]) -> bool:
@@ -135,6 +138,16 @@ class CodeProgram:
             self._loop = asyncio.new_event_loop()
             asyncio.set_event_loop(self._loop)
         return self._loop.run_until_complete(value)
+
+    def _from_any_thread(self, call: Callable[[], Any]) -> Callable[[], Any]:
+        """Several callers share the one event loop that the factory ran on, as in a server."""
+        import asyncio
+
+        async def awaiting() -> Any:
+            return await call()
+
+        threading.Thread(target=self._loop.run_forever, daemon=True).start()
+        return lambda: asyncio.run_coroutine_threadsafe(awaiting(), self._loop).result()
 
     def _end_loading(self) -> None:
         if self._pause and threading.current_thread() is threading.main_thread():

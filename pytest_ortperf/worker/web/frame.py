@@ -16,9 +16,10 @@ from .tab import Tab, browser_cpu_ms
 from .values import from_page, to_page
 
 _BUNDLES = {"wasm": "ort.wasm.min.mjs", "webgpu": "ort.webgpu.min.mjs", "webnn": "ort.all.min.mjs"}
-_CALL = (
-    "async ([script, name, given]) => JSON.stringify((await (await import(script))[name](JSON.parse(given))) ?? null)"
-)
+_CALL = """async ([script, name, given]) => {
+    const page = await import(script);
+    return JSON.stringify((await page[name](JSON.parse(given))) ?? null);
+}"""
 _STEADY_WINDOWS = 4
 
 
@@ -64,7 +65,9 @@ class FrameWorker:
         self._spec = spec
         external = {location: self._publish(Path(path)) for location, path in spec.external.items()}
         given = {"url": self._publish(Path(spec.path)), "external": external, "options": spec.options}
-        return self._timed("load", given | {"bound": spec.bound, **vars(spec.recurrence)})[0]
+        return self._timed(
+            "load", given | {"bound": spec.bound, "run": {"extra": spec.run_options}, **vars(spec.recurrence)}
+        )[0]
 
     def compile(self) -> m.Compiled:
         return m.Compiled(self._timed("compile")[0], None, None)

@@ -3,7 +3,7 @@
 /** @typedef {import("onnxruntime-web").Tensor} Tensor */
 /** @typedef {Record<string, Tensor>} Tensors */
 /** @typedef {{type: any, dims: number[], url?: string, strings?: string[]}} Value */
-/** @typedef {{url: string, external: Record<string, string>, options: any, bound: boolean} & Recurrence} Spec */
+/** @typedef {{url: string, external: Record<string, string>, options: any, run: any, bound: boolean} & Recurrence} Spec */
 /** @typedef {{feedback: Record<string, string>, kept: Record<string, string>, sequence: boolean}} Recurrence */
 
 // y = Identity(x), to start the runtime with.
@@ -196,7 +196,7 @@ async function timed(chosen) {
 async function call(at, keep = false) {
   const restarts = spec.sequence && at === 0;
   const spent = state;
-  const outputs = await session.run(restarts ? feeds[at] : { ...feeds[at], ...state });
+  const outputs = await session.run({ ...(spec.sequence && feeds[0]), ...feeds[at], ...(!restarts && state) }, spec.run);
   // With its outputs left on the GPU, run() returns once the work is queued.
   if (spec.bound) await device.queue.onSubmittedWorkDone();
   state = restarts ? {} : { ...state };

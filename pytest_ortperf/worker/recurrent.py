@@ -1,0 +1,62 @@
+"""Calls whose outputs are fed back. The state stays in the runtime's own values, on its device."""
+
+from __future__ import annotations
+
+import functools
+import time
+from collections.abc import Callable
+from typing import Any
+
+from .calls import device_of, ort_value
+from .clocks import Stopwatch
+from .loop import Loop, spent_seconds
+from .messages import Batches, Feed, Recurrence, Turned
+
+
+def recurrent_calls(session: Any, feeds: list[Feed], recurrence: Recurrence, options: Any) -> list[Callable[[], None]]:
+    device, names = device_of(session), [port.name for port in session.get_outputs()]
+    values = [{name: ort_value(value) for name, value in feed.items()} for feed in feeds]
+    if recurrence.sequence:
+        values = [{**values[0], **changed} for changed in values]
+    fed_back = [(names.index(output), name) for output, name in recurrence.feedback.items()]
+    kept = [(names.index(output), name) for output, name in recurrence.kept.items()]
+    carried = {*recurrence.feedback, *recurrence.kept}
+    state: dict[str, Any] = {}
+
+    def run_on_device(feed: Feed) -> Any:
+        binding = session.io_binding()
+        for name, value in feed.items():
+            binding.bind_ortvalue_input(name, value)
+        for name in names:  # a real loop reads the rest, such as the logits
+            binding.bind_output(name, *(device if name in carried else ("cpu", 0)))
+        session.run_with_iobinding(binding, options)
+        binding.synchronize_outputs()
+        return binding.get_outputs()
+
+    def call(index: int) -> None:
+        restarts = recurrence.sequence and not index
+        if restarts:
+            state.clear()
+        feed = {**values[index], **state}
+        outputs = session.run_with_ort_values(names, feed, options) if device[0] == "cpu" else run_on_device(feed)
+        for at, name in fed_back + kept if restarts else fed_back:
+            state[name] = outputs[at]
+
+    return [functools.partial(call, index) for index in range(len(feeds))]
+
+
+class Generation(Loop):
+    """Its calls are the steps of a generation, and make sense only in their order."""
+
+    def turn(self, parts: list[list[int]], seconds: float, calls: int) -> Turned:
+        began, end = spent_seconds(), time.perf_counter() + seconds
+        found = [Batches([], [], len(steps)) for steps in parts]
+        while not found[0].cpu_ms or time.perf_counter() < end:
+            for steps, batches in zip(parts, found):
+                watch = Stopwatch()
+                for step in steps:
+                    self.calls[step]()
+                taken = watch.read()
+                batches.cpu_ms.append(taken.cpu_ms / len(steps))
+                batches.wall_ms.append(taken.wall_ms / len(steps))
+        return Turned(found, (spent_seconds() - began) * 1e3)

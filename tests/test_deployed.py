@@ -1,0 +1,174 @@
+"""Generation, feedback, several callers, a fixed rate, and changing shapes."""
+
+import re
+
+import factories
+import models
+import numpy as np
+import onnx
+import pytest
+from models import node, value
+from project import measure, runtime_is_older_than, verdicts
+from test_factories import measure as measure_pipeline
+from test_inputs import SEQ2SEQ, with_signature, workload
+
+from pytest_ortperf.cli import main
+from pytest_ortperf.judge import paired
+from pytest_ortperf.samples import Clocks, Pair, Part, Ratio, Side, Timing
+from pytest_ortperf.settings import Settings
+from pytest_ortperf.workload.recurrence import generation_parts
+
+SHORT = {"dims": {"sequence_length": 8}}
+
+
+def test_a_decoder_generates_with_its_cache_masks_and_positions_in_step():
+    result = measure(models.decoder(), generate=16, min_tokens_per_s=1e9, first_token_ms=1e6)
+    assert verdicts(result) == {"first_token_ms": "pass", "min_tokens_per_s": "over-limit"}
+    assert "under the limit min_tokens_per_s" in result.checks[1].message
+    assert result.token_kb == 0.25 and result.runs == 3 * 15 and result.notes == []
+
+
+def test_slow_late_tokens_fail_decode_and_are_explained():
+    result = measure(models.decoder(work_from=8 + 13), models.decoder(), generate=17, **SHORT)
+    (check,) = [check for check in result.checks if check.metric == "decode"]
+    assert (check.verdict, check.part) == ("regressed", "tokens 14 to 17")
+    assert verdicts(result)["first_token"] != "regressed" and result.operator_changes[0].type == "Erf"
+
+
+@pytest.mark.parametrize("steps", [1, 2, 7, 31, 100])
+def test_the_parts_of_a_generation_hold_each_step_once_in_order(steps):
+    assert [step for part in generation_parts(steps) for step in part.feeds] == list(range(steps + 1))
+
+
+def test_a_merged_encoder_decoder_switches_its_branch_and_keeps_the_cross_attention_cache():
+    model = with_signature(SEQ2SEQ)
+    for side in ("decoder", "encoder"):
+        model.graph.output.append(value(f"present.0.{side}.key", None))
+    found = workload(model, generate=4)
+    assert found.recurrence.feedback == {"present.0.decoder.key": "past_key_values.0.decoder.key"}
+    assert found.recurrence.kept == {"present.0.encoder.key": "past_key_values.0.encoder.key"}
+    assert [set(step) for step in found.steps] == [{"input_ids", "use_cache_branch"}] * 3
+    assert not found.feeds[0]["use_cache_branch"] and all(step["use_cache_branch"] for step in found.steps)
+
+
+def test_group_query_attention_generates():
+    if runtime_is_older_than(1, 20):
+        pytest.skip("needs the operator on the CPU")
+    cache = [f"past_key_values.0.{kind}" for kind in ("key", "value")]
+    presents = [name.replace("past_key_values", "present") for name in cache]
+    operands = ["x", "x", "x", *cache, "seqlens_k", "total_sequence_length"]
+    attention = node(
+        "GroupQueryAttention", operands, ["y", *presents], domain="com.microsoft", num_heads=2, kv_num_heads=2
+    )
+    inputs = [
+        value("input_ids", ["batch_size", "sequence_length"], "int64"),
+        value("seqlens_k", ["batch_size"], "int32"),
+    ]
+    inputs += [value("total_sequence_length", [], "int32")]
+    inputs += [value(name, ["batch_size", 2, "past_sequence_length", 16]) for name in cache]
+    nodes = [node("Gather", ["table", "input_ids"], ["x"]), attention]
+    model = models.model(nodes, inputs, ["y", *presents], [models.weight("table", 50, 32)])
+    model.opset_import.add(domain="com.microsoft", version=1)
+    result = measure(model, generate=8)
+    assert result.error is None and result.token_kb == 0.25
+
+
+@pytest.mark.parametrize(
+    ("given", "what"),
+    [
+        ({}, "a prompt of 128 tokens"),
+        ({"past": 256}, "one decode step, after 256 cached tokens"),
+        ({"past": 256, "dims": {"sequence_length": 64}}, "a chunk of 64 tokens, after 256 cached"),
+    ],
+)
+def test_a_decoder_without_generate_says_what_was_timed(given, what):
+    assert what in measure(models.decoder(), **given).notes[0]
+
+
+def test_state_is_really_fed_back():
+    assert measure(models.counter(limit=20), min_runs=50).error is None
+    assert "out of" in measure(models.counter(limit=20), min_runs=50, feedback={"state_out": "state"}).error
+    assert measure(models.counter(), feedback={"state_out": "state"}, rate=500).verdict == "pass"
+
+
+@pytest.mark.parametrize(
+    ("model", "given", "cause"),
+    [
+        (models.counter(), {"feedback": {"state": "state_out"}}, '{"y": "x"}, {"state_out": "state"}'),
+        (models.counter(), {"feedback": {"y": "state"}}, "another type or shape"),
+        (models.decoder(), {"feedback": {"present.0.key": "past_key_values.0.key"}}, "fed back by generate="),
+        (models.tiny(), {"generate": 8}, "needs a decoder with a key-value cache"),
+        (models.decoder(), {"generate": 8, "dims": {"sequence_length": [4, 8]}}, "one prompt"),
+        (models.decoder(), {"dims": {"sequence_length": [4, 8], "batch_size": [1, 2, 3]}}, "equally long"),
+    ],
+)
+def test_what_does_not_fit_is_refused(model, given, cause):
+    assert cause in measure(model, **given).error
+
+
+def test_a_limit_names_the_setting_that_it_needs():
+    assert "it needs callers=" in measure(models.tiny(), min_calls_per_s=1).checks[0].message
+
+
+@pytest.mark.parametrize("factory", [factories.waiting_in_parallel, factories.asynchronous])
+def test_callers_of_a_pipeline_overlap(factory):
+    result = measure_pipeline(factory, callers=8, min_time=0.2)
+    assert result.calls_per_s * result.mean_ms / 1e3 > 3  # calls in flight
+
+
+def test_a_slower_model_fails_throughput():
+    result = measure(models.dense(12), models.dense(2), callers=2)
+    assert verdicts(result)["throughput"] == "regressed" and result.calls_per_s > 0
+
+
+@pytest.mark.parametrize(("quiet", "verdict"), [(True, "regressed"), (False, "pass")])
+def test_a_lock_fails_throughput_when_quiet_and_is_unchecked_when_busy(quiet, verdict):
+    timing = Timing(Part(quantity="throughput"), Ratio(5, 1.0), Ratio(2.5, 2.0), Ratio(5, 1.0))
+    pairs = [Pair(Side({}), Side({}), [timing], Clocks(wall=True, parallel=True), quiet)] * 4
+    assert paired.checks(pairs, None, Settings(), "it", "")[0].verdict == verdict
+    assert paired.parallelism_unjudged(pairs, Settings()) is not quiet
+
+
+def test_an_impossible_rate_ends_and_its_backlog_shows():
+    result = measure_pipeline(factories.waiting_in_parallel, rate=10_000, min_runs=50)
+    assert result.max_ms > 450 and result.calls_per_s <= 100 and "backlog" in result.notes[0]
+
+
+def test_a_slow_rate_ends_at_max_time():
+    assert measure(models.tiny(), rate=0.001, max_time=0.3).runs == 1
+
+
+def test_more_work_at_a_rate_fails_cpu():
+    result = measure(models.dense(16, 512), models.dense(1, 512), rate=50, max_cpu_percent=0.01)
+    assert (verdicts(result)["cpu"], verdicts(result)["max_cpu_percent"]) == ("regressed", "over-limit")
+
+
+def test_under_a_rate_spinning_is_paired_as_deployed(world):
+    spinning = "session.intra_op.allow_spinning"
+    world.record(threads=2, rate=20, options={spinning: 0})
+    assert world.gate(threads=2, rate=20, options={spinning: 1}).unchecked == []
+    assert {worker.spec.options[spinning] for worker in world.workers[-2:]} == {"0", "1"}
+    assert "rate 20 to 30" in world.gate(threads=2, rate=30).checks[0].message
+
+
+def test_lists_in_dims_are_zipped_and_run_options_reach_the_runtime():
+    model = models.model([node("Relu", ["x"], ["y"])], [value("x", ["a", "b", "c"])], ["y"])
+    feeds = workload(model, dims={"a": [16, 512, 64], "b": [1, 2, 3], "c": 5}).feeds
+    assert [np.shape(feed["x"]) for feed in feeds] == [(16, 1, 5), (512, 2, 5), (64, 3, 5)]
+    shrinkage = "memory.enable_memory_arena_shrinkage"
+    assert measure(model, run_options={shrinkage: "cpu:0"}).error is None
+    assert "shrink" in measure(model, run_options={shrinkage: "nonsense"}).error
+
+
+def test_the_command_line_has_every_way_of_calling(tmp_path, capsys):
+    onnx.save(models.decoder(), tmp_path / "d.onnx")
+    onnx.save(models.counter(), tmp_path / "c.onnx")
+    for arguments, shown in (
+        ("d.onnx --generate 4", "token 1 +tokens/s +KB/token"),
+        ("c.onnx --feedback state_out=state --rate 100", "CPU %"),
+        ("d.onnx --callers 2 --dim sequence_length=4,8", "calls/s"),
+    ):
+        assert main(["run", *f"{tmp_path}/{arguments}".split(), "--min-time=0", "--min-runs=5"]) == 0
+        assert re.search(shown, capsys.readouterr().out)
+    assert main(["run", str(tmp_path / "c.onnx"), "--callers=2", "--browser=chromium"]) == 2
+    assert "callers= and browser=" in capsys.readouterr().err
