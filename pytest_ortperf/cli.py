@@ -62,12 +62,18 @@ def _parser() -> argparse.ArgumentParser:
     compare.add_argument("--fail-unchecked", action="store_true", help="Exit with 1 if something was not compared.")
     report = command("report", _report, "Show a JSON report, or convert it.")
     report.add_argument("results", type=Path)
-    for sub in (run, compare, report):
+    bisect = command("bisect", _bisect, "Find the first release of the runtime that made a model worse.")
+    bisect.add_argument("model")
+    bisect.add_argument("--good", required=True, metavar="VERSION")
+    bisect.add_argument("--bad", required=True, metavar="VERSION")
+    history = command("history", _history, "Show what the updates of a baseline have accepted, from git.")
+    history.add_argument("baseline", type=Path, nargs="?", default=Path("ortperf-baseline.json"))
+    for sub in (run, compare, bisect, report, history):
         sub.add_argument(
             "--report", "-o", action="append", type=Path, default=[], help="Write .json, .csv, .md or .html."
         )
         sub.add_argument("--verbose", "-v", action="store_true")
-    for sub in (run, compare):
+    for sub in (run, compare, bisect):
         sub.add_argument("--profile", nargs="?", const="", metavar="DIR", help="Show a profile, and write it to DIR.")
         sub.add_argument("--dims", "--dim", action="append", metavar="NAME=SIZE[,SIZE...]", help="Repeatable.")
         sub.add_argument("--shapes", "--shape", action="append", metavar="INPUT=1,3,224,224", help="Repeatable.")
@@ -135,6 +141,34 @@ def _measure(given: argparse.Namespace) -> tuple[int, list[str]]:
     if said := message(result, given.verbose, every_check=bool(given.old)):
         lines += ["", said]
     return _WORSE if fails(result) or (given.fail_unchecked and result.unchecked) else _OK, lines
+
+
+def _bisect(given: argparse.Namespace) -> tuple[int, list[str]]:
+    from .engine.bisect import bisect
+
+    def say(line: str) -> None:
+        print(plain(line), flush=True)
+
+    writing.check_targets(given.report, None)
+    request = replace(_request(given, Path(given.model).stem), always_explain=True)
+    result, release = bisect(model_subject(given.model), given.good, given.bad, request, say)
+    for path in given.report:
+        writing.write_report(path, [result])
+    last = f"first bad release: {release}" if release else f"{given.bad} is not worse than {given.good}"
+    return _OK if release else _WORSE, ["", message(result, given.verbose, every_check=not fails(result)), last]
+
+
+def _history(given: argparse.Namespace) -> tuple[int, list[str]]:
+    from .baseline.history import read_history
+    from .report import history
+
+    writing.check_targets(given.report, None)
+    if given.baseline.resolve() in [path.resolve() for path in given.report]:
+        raise OrtPerfError(f"the report {given.baseline} would overwrite the baseline. Choose another path.")
+    found = read_history(given.baseline)
+    for path in given.report:
+        writing.write_report(path, found, history.WRITERS)
+    return _OK, history.summary(found, shutil.get_terminal_size().columns)
 
 
 def _report(given: argparse.Namespace) -> tuple[int, list[str]]:

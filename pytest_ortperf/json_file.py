@@ -11,6 +11,10 @@ MOST_DEPTH = 16
 _TOO_DEEP = f"nested deeper than the limit of {MOST_DEPTH}"
 
 
+class MergeConflict(OrtPerfError):
+    """The file has git's conflict markers."""
+
+
 def read_bytes(path: Path, most: int) -> bytes:
     try:
         if not path.is_file():
@@ -32,8 +36,8 @@ def loads(data: bytes, label: str) -> Any:
             raise OrtPerfError(f"{label}: the file is empty") from None
         rest, cause = error.doc[error.pos :], f"not JSON ({error.msg})"
         if rest.startswith("<<<<<<<"):
-            cause = "merge conflict markers"
-        elif "}" not in rest:
+            raise MergeConflict(f"{label}, line {error.lineno}: merge conflict markers") from None
+        if "}" not in rest:
             cause = "the file is cut short"
         raise OrtPerfError(f"{label}, line {error.lineno}: {cause}") from None
     except UnicodeError as error:

@@ -23,6 +23,7 @@ class Request:
     base: str | None = None  # a git ref to compare with, in place of the baseline
     test_files: tuple[str, ...] = ("conftest.py",)  # patterns of the files that are today's on both sides
     accept: str | None = None  # the command that records this measurement
+    is_gone: Callable[[str], bool] = field(default=lambda test: False)
     update: bool = False
     reference_python: str | None = None
     fetch_runtime: bool = False

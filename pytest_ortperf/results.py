@@ -120,6 +120,32 @@ class AuditRow(Record, frozen=True):
     note: str = ""
 
 
+class Step(Record, frozen=True):
+    commit: str
+    date: str
+    ratios: dict[str, float]
+    margins: dict[str, float]  # half the 95% interval of each ratio's logarithm
+    gap: str  # what was not compared
+
+
+class EntryHistory(Record, frozen=True):
+    test: str
+    name: str
+    provider: str
+    steps: list[Step]
+    total: dict[str, float]  # of the steps that have a ratio
+    margins: dict[str, float]
+
+    @property
+    def gaps(self) -> int:
+        return sum(bool(step.gap) for step in self.steps)
+
+
+class History(Record, frozen=True):
+    entries: list[EntryHistory]
+    notes: list[str]
+
+
 class Observation(Metrics, frozen=True, kw_only=True):
     """What a solo run showed, and where."""
 

@@ -65,10 +65,13 @@ class World(Machine):
     def save(self, depth, seed=0, name="model.onnx", rows="n"):
         onnx.save(models.dense(depth, 16, rows, seed), self.folder / name)
 
-    def outcome(self, against=None, request=(), **given):
-        parsed, baseline = settings.resolve(settings.parse(given, "test")), read_baseline(self.baseline)
+    def outcome(self, against=None, request=(), model="model.onnx", **given):
+        parsed, baseline = (
+            settings.resolve(settings.parse(given, "test")),
+            read_baseline(self.baseline, "update" in request),
+        )
         asked = Request("test", "model", parsed, (self.folder,), "test", baseline, "accept")
-        return assess(model_subject("model.onnx", against), replace(asked, **dict(request)))
+        return assess(model_subject(model, against), replace(asked, **dict(request)))
 
     def gate(self, **given):
         return self.outcome(**given).result
@@ -110,6 +113,9 @@ class Backend:
     def missing_providers(self, setup, hello):
         return {}
 
+    def releases(self, package):
+        return list(self.world.runtime_slowness)
+
     def under_interpreter(self, python):
         return replace(self, runtime="1.0.0")
 
@@ -140,7 +146,7 @@ class Worker:
     def ignore(self, *_):
         pass
 
-    send = resume = kill = close = reset_peak = RelaxAllocator = ignore
+    send = suspend = resume = kill = close = reset_peak = RelaxAllocator = ignore
 
     def WarmUp(self, request):
         return False

@@ -87,7 +87,7 @@ def test_threads_limits_and_leaks():
 
 @pytest.mark.parametrize("io_binding", [False, True])
 def test_software_webgpu_validates_and_fails_when_tripled(io_binding):
-    small, tripled = (models.dense(depth, 128, 64) for depth in (4, 12))
+    small, tripled = (models.dense(depth, 32, 16) for depth in (6, 18))
     result = measure(small, validate=True, io_binding=io_binding, **ON_WEBGPU)
     assert (result.verdict, result.provider, result.cpu_nodes) == ("pass", "chromium:webgpu", 0)
     result = measure(tripled, small, io_binding=io_binding, tolerance="30%", **ON_WEBGPU)
@@ -98,9 +98,7 @@ def test_an_absent_or_idle_provider_is_never_wasm_in_silence():
     assert "does not offer webnn" in measure(models.tiny(), providers="webnn", **IN_BROWSER).error
     result = measure(models.tiny(), providers=["webnn", "wasm"], allow_fallback=True, **IN_BROWSER)
     assert result.provider == "chromium:wasm" and "fell back" in result.notes[0]
-    only_cpu = models.model(
-        [node("Normalizer", ["x"], ["y"], domain="ai.onnx.ml", norm="L1")], [value("x", [1, 4])], ["y"]
-    )
+    only_cpu = models.model([node("Det", ["x"], ["y"])], [value("x", [4, 4])], ["y"])
     assert "took no node" in measure(only_cpu, **ON_WEBGPU).error
 
 

@@ -3,6 +3,7 @@
 import itertools
 import shutil
 import sys
+from dataclasses import replace
 
 import models
 import numpy as np
@@ -20,7 +21,7 @@ from pytest_ortperf.worker import messages
 from pytest_ortperf.workload.model import inspect
 from pytest_ortperf.workload.sizes import MOST_PARTS, parts_of
 
-KINDS = ("workload", "content", "options", "runtime", "fixed")
+KINDS = ("workload", "content", "options", "runtime", "dependency", "fixed")
 SOURCES = ("same model", "twin", "old model from git")
 
 
@@ -37,13 +38,19 @@ def test_in_every_plan_each_change_is_paired_or_stale_or_listed():
         crowded, old_runtime, stored_only, figures_suffice = flags
         changes = [Change(kind, f"<{kind}>") for kind in kinds]
         obstacles, no_room = dict.fromkeys(missing, "gone"), "full" if crowded else None
-        means = Means(SOURCES[1:], obstacles, "Mend it", no_room, old_runtime, stored_only, figures_suffice)
+        means = Means(SOURCES[1:], obstacles, "Mend it", no_room, old_runtime)
+        means = replace(means, old_dependencies=old_runtime, stored_only=stored_only, figures_suffice=figures_suffice)
         chosen = plan(changes, means)
         listed = " ".join(coverage.unchecked(chosen, means))
         assert bool(chosen.stale) == ("workload" in kinds)
         assert chosen.source not in missing and not (chosen.source and (crowded or stored_only))
         for change in () if chosen.stale else changes:
-            shown = {"content": chosen.source in SOURCES[1:], "options": True, "runtime": old_runtime}
+            shown = {
+                "content": chosen.source in SOURCES[1:],
+                "options": True,
+                "runtime": old_runtime,
+                "dependency": old_runtime,
+            }
             paired = chosen.source is not None and shown.get(change.kind, False)
             assert (change.text in listed) == (not paired and not figures_suffice)
 

@@ -81,6 +81,7 @@ def test_markdown_puts_failures_first_and_csv_keeps_errors():
     text = markdown_report(RESULTS)
     assert text.startswith("## ortperf: 1 error, 2 regressed, 1 pass")
     assert text.index("test_broken") < text.index("test_encoder") < text.index("test_growth") and "````text" in text
+    assert "t.py::TestA::test_b" in markdown_report([msgspec.structs.replace(SLOW, id="t.py::TestA::test_b")] * 2)
     last = list(csv.DictReader(results_csv(RESULTS).splitlines()))[-1]
     assert (last["verdict"], last["p50_ms"], last["message"]) == ("error", "", "gone: not found")
 

@@ -8,6 +8,7 @@ import contextlib
 import importlib.util
 import itertools
 import os
+import shutil
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -21,7 +22,7 @@ from ..settings import Settings
 from ..settings.runtime import CPU, WASM
 from ..settings.setup import Setup
 from ..worker import messages as m
-from .fetch import fetch_web_runtime
+from .fetch import fetch_web_runtime, list_releases
 from .protocol import Refusal, Worker
 from .web_options import require_fit_for_web, web_name, web_spec
 
@@ -94,6 +95,9 @@ class BrowserBackend:
         return {
             name: f"{hello.browser} does not offer {web_name(name)}. {_HOW_TO_GET[web_name(name)]}" for name in missing
         }
+
+    def releases(self, package: str) -> list[str]:
+        return list_releases([shutil.which("npm") or "npm", "view", package, "versions", "--json"])
 
     def under_interpreter(self, python: str) -> "BrowserBackend":
         raise OrtPerfError("--ortperf-reference-python means nothing in a browser. Use --ortperf-fetch-runtime.")

@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
@@ -64,24 +65,33 @@ def _cached(name: str, runtime: str, command: Callable[[Path], list[str]]) -> Pa
             draft = Path(f"{folder}.draft")
             shutil.rmtree(draft, ignore_errors=True)
             try:
-                _install(runtime, command(draft), cache)
+                _run(runtime, command(draft), cache)
                 draft.rename(folder)
             finally:
                 shutil.rmtree(draft, ignore_errors=True)
     return folder
 
 
+def pip_for(python: str) -> list[str]:
+    return [sys.executable, "-m", "pip", *([] if python == sys.executable else ["--python", python])]
+
+
+def list_releases(command: list[str]) -> list[str]:
+    with tempfile.TemporaryDirectory() as empty:
+        printed = _run("the list of releases", command, Path(empty))
+    return list(dict.fromkeys(filter(_PLAIN_VERSION.fullmatch, re.split(r'[\s,"()]+', printed))))
+
+
 def _installer(python: str) -> list[str]:
     flags = ["--quiet", "--no-deps", "--only-binary", ":all:"]
     if importlib.util.find_spec("pip"):
-        other = [] if python == sys.executable else ["--python", python]
-        return [sys.executable, "-m", "pip", *other, "install", *flags]
+        return [*pip_for(python), "install", *flags]
     if uv := shutil.which("uv"):
         return [uv, "pip", "install", "--python", python, "--compile-bytecode", *flags]
     raise OrtPerfError(f"--ortperf-fetch-runtime needs pip or uv, and found neither. {_ALTERNATIVE}")
 
 
-def _install(runtime: str, command: list[str], cache: Path) -> None:
+def _run(runtime: str, command: list[str], cache: Path) -> str:
     try:
         # In the cache, so that no file of the checkout can stand in for the installer or its settings.
         done = subprocess.run(command, cwd=cache, capture_output=True, text=True, errors="replace", timeout=_TIMEOUT)
@@ -90,3 +100,4 @@ def _install(runtime: str, command: list[str], cache: Path) -> None:
     if done.returncode:
         said = (done.stderr.strip().splitlines() or ["no message"])[-1]
         raise OrtPerfError(f"could not fetch {runtime}: {said[:300]}\n{_ALTERNATIVE}")
+    return done.stdout

@@ -56,6 +56,9 @@ class Backend(Protocol):
     def missing_providers(self, setup: Setup, hello: Hello) -> dict[str, str]:
         """For each provider that the runtime lacks, how to get it."""
 
+    def releases(self, package: str) -> list[str]:
+        """Those of the runtime that can be fetched."""
+
     def under_interpreter(self, python: str) -> "Backend": ...
 
     def under_runtime(self, package: str, version: str, today: Hello) -> "Backend":

@@ -12,7 +12,7 @@ from ..settings import Settings
 from ..settings.runtime import WASM, WEBNN, short_name
 from ..settings.setup import Setup
 from ..worker.messages import Hello
-from .fetch import fetch_runtime
+from .fetch import fetch_runtime, list_releases, pip_for
 from .protocol import Worker
 
 _PACKAGES = {"CUDA": "gpu", "Tensorrt": "gpu", "Dml": "directml", "OpenVINO": "openvino", "QNN": "qnn"}
@@ -45,6 +45,9 @@ class PythonBackend:
 
     def start_ahead(self, environment: Mapping[str, str], space: Workspace) -> None:
         space.start_ahead(Launch(self.python, self.runtime_folders, environment))
+
+    def releases(self, package: str) -> list[str]:
+        return list_releases([*pip_for(self.python), "index", "versions", package])
 
     def under_interpreter(self, python: str) -> "PythonBackend":
         return PythonBackend(python)

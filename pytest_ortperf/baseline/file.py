@@ -1,9 +1,10 @@
 """Reading a baseline, and laying one out so that it is easy to review."""
 
+import contextlib
 import hashlib
 import json
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +12,14 @@ import msgspec
 
 from .. import json_file
 from ..errors import OrtPerfError
+from ..host.git import GitError, git
+from . import conflicts
 from .schema import FORMAT, Entry, Key, ModelEntry
 
 MOST_BYTES = 64 * 2**20
 MOST_TWIN_BYTES = 16 * 2**20
 _LINE = 110
+_FIRST = ("kind", "test", "name", "provider", "renamed_from", "accepted", "intervals", "not_compared", "trend")
 
 
 class NewerFormat(OrtPerfError):
@@ -27,6 +31,8 @@ class Baseline:
     entries: Mapping[Key, Entry]
     exists: bool
     twins: Path | Mapping[str, bytes]  # their folder or, on another host, their contents
+    contested: Mapping[Key, Entry] = field(default_factory=dict)  # after a conflict: the other side's version
+    conflicted: bool = False
 
     @property
     def twin_names(self) -> set[str]:
@@ -44,9 +50,21 @@ class Baseline:
         except OrtPerfError:
             return b""
 
+    def twin_from_git(self, name: str) -> bytes | None:
+        """One branch may delete a twin that another has begun to use. Its name vouches for its content."""
+        if isinstance(self.twins, Path):
+            home, path = self.twins.parent, f"./{self.twins.name}/{name}"
+            with contextlib.suppress(GitError):
+                log = ("--literal-pathspecs", "log", "--all", "--full-history", "--no-renames", "--diff-filter=A", "-1")
+                if commit := git(home, *log, "--format=%H", "--", path).decode().strip():
+                    data = git(home, "cat-file", "blob", f"{commit}:{path}")
+                    return data if twin_name(data) == name and len(data) <= MOST_TWIN_BYTES else None
+        return None
+
     def twin(self, name: str) -> bytes | None:
-        data = self.raw_twin(name)
-        if data is not None and twin_name(data) != name:
+        if (data := self.raw_twin(name)) is None:
+            return self.twin_from_git(name)
+        if twin_name(data) != name:
             raise OrtPerfError(
                 f"the twin {name} is damaged: it is a link, or its content does not match its name. Restore it from "
                 "git, with '*.twin binary' in .gitattributes, or record it again with --ortperf-update."
@@ -62,12 +80,23 @@ def twins_folder(path: Path) -> Path:
     return path.with_name(f"{path.stem}.twins")
 
 
-def read_baseline(path: Path) -> Baseline:
+def read_baseline(path: Path, mend: bool = False) -> Baseline:
+    """With `mend`, a file with conflict markers gives the entries of both sides."""
     if not path.exists():
         return Baseline({}, False, twins_folder(path))
     try:
-        return Baseline(parse(json_file.read_bytes(path, MOST_BYTES), str(path)), True, twins_folder(path))
+        data = json_file.read_bytes(path, MOST_BYTES)
+        try:
+            return Baseline(parse(data, str(path)), True, twins_folder(path))
+        except json_file.MergeConflict:
+            if not mend:
+                raise
+        sides = (parse(side, str(path)) if side else {} for side in conflicts.sides(path, data))
+        entries, contested = conflicts.union(*sides)
+        return Baseline(entries, True, twins_folder(path), contested, conflicted=True)
     except OrtPerfError as error:
+        if isinstance(error, json_file.MergeConflict) and not mend:
+            raise OrtPerfError(f"cannot use the baseline {error}. To mend it, run: pytest --ortperf-update") from None
         step = "" if isinstance(error, NewerFormat) else ". Mend it or restore it from git; it was left as it is."
         raise OrtPerfError(f"cannot use the baseline {error}{step}") from None
 
@@ -95,15 +124,33 @@ def parse(data: bytes, label: str) -> dict[Key, Entry]:
 def dump(entries: Iterable[Entry]) -> bytes:
     """In the lowest format that holds them, so that earlier releases read the file for as long as they can."""
     listed = sorted(entries, key=lambda entry: entry.key)
-    ordered = [msgspec.to_builtins(entry, order="deterministic") for entry in listed]
+    ordered = list(map(_for_review, listed))
     version = max((entry.format for entry in listed), default=1)
     return f"{_lay_out({'format': version, 'entries': ordered}, '')}\n".encode()
+
+
+class _OneLine(dict[str, Any]):
+    pass
+
+
+def _for_review(entry: Entry) -> dict[str, Any]:
+    """What was accepted comes first, and what only a machine reads takes as few lines as it can."""
+    fields: dict[str, Any] = msgspec.to_builtins(entry, order="deterministic")
+    if entry.format == 1:
+        return fields
+    fields = {name: fields[name] for name in _FIRST if name in fields} | fields
+    fields |= {
+        name: _OneLine(fields[name]) for name in ("accepted", "intervals", "trend", "operators") if name in fields
+    }
+    if "machines" in fields:
+        fields["machines"] = {name: _OneLine(figures) for name, figures in fields["machines"].items()}
+    return fields
 
 
 def _lay_out(value: Any, indent: str) -> str:
     """Like json.dumps(indent=2), but a short record of plain values stays on one line."""
     flat = json.dumps(value, ensure_ascii=False)
-    if not isinstance(value, dict | list) or not value:
+    if not isinstance(value, dict | list) or not value or isinstance(value, _OneLine):
         return flat
     items = value.values() if isinstance(value, dict) else value
     if len(indent) + len(flat) < _LINE - 30 and not any(item and isinstance(item, dict | list) for item in items):

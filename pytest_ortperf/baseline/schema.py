@@ -8,6 +8,7 @@ import msgspec
 FORMAT = 2  # it only adds to format 1, so both are read by the same records
 
 Figure = Annotated[float, msgspec.Meta(ge=0, le=1e12)]
+Ratio = Annotated[float, msgspec.Meta(ge=1e-9, le=1e12)]
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**60)]
 Digest = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{64}\Z")]
 GitBlob = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{40,64}\Z")]
@@ -91,8 +92,22 @@ class Keyed(Stored, frozen=True, tag_field="kind"):
         return (self.test, self.name, self.provider)
 
 
-class Measured(Keyed, frozen=True):
-    """An entry with figures. Each kind declares its own fields, since their order is that of the file."""
+class Trend(Stored, frozen=True):
+    """All that updates have accepted, so that a squashed commit loses no step."""
+
+    gaps: Count = 0  # steps that were not wholly compared
+    ratios: dict[str, Ratio] = {}
+    margins: dict[str, Figure] = {}  # half the 95% interval of each ratio's logarithm
+
+
+class Measured(Keyed, frozen=True, kw_only=True):
+    """An entry with figures. These fields are from format 2, and tell of the last update that changed it."""
+
+    accepted: dict[str, Ratio] = {}  # new over old, from pairs
+    intervals: dict[str, tuple[Figure, Figure]] = {}
+    not_compared: str | None = None
+    renamed_from: tuple[str, str] | None = None  # test and name
+    trend: Trend | None = None
 
     def work(self) -> list[Any]:
         raise NotImplementedError
@@ -127,7 +142,7 @@ class ModelEntry(Measured, frozen=True, tag="model"):
     @property
     def format(self) -> int:
         later = self.input_sets is not None or any(f.values or f.parts for f in self.machines.values())
-        return 2 if later else 1
+        return 2 if later or self.renamed_from else 1
 
     @property
     def knows_values(self) -> bool:
@@ -182,3 +197,4 @@ class Update(msgspec.Struct, frozen=True):
 
     entry: Entry
     twin: bytes | None = None
+    replaces: Key | None = None  # the entry of a test that was renamed

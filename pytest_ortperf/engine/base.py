@@ -1,12 +1,11 @@
 """Comparing with the merge base of a git ref, for which no baseline is needed."""
 
-import msgspec
-
 from ..host.git import NoHistory
 from ..host.workspace import Workspace
 from ..measure.measurement import Measurement, second_opinion
 from ..request import Request
 from ..subjects.protocol import Comparison, Subject, Unavailable
+from .lookup import look_up
 from .reference import against_baseline, carry_out, changes_of
 
 
@@ -14,7 +13,7 @@ def against_base(
     subject: Subject, first: Measurement, request: Request, space: Workspace
 ) -> tuple[Measurement, Comparison]:
     assert request.base
-    entry = subject.own(request.entry(first.seen.provider))
+    entry = look_up(subject, first, request).entry
     recorded = changes_of(subject, entry, first) if entry else []
     try:
         changes = subject.changes_since(request.base, first)
@@ -41,9 +40,5 @@ def _accepted(comparison: Comparison) -> Comparison:
     worse = [check for check in comparison.checks if check.verdict in ("regressed", "stale")]
     comparison.notes += [f"accepted in the baseline: it {check.message}" for check in worse]
     comparison.notes += [f"accepted in the baseline, though {sentence}" for sentence in comparison.unchecked]
-    comparison.checks = [
-        check if check.verdict == "improved" else msgspec.structs.replace(check, verdict="pass")
-        for check in comparison.checks
-    ]
-    comparison.unchecked = []
+    comparison.excuse()
     return comparison

@@ -36,10 +36,12 @@ def stored_memory_checks(figures: Figures, now: Measurement, space: Workspace) -
     return unpaired_memory_checks(metrics_of(figures), lambda: figures.steady_ram_mb, now, space, THAN)
 
 
-def in_pairs(before: Job, now: Measurement, space: Workspace, reference: Reference, than: str, via: str) -> Comparison:
+def in_pairs(
+    before: Job, now: Measurement, space: Workspace, reference: Reference, than: str, via: str, kept: bool = False
+) -> Comparison:
     settings = now.job.settings
     pairing = Pairing(before, now.job, drill_for(now.solo))
-    taken = take_pairs(pairing, space, partial(paired.enough, settings=settings))
+    taken = take_pairs(pairing, space, partial(paired.precise if kept else paired.enough, settings=settings))
     pairs, deadline = taken.pairs, taken.deadline
     checks, unchecked = paired.checks(pairs, deadline, settings, than, via), []
     if paired.untimed(pairs):

@@ -1,25 +1,47 @@
 """Turning a measurement into an update of the baseline."""
 
+import math
+from dataclasses import replace
+
 import msgspec
 
-from ..baseline.schema import Figures, PartFigures, Update
+from ..baseline.schema import Figures, MeasuredEntry, PartFigures, Trend, Update
+from ..errors import OrtPerfError
 from ..host.workspace import Workspace
+from ..judge.acceptance import accepted_ratios, margin
+from ..judge.plan import Change
 from ..measure.measurement import Measurement
 from ..measure.solo import steady_ram_mb
 from ..request import Request
 from ..subjects.protocol import Comparison, Subject
 from .comparison import STORED, stored_memory_checks, stored_time_checks
+from .lookup import look_up
+from .reference import carry_out, changes_of
+
+_CARRIED = ("accepted", "intervals", "not_compared", "renamed_from", "trend")
 
 
 def record(subject: Subject, now: Measurement, request: Request, space: Workspace) -> tuple[Update | None, Comparison]:
     """No update if nothing changed, so that the entry stays byte for byte."""
     seen = now.seen
-    old = subject.own(request.entry(seen.provider))
+    found = look_up(subject, now, request)
+    old = found.entry
     draft = subject.draft(old, now)
-    entry = draft.entry
+    entry = msgspec.structs.replace(draft.entry, test=request.test, name=request.name)
     unchanged = old is not None and (old.fingerprint, old.runtime) == (entry.fingerprint, entry.runtime)
-    comparison = Comparison("unchanged" if unchanged else "none", "pass" if old else "new", notes=draft.notes)
-    figures = old.figures_for(seen.machine, seen.runtime) if old and unchanged else None
+    comparison = Comparison("unchanged" if unchanged else "none", "pass" if old else "new")
+    if old:
+        entry = msgspec.structs.replace(entry, **{name: getattr(old, name) for name in _CARRIED})
+    if old and not unchanged and (changes := changes_of(subject, old, now)):
+        comparison = _compared(subject, old, changes, now, request, space)
+        entry = _with_step(entry, comparison)
+        comparison.excuse()
+    former = old.key if old and old.key != entry.key else None
+    if former:
+        entry = msgspec.structs.replace(entry, renamed_from=former[:2])
+    comparison.notes += found.notes + draft.notes
+
+    figures = old.figures_for(seen.machine, seen.runtime) if old and unchanged and not found.contested else None
     if figures is None or _moved(figures, now, space):
         values = {name: getattr(seen, name) for name in STORED}
         values["steady_ram_mb"] = steady_ram_mb(now.job, space) if now.job.settings.memory else None
@@ -28,7 +50,36 @@ def record(subject: Subject, now: Measurement, request: Request, space: Workspac
         figures = Figures(entry.fingerprint, seen.runtime, **values)
     elif entry == old and not draft.twin_is_new:
         return None, comparison
-    return Update(msgspec.structs.replace(entry, machines={seen.machine: figures}), draft.twin), comparison
+    machines = {**(old.machines if old and found.contested else {}), seen.machine: figures}
+    return Update(msgspec.structs.replace(entry, machines=machines), draft.twin, former), comparison
+
+
+def _compared(
+    subject: Subject, old: MeasuredEntry, changes: list[Change], now: Measurement, request: Request, space: Workspace
+) -> Comparison:
+    """An update is how a damaged reference is mended, so it goes on without one."""
+    paired = replace(request, base=None, settings=replace(request.settings, compare="auto", stored_tolerance=math.inf))
+    try:
+        return carry_out(subject, old, changes, now, paired, space)[1]
+    except OrtPerfError as error:
+        return Comparison(unchecked=[str(error).replace(str(space.folder), "...")])
+
+
+def _with_step(entry: MeasuredEntry, comparison: Comparison) -> MeasuredEntry:
+    found, trend = accepted_ratios(comparison.checks), entry.trend or Trend()
+    gaps = [f"it {check.message}" for check in comparison.checks if check.verdict == "stale"] + comparison.unchecked
+    ratios, margins = dict(trend.ratios), dict(trend.margins)
+    for name, ratio in found.items():
+        ratios[name] = max(round(ratios.get(name, 1) * ratio.estimate, 4), 1e-4)
+        margins[name] = round(math.hypot(margins.get(name, 0), margin(ratio)), 4)
+    return msgspec.structs.replace(
+        entry,
+        accepted={name: max(round(ratio.estimate, 3), 1e-3) for name, ratio in found.items()},
+        intervals={name: (round(ratio.low, 3), round(ratio.high, 3)) for name, ratio in found.items()},
+        # Without the remedy, which is of no use once the step is taken.
+        not_compared="; ".join(gap.splitlines()[0].partition(". ")[0] for gap in gaps)[:300] or None,
+        trend=Trend(trend.gaps + bool(gaps), ratios, margins),
+    )
 
 
 def _moved(then: Figures, now: Measurement, space: Workspace) -> bool:

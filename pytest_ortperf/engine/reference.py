@@ -17,6 +17,7 @@ from ..request import Request
 from ..results import Check
 from ..subjects.protocol import Comparison, StandIn, Subject, Unavailable
 from .comparison import THAN, in_pairs, stored_memory_checks, stored_time_checks
+from .lookup import look_up
 
 
 def unrecorded(request: Request, why: str | None = None) -> Comparison:
@@ -39,11 +40,12 @@ def against_baseline(
     subject: Subject, first: Measurement, request: Request, space: Workspace
 ) -> tuple[Measurement, Comparison]:
     """Returns the measurement too, since a doubtful one is taken again."""
-    entry = subject.own(request.entry(first.seen.provider))
-    if entry is None:
-        return second_opinion(first, space), unrecorded(request)
+    found = look_up(subject, first, request)
+    if (entry := found.entry) is None:
+        return second_opinion(first, space), replace(unrecorded(request), notes=found.notes)
     changes = changes_of(subject, entry, first)
     chosen, comparison = carry_out(subject, entry, changes, first, replace(request, base=None), space)
+    comparison.notes += found.notes
     if any(check.verdict == "stale" for check in comparison.checks):
         return second_opinion(first, space), comparison
 
@@ -79,7 +81,7 @@ def carry_out(
         try:
             stand_in = subject.stand_in(source, entry, now)
             stand_in.job = replace(stand_in.job, backend=backend)
-            comparison = _paired(stand_in, chosen, now, space)
+            comparison = _paired(stand_in, chosen, now, request, space)
         except Unavailable as obstacle:
             means = replace(means, obstacles={**means.obstacles, source: str(obstacle)})
     if chosen.stale:
@@ -122,10 +124,10 @@ def _means(
     )
 
 
-def _paired(stand_in: StandIn, chosen: Plan, now: Measurement, space: Workspace) -> Comparison:
+def _paired(stand_in: StandIn, chosen: Plan, now: Measurement, request: Request, space: Workspace) -> Comparison:
     via = "" if chosen.reference == "commit" else chosen.source or ""
     try:
-        comparison = in_pairs(stand_in.job, now, space, chosen.reference, stand_in.than, via)
+        comparison = in_pairs(stand_in.job, now, space, chosen.reference, stand_in.than, via, request.update)
     except Refusal as error:
         if stand_in.must_run:
             why = f"has a factory that does not run on the code {stand_in.than}: {error}"

@@ -15,6 +15,7 @@ from . import stats
 _LEAST_TWIN_TOLERANCE = 0.05
 _PROOF_DESPITE_DEADLINE = 10  # pairs
 _WALL = "wall time"
+_MARGIN = 0.015
 _MUCH_WORSE = 0.15
 
 
@@ -108,6 +109,14 @@ def enough(pairs: Sequence[Pair], deadline: int | None, settings: Settings) -> b
     # A series that lacks the busy pairs may never fill.
     starved = all(len(series.logs) < len(pairs) for series, state in found if state == "open")
     return "open" not in states or (starved and stats.out_of_pairs(len(pairs), deadline))
+
+
+def precise(pairs: Sequence[Pair], deadline: int | None, settings: Settings) -> bool:
+    """For an update, whose ratio is kept: errors add up over a history, whatever the verdict."""
+    timed = [stats.interval(series.logs) for series in series_of(pairs) if series.part and not series.spare]
+    narrow = all(found.high - found.low <= 2 * max(_MARGIN, abs(found.estimate) / 10) for found in timed)
+    sure = narrow and len(pairs) > stats.FEWEST_PAIRS and enough(pairs, deadline, settings)
+    return sure or stats.out_of_pairs(len(pairs), deadline)
 
 
 def checks(pairs: Sequence[Pair], deadline: int | None, settings: Settings, than: str, via: str) -> list[Check]:

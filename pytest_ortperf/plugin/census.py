@@ -1,5 +1,6 @@
 """Which tests exist, whether or not this run selected them. Pruning goes by this alone."""
 
+import re
 from collections.abc import Generator, Mapping
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,16 @@ def no_longer_exists(test: str, home: Path, children: Children) -> bool:
     return False
 
 
+def is_orphaned(test: str, home: Path, children: Children) -> bool:
+    """Also where its file was not collected in this run, but does not so much as mention it."""
+    file, _, rest = test.partition("::")
+    if no_longer_exists(test, home, children):
+        return True
+    function = rest.partition("[")[0].rpartition("::")[2]
+    unread = file not in children and (home / file).is_file()
+    return unread and not re.search(rf"\b{re.escape(function)}\b", (home / file).read_text(errors="replace"))
+
+
 class Census:
     NAME = "ortperf-census"
 
@@ -48,7 +59,7 @@ class Census:
         return report
 
     def pytest_collection_finish(self) -> None:
-        if hasattr(self._config, "workeroutput"):
+        if hasattr(self._config, "workeroutput") and self._config.option.ortperf_prune:
             self._config.workeroutput[self.NAME] = {parent: list(keys) for parent, keys in self.children.items()}
 
     def _key(self, node: Any) -> str:

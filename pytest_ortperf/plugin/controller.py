@@ -40,7 +40,9 @@ class Controller:
         writing.check_targets(options.reports, options.profiles)
         if options.baseline in options.reports:
             raise OrtPerfError(f"the report {options.baseline} would overwrite the baseline. Choose another path.")
-        self.briefing = handover.Briefing(read_baseline(options.baseline), options.baseline.parent, uuid.uuid4().hex)
+        self.briefing = handover.Briefing(
+            read_baseline(options.baseline, options.update), options.baseline.parent, uuid.uuid4().hex
+        )
         if options.update:
             require_writable(options.baseline, "baseline")
             require_writable(twins_folder(options.baseline), "twins folder", folder=True)
@@ -140,9 +142,13 @@ class Controller:
         passed = [run for run in self._runs.values() if run.passing and run.finished]
         updates = [update for run in passed for update in run.updates]
         is_gone = self._gone_test(passed) if self._options.prune else None
-        changes = store(self._options.baseline, updates, is_gone) if updates or is_gone else []
+        changes = (
+            store(self._options.baseline, updates, is_gone)
+            if updates or is_gone or self.briefing.baseline.exists
+            else []
+        )
         self._written += [f"Updated {path}:" if changes else f"Nothing to change in {path}."]
-        self._written += [f"  {change}" for change in changes]
+        self._written += [f"  {line}" for change in changes for line in plain(change, keep="\n").split("\n")]
         if failed := sum(1 for run in self._runs.values() if run.results and not (run.passing and run.finished)):
             self._written.append(f"Not recorded: the measurements of {failed} test(s) that did not pass.")
 

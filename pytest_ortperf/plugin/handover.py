@@ -35,9 +35,13 @@ def relative(path: Path, start: Path) -> str:
 
 def pack_briefing(briefing: Briefing, root: Path, remote: bool) -> dict[str, Any]:
     baseline = briefing.baseline
-    twins = {name: baseline.raw_twin(name) for name in baseline.twin_names} if remote else {}
+    names = baseline.twin_names if remote else ()
+    twins = {
+        name: baseline.twin_from_git(name) if (data := baseline.raw_twin(name)) is None else data for name in names
+    }
     return {
         "entries": dump(baseline.entries.values()),
+        "contested": dump(baseline.contested.values()),
         "exists": baseline.exists,
         "twins": {name: data for name, data in twins.items() if data is not None} if remote else str(baseline.twins),
         "home": relative(briefing.home, root),
@@ -47,7 +51,8 @@ def pack_briefing(briefing: Briefing, root: Path, remote: bool) -> dict[str, Any
 
 def unpack_briefing(packed: dict[str, Any], root: Path) -> Briefing:
     twins = Path(packed["twins"]) if isinstance(packed["twins"], str) else packed["twins"]
-    baseline = Baseline(parse(packed["entries"], "the baseline"), packed["exists"], twins)
+    entries, contested = (parse(packed[key], "the baseline") for key in ("entries", "contested"))
+    baseline = Baseline(entries, packed["exists"], twins, contested)
     return Briefing(baseline, Path(os.path.abspath(root / packed["home"])), packed["run_id"])
 
 

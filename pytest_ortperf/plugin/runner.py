@@ -18,7 +18,7 @@ from ..report.progress import Progress
 from ..report.text import findings, message, plain
 from ..request import Outcome, Request
 from . import handover
-from .census import Census, key_of
+from .census import Census, is_orphaned, key_of
 from .fixture import OrtPerf
 from .options import Options
 from .rerun import update_command
@@ -45,8 +45,8 @@ class Runner:
         on_worker = hasattr(config, "workerinput")
         self._progress = Progress(1, wanted=not on_worker and config.pluginmanager.has_plugin("terminal"))
         config.add_cleanup(self._progress.close)
-        if options.prune:
-            config.pluginmanager.register(Census(config, briefing.home), Census.NAME)
+        self._census = Census(config, briefing.home)
+        config.pluginmanager.register(self._census, Census.NAME)
         self._isolation = None
         if on_worker:
             from .isolation import Isolation
@@ -71,6 +71,7 @@ class Runner:
             base=options.base,
             test_files=("conftest.py", glob.escape(item.path.name), *self._config.getini("python_files")),
             accept=update_command(self._config, options.baseline, item),
+            is_gone=lambda test: is_orphaned(test, self._briefing.home, self._census.children),
             update=options.update,
             reference_python=options.reference_python,
             fetch_runtime=options.fetch_runtime,

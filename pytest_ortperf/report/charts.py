@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from html import escape
 
 from ..metrics import METRICS
-from ..results import Check, OperatorChange, Scaling
+from ..results import Check, OperatorChange, Scaling, Step
 from ..units import percent
 from .text import plain
 
@@ -116,6 +116,26 @@ def growth(scaling: Scaling) -> str:
     parts += _path([(x(size), y(value)) for size, value in points], "after")
     parts += "".join(f'<circle class="after" cx="{x(size)}" cy="{y(value)}" r="3"/>' for size, value in points)
     return _figure(f"{scaling.metric} on log axes: exponent {scaling.exponent:.2f}", parts)
+
+
+def trend(steps: Sequence[Step], name: str) -> str:
+    """The running total with its 95% interval. The line breaks at a step without a ratio, which is shaded."""
+    points, log, variance = [(0.0, 0.0, 0.0)], 0.0, 0.0
+    for step in steps:
+        log, variance = log + math.log(step.ratios.get(name, 1)), variance + step.margins.get(name, 0) ** 2
+        low, middle, high = (math.expm1(min(log + side * math.sqrt(variance), 20)) * 100 for side in (-1, 0, 1))
+        points.append((low, middle, high))
+    heights = [-1, 1, *(value for point in points for value in point)]
+    x, y, parts = _plane([0, max(len(steps), 5)], heights, "step; shaded: not wholly compared", "% since recorded")
+    for at, (step, (low, middle, high)) in enumerate(zip(steps, points[1:]), 1):
+        parts += _box(x(at - 1), _TOP, x(at) - x(at - 1), _HEIGHT - _TOP - _BOTTOM, "band phase1") if step.gap else ""
+        if name in step.ratios:
+            parts += _path([(x(at - 1), y(points[at - 1][1])), (x(at), y(middle))], "after")
+            parts += (
+                _line(x(at), y(low), x(at), y(high), "zero")
+                + f'<circle class="after" cx="{x(at)}" cy="{y(middle)}" r="3"/>'
+            )
+    return _figure(f"{name}, step by step", parts + f'<circle class="after" cx="{x(0)}" cy="{y(0)}" r="3"/>')
 
 
 def _plane(

@@ -21,26 +21,26 @@ def markdown_report(results: Sequence[Result]) -> str:
     lines = [f"## ortperf: {headline(results)}", ""]
     for label, result in named:
         if fails(result):
-            lines += [f"### {_text(label)}: {result.verdict}", "", *_block(message(result))]
+            lines += [f"### {escaped(label)}: {result.verdict}", "", *_block(message(result))]
     if results:
         head, *rows = table.overview(results)
         rule = [":--", ":--", *["--:"] * (len(head) - 3), ":--"]
         rows = [
-            [_text(name), f"**{verdict}**" if fails(r) else verdict, *rest[:-1], _text(rest[-1])]
+            [escaped(name), f"**{verdict}**" if fails(r) else verdict, *rest[:-1], escaped(rest[-1])]
             for (name, verdict, *rest), r in zip(rows, results)
         ]
         lines += [f"| {' | '.join(row)} |" for row in (head, rule, *rows)]
         lines += ["", f"All {table.UNITS}.", ""]
     for label, result in named:
         if not fails(result) and (said := message(result)):
-            lines += [f"{_text(label)}: {result.verdict}", "", *_block(said)]
+            lines += [f"{escaped(label)}: {result.verdict}", "", *_block(said)]
     return "\n".join(lines)
 
 
-def _text(name: str) -> str:
+def escaped(name: str) -> str:
     """Escaped so that it forms no markup, link, mention or table cell."""
     escaped = re.sub(r"[\\`*\[\]#~!$]|(?<![^\W_])_|_(?![^\W_])", lambda match: f"\\{match[0]}", name)
-    return re.sub(r"&|[<>|@]|:(?=\S*[/:])|(?<=www)\.", lambda match: f"&#{ord(match[0])};", escaped)
+    return re.sub(r"&|[<>|@]|:(?=//)|(?<!:):(?=[\w+-]+:(?!:))|(?<=www)\.", lambda match: f"&#{ord(match[0])};", escaped)
 
 
 def _block(text: str) -> list[str]:

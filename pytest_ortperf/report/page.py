@@ -20,17 +20,20 @@ def html_report(results: Sequence[Result]) -> str:
     for index, (row, result) in enumerate(zip(rows, results)):
         row[:2] = f'<a href="#m{index}">{row[0]}</a>', _verdict(result)
     sections = [_section(index, *named) for index, named in enumerate(zip(table.labels(results), results))]
+    units = f'<p class="muted">All {table.UNITS}.</p>'
+    return document(f"ortperf: {headline(results)}", [markup_table([head, *rows]), units, *sections])
+
+
+def document(title: str, body: Sequence[str]) -> str:
     return "\n".join(
         [
             '<!doctype html><html lang="en"><head><meta charset="utf-8">',
             "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">",
             '<meta name="viewport" content="width=device-width, initial-scale=1">',
-            f"<title>ortperf: {headline(results)}</title>",
+            f"<title>{title}</title>",
             f"<style>{files(__package__).joinpath('page.css').read_text(encoding='utf-8')}</style></head><body>",
-            f"<h1>ortperf: {headline(results)}</h1>",
-            _markup_table([head, *rows]),
-            f'<p class="muted">All {table.UNITS}.</p>',
-            *sections,
+            f"<h1>{title}</h1>",
+            *body,
             "</body></html>\n",
         ]
     )
@@ -56,7 +59,7 @@ def _section(index: int, label: str, result: Result) -> str:
         rows = [[t.name, t.producer or t.kind, f"{t.type}{t.shape}", size(t.bytes), f"{t.share:.1%}"] for t in tensors]
         tables["Tensors at the peak (estimated)"] = [["tensor", "from", "shape", "size", "share"], *rows]
     folded = [
-        _folded(title, _markup_table([[_text(cell) for cell in row] for row in rows], "words"))
+        _folded(title, markup_table([[_text(cell) for cell in row] for row in rows], "words"))
         for title, rows in tables.items()
         if rows[1:]
     ]
@@ -82,7 +85,7 @@ def _verdict(result: Result) -> str:
     return f'<b class="{result.verdict}">{result.verdict}</b>'
 
 
-def _markup_table(rows: table.Table, style: str = "figures") -> str:
+def markup_table(rows: table.Table, style: str = "figures") -> str:
     head = "".join(f"<th>{cell}</th>" for cell in rows[0])
     body = "".join(f"<tr>{''.join(f'<td>{cell}</td>' for cell in row)}</tr>" for row in rows[1:])
     return (

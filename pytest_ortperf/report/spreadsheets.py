@@ -24,17 +24,17 @@ def results_csv(results: Sequence[Result]) -> str:
         ]
 
     head = ["id", "name", "verdict", "reference", "provider", "runtime", *METRICS]
-    return _csv([*head, *("_".join(pair) for pair in _RATIOS), "exponent", "message", "unchecked"], map(row, results))
+    return as_csv([*head, *("_".join(pair) for pair in _RATIOS), "exponent", "message", "unchecked"], map(row, results))
 
 
 def operators_csv(operators: Sequence[Operator]) -> str:
     head = ["node", "type", "provider", "calls", "time_ms", "share"]
-    return _csv(head, ([getattr(operator, name) for name in head] for operator in operators))
+    return as_csv(head, ([getattr(operator, name) for name in head] for operator in operators))
 
 
 def tensors_csv(tensors: Sequence[Tensor]) -> str:
     rows = ([t.name, t.kind, t.producer, str(t.shape), t.type, t.bytes, round(t.share * 100, 3)] for t in tensors)
-    return _csv(["name", "kind", "producer", "shape", "type", "bytes", "percent"], rows)
+    return as_csv(["name", "kind", "producer", "shape", "type", "bytes", "percent"], rows)
 
 
 def audit_csv(rows: Sequence[AuditRow]) -> str:
@@ -44,10 +44,10 @@ def audit_csv(rows: Sequence[AuditRow]) -> str:
         for row in rows
         for figures in (row.median_ms.items() if row.median_ms else [("", "")])
     )
-    return _csv(["stage", "topology", "nodes", "median_ms", "exponent", "note"], listed)
+    return as_csv(["stage", "topology", "nodes", "median_ms", "exponent", "note"], listed)
 
 
-def _csv(head: list[str], rows: Iterable[list[Any]]) -> str:
+def as_csv(head: list[str], rows: Iterable[list[Any]]) -> str:
     text = io.StringIO()
     csv.writer(text).writerows([head, *([_cell(value) for value in row] for row in rows)])
     return text.getvalue()

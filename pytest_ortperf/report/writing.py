@@ -4,8 +4,9 @@ import hashlib
 import json
 import re
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -42,8 +43,8 @@ def check_targets(reports: Sequence[Path], profiles: Path | None) -> None:
         require_writable(profiles, "profile folder", folder=True)
 
 
-def write_report(path: Path, results: Sequence[Result]) -> None:
-    write(path, _WRITERS[path.suffix.lower()](results).encode(errors="backslashreplace"))
+def write_report(path: Path, results: Any, writers: Mapping[str, Callable[[Any], str]] = _WRITERS) -> None:
+    write(path, writers[path.suffix.lower()](results).encode(errors="backslashreplace"))
 
 
 def write_profile(folder: Path, result: Result, trace: bytes) -> None:

@@ -4,7 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from ..baseline.schema import Entry, MeasuredEntry
+import msgspec
+
+from ..baseline.schema import MeasuredEntry
 from ..errors import OrtPerfError
 from ..judge.plan import Change, Source
 from ..measure.job import Job
@@ -27,6 +29,13 @@ class Comparison:
     before: Job | None = None
     pairs: list[Pair] = field(default_factory=list)
     changes: list[str] = field(default_factory=list)  # of options and runtime
+
+    def excuse(self) -> None:
+        """For a change that is accepted: its ratios are shown, and pass."""
+        self.checks = [
+            c if c.verdict == "improved" else msgspec.structs.replace(c, verdict="pass") for c in self.checks
+        ]
+        self.unchecked = []
 
 
 @dataclass
@@ -61,8 +70,8 @@ class Subject(Protocol):
     def rival(self, job: Job) -> Job:
         """What `against=` gave, on the same work."""
 
-    def own(self, entry: Entry | None) -> MeasuredEntry | None:
-        """The entry, if it is of this kind."""
+    def identity(self, now: Measurement) -> MeasuredEntry:
+        """Today's entry, as far as it tells one subject from another."""
 
     def changes(self, entry: Any, now: Measurement) -> list[Change]: ...
 

@@ -64,9 +64,7 @@ class Recurrence:
     """Which outputs become inputs of the next call, by name."""
 
     feedback: dict[str, str] = field(default_factory=dict)
-    sequence: bool = (
-        False  # the feeds are a generation: its first step, then what each later one changes in it
-    )
+    sequence: bool = False  # the feeds are a generation: its first step, then what each later one changes in it
     kept: dict[str, str] = field(default_factory=dict)  # taken from that first step only
 
 

@@ -12,7 +12,7 @@ import msgspec
 
 from ...baseline import git, replay
 from ...baseline.file import twin_name
-from ...baseline.schema import Entry, ModelEntry, ModelRecord, OperatorShare, RuntimeRecord
+from ...baseline.schema import ModelEntry, ModelRecord, OperatorShare, RuntimeRecord
 from ...baseline.twin import NoTwin, refill
 from ...errors import OrtPerfError
 from ...files import default_name
@@ -57,11 +57,8 @@ class ModelSubject:
     def rival(self, job: Job) -> Job:
         return like(unfed(self._against, self._request, self._space), model_job(job), self._space)
 
-    def own(self, entry: Entry | None) -> ModelEntry | None:
-        return entry if isinstance(entry, ModelEntry) else None
-
     def changes(self, entry: ModelEntry, now: Measurement) -> list[Change]:
-        today, changes = self._identity(now), calling_changes(entry.calling, now.job.settings)
+        today, changes = self.identity(now), calling_changes(entry.calling, now.job.settings)
         for name in {**today.inputs, **entry.inputs}:
             if (before := entry.inputs.get(name, "none")) != (after := today.inputs.get(name, "none")):
                 changes.append(Change("workload", f"{name} {before} to {after}"))
@@ -79,10 +76,11 @@ class ModelSubject:
     def remarks(self, entry: ModelEntry, now: Measurement) -> list[str]:
         job, notes = model_job(now.job), []
         # A damaged twin is an error at once, not when it is needed.
-        if job.settings.twin and entry.twin and self._stored_twin(entry) is None:
-            notes.append(
-                f"its twin {entry.twin} is missing. Commit the twins folder, or restore it with --ortperf-update"
-            )
+        if job.settings.twin and entry.twin and self._request.baseline:
+            found = self._stored_twin(entry)
+            if self._request.baseline.raw_twin(entry.twin) is None:
+                remedy = "Git still has it; restore it" if found else "Commit the twins folder, or restore it"
+                notes.append(f"its twin {entry.twin} is missing. {remedy} with --ortperf-update")
         if entry.input_sets is None and (len(job.feeds()) > 1 or _libraries(job)):
             notes.append("its entry predates the tracking of libraries and of a list's shapes; an update adds them")
         return notes
@@ -123,7 +121,7 @@ class ModelSubject:
         return StandIn(replace(old, model=self._refilled(entry, job.model)) if entry and source == "twin" else old)
 
     def draft(self, old: ModelEntry | None, now: Measurement) -> Draft:
-        job, entry, old_twin, twin = model_job(now.job), self._identity(now), None, None
+        job, entry, old_twin, twin = model_job(now.job), self.identity(now), None, None
         with contextlib.suppress(OrtPerfError):  # an update replaces a damaged twin
             old_twin = self._stored_twin(old) if old else None
         if old and (old.fingerprint, old.runtime) == (entry.fingerprint, entry.runtime):
@@ -167,7 +165,7 @@ class ModelSubject:
         with workspace() as space:
             return fetch_outputs(prepare(self._source, self._request, space), space)
 
-    def _identity(self, now: Measurement) -> ModelEntry:
+    def identity(self, now: Measurement) -> ModelEntry:
         job = model_job(now.job)
         feeds = job.workload.feeds
         return ModelEntry(

@@ -28,7 +28,8 @@ from ..protocol import Comparison
 from .job import CodeJob, code_job
 
 _FEW, _MANY = 4, 20
-_ROUNDS = 8
+_ROUNDS = 16
+_MEMORY_SECONDS = 1
 _SECONDS = 0.3  # of calls on each side
 _MOST_CALLS = 200
 _MEMORY = {"ram", "max_ram_mb", "max_leak_mb"}
@@ -147,14 +148,19 @@ def _profiles(jobs: list[CodeJob], what: str, calls: int, space: Workspace) -> l
     ]
     with hired(profiling, space) as crew:
         crew.start()
-        crew.warm_up()
         if what == "time":
+            crew.warm_up()
             crew.tell(m.RelaxAllocator(), "profiling")
         if all(job.setup.serial for job in jobs):
             crew.share_one_cpu()
-        for _ in range(min(_ROUNDS, calls)):
+        # Tracing memory can make a call a hundred times slower.
+        end = space.machine.now() + (_MEMORY_SECONDS if what == "memory" else jobs[0].settings.max_time)
+        rounds = calls if what == "memory" else min(_ROUNDS, calls)
+        for done in range(rounds):
+            if done and space.machine.now() > end:
+                break
             for session in shuffled(crew):
-                session.ask(m.ProfileCalls(-(-calls // _ROUNDS)), "profiling")
+                session.ask(m.ProfileCalls(-(-calls // rounds)), "profiling")
         found = crew.tell(m.Breakdown(), "profiling")
     return [_read(*each) for each in zip(found, crew, logs)]
 

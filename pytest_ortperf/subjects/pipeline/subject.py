@@ -8,7 +8,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ...baseline.schema import Entry, PipelineEntry, RuntimeRecord
+import msgspec
+
+from ...baseline.schema import PipelineEntry, RuntimeRecord
 from ...errors import OrtPerfError
 from ...host.git import GitError, Repository
 from ...host.workspace import Workspace
@@ -51,9 +53,6 @@ class PipelineSubject:
 
     def rival(self, job: Job) -> Job:
         return prepare(self._against, self._args, self._project.root, self._environment, self._request, self._space)
-
-    def own(self, entry: Entry | None) -> PipelineEntry | None:
-        return entry if isinstance(entry, PipelineEntry) else None
 
     def changes(self, entry: PipelineEntry, now: Measurement) -> list[Change]:
         today, recorded = self._used(now), self._recorded(entry)
@@ -118,8 +117,13 @@ class PipelineSubject:
         return StandIn(job, f"at {commit[:7]}", True, lambda ran: missed + self._doubts(code_job(ran), entry, now))
 
     def draft(self, old: PipelineEntry | None, now: Measurement) -> Draft:
+        entry = self.identity(now)
+        same = old and (old.work(), old.runtime, old.files) == (entry.work(), entry.runtime, entry.files)
+        return Draft(msgspec.structs.replace(old, sessions=entry.sessions) if old and same else entry)
+
+    def identity(self, now: Measurement) -> PipelineEntry:
         today, stored = self._used(now), self._project.stored_name
-        entry = PipelineEntry(
+        return PipelineEntry(
             self._request.test,
             self._request.name,
             now.seen.provider,
@@ -129,9 +133,7 @@ class PipelineSubject:
             today.distributions,
             sessions_of(now.job),
             now.job.settings.calling,
-            machines=old.machines if old else {},
         )
-        return Draft(entry)
 
     def validate(self, job: Job, rival: Job | None) -> list[Check]:
         return []

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import cProfile
 import linecache
+import math
 import os
 import re
 import threading
@@ -20,7 +21,8 @@ from .sessions import label_of
 from .tree import Tree
 
 _MB = 2**20
-_FRAMES = 30
+_FRAMES = 16
+_OURS = ("watched", "created")  # the wrappers around sessions
 _GAP_NS = 100_000  # between two events, in which the thread may have lost its CPU
 
 
@@ -30,14 +32,16 @@ class Profiler:
         self._sees_queue = bool(schedules())
         self._last = self._queued = self._skipped = self._calls = self._passing = 0
         self._frozen_at: int | None = None
-        self._profile = cProfile.Profile(self._clock, 1e-6)
+        self._profile = cProfile.Profile(self._clock, 1e-6, builtins=False)
+        self._event_ns = 0
+        self._event_ns = 0 if self._memory else self._cost_of_an_event()
         self._sessions: dict[str, dict[str, Cost]] = {"startup": {}, "call": {}, "memory": {}, "": {}}
         self._phase, self._whole_ms = "startup", 0.0
         if self._memory:
             tracemalloc.start(_FRAMES)
 
     def run(self, call: Callable[[], Any], calls: int) -> None:
-        self._phase, self._calls = "call", self._calls + calls
+        self._phase, self._calls, self._call = "call", self._calls + calls, call
         for _ in range(calls):
             if self._memory:
                 tracemalloc.reset_peak()
@@ -91,13 +95,43 @@ class Profiler:
         if self._sees_queue and now - self._last > _GAP_NS:
             self._queued = schedule_of(f"self/task/{os.getpid()}")[1]
             now = time.perf_counter_ns()
-        self._last = now
+        self._last, self._skipped = now, self._skipped + self._event_ns
         return now - self._queued - self._skipped
+
+    def _cost_of_an_event(self) -> int:
+        """Of entering or leaving a function. It is taken off, or code with many small calls would look dear."""
+
+        def nothing() -> None:
+            pass
+
+        def many() -> int:
+            began = time.thread_time_ns()
+            for _ in range(500):
+                nothing()
+            return time.thread_time_ns() - began
+
+        profiled = min(cProfile.Profile(self._clock, 1e-6).runcall(many) for _ in range(3))
+        return max(0, profiled - many()) // 1000
+
+    def _dearest_callees(self) -> dict[Any, str]:
+        """From a second profile that includes built-in functions, which are too many to give the first one's clock."""
+        profile, found, end = cProfile.Profile(), {}, time.monotonic() + 1
+        for _ in range(self._calls // 2 + 1):
+            if time.monotonic() < end:
+                profile.runcall(self._call)
+        for entry in profile.getstats():
+            callees: list[Any] = entry.calls or []
+            outside = [c for c in callees if not self._file_of(c.code) and getattr(c.code, "co_name", "") not in _OURS]
+            dearest = max(outside, key=lambda callee: callee.totaltime, default=None)
+            if dearest and dearest.totaltime > entry.inlinetime + sum(c.totaltime for c in outside) / 2:
+                name = dearest.code if isinstance(dearest.code, str) else dearest.code.co_name
+                found[entry.code] = f", mostly in {re.sub(r'^<built-in method |^<|>$', '', name)}"
+        return found
 
     def _functions(self) -> list[Cost]:
         """Each function of the project, with the libraries that it calls and without the project's other functions."""
         found: dict[str, Cost] = {}
-        largest: dict[str, float] = {}
+        largest, dearest = dict[str, float](), self._dearest_callees()
         for entry in self._profile.getstats():
             if not (file := self._file_of(entry.code)):
                 continue
@@ -107,14 +141,9 @@ class Profiler:
             name = name.replace("<locals>.", "")
             callees: list[Any] = entry.calls or []
             ms = entry.totaltime - sum(callee.totaltime for callee in callees if self._file_of(callee.code))
-            outside = [callee for callee in callees if not self._file_of(callee.code)]
-            dearest = max(outside, key=lambda callee: callee.totaltime, default=None)
-            _add(found, name, ms, None, "")
-            if ms > largest.get(name, -1):
-                largest[name], found[name].where = ms, f"line {code.co_firstlineno}"
-                if dearest and dearest.totaltime > ms / 2:
-                    callee = dearest.code if isinstance(dearest.code, str) else dearest.code.co_name
-                    found[name].where += f", mostly in {re.sub(r'^<built-in method |^<|>$', '', callee)}"
+            _add(found, name, max(ms, 0), None, "")
+            if ms > largest.get(name, -math.inf):
+                largest[name], found[name].where = ms, f"line {code.co_firstlineno}{dearest.get(code, '')}"
         return list(found.values())
 
     def _file_of(self, code: Any) -> str | None:
