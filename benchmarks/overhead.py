@@ -73,12 +73,24 @@ def whole_run(folder):
     for family in common.INPUT_SHAPES:
         onnx.save(common.family_model(family, 20), folder / "model.onnx")
         common.gate(folder, "test_gate.py", "--ortperf-update")
-        times = [
-            (common.pytest(folder, "--ortperf", "test_gate.py")[0], common.pytest(folder, "test_bench.py")[0])
-            for _ in range(9)
-        ]
-        ours, theirs = (statistics.median(side) for side in zip(*times))
-        print(f"{family}, unchanged: ortperf {ours:.2f} s / pytest-benchmark {theirs:.2f} s = {ours / theirs:.2f}")
+        for change, depth, seed in (("unchanged", 20, 0), ("retrained", 20, 1), ("+10%", 22, 2)):
+            onnx.save(common.family_model(family, depth, seed), folder / "model.onnx")
+            times = [
+                (common.pytest(folder, "--ortperf", "test_gate.py")[0], common.pytest(folder, "test_bench.py")[0])
+                for _ in range(5)
+            ]
+            ours, theirs = (statistics.median(side) for side in zip(*times))
+            print(f"{family}, {change}: {ours:.2f} s / pytest-benchmark {theirs:.2f} s = {ours / theirs:.2f}")
+
+
+def suite(folder, count=50):
+    for name, fixture in (("test_gate.py", "ortperf"), ("test_bench.py", "benchmark")):
+        many = f"import pytest\n@pytest.mark.parametrize('n', range({count}))\ndef test_model(n, {fixture})"
+        (folder / name).write_text((folder / name).read_text().replace(f"def test_model({fixture})", many))
+    onnx.save(common.family_model("gemm", 2), folder / "model.onnx")
+    common.gate(folder, "test_gate.py", "--ortperf-update", "--ortperf-no-twin")
+    ours, theirs = common.pytest(folder, "--ortperf", "test_gate.py")[0], common.pytest(folder, "test_bench.py")[0]
+    print(f"{count} small unchanged models: {ours:.1f} s / pytest-benchmark {theirs:.1f} s = {ours / theirs:.2f}")
 
 
 if __name__ == "__main__":
@@ -88,3 +100,4 @@ if __name__ == "__main__":
         memory(Path(scratch), models | {"minilm": onnx.load(common.corpus().path_of("minilm.onnx"))})
         call_overhead()
         whole_run(Path(scratch))
+        suite(Path(scratch))

@@ -7,6 +7,7 @@ from pathlib import Path
 from .baseline.file import Baseline
 from .baseline.schema import Entry, Update
 from .errors import OrtPerfError
+from .host.workspace import Workspace
 from .results import Result
 from .settings import Settings
 
@@ -29,6 +30,8 @@ class Request:
     fetch_runtime: bool = False
     keep_trace: bool = False
     always_explain: bool = False
+    # A workspace for what is kept warm from one measurement to the next.
+    lasting: Callable[[], Workspace | None] = field(default=lambda: None)
     progress: Callable[[str], None] = field(default=lambda text: None)
 
     def entry(self, provider: str) -> Entry | None:

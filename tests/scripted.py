@@ -95,7 +95,7 @@ class World(Machine):
 class Backend:
     world: World
     runtime: str
-    own_processes = True
+    own_processes = False
 
     def adapt(self, setup):
         return setup

@@ -35,14 +35,21 @@ def test_the_interval_covers_the_truth_19_times_in_20(count):
 
 
 @pytest.mark.parametrize("deviation", [0.005, 0.02, 0.04])
-def test_a_suite_of_100_equal_models_stays_green_19_times_in_20(deviation):
+def test_heavy_tailed_noise_raises_under_one_false_alarm_in_1000(deviation):
     rng = random.Random(1)
 
-    def noisy():  # one pair in 20 is wild
-        return rng.gauss(0, deviation) + (rng.choice([-0.15, 0.15]) if rng.random() < 0.05 else 0)
+    def noisy():  # Student's t with two degrees of freedom, which has no variance; and one pair in 20 is wild
+        heavy = rng.gauss(0, deviation) / math.sqrt(rng.expovariate(1))
+        return heavy + (rng.choice([-0.15, 0.15]) if rng.random() < 0.05 else 0)
 
-    alarms = sum(run_to_the_end(noisy)[0] == "regressed" for _ in range(2000))
-    assert (1 - alarms / 2000) ** 100 >= 0.95
+    assert sum(run_to_the_end(noisy)[0] == "regressed" for _ in range(3000)) < 3
+
+
+def test_the_evidence_stays_valid_however_often_it_is_looked_at():
+    rng = random.Random(4)
+    samples = [[rng.gauss(0, 0.1) for _ in range(40)] for _ in range(1000)]
+    crossed = sum(any(stats.evidence_of_growth(logs[:count]) >= 20 for count in range(1, 41)) for logs in samples)
+    assert 0 < crossed <= 1000 / 20
 
 
 @pytest.mark.parametrize("deadline", [None, 1])
@@ -64,8 +71,8 @@ def test_the_deadline_excuses_no_clear_result_but_ends_an_idle_one():
         ([7.0] * 3, ("regressed", 3)),
         ([1.12] * 4, ("regressed", 4)),
         ([0.5] * 2, ("improved", 2)),
-        ([1.12, 1.12, *[1.0] * 6], ("inconclusive", 8)),
-        ([0.9, 1.15] * 10, ("inconclusive", 20)),
+        ([1.12, 1.12, *[1.0] * 38], ("pass", 13)),
+        ([0.9, 1.18] * 20, ("inconclusive", 40)),
     ],
 )
 def test_sampling_stops_as_soon_as_it_has_decided(ratios, outcome):

@@ -10,7 +10,7 @@ import itertools
 import os
 import shutil
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -23,7 +23,7 @@ from ..settings.runtime import CPU, WASM
 from ..settings.setup import Setup
 from ..worker import messages as m
 from .fetch import fetch_web_runtime, list_releases
-from .protocol import Refusal, Worker
+from .protocol import Refusal, Start, Worker
 from .web_options import require_fit_for_web, web_name, web_spec
 
 if TYPE_CHECKING:
@@ -81,12 +81,12 @@ class BrowserBackend:
         device = setup.providers[setup.provider].get("deviceType")
         return ":".join(filter(None, [Path(self.browser).stem.lower(), web_name(setup.provider), device]))
 
-    def start(self, environment: Mapping[str, str], timeout: float, space: Workspace) -> Worker:
+    def start(self, how: Start, timeout: float, space: Workspace) -> Worker:
         # A run that no way of measuring has tuned is the solo run, whose memory is that of a page of its own.
-        frame = m.Frame(next(_numbers), self.browser, list(self.switches), self.runtime, own_page=not environment)
+        frame = m.Frame(next(_numbers), self.browser, list(self.switches), self.runtime, own_page=not how.environment)
         return BrowserWorker(self._host(timeout, space), frame)
 
-    def start_ahead(self, environment: Mapping[str, str], space: Workspace) -> None:
+    def start_ahead(self, how: Start, space: Workspace) -> None:
         if BrowserBackend not in space.kept:
             space.start_ahead(_launch(space))
 

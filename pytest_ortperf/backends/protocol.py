@@ -1,6 +1,7 @@
 """What the rest of the package may ask of a back end and of its workers."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 from ..errors import OrtPerfError
@@ -15,6 +16,13 @@ if TYPE_CHECKING:
 
 class Refusal(OrtPerfError):
     """What was to be measured raised an error; the worker itself is sound."""
+
+
+@dataclass(frozen=True)
+class Start:
+    environment: Mapping[str, str] = field(default_factory=dict)
+    # A warm worker starts sooner, but its memory has another zero, so it serves only to compare.
+    warm: bool = False
 
 
 class Worker(Protocol):
@@ -48,9 +56,9 @@ class Backend(Protocol):
     def label(self, setup: Setup) -> str:
         """What baseline entries are kept by: cpu, openvino:gpu, chromium:wasm."""
 
-    def start(self, environment: Mapping[str, str], timeout: float, space: Workspace) -> Worker: ...
+    def start(self, how: Start, timeout: float, space: Workspace) -> Worker: ...
 
-    def start_ahead(self, environment: Mapping[str, str], space: Workspace) -> None:
+    def start_ahead(self, how: Start, space: Workspace) -> None:
         """Prepare a worker now, for a later start()."""
 
     def missing_providers(self, setup: Setup, hello: Hello) -> dict[str, str]:

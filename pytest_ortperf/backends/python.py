@@ -1,6 +1,7 @@
 """The runtime's Python package, in a fresh interpreter."""
 
-from collections.abc import Mapping
+import os
+import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar
@@ -13,7 +14,7 @@ from ..settings.runtime import WASM, WEBNN, short_name
 from ..settings.setup import Setup
 from ..worker.messages import Hello
 from .fetch import fetch_runtime, list_releases, pip_for
-from .protocol import Worker
+from .protocol import Start, Worker
 
 _PACKAGES = {"CUDA": "gpu", "Tensorrt": "gpu", "Dml": "directml", "OpenVINO": "openvino", "QNN": "qnn"}
 
@@ -38,13 +39,17 @@ class PythonBackend:
         device = setup.providers[setup.provider].get("device_type")
         return short_name(setup.provider) + (f":{device.lower()}" if device else "")
 
-    def start(self, environment: Mapping[str, str], timeout: float, space: Workspace) -> Worker:
+    def start(self, how: Start, timeout: float, space: Workspace) -> Worker:
         from .process import ProcessWorker  # which imports numpy
 
-        return ProcessWorker(Launch(self.python, self.runtime_folders, environment), timeout, space)
+        return ProcessWorker(self._launch(how), timeout, space)
 
-    def start_ahead(self, environment: Mapping[str, str], space: Workspace) -> None:
-        space.start_ahead(Launch(self.python, self.runtime_folders, environment))
+    def start_ahead(self, how: Start, space: Workspace) -> None:
+        space.start_ahead(self._launch(how))
+
+    def _launch(self, how: Start) -> Launch:
+        forked = how.warm and sys.platform == "linux" and not os.environ.get("ORTPERF_NO_FORK")
+        return Launch(self.python, self.runtime_folders, how.environment, forked)
 
     def releases(self, package: str) -> list[str]:
         return list_releases([*pip_for(self.python), "index", "versions", package])

@@ -8,9 +8,8 @@ from ..host.workspace import Workspace
 from ..judge import paired, stored
 from ..measure.job import Job
 from ..measure.measurement import Measurement, measure
-from ..measure.pairs import Pairing, take_pairs
+from ..measure.pairs import take_pairs
 from ..measure.solo import steady_ram_mb
-from ..measure.turns import drill_for
 from ..metrics import METRICS, Metrics
 from ..report import coverage
 from ..results import Check, Reference
@@ -40,7 +39,7 @@ def in_pairs(
     before: Job, now: Measurement, space: Workspace, reference: Reference, than: str, via: str, kept: bool = False
 ) -> Comparison:
     settings = now.job.settings
-    pairing = Pairing(before, now.job, drill_for(now.solo))
+    pairing = now.pairing(before, space)
     taken = take_pairs(pairing, space, partial(paired.precise if kept else paired.enough, settings=settings))
     pairs, deadline = taken.pairs, taken.deadline
     checks, unchecked = paired.checks(pairs, deadline, settings, than, via), []
@@ -60,7 +59,7 @@ def unpaired_memory_checks(
     """The allocator alone can move a peak by half, so a change in RAM counts only if the steady figure shows it too."""
     job = measurement.job
     checks = stored.memory_checks(then, measurement.seen, job.settings, than)
-    if not job.backend.own_processes and then.ram_mb and job.settings.memory and (heap := steady_then()) is not None:
+    if job.settings.browser and then.ram_mb and job.settings.memory and (heap := steady_then()) is not None:
         # A page's size follows its garbage collector, so only the runtime's heap is compared.
         return stored.memory_checks(Metrics(ram_mb=heap), Metrics(ram_mb=steady_ram_mb(job, space)), job.settings, than)
     for index, check in enumerate(checks):

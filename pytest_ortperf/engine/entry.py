@@ -1,6 +1,7 @@
 """The way into the gate. It imports nothing heavy, so that the first worker starts while the rest is imported."""
 
 from ..backends import backend_for
+from ..backends.protocol import Start
 from ..errors import OrtPerfError
 from ..host.workspace import workspace
 from ..request import Outcome, Request
@@ -10,8 +11,8 @@ from ..subjects import Opener
 def assess(subject: Opener, request: Request) -> Outcome:
     """A fault comes back as a result whose verdict is `error`."""
     try:
-        with workspace(request.progress) as space:
-            backend_for(request.settings, request.folders).start_ahead(subject.environment, space)
+        with workspace(request.progress, request.lasting()) as space:
+            backend_for(request.settings, request.folders).start_ahead(Start(subject.environment), space)
             from .gate import run_gate
 
             return run_gate(subject.open(request, space), request, space)

@@ -38,7 +38,12 @@ def judged(seen: Observation, checks: list[Check], comparison: Comparison, reque
 def run_gate(subject: Subject, request: Request, space: Workspace) -> Outcome:
     if subject.rival_name:
         request = replace(request, baseline=None)
-    now = measure(subject.job(), space)
+    job = subject.job()
+    compared = subject.rival_name or request.base or (request.entry(job.label) and not request.update)
+    job = replace(job, brief=bool(compared) and job.settings.needs_steady_figures_only)
+    if (warm := job.for_comparing({}).start).warm and (subject.rival_name or subject.looks_changed(job)):
+        job.backend.start_ahead(warm, space)
+    now = measure(job, space)
     rival, update, comparison = None, None, Comparison()
     if request.baseline and not request.update:
         now, comparison = (against_base if request.base else against_baseline)(subject, now, request, space)

@@ -55,8 +55,8 @@ class Machine:
             with contextlib.suppress(AttributeError, psutil.Error, ValueError, OSError):
                 psutil.Process(pid).cpu_affinity([cpu])
 
-    def pin_together(self, pids: list[int]) -> None:
-        self.pin(pids, random.SystemRandom().choice(self.cpus()))
+    def some_cpus(self, count: int) -> list[int]:
+        return random.SystemRandom().sample(self.cpus(), count)
 
     def pin_calling_threads(self, pids: list[int]) -> None:
         """Pools that have started stay free. The first CPU is the one that the runtime's default pool leaves alone."""

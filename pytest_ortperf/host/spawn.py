@@ -21,11 +21,15 @@ class Launch:
     arguments: tuple[str, ...] = ()
     environment: Mapping[str, str] = field(default_factory=dict)
 
-    def spawn(self) -> "subprocess.Popen[bytes]":
+    forked: bool = False  # from a warm process, where that is safe
+
+    def spawn(self, line: int | None = None, more: Mapping[str, str] = {}) -> "subprocess.Popen[bytes]":
+        """With `line`, a socket, it gets that in place of pipes."""
         command = [self.python, str(_SCRIPT), *self.arguments]
-        pipe, environment = subprocess.PIPE, child_environment() | dict(self.environment)
+        pipe = subprocess.PIPE if line is None else subprocess.DEVNULL
+        environment = {**child_environment(), **self.environment, **more}
         try:
-            return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, env=environment)
+            return subprocess.Popen(command, stdin=line or pipe, stdout=pipe, stderr=pipe, env=environment)
         except OSError as error:
             raise OrtPerfError(f"cannot start the interpreter {self.python}: {error.strerror}.") from None
 

@@ -3,25 +3,40 @@
 import contextlib
 import functools
 import itertools
+import os
 import shutil
 import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..errors import OrtPerfError
 from .janitor import end_family
+from .nursery import Forked, Nursery
 from .spawn import Launch
 
 if TYPE_CHECKING:
     from .machine import Machine
 
+_MOST_NURSERIES = 4
+
 
 class Workspace:
-    def __init__(self, folder: Path, janitor: "subprocess.Popen[bytes]", progress: Callable[[str], None]) -> None:
-        self.folder, self.progress = folder, progress
+    """`lasting` is a workspace that outlives this one, and keeps warm processes for a whole suite."""
+
+    def __init__(
+        self,
+        folder: Path,
+        janitor: "subprocess.Popen[bytes]",
+        progress: Callable[[str], None],
+        lasting: "Workspace | None",
+    ) -> None:
+        self.folder, self.progress, self._lasting = folder, progress, lasting or self
+        self._nurseries: list[tuple[object, Nursery]] = []
+        self._lock = threading.Lock()
         self.cleanup = contextlib.ExitStack()
         self.kept: dict[object, Any] = {}  # what a back end shares between its workers
         self._janitor = janitor
@@ -41,15 +56,25 @@ class Workspace:
 
     def start_ahead(self, launch: Launch) -> None:
         """Have a worker import the runtime now, for a later start()."""
-        self._spares.append((launch, self._spawn(launch)))
+        if launch.forked:
+            self._lasting._nursery(launch)
+        else:
+            self._spares.append((launch, self._spawn(launch)))
 
-    def start(self, launch: Launch) -> "subprocess.Popen[bytes]":
-        for index, (spare, _) in enumerate(self._spares):
-            if spare == launch:
-                return self._spares.pop(index)[1]
+    def start(self, launch: Launch) -> "subprocess.Popen[bytes] | Forked":
+        if launch.forked and (child := self._lasting._nursery(launch).fork()):
+            self._tell(f"+{child.pid}")
+            return child
+        with self._lock:
+            for index, (spare, _) in enumerate(self._spares):
+                if spare == launch:
+                    return self._spares.pop(index)[1]
         return self._spawn(launch)
 
-    def end_spares(self) -> None:
+    def end(self) -> None:
+        self.cleanup.close()
+        while self._nurseries:
+            self._end_nursery()
         while self._spares:
             with self._spares.pop()[1] as process:
                 if sys.platform != "win32":
@@ -60,6 +85,25 @@ class Workspace:
     def release(self, pid: int) -> None:
         self._tell(f"-{pid}")
 
+    def _nursery(self, launch: Launch) -> Nursery:
+        # A test may have changed what a new process would inherit.
+        inherited = {key: value for key, value in os.environ.items() if key != "PYTEST_CURRENT_TEST"}
+        wanted = (launch, inherited, os.getcwd())
+        with self._lock:
+            self._nurseries.sort(key=lambda kept: kept[0] == wanted)  # the least recently used comes first
+            if self._nurseries and self._nurseries[-1][0] == wanted:
+                return self._nurseries[-1][1]
+            if len(self._nurseries) >= _MOST_NURSERIES:
+                self._end_nursery()
+            self._nurseries.append((wanted, Nursery(launch)))
+            self._tell(f"+{self._nurseries[-1][1].pid}")
+            return self._nurseries[-1][1]
+
+    def _end_nursery(self) -> None:
+        _, oldest = self._nurseries.pop(0)
+        self.release(oldest.pid)
+        oldest.close()
+
     def _spawn(self, launch: Launch) -> "subprocess.Popen[bytes]":
         process = launch.spawn()
         self._tell(f"+{process.pid}")
@@ -67,7 +111,7 @@ class Workspace:
 
     def _tell(self, line: str) -> None:
         assert self._janitor.stdin
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError, ValueError):
             self._janitor.stdin.write(f"{line}\n".encode())
 
 
@@ -81,17 +125,18 @@ def janitor_for(folder: str | Path) -> "subprocess.Popen[bytes]":
 
 
 @contextlib.contextmanager
-def workspace(progress: Callable[[str], None] = lambda text: None) -> Iterator[Workspace]:
+def workspace(
+    progress: Callable[[str], None] = lambda text: None, lasting: Workspace | None = None
+) -> Iterator[Workspace]:
     """A system error inside, such as a full disk, comes out as an OrtPerfError."""
     try:
         folder = tempfile.mkdtemp(prefix="ortperf-")
         with janitor_for(folder) as janitor:
-            space = Workspace(Path(folder), janitor, progress)
+            space = Workspace(Path(folder), janitor, progress, lasting)
             try:
                 yield space
             finally:
-                space.cleanup.close()
-                space.end_spares()
+                space.end()
                 shutil.rmtree(folder, ignore_errors=True)
     except OSError as error:
         raise OrtPerfError(f"{error}. Check the file's permissions, and the space in the temporary folder.") from None

@@ -15,6 +15,7 @@ from . import stats
 _LEAST_TWIN_TOLERANCE = 0.05
 _PROOF_DESPITE_DEADLINE = 10  # pairs
 _WALL = "wall time"
+_MOST_ONCE_SETTLED = 8  # pairs
 _MARGIN = 0.015
 _MUCH_WORSE = 0.15
 
@@ -96,7 +97,7 @@ def enough(pairs: Sequence[Pair], deadline: int | None, settings: Settings) -> b
         return True
     regressed = {series.quantity for series, state in found if state == "regressed"}
     # One regression settles the verdict, but another that is likely should be named too.
-    if any(
+    if (not regressed or len(pairs) < _MOST_ONCE_SETTLED) and any(
         state == "suspect" or (state == "open" and series.looks_slower(settings))
         for series, state in found
         if series.quantity not in regressed

@@ -6,14 +6,15 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 FEWEST_PAIRS = 3
-MOST_PAIRS = 20
-_MOST_CONFIRMING = 6
+MOST_PAIRS = 40
+_LEVEL = 0.01  # of the sequential test, however often it is looked at
+_PRIOR = 0.05  # the precision of its prior on the effect: regressions are a few standard deviations large
 _DESPITE_DEADLINE = 4  # pairs that are taken while a result is open, however slow they are
 _LEAST_DEVIATION = 0.005  # a few pairs can agree by luck
 _GROSS = math.log(1.5)
 _T_975 = (12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262, 2.228, 2.201, 2.179, 2.160, 2.145, 2.131)
 
-# `open` and `suspect` ask for more pairs.
+# `open` and `suspect` ask for more pairs; `suspect` leans towards a regression.
 State = Literal["pass", "improved", "regressed", "inconclusive", "open", "suspect"]
 
 
@@ -37,6 +38,20 @@ def interval(values: Sequence[float]) -> Interval:
     return Interval(mean, mean - margin, mean + margin)
 
 
+def evidence_of_growth(logs: Sequence[float]) -> float:
+    """An e-value against "no slower": if that is true, it ever reaches 1/a with a probability of at most a.
+
+    It is the t-test's likelihood ratio, averaged over a normal prior on the effect and free of the noise's scale. For
+    a positive sum, the one-sided value is above this two-sided one.
+    """
+    count, total = len(logs), sum(logs)
+    if total <= 0:
+        return 0.0
+    squares = max(sum(log * log for log in logs), total**2 / count + (count - 1) * _LEAST_DEVIATION**2)
+    weight = count + _PRIOR
+    return float(math.sqrt(_PRIOR / weight) * (1 - total**2 / (weight * squares)) ** (-count / 2))
+
+
 def out_of_pairs(count: int, deadline: int | None) -> bool:
     """`deadline` is the number of pairs at which time ran out."""
     return count >= (MOST_PAIRS if deadline is None else min(max(deadline, _DESPITE_DEADLINE), MOST_PAIRS))
@@ -47,12 +62,12 @@ def decide(logs: Sequence[float], bound: float, deadline: int | None = None) -> 
 
     The deadline ends only a sample that does not lean towards a regression: running out of time excuses none.
     """
-    now = interval(logs)
-    for count in range(2, min(len(logs), MOST_PAIRS) + 1):
-        then = interval(logs[:count])
-        gross = min(logs[:count]) > bound + _GROSS
-        if then.low > bound or gross or (count == MOST_PAIRS and _over(then, bound)):
-            return _confirm(now, logs[count:], bound)
+    now, ended = interval(logs), len(logs) >= MOST_PAIRS
+    gross = len(logs) >= FEWEST_PAIRS and min(logs) > bound + _GROSS
+    if gross or ((now.low > bound or (ended and now.estimate > bound)) and evidence_of_growth(logs) >= 1 / _LEVEL):
+        return "regressed"
+    if now.low > bound and not ended:
+        return "suspect"
     if now.high < -bound:
         return "improved"
     if now.high < bound and len(logs) >= min(FEWEST_PAIRS, deadline or FEWEST_PAIRS):
@@ -67,18 +82,3 @@ def agree(logs: Sequence[float], bound: float) -> bool | None:
         return False if len(logs) >= FEWEST_PAIRS or abs(now.estimate) > _GROSS else None
     close = abs(now.estimate) <= bound / 2 or len(logs) >= MOST_PAIRS
     return (close and -bound < now.low and now.high < bound and len(logs) >= FEWEST_PAIRS) or None
-
-
-def _over(now: Interval, bound: float) -> bool:
-    return now.estimate > bound and now.low > 0
-
-
-def _confirm(now: Interval, fresh: Sequence[float], bound: float) -> State:
-    needed = 1 if now.estimate > bound + _GROSS else 2
-    if len(fresh) < needed:
-        return "suspect"
-    if statistics.fmean(fresh) > bound and _over(now, bound):
-        return "regressed"
-    if now.high < bound:
-        return "pass"
-    return "inconclusive" if len(fresh) >= _MOST_CONFIRMING else "suspect"

@@ -1,17 +1,20 @@
 """Everything that decides what a worker runs. Each kind of subject has its own kind of job."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, TypeVar
 
-from ..backends.protocol import Backend
+from ..backends.protocol import Backend, Start
 from ..host.workspace import Workspace
 from ..results import InputInfo
 from ..samples import Part
 from ..settings import Settings
+from ..settings.runtime import CPU
 from ..settings.setup import Setup
 from ..worker.messages import Feed, Load, Pace, Usage, Used
+from .allocator import steady_memory_and_time
 
 SomeJob = TypeVar("SomeJob", bound="Job")
 # A pool that spins would burn CPU time that is not work, and go on into the other side's turn.
@@ -26,14 +29,22 @@ class Job(ABC):
     backend: Backend
     # What a way of measuring adds. It wins over the setup's own options.
     extra_options: Mapping[str, Any] = field(default_factory=dict)
-    environment: Mapping[str, str] = field(default_factory=dict)
+    start: Start = Start()
+    brief: bool = False  # its figures are only shown, so timing may end once they are steady
 
     @property
     def label(self) -> str:
         return self.backend.label(self.setup)
 
     def tuned(self: SomeJob, options: Mapping[str, Any], environment: Mapping[str, str]) -> SomeJob:
-        return replace(self, extra_options=options, environment={**self.environment, **environment})
+        return replace(self, extra_options=options, start=Start({**self.start.environment, **environment}))
+
+    def for_comparing(self: SomeJob, options: Mapping[str, Any]) -> SomeJob:
+        """With a steady allocator and, unless a device might be opened before the fork, from a warm process."""
+        # Sets then iterate alike on both sides.
+        seed = {"PYTHONHASHSEED": os.environ.get("PYTHONHASHSEED") or "1"} if self.runs_code else {}
+        environment = {**self.start.environment, **steady_memory_and_time(), **seed}
+        return replace(self, extra_options=options, start=Start(environment, warm=self.setup.provider == CPU))
 
     # A user's code keeps state, starts threads and depends on the hash seed, which measuring must allow for.
     runs_code: ClassVar[bool] = False

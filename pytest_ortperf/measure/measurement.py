@@ -17,7 +17,9 @@ from ..units import MB, number, plural, round_mb, size
 from ..worker.messages import Hello
 from .job import Job
 from .leaks import watch_growth
+from .pairs import Pairing
 from .solo import Solo, measure_alone
+from .turns import drill_for
 
 _HEADROOM = 1.2
 _IDLE_WORKERS_MB = 4 * 50  # a pair's own, and the next pair's
@@ -41,9 +43,16 @@ class Measurement:
     def limit_checks(self) -> list[Check]:
         return limit_checks(self.seen, self.job.settings, self.seen.on_device, self.solo.busy)
 
-    def no_room_for_two(self, space: Workspace, other_bytes: int | None = None) -> str | None:
+    def pair_bytes(self, other_bytes: int | None = None) -> float:
         own_mb = self.seen.ram_mb or self.job.file_bytes() / MB
-        needed = (own_mb + max(own_mb, (other_bytes or 0) / MB) + _IDLE_WORKERS_MB) * MB * _HEADROOM
+        return (own_mb + max(own_mb, (other_bytes or 0) / MB) + _IDLE_WORKERS_MB) * MB * _HEADROOM
+
+    def pairing(self, before: Job, space: Workspace, same_outputs: bool = False) -> Pairing:
+        lanes = int(space.machine.free_memory() / 2 / self.pair_bytes(before.file_bytes()))
+        return Pairing(before, self.job, drill_for(self.solo), same_outputs, max(1, lanes))
+
+    def no_room_for_two(self, space: Workspace, other_bytes: int | None = None) -> str | None:
+        needed = self.pair_bytes(other_bytes)
         if needed <= (free := space.machine.free_memory()):
             return None
         return f"two copies need {size(needed)} of memory and {size(free)} is free"

@@ -1,7 +1,9 @@
 """Two jobs in fresh processes, turn by turn, so that whatever the machine does it does to both."""
 
+import queue
 import random
 import statistics
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,11 +13,11 @@ from ..host.machine import LoadMeter
 from ..host.workspace import Workspace
 from ..samples import Clocks, Pair, Side
 from ..worker import messages as m
-from .allocator import steady_memory_and_time
 from .job import NO_SPINNING, Job
 from .session import Session, hired
 from .turns import Drill, Turns, take_turns, timings
 
+_MOST_LANES = 4
 _SPARE_CORES = 0.25  # counters tick too coarsely to tell less from none
 
 
@@ -29,6 +31,7 @@ class Pairing:
     after: Job
     drill: Drill
     same_outputs: bool = False
+    lanes: int = 1  # pairs that fit in memory at once
 
 
 @dataclass
@@ -44,31 +47,55 @@ def take_pairs(pairing: Pairing, space: Workspace, enough: Callable[[list[Pair],
     end = space.machine.now() + pairing.after.settings.max_time
     while not taken.pairs or not enough(taken.pairs, taken.deadline):
         space.progress(f"pair {len(taken.pairs) + 1}")
-        pair, ran = _take_pair(replace(pairing, before=taken.before), len(taken.pairs), space)
-        taken.pairs.append(pair)
-        if ran.runs_code:
-            taken.before = replace(ran, extra_options={}, environment=pairing.before.environment)
+        for pair, ran in _take_round(replace(pairing, before=taken.before), not taken.pairs, space):
+            taken.pairs.append(pair)
+            if ran.runs_code:
+                taken.before = replace(ran, extra_options={}, start=pairing.before.start)
         if taken.deadline is None and space.machine.now() > end:
             taken.deadline = len(taken.pairs)
     return taken
 
 
-def _environment(job: Job, index: int) -> dict[str, str]:
-    # One hash seed within a pair, so that sets iterate alike; another for each pair, so that none's luck counts.
-    return steady_memory_and_time() | ({"PYTHONHASHSEED": str(index + 1)} if job.runs_code else {})
+def _take_round(pairing: Pairing, first: bool, space: Workspace) -> list[tuple[Pair, Job]]:
+    """Where a pair needs one CPU, several run at once. What they do to each other, they do to both sides."""
+    after = pairing.after
+    alone = not (pairing.before.serial and after.serial and after.backend.own_processes) or after.runs_code
+    cpus = space.machine.some_cpus(1 if alone else min(pairing.lanes, len(space.machine.cpus()), _MOST_LANES))
+    done: queue.SimpleQueue[tuple[Pair, Job] | BaseException] = queue.SimpleQueue()
+
+    def take(cpu: int) -> None:
+        try:
+            done.put(_take_pair(pairing, first, cpu, space))
+        except BaseException as error:
+            done.put(error)
+
+    # Daemons, so that Ctrl-C need not wait for a worker that hangs: the janitor ends it.
+    for cpu in cpus[1:]:
+        threading.Thread(target=take, args=(cpu,), daemon=True).start()
+    try:
+        found = [_take_pair(pairing, first, cpus[0], space)]
+    except OrtPerfError:
+        for _ in cpus[1:]:
+            done.get()
+        raise
+    for outcome in [done.get() for _ in cpus[1:]]:
+        if isinstance(outcome, BaseException):
+            raise outcome
+        found.append(outcome)
+    return found
 
 
-def _take_pair(pairing: Pairing, index: int, space: Workspace) -> tuple[Pair, Job]:
+def _take_pair(pairing: Pairing, first: bool, cpu: int, space: Workspace) -> tuple[Pair, Job]:
     before, after, drill = pairing.before, pairing.after, pairing.drill
     order = random.SystemRandom().choice([1, -1])
     options = {} if after.settings.rate else NO_SPINNING  # between scheduled calls, spinning is what costs
-    jobs = [job.only(drill.feeds).tuned(options, _environment(job, index)) for job in (before, after)][::order]
+    jobs = [job.only(drill.feeds).for_comparing(options) for job in (before, after)][::order]
     pinned, cpus = before.serial and after.serial, len(space.machine.cpus())
     with hired(jobs, space) as both:
         if after.settings.memory:
             both.watch_memory()
         if pinned:
-            both.share_one_cpu()
+            both.share_one_cpu(cpu)
         both.start()
         old, new = both[::order]
         if pairing.same_outputs and old.output_shapes != new.output_shapes:
@@ -77,7 +104,7 @@ def _take_pair(pairing: Pairing, index: int, space: Workspace) -> tuple[Pair, Jo
         for session in both:
             session.end_phase()
             session.ask(m.RelaxAllocator())
-        if not index:
+        if first:
             old.learn()
 
         serial = old.job.serial and after.serial
@@ -88,7 +115,7 @@ def _take_pair(pairing: Pairing, index: int, space: Workspace) -> tuple[Pair, Jo
         meter = LoadMeter(space.machine)
         if serial and cpus > 1:  # the turns use one CPU, so the next two workers can start on another
             for job in jobs:
-                job.backend.start_ahead({**job.environment, **_environment(job, index + 1)}, space)
+                job.backend.start_ahead(job.start, space)
         turns = take_turns(old, new, drill, space)
         others = meter.other_cores(sum(turn.total_cpu_ms for side in turns for turn in side))
         for session in both if after.runs_code and after.settings.memory else ():

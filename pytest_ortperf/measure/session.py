@@ -26,7 +26,7 @@ class Session:
 
     def __init__(self, job: Job, space: Workspace) -> None:
         self.job = job
-        self.worker = job.backend.start(job.environment, job.settings.timeout, space)
+        self.worker = job.backend.start(job.start, job.settings.timeout, space)
         self.watch: MemoryWatch | None = None
         self.taken: dict[str, m.Taken] = {}  # by phase
         self.nodes: dict[str, int] | None = None  # by provider
@@ -113,9 +113,9 @@ class Crew(list[Session]):
                 machine, session.worker.ram_reader(machine, pid), pid, on_device, session.worker.lifetime_peak
             )
 
-    def share_one_cpu(self) -> None:
+    def share_one_cpu(self, cpu: int | None = None) -> None:
         """Cores differ by more than the tolerance from moment to moment, and so do the pages that each hands out."""
-        self._space.machine.pin_together(self.pids())
+        self._space.machine.pin(self.pids(), self._space.machine.some_cpus(1)[0] if cpu is None else cpu)
 
     def pids(self) -> list[int]:
         return [session.hello.pid for session in self if session.job.backend.own_processes]

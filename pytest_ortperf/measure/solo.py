@@ -20,6 +20,7 @@ from .session import Crew, Session, started
 _CHUNK_RUNS = 2**13
 _CHUNK_SECONDS = 0.1
 _LATENCY_POINTS = 100
+_STEADY = 0.97
 _KEEPING_UP = 0.9
 _GENERATIONS = 3  # at least
 _OUTLIER = 2  # times the median; neighbours alone slow a call by less
@@ -141,6 +142,12 @@ def _warm_up(crew: Crew, space: Workspace) -> None:
         )
 
 
+def _steady(chunks: list[m.Timed]) -> bool:
+    """Whether the last chunk brought no much better call than those before it."""
+    best = [chunk.ns.min() for chunk in chunks]
+    return len(best) > 1 and best[-1] > min(best[:-1]) * _STEADY
+
+
 def _timed_runs(session: Session, space: Workspace) -> list[m.Timed]:
     settings = session.job.settings
     wanted = max([settings.min_runs, *(METRICS[LIMITS[limit]].runs for limit in settings.limits)])
@@ -150,7 +157,7 @@ def _timed_runs(session: Session, space: Workspace) -> list[m.Timed]:
     runs, seconds = 0, 0.0
     feeds = max(1, len(session.job.feeds()))  # each is timed at least once, however long that takes
     # At the end of a chunk, callers that have finished no longer compete.
-    longest = _CHUNK_SECONDS * (5 if settings.callers else 1)
+    longest = _CHUNK_SECONDS * (5 if settings.callers else 0.5 if session.job.brief else 1)
     while runs < feeds or ((runs < wanted or seconds < settings.min_time) and seconds < settings.max_time):
         space.progress(f"infer, {runs} runs")
         lacking = settings.min_time - seconds
@@ -161,6 +168,8 @@ def _timed_runs(session: Session, space: Workspace) -> list[m.Timed]:
         seconds += chunks[-1].taken.wall_ms / 1e3
         if session.watch:
             session.watch.sample()
+        if session.job.brief and runs >= max(wanted, feeds) and _steady(chunks):
+            break
     if runs < wanted:
         session.notes.append(f"max_time={settings.max_time:g} allowed {runs} of the {wanted} runs wanted")
     return chunks

@@ -14,9 +14,9 @@ from ..worker import messages as m
 from .session import Session
 from .solo import Solo
 
-_TURNS = 8
+_TURNS = 6
 _FEWEST_TURNS = 2
-_TURN_SECONDS = 0.012
+_TURN_SECONDS = 0.006
 _OBVIOUS = 1.5  # a ratio that needs no more turns
 _SAMPLE_MS = 12  # of a group's inputs, for one batch
 _MOST_SAMPLED = 16

@@ -1,6 +1,7 @@
 """Where tests run: builds the fixture, fails tests, and puts what was measured on their reports."""
 
 import contextlib
+import functools
 import glob
 import unittest
 import warnings
@@ -12,6 +13,7 @@ import pytest
 
 from .. import settings
 from ..errors import OrtPerfError
+from ..host.workspace import workspace
 from ..judge.verdict import failing_flag, fails
 from ..metrics import COLUMNS, LIMITS
 from ..report.progress import Progress
@@ -45,6 +47,9 @@ class Runner:
         on_worker = hasattr(config, "workerinput")
         self._progress = Progress(1, wanted=not on_worker and config.pluginmanager.has_plugin("terminal"))
         config.add_cleanup(self._progress.close)
+        kept = contextlib.ExitStack()
+        config.add_cleanup(kept.close)
+        self._lasting = functools.cache(lambda: kept.enter_context(workspace()))
         self._census = Census(config, briefing.home)
         config.pluginmanager.register(self._census, Census.NAME)
         self._isolation = None
@@ -72,6 +77,7 @@ class Runner:
             test_files=("conftest.py", glob.escape(item.path.name), *self._config.getini("python_files")),
             accept=update_command(self._config, options.baseline, item),
             is_gone=lambda test: is_orphaned(test, self._briefing.home, self._census.children),
+            lasting=self._lasting,
             update=options.update,
             reference_python=options.reference_python,
             fetch_runtime=options.fetch_runtime,

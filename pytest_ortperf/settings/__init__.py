@@ -27,6 +27,7 @@ def _setting(default: Any, parse: Callable[[Any], Any], help: str, *, suite: boo
 @dataclass(frozen=True)
 class Settings:
     limits: dict[str, float] = field(default_factory=dict)  # by the names in metrics.LIMITS
+    own_min_time: bool = False  # the user gave it
 
     tolerance: float = _setting("5%", values.share, "How much slower inference may get.", suite=True)
     startup_tolerance: float = _setting("25%", values.share, "The same for load + compile + first run.", suite=True)
@@ -109,6 +110,12 @@ class Settings:
             name: f"{value:g}" if isinstance(value, float) else str(value) for name, value in given.items() if value
         }
 
+    @property
+    def needs_steady_figures_only(self) -> bool:
+        """Whether nothing but pairs and coarse stored figures will judge the time."""
+        limited = any(METRICS[LIMITS[name]].unit != "MB" for name in self.limits)
+        return not (limited or self.own_min_time or self.calling or self.browser or self.compare == "stored")
+
     def tolerance_of(self, quantity: Quantity) -> float:
         return float(getattr(self, quantity.setting))
 
@@ -157,7 +164,7 @@ def resolve(*layers: Mapping[str, Any]) -> Settings:
             raise OrtPerfError(
                 f"{first}= and {second}= cannot be measured together. Measure each in a call of its own."
             )
-    return Settings(limits, **merged)
+    return Settings(limits, "min_time" in merged, **merged)
 
 
 def for_pipeline(layers: Sequence[Mapping[str, Any]], call: Mapping[str, Any]) -> Settings:

@@ -67,6 +67,9 @@ class Subject(Protocol):
 
     def job(self) -> Job: ...
 
+    def looks_changed(self, job: Job) -> bool:
+        """A guess before it has run, so that workers for pairs can start meanwhile."""
+
     def rival(self, job: Job) -> Job:
         """What `against=` gave, on the same work."""
 

@@ -88,12 +88,20 @@ class Server:
 
 
 def serve(requests: IO[bytes], replies: IO[bytes]) -> None:
+    prepare()
+    answer_all(requests, replies)
+
+
+def prepare() -> None:
     with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
         score.write("1000")  # if memory runs out, this process should go rather than pytest
     calls.is_finite(np.ones(4096, np.float32))  # pages in our own use of numpy, which is not the model's memory
     for name in os.environ.get("ORTPERF_PRELOAD", "").split():  # not the subject's time or memory either
         with contextlib.suppress(ImportError):
             importlib.import_module(name)
+
+
+def answer_all(requests: IO[bytes], replies: IO[bytes]) -> None:
     server = Server(requests, replies)
     with contextlib.suppress(EOFError, BrokenPipeError):
         while True:

@@ -8,7 +8,6 @@ from typing import Any
 
 from ...host.workspace import Workspace
 from ...measure import trace
-from ...measure.allocator import steady_memory_and_time
 from ...measure.session import hired
 from ...measure.turns import shuffled
 from ...results import Profile
@@ -19,7 +18,7 @@ from ...workload.model import parse
 from .job import ModelJob
 from .peak import find_peak
 
-_MOST_RUNS = 16
+_MOST_RUNS = 10
 _FEWEST_RUNS = 3  # after the first
 _MOST_EVENTS = 5000  # each is a kilobyte of JSON to read back
 _SECONDS = 1.5
@@ -64,7 +63,7 @@ def _profiling(job: ModelJob, folder: Path, peak: bool) -> ModelJob:
         options["optimized_model_filepath"] = str(folder / "optimised.onnx")
         options["session.optimized_model_external_initializers_file_name"] = "optimised.data"
     counters = {"ORT_OPENVINO_PERF_COUNT": str(folder)} if OPENVINO in job.setup.providers else {}
-    return _with_counters(job).tuned(options, steady_memory_and_time() | counters)
+    return _with_counters(job).tuned({}, counters).for_comparing(options)
 
 
 def _with_counters(job: ModelJob) -> ModelJob:

@@ -10,8 +10,7 @@ from ...errors import OrtPerfError
 from ...host.workspace import Workspace
 from ...judge import paired
 from ...measure.measurement import Measurement
-from ...measure.pairs import OutputsDiffer, Pairing, take_pairs
-from ...measure.turns import drill_for
+from ...measure.pairs import OutputsDiffer, take_pairs
 from .job import model_job
 
 
@@ -52,7 +51,7 @@ def _prove(twin: bytes, now: Measurement, space: Workspace) -> None:
     try:
         if now.no_room_for_two(space):
             raise NoTwin("two copies of the model did not fit in memory")
-        pairing = Pairing(replace(job, model=refill(twin, folder, job.model)), job, drill_for(now.solo), True)
+        pairing = now.pairing(replace(job, model=refill(twin, folder, job.model)), space, same_outputs=True)
         pairs = take_pairs(pairing, space, partial(paired.twin_judged, settings=job.settings)).pairs
         if (flaw := paired.twin_flaw(pairs, job.settings)) is None:
             raise NoTwin(f"{len(pairs)} pairs were too noisy")

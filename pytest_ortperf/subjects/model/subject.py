@@ -54,6 +54,10 @@ class ModelSubject:
     def job(self) -> Job:
         return prepare(self._source, self._request, self._space)
 
+    def looks_changed(self, job: Job) -> bool:
+        entry = self._request.entry(job.label)
+        return isinstance(entry, ModelEntry) and entry.model.sha256 != model_job(job).model.digest
+
     def rival(self, job: Job) -> Job:
         return like(unfed(self._against, self._request, self._space), model_job(job), self._space)
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ...backends import backend_for
+from ...backends.protocol import Start
 from ...errors import OrtPerfError
 from ...host.workspace import Workspace
 from ...measure.job import Job
@@ -81,7 +82,7 @@ def prepare(
         settings=request.settings,
         setup=Setup({CPU: {}}, 0),  # until it has run
         backend=backend_for(request.settings, request.folders),
-        environment=environment,
+        start=Start(environment),
         spec=m.CodeSpec(
             factory.__module__, file, name, pickled, paths, here, str(root), str(root), {}, scratch, {}, m.Pace()
         ),

@@ -12,7 +12,7 @@ import msgspec
 
 from ...baseline.schema import PipelineEntry, RuntimeRecord
 from ...errors import OrtPerfError
-from ...host.git import GitError, Repository
+from ...host.git import GitError, Repository, own_blob_id
 from ...host.workspace import Workspace
 from ...judge.plan import Change, Source
 from ...measure.job import NO_SPINNING, Job
@@ -50,6 +50,14 @@ class PipelineSubject:
 
     def job(self) -> Job:
         return prepare(self._factory, self._args, self._project.root, self._environment, self._request, self._space)
+
+    def looks_changed(self, job: Job) -> bool:
+        if not isinstance(entry := self._request.entry(job.label), PipelineEntry):
+            return False
+        files = {
+            self._project.root / name: blob for name, blob in self._recorded(entry).items() if name.endswith(".py")
+        }
+        return any(not path.is_file() or own_blob_id(path) != blob for path, blob in files.items())
 
     def rival(self, job: Job) -> Job:
         return prepare(self._against, self._args, self._project.root, self._environment, self._request, self._space)

@@ -1,0 +1,76 @@
+"""Workers that are forked from a warm process, which takes milliseconds where an interpreter takes a sixth of a second."""
+
+import contextlib
+import os
+import signal
+import socket
+import threading
+from typing import IO
+
+from .spawn import Launch
+
+_PATIENCE = 60  # seconds
+
+
+class Nursery:
+    def __init__(self, launch: Launch) -> None:
+        self._line, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        self._line.settimeout(_PATIENCE)
+        with theirs:
+            self._process = launch.spawn(theirs.fileno(), {"ORTPERF_SERVER": "nursery"})
+        self.pid = self._process.pid
+        self._lock, self._fit = threading.Lock(), True
+        self._greeted = False
+
+    def fork(self) -> "Forked | None":
+        """None if it cannot. A fresh interpreter then does the work, or says what is wrong."""
+        pipes = [os.pipe() for _ in range(3)]
+        theirs, ours = [pipes[0][0], pipes[1][1], pipes[2][1]], [pipes[0][1], pipes[1][0], pipes[2][0]]
+        pid = self._ask(b"fork", theirs)
+        for pipe in theirs + ([] if pid else ours):
+            os.close(pipe)
+        return Forked(pid, ours, self) if pid else None
+
+    def reap(self, pid: int) -> int:
+        code = self._ask(b"%d" % pid, [])
+        return -signal.SIGKILL if code is None else code
+
+    def close(self) -> None:
+        self._fit = False
+        with self._process, self._line:
+            self._process.kill()
+
+    def _ask(self, message: bytes, pipes: list[int]) -> int | None:
+        with self._lock:
+            try:
+                if not self._greeted:
+                    self._greeted, self._fit = True, self._line.recv(64) == b"ready"
+                if self._fit:
+                    socket.send_fds(self._line, [message], pipes)
+                    return int(self._line.recv(64))
+            except (OSError, ValueError):
+                self._fit = False
+            except BaseException:  # the answer would be taken for that of the next request
+                self._fit = False
+                raise
+        return None
+
+
+class Forked:
+    """As much of a Popen as a worker needs."""
+
+    def __init__(self, pid: int, pipes: list[int], nursery: Nursery) -> None:
+        self.pid, self._nursery = pid, nursery
+        self.returncode: int | None = None
+        self.stdin: IO[bytes] = os.fdopen(pipes[0], "wb")
+        self.stdout: IO[bytes] = os.fdopen(pipes[1], "rb")
+        self.stderr: IO[bytes] = os.fdopen(pipes[2], "rb")
+
+    def kill(self) -> None:
+        with contextlib.suppress(OSError):
+            os.kill(self.pid, signal.SIGKILL)
+
+    def wait(self) -> int:
+        if self.returncode is None:
+            self.returncode = self._nursery.reap(self.pid)
+        return self.returncode

@@ -1,0 +1,70 @@
+"""Forked workers, and timing that ends early."""
+
+import sys
+
+import models
+import psutil
+import pytest
+from project import measure, verdicts
+
+from pytest_ortperf.backends.protocol import Start
+from pytest_ortperf.backends.python import PythonBackend
+from pytest_ortperf.errors import OrtPerfError
+from pytest_ortperf.host.workspace import workspace
+from pytest_ortperf.worker.messages import Greet
+
+linux = pytest.mark.skipif(sys.platform != "linux", reason="forks only on Linux")
+
+
+def parent_of_a_worker(space, warm=True):
+    worker, request = PythonBackend(sys.executable).start(Start(warm=warm), 60, space), Greet([], 1)
+    try:
+        worker.send(request)
+        return psutil.Process(worker.receive(request, "start-up", lambda: None, 1).pid).ppid()
+    finally:
+        worker.close()
+
+
+@linux
+def test_a_suite_keeps_one_warm_parent_until_the_environment_changes(monkeypatch):
+    def in_a_measurement(warm=True):
+        with workspace(lasting=lasting) as space:
+            return parent_of_a_worker(space, warm)
+
+    with workspace() as lasting:
+        first = in_a_measurement()
+        assert in_a_measurement() == first != psutil.Process().pid == in_a_measurement(warm=False)
+        monkeypatch.setenv("OMP_NUM_THREADS", "3")
+        assert in_a_measurement() != first
+    assert not psutil.pid_exists(first)
+
+
+@linux
+def test_a_parent_with_threads_is_not_forked(tmp_path, monkeypatch):
+    code = "import threading, time\nthreading.Thread(target=time.sleep, args=(99,), daemon=True).start()"
+    (tmp_path / "sitecustomize.py").write_text(code)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    with workspace() as space:
+        assert parent_of_a_worker(space) == psutil.Process().pid
+
+
+@linux
+def test_a_forked_worker_that_dies_says_how():
+    with workspace() as space:
+        worker, request = PythonBackend(sys.executable).start(Start(warm=True), 60, space), Greet([], 1)
+        worker.send(request)
+        psutil.Process(worker.receive(request, "start-up", lambda: None, 1).pid).send_signal(11)
+        with pytest.raises(OrtPerfError, match="crashed .SIGSEGV. during infer"):
+            worker.receive(request, "infer", lambda: None, 1)
+        worker.close()
+
+
+def test_pairs_work_without_fork(monkeypatch):
+    monkeypatch.setenv("ORTPERF_NO_FORK", "1")
+    assert verdicts(measure(models.dense(12), models.dense(2)))["infer"] == "regressed"
+
+
+@pytest.mark.parametrize(("given", "runs"), [({}, 100), ({"min_time": 0.5}, 500), ({"p50_ms": 9}, 500)])
+def test_timing_ends_once_it_is_steady_unless_a_limit_or_the_user_needs_more(world, given, runs):
+    world.record(1)
+    assert world.gate(**given).runs == pytest.approx(runs, abs=2)
