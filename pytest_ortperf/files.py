@@ -3,7 +3,6 @@
 import contextlib
 import os
 import shutil
-import tempfile
 from pathlib import Path
 
 from .errors import OrtPerfError
@@ -39,7 +38,10 @@ def require_writable(path: Path, what: str, *, folder: bool = False) -> None:
         if path.exists() and not os.access(path, os.W_OK):
             raise OSError(0, "it is read-only")
         home = next(place for place in (path, *path.parents)[0 if folder else 1 :] if place.exists())
-        tempfile.TemporaryFile(dir=home).close()
+        # Not tempfile, which on Windows takes a refusal for a name in use, and tries again without end.
+        probe = home / f".ortperf-probe-{os.getpid()}"
+        probe.touch()
+        probe.unlink()
     except OSError as error:
         raise OrtPerfError(f"cannot write the {what} {path}: {error.strerror}. Choose another path.") from None
 

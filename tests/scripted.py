@@ -35,6 +35,7 @@ class World(Machine):
         self.runtime, self.runtime_slowness = "1.0.0", {}
         self.compile_ms, self.noise, self.fault = 20, itertools.repeat(1.0), lambda worker, request: None
         self.cost = lambda nodes, x, call: nodes  # ms
+        self.placement = None  # nodes by provider
         self.clock, self.busy, self.workers = 0.0, 0.0, []
         monkeypatch.setattr(Workspace, "machine", self)
         monkeypatch.setattr(backends, "BACKENDS", [lambda *_: Backend(self, self.runtime)])
@@ -146,7 +147,7 @@ class Worker:
     def ignore(self, *_):
         pass
 
-    send = suspend = resume = kill = close = reset_peak = RelaxAllocator = ignore
+    send = suspend = resume = kill = close = reset_peak = RelaxAllocator = Release = ignore
 
     def WarmUp(self, request):
         return False
@@ -168,7 +169,7 @@ class Worker:
         return self.world.spend(2 * len(self.nodes))
 
     def Compile(self, request):
-        return m.Compiled(self.world.spend(self.world.compile_ms), list(self.spec.providers), None)
+        return m.Compiled(self.world.spend(self.world.compile_ms), list(self.spec.providers), self.world.placement)
 
     def FirstRun(self, request):
         self.Hold(request)

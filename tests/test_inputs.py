@@ -129,6 +129,52 @@ def test_ids_stay_inside_their_table_and_length_inside_the_positions():
     assert ids.shape == (1, 77) and set(ids.flat) == set(range(7))
 
 
+def lookup(place):
+    """Seven rows, and a lookup in them that `pick` reaches by way of `place`."""
+    gather = [
+        node("Cast", ["which"], ["wide"], to=TensorProto.INT64),
+        node("Gather", ["rows", "wide"], ["out"], axis=1),
+    ]
+    opsets, table = [helper.make_opsetid(*pair) for pair in (("", 17), ("test", 1))], models.weight("table", 2, 7)
+    inner = helper.make_function("test", "Inner", ["rows", "which"], ["out"], gather, opsets)
+    outer = helper.make_function(
+        "test", "Outer", ["a", "b"], ["c"], [node("Inner", ["a", "b"], ["c"], domain="test")], opsets
+    )
+    kept = [node("Identity", [name], [f"{name}2"]) for name in ("go", "rows", "which")]
+    ports = [("go", [], "bool"), ("rows", None, "float"), ("which", None, "int32")]
+    body = helper.make_graph(
+        kept + gather,
+        "body",
+        [value("i", [], "int64"), *(value(*port) for port in ports)],
+        [*(value(f"{name}2", dims, kind) for name, dims, kind in ports), value("out", None)],
+    )
+    nodes = {
+        "function": [node("Outer", ["table", "position_ids"], ["y"], domain="test")],
+        "loop": [node("Loop", ["once", "", "table", "position_ids"], ["t", "p", "y"], body=body)],
+        "input": [node("Gather", ["memory", "position_ids"], ["y"])],
+    }[place]
+    inputs = [value("memory", ["n", 3]), value("position_ids", [1, 99], "int32")]
+    return models.model(nodes, inputs, ["y"], [table, models.constant("once", 1)], functions=[inner, outer])
+
+
+@pytest.mark.parametrize("place", ["function", "loop", "input"])
+def test_an_index_stays_in_range_wherever_the_lookup_is(place):
+    assert set(workload(lookup(place), dims={"n": 7}).feeds[0]["position_ids"].flat) == set(range(7))
+    assert measure(lookup(place), dims={"n": 7}).error is None
+
+
+def test_the_advice_names_the_input_that_feeds_the_failing_node():
+    nodes = [node("Add", ["pick", "far"], ["beyond"]), node("Gather", ["memory", "beyond"], ["y"], name="lookup")]
+    inputs = [value("memory", ["n", 3]), value("pick", [1], "int64")]
+    error = measure(models.model(nodes, inputs, ["y"], [models.constant("far", [500])])).error
+    assert "The failing node is fed by 'pick'" in error and 'inputs={"pick": ...}' in error
+
+
+def test_an_empty_guess_is_never_timed_in_silence():
+    first, second = measure(models.tiny(dims=[0, 4])).notes
+    assert "input 'x' float32[0,4] is empty" in first and "all its outputs are empty" in second
+
+
 def test_the_graph_tells_channels_and_conditions():
     conv = models.model([node("Conv", ["x", "w"], ["y"])], [value("x", None)], ["y"], [models.weight("w", 8, 5, 3, 3)])
     assert workload(conv).feeds[0]["x"].shape == (1, 5, 224, 224)

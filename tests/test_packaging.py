@@ -28,4 +28,9 @@ def test_an_installed_package_runs_the_examples(tmp_path, source):
     flags = ["--ortperf", "--ortperf-stored-tolerance=9000%", "--ortperf-report=r.html", "--ortperf-report=r.json"]
     assert "5 passed" in run(programs / "pytest", *flags)
     assert "test_classifier" in run(programs / "ortperf", "report", "r.json")
+    assert list(programs.parent.rglob("pytest_ortperf/worker/web/page.mjs"))
+    if shutil.which("chromium") and (web := ROOT / "node_modules/onnxruntime-web").exists():
+        run(programs / "pip", "install", "playwright")
+        in_browser = ["--ortperf-browser=chromium", f"--ortperf-web-runtime={web}", "--ortperf-baseline=none.json"]
+        assert "1 passed" in run(programs / "pytest", "--ortperf", "-k", "attention and 64", *in_browser)
     assert list(programs.parent.rglob("pytest_ortperf/py.typed"))

@@ -1,9 +1,12 @@
 """The package's layering, its examples and its manual."""
 
 import ast
+import itertools
 import re
 import shlex
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import models
@@ -90,3 +93,23 @@ def test_the_manual_s_examples_run(project, page):
     # Limits on time are the reader's to choose; here they could only flake.
     project.tests(re.sub(r"(_ms|max_exponent)=[\d.]+", r"\1=1e6", source))
     project.gate().assert_outcomes(passed=source.count("def test_"))
+
+
+def test_the_walkthrough_s_commands_do_what_it_shows(project, monkeypatch):
+    page = (ROOT / "docs/walkthrough.md").read_text()
+    for name, source in re.findall(r"```py\n# (\S+)\n(.*?)```", page, re.DOTALL):
+        project.write(name, source)
+    for role, (field, value) in itertools.product(
+        ("AUTHOR", "COMMITTER"), [("NAME", "t"), ("EMAIL", "t@example.invalid")]
+    ):
+        monkeypatch.setenv(f"GIT_{role}_{field}", value)
+    programs = {"python": [sys.executable], "pytest": [sys.executable, "-m", "pytest"], "git": ["git"]}
+    programs["ortperf"] = [sys.executable, "-m", "pytest_ortperf"]
+    steps = re.findall(r"^\$ (.*)\n((?:(?!\$ |```).*\n)*)", page, re.MULTILINE)
+    assert len(steps) > 10
+    for command, shown in steps:
+        program, *arguments = shlex.split(command)
+        done = subprocess.run([*programs[program], *arguments], capture_output=True, text=True)
+        assert done.returncode == ("1 failed" in shown), done.stdout + done.stderr
+        for phrase in ("added test_encoder.py", "slower than its baseline", "accepted: infer +", "over 1 step"):
+            assert (phrase in done.stdout) == (phrase in shown)

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from models import node, value
 from onnx import TensorProto, helper, numpy_helper
 
+from pytest_ortperf.baseline.denormals import is_denormal
 from pytest_ortperf.baseline.twin import MOST_GRAPH_BYTES, make_twin, refill, structure
 from pytest_ortperf.errors import OrtPerfError
 from pytest_ortperf.workload import proto
@@ -85,6 +86,39 @@ def test_sparse_and_infinite_weights_do_not_become_constant(tmp_path):
     ]
     arrays = refilled(twin_of(models.model([], [], [], weights), tmp_path), tmp_path)
     assert arrays["rare"].max() > 0 == np.median(arrays["rare"]) and set(arrays["mask"]) == {0, -np.inf}
+
+
+def with_denormals(share):
+    model = models.dense(20, 64, "n")
+    for tensor in model.graph.initializer:
+        values = numpy_helper.to_array(tensor).copy()
+        values[np.random.default_rng(0).random(values.shape) < share] = 1e-40
+        tensor.CopyFrom(numpy_helper.from_array(values, tensor.name))
+    return model
+
+
+@pytest.mark.parametrize("share", [0, 0.02, 0.6, 1])
+def test_a_twin_keeps_the_share_of_denormal_weights(tmp_path, share):
+    arrays = refilled(twin_of(with_denormals(share), tmp_path), tmp_path)
+    assert is_denormal(np.stack(list(arrays.values()))).mean() == pytest.approx(share, rel=0.2)
+
+
+def test_gained_denormals_are_named_with_the_option_that_flushes_them(world):
+    onnx.save(with_denormals(0), world.folder / "model.onnx")
+    world.update()
+    twin = world.entry.twin
+    onnx.save(with_denormals(0.1), world.folder / "model.onnx", save_as_external_data=True, location="w")
+    assert "session.set_denormal_as_zero" in world.gate().notes[0]
+    assert world.gate(options={"session.set_denormal_as_zero": 1}).notes == []
+    world.update()
+    assert world.entry.twin != twin and world.entry.model.denormals == pytest.approx(20 * 64 * 64 / 10, rel=0.1)
+
+
+@pytest.mark.skipif(not hasattr(TensorProto, "FLOAT6E2M3"), reason="needs a newer onnx")
+def test_six_bit_weights_are_removed(tmp_path):
+    data = np.random.default_rng(0).bytes(7500)
+    tensor = TensorProto(name="w", data_type=TensorProto.FLOAT6E2M3, dims=[100, 100], raw_data=data)
+    assert len(twin_of(models.model([], [], [], [tensor]), tmp_path)) < 600
 
 
 def test_structure_ignores_weight_values_only(tmp_path):

@@ -71,7 +71,7 @@ def test_the_deadline_excuses_no_clear_result_but_ends_an_idle_one():
         ([7.0] * 3, ("regressed", 3)),
         ([1.12] * 4, ("regressed", 4)),
         ([0.5] * 2, ("improved", 2)),
-        ([1.12, 1.12, *[1.0] * 38], ("pass", 13)),
+        ([1.12, 1.12, *[1.0] * 38], ("pass", 12)),
         ([0.9, 1.18] * 20, ("inconclusive", 40)),
     ],
 )

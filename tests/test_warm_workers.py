@@ -54,7 +54,7 @@ def test_a_forked_worker_that_dies_says_how():
         worker, request = PythonBackend(sys.executable).start(Start(warm=True), 60, space), Greet([], 1)
         worker.send(request)
         psutil.Process(worker.receive(request, "start-up", lambda: None, 1).pid).send_signal(11)
-        with pytest.raises(OrtPerfError, match="crashed .SIGSEGV. during infer"):
+        with pytest.raises(OrtPerfError, match=r"crashed \(SIGSEGV\) during infer"):
             worker.receive(request, "infer", lambda: None, 1)
         worker.close()
 

@@ -72,7 +72,8 @@ class ProcessWorker:
         return answer
 
     def last_words(self) -> str:
-        lines = _COLOURS.sub("", self._output.decode(errors="replace")).strip().splitlines()[-4:]
+        """On Windows the runtime logs in UTF-16, between Python's own lines."""
+        lines = _COLOURS.sub("", self._output.replace(b"\0", b"").decode(errors="replace")).strip().splitlines()[-4:]
         return "\nIts last words:" + "".join(f"\n  {line[-300:]}" for line in lines) if lines else ""
 
     def ram_reader(self, machine: Machine, pid: int) -> RamReader:

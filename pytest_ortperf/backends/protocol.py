@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 class Refusal(OrtPerfError):
     """What was to be measured raised an error; the worker itself is sound."""
 
+    phase = ""
+
 
 @dataclass(frozen=True)
 class Start:

@@ -16,7 +16,7 @@ from ..worker.messages import Hello
 from .fetch import fetch_runtime, list_releases, pip_for
 from .protocol import Start, Worker
 
-_PACKAGES = {"CUDA": "gpu", "Tensorrt": "gpu", "Dml": "directml", "OpenVINO": "openvino", "QNN": "qnn"}
+_PACKAGES = {"CUDA": "gpu", "Tensorrt": "gpu", "Dml": "directml", "OpenVINO": "openvino"}
 
 
 @dataclass(frozen=True)
@@ -73,6 +73,11 @@ def _how_to_get(provider: str, hello: Hello) -> str:
         text += (
             f" {' and '.join(hello.installed)} are installed together, and one has overwritten the other's"
             f" files. Run: pip uninstall -y {' '.join(hello.installed)} && pip install {package}"
+        )
+    elif provider == "QNNExecutionProvider":
+        text += (
+            " From version 2, onnxruntime-qnn is a plugin: install it beside onnxruntime, and pass "
+            'providers=("QNNExecutionProvider", {"library": onnxruntime_qnn.get_library_path()}).'
         )
     elif flavour:
         text += f" Install {package} in an environment of its own, and name that with python= or --ortperf-python."

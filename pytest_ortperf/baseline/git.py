@@ -13,7 +13,7 @@ from .schema import ModelRecord
 
 def old_model(record: ModelRecord, folders: tuple[Path, ...], scratch: Path) -> Model:
     """Raises GitError, with the reason."""
-    reason = "git does not have the old model"
+    reason = "git does not have the old model (if it is in Git LFS, run git lfs fetch for the commit that has it)"
     for folder in folders if record.git else ():
         try:
             repository = Repository.around(folder)

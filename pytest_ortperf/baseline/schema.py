@@ -47,6 +47,7 @@ class ModelRecord(Stored, frozen=True):
     sha256: Digest
     git: list[GitBlob] = []  # of the model file, then of its external files
     weight_bytes: Count | None = None
+    denormals: Count = 0  # among the weights; from format 2
 
 
 class PartFigures(Stored, frozen=True):

@@ -16,7 +16,7 @@ from google.protobuf.message import DecodeError
 from ..errors import OrtPerfError
 from ..units import size
 from ..workload import proto
-from ..workload.facts import Flow
+from ..workload.flow import Flow
 from ..workload.model import Model, parse
 from . import weights
 from .file import MOST_TWIN_BYTES
@@ -43,7 +43,7 @@ def make_twin(model: Model) -> bytes:
     _require_plain(skeleton)
     _strip_annotations(skeleton)
     _lists_to_tensors(skeleton)
-    flow = Flow(skeleton)
+    flow = Flow(skeleton, bodies=True)
     for name, tensor in proto.tensors(skeleton):
         if math.prod(tensor.dims) > _KEPT_ELEMENTS and _is_weight(name, tensor, flow):
             tensor.doc_string = msgspec.json.encode(weights.summarise(tensor, model.path.parent)).decode()
@@ -64,13 +64,14 @@ def has_recipes(twin: bytes) -> bool:
 
 
 def structure(twin: bytes) -> str:
-    """A digest that retraining leaves as it is."""
+    """A digest that retraining leaves as it is, unless it changes the share of denormal weights."""
     skeleton = _unpack(twin)
-    flow = Flow(skeleton)
+    flow = Flow(skeleton, bodies=True)
     for name, tensor in proto.tensors(skeleton):
         if _is_weight(name, tensor, flow):
             weights.clear(tensor)
-            tensor.doc_string = ""
+            share = _recipe(tensor).denormal if tensor.doc_string else 0
+            tensor.doc_string = f"{share:.2f}" if share >= 0.005 else ""
     return hashlib.sha256(skeleton.SerializeToString(deterministic=True)).hexdigest()
 
 

@@ -10,25 +10,30 @@ import numpy as np
 
 from ..workload import proto
 from ..workload.fills import Array
+from . import denormals
 
 _QUANTILES = 16
 _SLICES, _SLICE = 16, 4096  # what is read of a large tensor, in stored units
 _CHUNK = 2**22
+_SMALLEST = float(np.finfo("f").tiny)
 _TYPED_FIELDS = ("float_data", "double_data", "int32_data")
 _PACKED_TAGS = {"float_data": b"\x22", "double_data": b"\x52"}
 _UNITS = {"float": "<f4", "double": "<f8", "float16": "<f2", "bfloat16": "<u2", "int8": "i1", "uint8": "u1"}
 _UNITS |= {"int16": "<i2", "uint16": "<u2", "int32": "<i4"}
 
 
-class Recipe(msgspec.Struct, array_like=True, forbid_unknown_fields=True):
+class Recipe(msgspec.Struct, array_like=True, omit_defaults=True, forbid_unknown_fields=True):
     field: Literal["raw_data", "float_data", "double_data", "int32_data", "external"]
     quantiles: Annotated[list[float | str], msgspec.Meta(min_length=1, max_length=_QUANTILES)]  # text for inf, nan
+    denormal: Annotated[float, msgspec.Meta(ge=0, le=1)] = (
+        0.0  # the share of such values, which the quantiles leave out
+    )
 
 
 def unit_of(tensor: proto.TensorProto) -> str | None:
     """The numpy type of one stored unit, or None for a type that holds no weights. Narrow types count as bytes."""
     name = proto.type_name(tensor.data_type)
-    narrow = name.startswith(("float8", "float4")) or name.endswith(("int4", "int2"))
+    narrow = name.startswith(("float8", "float6", "float4")) or name.endswith(("int4", "int2"))
     return "u1" if narrow else _UNITS.get(name)
 
 
@@ -60,6 +65,9 @@ def summarise(tensor: proto.TensorProto, folder: Path) -> Recipe:
     else:
         listed = np.array([item for at, size in spans for item in getattr(tensor, field)[at : at + size]])
         sample = listed.astype(f"<u{unit.itemsize}").view(unit) if field == "int32_data" else listed.astype(unit)
+    share = 0.0
+    if proto.type_name(tensor.data_type) in denormals.UNITS and (tiny := denormals.is_denormal(sample)).any():
+        share, sample = float(f"{tiny.mean():.2g}"), np.zeros(1, unit) if tiny.all() else sample[~tiny]
     if tensor.data_type == proto.TensorProto.BFLOAT16:
         sample = (sample.astype("<u4") << 16).view("<f4")
     ordered = np.sort(sample)
@@ -69,7 +77,7 @@ def summarise(tensor: proto.TensorProto, folder: Path) -> Recipe:
     values = [_rounded(value) for value in chosen.tolist()]
     if len(set(values)) == 1 and chosen[0] != chosen[-1]:
         values = [value if math.isfinite(value) else str(value) for value in chosen.tolist()]
-    return Recipe(field, values[:1] if len(set(values)) == 1 else values)  # type: ignore[arg-type]
+    return Recipe(field, values[:1] if len(set(values)) == 1 else values, share)  # type: ignore[arg-type]
 
 
 def generate(tensor: proto.TensorProto, recipe: Recipe, seed: int) -> Iterator[Array]:
@@ -79,7 +87,11 @@ def generate(tensor: proto.TensorProto, recipe: Recipe, seed: int) -> Iterator[A
     count = proto.tensor_bytes(tensor) // table.itemsize
     for start in range(0, count, _CHUNK):
         size = min(_CHUNK, count - start)
-        yield table.take(stream.random_raw(-(-size // 8)).view(np.uint8)[:size])
+        chunk = table.take(stream.random_raw(-(-size // 8)).view(np.uint8)[:size])
+        if recipe.denormal:
+            chosen = stream.random_raw(size) >> np.uint64(40) < recipe.denormal * 2**24
+            chunk.view(f"<u{table.itemsize}")[chosen] = 1 << (4 * table.itemsize - 2)  # the bits of a denormal
+        yield chunk
 
 
 def fill_inline(tensor: proto.TensorProto, recipe: Recipe, seed: int) -> None:
@@ -104,6 +116,8 @@ def _table(tensor: proto.TensorProto, recipe: Recipe) -> Array:
         # Between two bit patterns, or on the way to infinity, lies nothing meaningful.
         smooth = name in _UNITS and np.isfinite(points).all()
         values = np.interp(places, np.arange(len(points)), points) if smooth else points[places.round().astype(int)]
+        if name in denormals.UNITS and not ((points != 0) & (np.abs(points) < _SMALLEST)).any():
+            values = np.where(np.abs(values) < _SMALLEST, 0, values)  # on the way through zero, none may be made up
         if name == "bfloat16":
             return np.asarray(values.astype("<f4").view("<u4") >> 16).astype(unit)
         return np.asarray(values if unit.kind == "f" else values.round()).astype(unit)

@@ -8,7 +8,7 @@ import re
 import subprocess
 import sys
 import time
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 import psutil
 
@@ -27,13 +27,7 @@ class Machine:
 
     def free_memory(self) -> int:
         """Bytes that can still be had, within a container's limit if there is one."""
-        free = int(psutil.virtual_memory().available)
-        for folder, limit, held in (("", "memory.max", "anon"), ("memory", "memory.limit_in_bytes", "total_rss")):
-            with contextlib.suppress(OSError, ValueError, KeyError):
-                group = Path("/sys/fs/cgroup", folder)
-                usage = dict(line.split() for line in (group / "memory.stat").read_text().splitlines())
-                free = min(free, int((group / limit).read_text()) - int(usage[held]))
-        return max(free, 0)
+        return max(0, min([int(psutil.virtual_memory().available), *room_in_cgroups(Path("/"))]))
 
     def ram_reader(self, pid: int) -> RamReader:
         return ram_reader(pid)
@@ -62,6 +56,23 @@ class Machine:
         """Pools that have started stay free. The first CPU is the one that the runtime's default pool leaves alone."""
         if sys.platform == "linux":  # elsewhere the whole process would be pinned
             self.pin(pids, self.cpus()[0])
+
+
+def room_in_cgroups(root: Path) -> list[int]:
+    """A limit may stand at any level from the process's own group up. In a container, the top is its own."""
+    try:
+        memberships = [line.split(":", 2) for line in (root / "proc/self/cgroup").read_text().splitlines()]
+    except OSError:
+        return []
+    found = []
+    for controller, limit, held in (("", "memory.max", "anon"), ("memory", "memory.limit_in_bytes", "total_rss")):
+        own = next((PurePosixPath(path) for _, names, path in memberships if controller in names.split(",")), None)
+        for level in (own, *own.parents) if own else ():
+            with contextlib.suppress(OSError, ValueError, KeyError):
+                group = root / "sys/fs/cgroup" / controller / level.relative_to("/")
+                usage = dict(line.split() for line in (group / "memory.stat").read_text().splitlines())
+                found.append(int((group / limit).read_text()) - int(usage[held]))
+    return found
 
 
 @functools.cache

@@ -1,4 +1,4 @@
-"""Workers that are forked from a warm process, which takes milliseconds where an interpreter takes a sixth of a second."""
+"""Workers that are forked from a warm process, in milliseconds rather than the time that an interpreter takes."""
 
 import contextlib
 import os

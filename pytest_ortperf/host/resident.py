@@ -36,7 +36,10 @@ class PortableReader:
             info = psutil.Process(self._pid).memory_info()
         except psutil.Error:
             return None
-        return Reading(info.rss, getattr(info, "peak_wset", 0), getattr(info, "private", None))
+        # psutil 8 renames the peak. On Windows, vms is what the process has committed.
+        fields = info._asdict()
+        peak = fields.get("peak_rss") or fields.get("peak_wset") or 0
+        return Reading(info.rss, peak, info.vms if sys.platform == "win32" else None)
 
     def reset_peak(self) -> None:
         """Only Linux can."""

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import functools
+import os
 import sys
 from typing import Any, NamedTuple
 
@@ -30,11 +31,28 @@ def _nvml() -> tuple[Any, list[Any]]:
         return pynvml, []
 
 
-def device_name(index: int) -> str | None:
-    nvml, devices = _nvml()
-    with contextlib.suppress(nvml.NVMLError, IndexError):
-        return str(nvml.nvmlDeviceGetName(devices[index]))
+def device_name(device_id: int) -> str | None:
+    with contextlib.suppress(_nvml()[0].NVMLError, LookupError):
+        return str(_nvml()[0].nvmlDeviceGetName(_visible(device_id)))
     return None
+
+
+def free_bytes(device_id: int) -> int | None:
+    with contextlib.suppress(_nvml()[0].NVMLError, LookupError):
+        return int(_nvml()[0].nvmlDeviceGetMemoryInfo(_visible(device_id)).free)
+    return None
+
+
+def _visible(device_id: int) -> Any:
+    """CUDA numbers the devices that CUDA_VISIBLE_DEVICES lists, by index or by the start of a UUID. NVML has all."""
+    nvml, devices = _nvml()
+    if (listed := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
+        return devices[device_id]
+    if (name := listed.split(",")[device_id].strip()).isdecimal():
+        return devices[int(name)]
+    if name.startswith("MIG-"):
+        return nvml.nvmlDeviceGetHandleByUUID(name)
+    return [device for device in devices if name and nvml.nvmlDeviceGetUUID(device).startswith(name)][0]  # noqa: RUF015
 
 
 def read_nvml(pid: int) -> VramReading | None:

@@ -7,6 +7,11 @@ from ..results import Operator, OperatorChange
 
 Totals = Mapping[str, tuple[int, float]]  # nodes and ms, by operator type
 
+_PLAIN_FORMS = dict.fromkeys(("Gemm", "FusedGemm", "FusedMatMulActivation"), "MatMul")
+_PLAIN_FORMS |= dict.fromkeys(("BiasGelu", "FastGelu"), "Gelu") | {"BiasSoftmax": "Softmax", "NhwcFusedConv": "Conv"}
+_PLAIN_FORMS |= {f"Skip{kind}": kind for kind in ("LayerNormalization", "SimplifiedLayerNormalization")}
+_PLAIN_FORMS |= dict.fromkeys(("DynamicQuantizeMatMul", "MatMulIntegerToFloat"), "MatMulInteger")
+
 
 def totals(operators: Sequence[Operator]) -> dict[str, tuple[int, float]]:
     counts, times = Counter[str](), defaultdict[str, float](float)
@@ -17,9 +22,29 @@ def totals(operators: Sequence[Operator]) -> dict[str, tuple[int, float]]:
 
 
 def operator_changes(before: Totals, after: Totals) -> list[OperatorChange]:
-    """By added time, largest first."""
+    """By added time, largest first. An operator that took over another's work goes by what the two add together."""
     changes = []
     for kind in {**before, **after}:
         (nodes_before, ms_before), (nodes_after, ms_after) = before.get(kind, (0, 0.0)), after.get(kind, (0, 0.0))
         changes.append(OperatorChange(kind, nodes_before, nodes_after, round(ms_before, 5), round(ms_after, 5)))
-    return sorted(changes, key=lambda change: -change.added_ms)
+    net = {kind: change.added_ms for change in netted(changes) for kind in change.type.split("+")}
+    return sorted(changes, key=lambda change: (-net.get(change.type, change.added_ms), -change.added_ms))
+
+
+def plain_form(kind: str) -> str:
+    return _PLAIN_FORMS.get(kind, kind.removeprefix("Fused"))
+
+
+def netted(changes: Sequence[OperatorChange]) -> list[OperatorChange]:
+    """Where nodes moved between an operator's fused and plain forms, those are one change: MatMul+FusedMatMul."""
+    families = defaultdict(list)
+    for change in changes:
+        families[plain_form(change.type)].append(change)
+    found = []
+    for family in families.values():
+        if len({c.nodes_after > c.nodes_before for c in family if c.nodes_after != c.nodes_before}) < 2:
+            found += family
+            continue
+        sums = [sum(getattr(c, name) for c in family) for name in OperatorChange.__struct_fields__[1:]]
+        found.append(OperatorChange("+".join(sorted((c.type for c in family), key=len)), *sums))
+    return found

@@ -1,10 +1,11 @@
 """One job measured alone, with everything that its settings ask for."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import msgspec
 
+from ..backends.protocol import Refusal
 from ..host import vram
 from ..host.workspace import Workspace
 from ..judge.limits import limit_checks, sustained_growth
@@ -52,6 +53,9 @@ class Measurement:
         return Pairing(before, self.job, drill_for(self.solo), same_outputs, max(1, lanes))
 
     def no_room_for_two(self, space: Workspace, other_bytes: int | None = None) -> str | None:
+        free_vram = vram.free_bytes(_device_id(self.job.setup)) if self.seen.vram_mb else None
+        if free_vram is not None and (needed := 2 * (self.seen.vram_mb or 0) * MB) > free_vram:
+            return f"two copies need {size(needed)} of VRAM and {size(free_vram)} is free"
         needed = self.pair_bytes(other_bytes)
         if needed <= (free := space.machine.free_memory()):
             return None
@@ -59,7 +63,7 @@ class Measurement:
 
 
 def measure(job: Job, space: Workspace) -> Measurement:
-    solo = measure_alone(job, space)
+    solo = _on_the_first_provider_that_starts(job, space)
     if solo.session.job.setup.on_device and not job.setup.on_device:  # only now is it known to watch the device
         solo = measure_alone(solo.session.job, space)
     session, job = solo.session, solo.session.job
@@ -76,6 +80,19 @@ def measure(job: Job, space: Workspace) -> Measurement:
     return _observed(
         solo, Observation(cpu_nodes=cpu_nodes, leak_mb=leak_mb, notes=job.notes() + session.notes + notes), space
     )
+
+
+def _on_the_first_provider_that_starts(job: Job, space: Workspace) -> Solo:
+    try:
+        return measure_alone(job, space)
+    except Refusal as error:
+        first, *rest = job.setup.providers
+        if first == CPU or not job.settings.allow_fallback or error.phase not in ("load", "compile"):
+            raise
+        providers = {name: job.setup.providers[name] for name in rest} or {CPU: {}}
+        solo = _on_the_first_provider_that_starts(replace(job, setup=replace(job.setup, providers=providers)), space)
+        solo.session.notes.insert(0, f"fell back: with {first}, {str(error).splitlines()[0]}")
+        return solo
 
 
 def second_opinion(
@@ -114,8 +131,12 @@ def _observed(solo: Solo, rest: Observation, space: Workspace) -> Measurement:
 def _device(setup: Setup) -> str | None:
     if not setup.on_device:
         return None
-    index = setup.providers[setup.provider].get("device_id", "0")
-    return vram.device_name(int(index) if index.isdecimal() else 0) or short_name(setup.provider)
+    return vram.device_name(_device_id(setup)) or short_name(setup.provider)
+
+
+def _device_id(setup: Setup) -> int:
+    given = setup.providers[setup.provider].get("device_id", "0")
+    return int(given) if given.isdecimal() else 0
 
 
 def _leak(job: Job, space: Workspace) -> tuple[float, str]:

@@ -144,13 +144,16 @@ def _clocks(old: Session, new: Session) -> Clocks:
 
 
 def _side(session: Session, turns: Turns) -> Side:
-    on_device = session.job.setup.on_device
+    on_device, spins = session.job.setup.on_device, session.job.settings.rate
     memory: dict[str, Any] = {}
     if watch := session.watch:
         peaks = {phase: held.peak_mb for phase, held in watch.ram.items()}
         memory = {"ram_mb": watch.ram_mb, "vram_mb": watch.vram_mb, "peaks": peaks}
     return Side(
-        startup={phase: taken.wall_ms if on_device else taken.cpu_ms for phase, taken in session.taken.items()},
+        startup={
+            phase: taken.wall_ms if on_device else min(taken.wall_ms, taken.cpu_ms) if spins else taken.cpu_ms
+            for phase, taken in session.taken.items()
+        },
         latencies=[ms for turn in turns for part in turn.parts for ms in part.wall_ms],
         runtime=session.hello.release,
         **memory,

@@ -9,7 +9,7 @@ from ..backends.protocol import Refusal
 from ..errors import OrtPerfError
 from ..host.workspace import Workspace
 from ..settings.config_keys import check_config_keys
-from ..settings.runtime import CPU
+from ..settings.runtime import CPU, CUDA
 from ..worker import messages as m
 from .job import Job
 from .memory import MemoryWatch
@@ -50,8 +50,11 @@ class Session:
 
     def require_nodes_off_cpu(self) -> None:
         provider = self.job.setup.provider
-        if provider != CPU and self.nodes and set(self.nodes) == {CPU}:
-            self._complain(f"{provider} took no node of the model, so all of it fell back to the CPU.")
+        # The runtime puts CUDA behind TensorRT by itself.
+        later = {CPU, *self.job.setup.providers, *([CUDA] if provider.startswith("Tensorrt") else [])} - {provider}
+        if provider != CPU and self.nodes and set(self.nodes) <= later:
+            others = " and ".join("the CPU" if name == CPU else name for name in self.nodes)
+            self._complain(f"{provider} took no node of the model, so all of it fell back to {others}.")
 
     def greeted(self, hello: m.Hello) -> None:
         self.hello = hello
@@ -74,6 +77,8 @@ class Session:
 
     def ran(self, first: m.FirstRan) -> None:
         self.taken["first_run"], self.output_shapes = first.taken, first.shapes
+        if first.shapes and all(0 in shape for shape in first.shapes.values()):
+            self.notes.append("all its outputs are empty, so part of it may have had no work; give real inputs=")
         if first.not_finite:
             self.notes.append(
                 f"output {', '.join(map(repr, first.not_finite[:3]))} is not finite, which may change the timing; "
@@ -163,7 +168,9 @@ class Crew(list[Session]):
             try:
                 answers.append(session.worker.receive(request, phase, tick, interval))
             except Refusal as error:
-                raise Refusal(f"{error}\n{session.job.advice(phase, str(error))}".strip()) from None
+                refusal = Refusal(f"{error}\n{session.job.advice(phase, str(error))}".strip())
+                refusal.phase = phase
+                raise refusal from None
         return answers
 
 
@@ -182,6 +189,10 @@ def hired(jobs: Sequence[Job], space: Workspace) -> Iterator[Crew]:
         ):
             session.greeted(hello)
         yield crew
+        for session in crew:
+            with contextlib.suppress(OrtPerfError):  # the figures stand, even if it crashes on the way out
+                if session.job.setup.provider != CPU and "compile" in session.taken:
+                    session.ask(m.Release(), "closing")
 
 
 @contextlib.contextmanager

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ..errors import OrtPerfError
 from ..results import Operator
 from ..settings.runtime import OPENVINO
 
@@ -34,7 +35,10 @@ class Step:
 
 
 def read_events(path: Path) -> list[dict[str, Any]]:
-    return list(json.loads(path.read_text(encoding="utf-8", errors="replace"), strict=False))
+    try:
+        return list(json.loads(path.read_text(encoding="utf-8", errors="replace"), strict=False))
+    except (OSError, ValueError):
+        raise OrtPerfError("the runtime's profile is missing or cut short. Is the temporary folder full?") from None
 
 
 def split_runs(events: list[dict[str, Any]]) -> list[list[Step]]:

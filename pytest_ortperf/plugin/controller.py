@@ -21,6 +21,7 @@ from ..report.text import plain
 from ..results import Result
 from . import handover
 from .census import Census, no_longer_exists
+from .junit import SuiteProperties
 from .nearby import missing_baseline_note
 from .options import Options
 
@@ -46,6 +47,8 @@ class Controller:
         if options.update:
             require_writable(options.baseline, "baseline")
             require_writable(twins_folder(options.baseline), "twins folder", folder=True)
+        if config.getoption("xmlpath", None) and config.getini("junit_family") == "xunit2":
+            config.pluginmanager.register(SuiteProperties(config))
         self._runs: dict[tuple[str, object], _TestRun] = defaultdict(_TestRun)
         self._children: dict[str, frozenset[str]] = {}
         self._janitor: object = None

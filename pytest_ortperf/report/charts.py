@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from html import escape
 
+from ..judge.profiles import netted
 from ..metrics import METRICS
 from ..results import Check, OperatorChange, Scaling, Step
 from ..units import percent
@@ -89,7 +90,9 @@ def memory(timeline: Sequence[tuple[float, float, str]]) -> str:
 
 
 def operator_bars(changes: Sequence[OperatorChange]) -> str:
-    shown = sorted(sorted(changes, key=lambda change: -abs(change.added_ms))[:8], key=lambda change: -change.added_ms)
+    shown = sorted(
+        sorted(netted(changes), key=lambda change: -abs(change.added_ms))[:8], key=lambda change: -change.added_ms
+    )
     if not shown:
         return ""
     height = _TOP + _ROW * len(shown) + _BOTTOM

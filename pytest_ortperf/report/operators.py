@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from tabulate import tabulate
 
-from ..judge.profiles import totals
+from ..judge.profiles import netted, operator_changes, plain_form, totals
 from ..results import Operator, OperatorChange, Peak
 from ..samples import Pair
 from ..settings.runtime import short_name
@@ -23,6 +23,7 @@ _WORTH_NAMING = 0.05  # of the largest change
 
 def change_table(changes: Sequence[OperatorChange], most: int, least: float = _WORTH_NAMING) -> list[str]:
     """At most `most` rows: what moved the total, largest first, then the largest change the other way."""
+    changes = netted(changes)
     largest = max((abs(change.added_ms) for change in changes), default=0)
     sign = 1 if sum(change.added_ms for change in changes) >= 0 else -1
     named = [change for change in changes if abs(change.added_ms) >= largest * least]
@@ -53,10 +54,17 @@ def graph_changes(changes: Sequence[OperatorChange]) -> list[str]:
 
 def node_changes(before: Sequence[Operator], after: Sequence[Operator], most: int) -> list[str]:
     """Nodes are matched by type and input shapes, since the optimiser renames them."""
+    merged = (change.type.split("+") for change in netted(operator_changes(totals(before), totals(after))))
+    swapped = {kind for kinds in merged if len(kinds) > 1 for kind in kinds}
     added = defaultdict[tuple[str, str], float](float)
     for sign, operators in ((-1, before), (1, after)):
         for operator in operators:
             added[operator.type, operator.shapes] += sign * operator.time_ms
+    # A node whose operator only took over another's work is not the one to name.
+    net = defaultdict[str, float](float)
+    for (kind, _), ms in added.items():
+        net[plain_form(kind)] += ms
+    added.update({key: min(ms, net[plain_form(key[0])]) for key, ms in added.items() if key[0] in swapped})
     old_ms = {operator.node: operator.time_ms for operator in before}
     lines = []
     for key in sorted(added, key=lambda key: -added[key])[:most]:

@@ -11,6 +11,7 @@ from . import values
 Providers = dict[str, dict[str, str]]
 
 CPU = "CPUExecutionProvider"
+CUDA = "CUDAExecutionProvider"
 WASM, WEBNN = "WasmExecutionProvider", "WebNNExecutionProvider"
 OPENVINO = "OpenVINOExecutionProvider"
 _SUFFIX = "ExecutionProvider"

@@ -13,8 +13,11 @@ import onnxruntime as ort
 
 from .channel import Packed
 
-_DEVICES = {"CUDA": "cuda", "Tensorrt": "cuda", "NvTensorRTRTX": "cuda", "ROCM": "cuda", "MIGraphX": "cuda"}
-_DEVICES.update({"Dml": "dml", "CANN": "cann", "WebGpu": "webgpu"})
+_DEVICES = {"CUDA": "cuda", "Tensorrt": "cuda", "NvTensorRTRTX": "cuda", "Dml": "dml", "CANN": "cann"}
+# Where "cuda" has come to mean NVIDIA's, AMD's memory goes by its vendor.
+_BY_VENDOR = hasattr(ort.capi.onnxruntime_inference_collection, "get_vendor_id_for_device_type")
+_DEVICES.update({"WebGpu": "webgpu", **dict.fromkeys(("ROCM", "MIGraphX"), "gpu" if _BY_VENDOR else "cuda")})
+_AMD = 0x1002
 _NOT_IN_NUMPY = ("(bfloat16)", "(float8", "(float4", "int4)", "int2)")
 
 
@@ -66,7 +69,7 @@ class Caller:
                 raise TypeError(f"io_binding takes numeric tensors only, and {name!r} is not one")
             binding.bind_ortvalue_input(name, ort_value(value, device, index))
         for port in self._session.get_outputs():
-            binding.bind_output(port.name, device, index)
+            bind_output(binding, port.name, device, index)
         binding.synchronize_inputs()
         return binding
 
@@ -75,6 +78,13 @@ def device_of(session: Any) -> tuple[str, int]:
     provider = session.get_providers()[0]
     index = int(session.get_provider_options().get(provider, {}).get("device_id", 0))
     return _DEVICES.get(provider.replace("ExecutionProvider", ""), "cpu"), index
+
+
+def bind_output(binding: Any, name: str, device: str, index: int) -> None:
+    if device == "gpu":  # the public method takes no vendor
+        binding._iobinding.bind_output(name, ort.OrtDevice.make(device, index, _AMD)._get_c_device())
+    else:
+        binding.bind_output(name, device, index)
 
 
 def run_options(entries: dict[str, str]) -> Any:
@@ -100,7 +110,7 @@ def is_finite(value: Any) -> bool:
 
 def ort_value(value: Any, device: str = "cpu", index: int = 0) -> Any:
     if not isinstance(value, Packed):
-        return ort.OrtValue.ortvalue_from_numpy(value, device, index)
+        return ort.OrtValue.ortvalue_from_numpy(value, device, index, *([_AMD] if device == "gpu" else []))
     if not hasattr(ort.OrtValue, "ortvalue_from_numpy_with_onnx_type"):
         raise TypeError("an input type that numpy lacks needs onnxruntime 1.20 or newer")
     return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(value.bits, value.onnx_type)

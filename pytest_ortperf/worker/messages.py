@@ -213,6 +213,11 @@ class Recreate(Request[None]):
 
 
 @dataclass
+class Release(Request[None]):
+    """Destroy the session, so that its provider clears up. CoreML would leave its compiled models behind."""
+
+
+@dataclass
 class Trim(Request[None]):
     """Hand freed memory back, so that what remains is memory in use."""
 

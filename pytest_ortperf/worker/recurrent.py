@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from .calls import device_of, ort_value
+from .calls import bind_output, device_of, ort_value
 from .clocks import Stopwatch
 from .loop import Loop, spent_seconds
 from .messages import Batches, Feed, Recurrence, Turned
@@ -28,7 +28,7 @@ def recurrent_calls(session: Any, feeds: list[Feed], recurrence: Recurrence, opt
         for name, value in feed.items():
             binding.bind_ortvalue_input(name, value)
         for name in names:  # a real loop reads the rest, such as the logits
-            binding.bind_output(name, *(device if name in carried else ("cpu", 0)))
+            bind_output(binding, name, *(device if name in carried else ("cpu", 0)))
         session.run_with_iobinding(binding, options)
         binding.synchronize_outputs()
         return binding.get_outputs()

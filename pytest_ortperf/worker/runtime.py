@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import importlib
 import os
 import sys
 from collections.abc import Callable
@@ -19,6 +21,15 @@ _ENUMS = {
     "execution_order": "ExecutionOrder",
 }
 _registered: set[str] = set()
+
+
+def find_libraries(providers: list[str]) -> None:
+    """Those that pip installed lie where the system's loader does not look."""
+    if any(name.startswith(("CUDA", "Tensorrt")) for name in providers) and hasattr(ort, "preload_dlls"):
+        ort.preload_dlls()
+    if sys.platform == "win32" and any(name.startswith("OpenVINO") for name in providers):
+        with contextlib.suppress(ImportError, OSError, SystemExit):  # then the provider fails to start, and says why
+            importlib.import_module("onnxruntime.tools.add_openvino_win_libs").add_openvino_libs_to_path()
 
 
 def describe() -> Hello:

@@ -51,6 +51,7 @@ class Server:
     def greet(self, providers: list[str], threads: int) -> m.Hello:
         if log := os.environ.get("ORTPERF_WORKER_LOG"):  # more than the last words that the parent keeps
             os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT), 2)
+        runtime.find_libraries(providers)
         return runtime.describe()
 
     def hold(self, feeds: dict[int, m.Feed]) -> None:
@@ -77,6 +78,10 @@ class Server:
 
     def turn(self, parts: list[list[int]], seconds: float, calls: int) -> Any:
         return self._program.driver.turn(parts, seconds, calls)
+
+    def release(self) -> None:
+        self._program = None
+        gc.collect()
 
     def trim(self) -> None:
         gc.collect()

@@ -2,30 +2,54 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..errors import OrtPerfError
+from ..units import listed
+from .flow import Flow
 from .inputs import Workload
+from .model import Model, is_ort, parse
 
 _SHOWN = 6
 
 
-def on_refusal(workload: Workload, complaint: str) -> str:
+_FAILING_NODE = re.compile(r"while running (\w+) node\. Name:'([^']*)'")
+
+
+def feeders_of_the_failing_node(model: Model, complaint: str) -> list[str]:
+    failing = _FAILING_NODE.findall(complaint)
+    return Flow(parse(model.path)).upstream(*failing[-1]) if failing and not is_ort(model.path) else []
+
+
+def empty_inputs(workload: Workload) -> list[str]:
+    """Notes on guesses that leave the model no work. A cache may well start empty."""
+    return [
+        f"input {name!r} {workload.infos[name].signature} is empty, so there may be no work to time. Give it a size "
+        "with shapes= or dims=; if the model itself declares the 0, export it again with a named dimension"
+        for name, item in workload.shaped.items()
+        if name in workload.generated and 0 in item.shape and "cache" not in item.rule.kind
+    ]
+
+
+def on_refusal(workload: Workload, complaint: str, upstream: Sequence[str] = ()) -> str:
     """The inputs that may be at fault, and the line that overrides them."""
     items = [item for name, item in workload.shaped.items() if name in workload.generated]
-    # Those that the runtime names come first, then those with guessed sizes; a cache's many inputs come last.
+    feeders = [name for name in upstream if name in workload.shaped]
+    # Those that feed the failing node or that the runtime names come first, then those with guessed sizes.
     items.sort(
         key=lambda item: (
+            item.port.name not in feeders[:1],
             not re.search(rf"(?<![\w.]){re.escape(item.port.name)}(?![\w.])", complaint),
             "cache" in item.rule.kind,
             not item.guessed,
         )
     )
+    lead = f"The failing node is fed by {listed(list(map(repr, feeders)), 3)}. " if feeders else ""
     if not items:
-        return "Every input was given: " + ", ".join(f"{n} {i.signature}" for n, i in workload.infos.items())
+        return f"{lead}Every input was given: " + ", ".join(f"{n} {i.signature}" for n, i in workload.infos.items())
     items = items[:_SHOWN]
-    lines = ["These inputs were guessed:"]
+    lines = [f"{lead}These inputs were guessed:"]
     for item in items:
         info = workload.infos[item.port.name]
         lines.append(f"  {item.port.name} {info.signature}: {info.why}")

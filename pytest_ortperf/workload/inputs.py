@@ -104,7 +104,10 @@ def _complete(
     for item in missing:
         port = item.port
         length = _length_described_by(port, shaped, sizer.sizes["sequence"])
-        slot = Slot(port.name, port.element, item.shape, settings.seed, facts.of(port.name).rows, sizer.sizes, length)
+        use = facts.of(port.name)
+        tables = [use.rows, *(size for name, axis in use.axes for size in shaped[name].shape[axis:][:1])]
+        rows = min(filter(None, tables), default=None)
+        slot = Slot(port.name, port.element, item.shape, settings.seed, rows, sizer.sizes, length)
         feed[port.name], how = _generate(item, slot)
         whys[port.name] = "; ".join(filter(None, [f"{item.rule.kind}: {how}", ", ".join(item.reasons)]))
     infos = {
@@ -125,6 +128,8 @@ def _generate(item: Shaped, slot: Slot) -> tuple[Any, str]:
         keys = [str(key) if port.key == "string" else key for key in range(8)]
         return dict.fromkeys(keys, {"string": "word", "int64": 1}.get(port.element, 1.0)), "a map of 8 keys"
     values, how = item.rule.fill(slot)
+    if port.is_int and slot.rows and values.size and values.max() >= slot.rows:
+        values, how = values % slot.rows, f"{how}, wrapped into the table's {slot.rows} rows"
     tensor = convert.cast(values, port.element)
     if port.container == "seq":
         return [tensor] * _SEQUENCE_ITEMS, f"{_SEQUENCE_ITEMS} tensors, {how}"

@@ -138,7 +138,7 @@ RULES = (
     Rule("speaker or language", r"^sid$|speaker|spk|lang", _whole, fills.constant(0), ("batch",)),
     Rule("token ids", r"^input_ids$", _beside("^decoder_input_ids"), fills.ids, ("batch encoder",)),
     Rule("token ids", r"(^|_)ids?(_|$)|token|phoneme|text", _whole, fills.ids, _TOKENS),
-    Rule("indices", "", lambda c: _whole(c) and c.use.rows is not None, fills.ids, _TOKENS),
+    Rule("indices", "", lambda c: _whole(c) and (c.use.rows is not None or bool(c.use.axes)), fills.ids, _TOKENS),
     Rule("size", "", lambda c: _whole(c) and c.use.is_size, fills.constant(1), ("one",)),
     Rule("encoder output", r"encoder_(hidden|out)|^context$", _floats(3), fills.noise, ("batch encoder features",)),
     Rule("hidden states", r"embeds|hidden_states", _floats(3), fills.noise, ("batch sequence features",)),

@@ -67,7 +67,8 @@ class ModelJob(Job):
 
     def notes(self) -> list[str]:
         single = not self.generates and len(self.workload.feeds) == 1
-        return [recurrence.decoder_note(self.workload)] if single and recurrence.has_cache(self.workload) else []
+        decoder = [recurrence.decoder_note(self.workload)] if single and recurrence.has_cache(self.workload) else []
+        return advice.empty_inputs(self.workload) + decoder
 
     def largest_feed(self) -> int:
         counts = list(map(sizes.elements, self.workload.feeds))
@@ -92,7 +93,9 @@ class ModelJob(Job):
 
     def advice(self, phase: str, complaint: str) -> str:
         if phase in ("first run", "warm-up"):
-            return advice.on_refusal(self.workload, complaint)
+            return advice.on_refusal(
+                self.workload, complaint, advice.feeders_of_the_failing_node(self.model, complaint)
+            )
         steps = (step for pattern, step in _NEXT_STEPS if re.search(pattern, complaint))
         return next(steps, "Check the providers and options, and the model with onnx.checker.")
 
@@ -149,7 +152,8 @@ def unfed(source: Any, request: Request, space: Workspace) -> ModelJob:
     setup = backend.adapt(setup_of(settings, folders))
     job = ModelJob(settings=settings, setup=setup, backend=backend, model=model, folders=folders)
     if model.signature is None:
-        with started(job, space, until="compile") as (session,):
+        anywhere = replace(job, setup=replace(setup, providers={CPU: {}})) if settings.allow_fallback else job
+        with started(anywhere, space, until="compile") as (session,):
             job = replace(job, model=replace(model, signature=from_runtime(*session.ask(m.Signature(), "load"))))
     return job
 

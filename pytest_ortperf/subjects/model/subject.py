@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 
 from ...baseline import git, replay
+from ...baseline.denormals import count_denormals
 from ...baseline.file import twin_name
 from ...baseline.schema import ModelEntry, ModelRecord, OperatorShare, RuntimeRecord
 from ...baseline.twin import NoTwin, refill
@@ -37,6 +38,8 @@ from .profiling import take_profiles
 from .proof import faithful_twin
 
 _TURNED_OFF = "twin=False"
+_FLUSH = "session.set_denormal_as_zero"
+_DENORMALS_THAT_MATTER = 1e-4  # of the weights
 _NATIVE = "both sides would load today's file"
 
 
@@ -85,6 +88,7 @@ class ModelSubject:
             if self._request.baseline.raw_twin(entry.twin) is None:
                 remedy = "Git still has it; restore it" if found else "Commit the twins folder, or restore it"
                 notes.append(f"its twin {entry.twin} is missing. {remedy} with --ortperf-update")
+        notes += _gained_denormals(entry, job)
         if entry.input_sets is None and (len(job.feeds()) > 1 or _libraries(job)):
             notes.append("its entry predates the tracking of libraries and of a list's shapes; an update adds them")
         return notes
@@ -126,14 +130,20 @@ class ModelSubject:
 
     def draft(self, old: ModelEntry | None, now: Measurement) -> Draft:
         job, entry, old_twin, twin = model_job(now.job), self.identity(now), None, None
+        remarks: list[str] = []
         with contextlib.suppress(OrtPerfError):  # an update replaces a damaged twin
             old_twin = self._stored_twin(old) if old else None
         if old and (old.fingerprint, old.runtime) == (entry.fingerprint, entry.runtime):
             entry, twin = old, old_twin
         else:
             self._space.progress("recording")
-            model = ModelRecord(job.model.digest, list(map(own_blob_id, job.model.files)), job.model.weight_bytes)
-            entry = msgspec.structs.replace(entry, model=model, operators=self._operators(now))
+            blobs = list(map(own_blob_id, job.model.files))
+            model = ModelRecord(job.model.digest, blobs, job.model.weight_bytes, count_denormals(job.model))
+            entry, remarks = msgspec.structs.replace(entry, model=model), _gained_denormals(old, job) if old else []
+            try:
+                entry = msgspec.structs.replace(entry, operators=self._operators(now))
+            except OrtPerfError as error:
+                remarks.append(f"its operators were not recorded: {error}")
 
         no_twin, notes = entry.no_twin, list[str]()
         if not job.settings.twin:
@@ -147,7 +157,7 @@ class ModelSubject:
                 no_twin = str(error) if no_twin in (None, _TURNED_OFF) else no_twin
         name = twin_name(twin) if twin else None
         entry = msgspec.structs.replace(entry, twin=name, no_twin=no_twin, cpu_nodes=now.seen.cpu_nodes)
-        return Draft(entry, twin, twin != old_twin, notes)
+        return Draft(entry, twin, twin != old_twin, remarks + notes)
 
     def validate(self, job: Job, rival: Job | None) -> list[Check]:
         if job.settings.validate is None:
@@ -208,6 +218,19 @@ class ModelSubject:
         by_type = totals(profiled.profile.operators)
         whole = sum(ms for _, ms in by_type.values()) or 1
         return {kind: OperatorShare(nodes, round(ms / whole, 3)) for kind, (nodes, ms) in by_type.items()}
+
+
+def _gained_denormals(entry: ModelEntry, job: ModelJob) -> list[str]:
+    """Said whatever the verdict, since this machine's CPU may not mind them and the users' may."""
+    if entry.model.sha256 == job.model.digest or job.setup.options.get(_FLUSH) == "1":
+        return []
+    count, before = count_denormals(job.model), entry.model.denormals
+    if count <= max(2 * before, _DENORMALS_THAT_MATTER * (job.model.weight_bytes or 0) / 4):
+        return []
+    return [
+        f"it has {count:,} denormal weights, where the baseline recorded {before:,}. They make some CPUs, Intel's "
+        f'above all, many times slower. To flush them to zero: options={{"{_FLUSH}": "1"}}'
+    ]
 
 
 def _libraries(job: ModelJob) -> dict[str, str]:

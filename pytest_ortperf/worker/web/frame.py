@@ -124,6 +124,9 @@ class FrameWorker:
     def trim(self) -> None:
         self._tab.page.request_gc()
 
+    def release(self) -> None:
+        """Closing the frame does that."""
+
     def relax_allocator(self) -> None:
         """The runtime's heap is its own."""
 
