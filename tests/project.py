@@ -2,11 +2,13 @@
 
 import importlib.metadata
 import json
+import shutil
 import subprocess
 import textwrap
 from pathlib import Path
 
 import onnx
+import pytest
 
 from pytest_ortperf import settings
 from pytest_ortperf.engine.entry import assess
@@ -100,6 +102,8 @@ class Project:
 
 
 def git(folder, *arguments, check=True):
+    if not shutil.which("git"):
+        pytest.skip("needs git")
     identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false"]
     done = subprocess.run(["git", *identity, *arguments], cwd=folder, check=check, capture_output=True, text=True)
     return done.stdout.strip()

@@ -95,6 +95,7 @@ def test_the_manual_s_examples_run(project, page):
     project.gate().assert_outcomes(passed=source.count("def test_"))
 
 
+@pytest.mark.skipif(not shutil.which("git"), reason="needs git")
 def test_the_walkthrough_s_commands_do_what_it_shows(project, monkeypatch):
     page = (ROOT / "docs/walkthrough.md").read_text()
     for name, source in re.findall(r"```py\n# (\S+)\n(.*?)```", page, re.DOTALL):

@@ -10,10 +10,12 @@ packages=$environment/Lib/site-packages
 
 export ORT_DISABLE_TELEMETRY=1 WINEPREFIX=$home/prefix WINEDEBUG=-all
 export WINEPATH="Z:$environment;Z:$environment/Library/bin"
-export WINEDLLOVERRIDES="ucrtbase=n,b;winedbg.exe=d;mscoree,mshtml="
+export WINEDLLOVERRIDES="ucrtbase,msvcp140,msvcp140_1,vcruntime140,vcruntime140_1=n,b;winedbg.exe=d;mscoree,mshtml="
 
 if [ ! -e "$home/ready" ]; then
-    micromamba create --quiet --yes --prefix "$environment" --platform win-64 --channel conda-forge python=3.11 git
+    micromamba create --yes --prefix "$environment" --platform win-64 --channel conda-forge python=3.11
+    micromamba install --yes --prefix "$environment" --platform win-64 --channel conda-forge git ||
+        echo "No git for Windows: the tests that need it are skipped."
     rm -rf "$environment/lib" # to Windows it is the same folder as Lib, and hides it
     python -m pip install --quiet --target "$packages" --platform win_amd64 --python-version 3.11 \
         --only-binary=:all: ".[test]" colorama

@@ -23,6 +23,7 @@ from ..worker.messages import Answer, CodeSpec, Load, Reply, Request
 from .protocol import Refusal
 
 _KEPT_OUTPUT = 8192
+_WINDOWS_FAULTS = 0xC0000000  # exit codes from here up are unhandled exceptions
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 
 
@@ -148,6 +149,8 @@ class ProcessWorker:
             text = f"was killed (SIGKILL) during {phase}, most likely for want of memory. Try smaller shapes."
         elif code is not None and -code in signal.Signals.__members__.values():
             text = f"crashed ({signal.Signals(-code).name}) during {phase}. Try it in a plain script."
+        elif code is not None and code >= _WINDOWS_FAULTS:
+            text = f"crashed (0x{code:X}) during {phase}. Try it in a plain script."
         else:
             text = f"exited with code {code} during {phase}."
         return f"the worker {text}{self.last_words()}"
