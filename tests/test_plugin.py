@@ -147,6 +147,12 @@ def test_every_kind_of_ini_file_is_read(project, name, text):
     assert project.gate().result["metrics"]["runs"] == 11
 
 
+def test_a_key_in_capitals_is_refused_and_not_ignored(project):
+    project.write("pytest.ini", "[pytest]\nORTPERF_STRICT = true\n")
+    project.tests()
+    assert "unknown key 'ORTPERF_STRICT'; did you mean 'ortperf_strict'?" in project.gate().text
+
+
 @pytest.mark.parametrize(
     ("ini", "flag", "cause"),
     [

@@ -10,6 +10,7 @@ import msgspec
 import pytest
 from project import ONE_TEST, measure, request, verdicts
 
+from pytest_ortperf.cli import main
 from pytest_ortperf.engine import comparison
 from pytest_ortperf.engine.gate import judged
 from pytest_ortperf.host.machine import Machine
@@ -128,6 +129,15 @@ def test_a_slower_runtime_fails_with_the_fetch_flag_alone(project, monkeypatch, 
     assert run.result["verdict"] == "regressed"
     assert run.result["operator_changes"][0]["type"] == "Where"
     assert "changed: onnxruntime 1.31.1 to onnxruntime 1.32.0" in run.text
+
+
+@pytest.mark.download
+def test_bisect_finds_the_release_that_made_where_slower(project, monkeypatch, tmp_path, capsys):
+    monkeypatch.setenv("ORTPERF_CACHE_DIR", str(tmp_path / "cache"))
+    project.save(models.where(), "where.onnx")
+    assert main(["bisect", "where.onnx", "--good", "1.24.2", "--bad", "1.32.0", "--tolerance", "80%"]) == 0
+    assert capsys.readouterr().out.endswith("first bad release: 1.32.0\n")
+    assert 2 <= len(list((tmp_path / "cache").rglob("onnxruntime-*.dist-info"))) <= 6
 
 
 def test_against_compares_with_another_model_even_with_two_threads():

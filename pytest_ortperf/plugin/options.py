@@ -123,7 +123,7 @@ def _ini_values(config: pytest.Config) -> dict[str, Any]:
         warnings.simplefilter("ignore")
         written = dict(getattr(config, "inicfg", {}))
     for key in written:
-        if key.startswith(("ortperf_", "ortperf-")) and key not in _INI_KEYS:
+        if key.lower().startswith(("ortperf_", "ortperf-")) and key not in _INI_KEYS:
             raise OrtPerfError(f"{config.inipath}: {unknown_name('key', key, _INI_KEYS, listed=0)}")
     found = {}
     for key in _INI_KEYS:
