@@ -1,5 +1,6 @@
 """What the benchmarks share: model families, background loads, and ways to run pytest."""
 
+import compileall
 import contextlib
 import importlib
 import json
@@ -14,6 +15,8 @@ import onnx
 from onnx import helper, numpy_helper
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# pip has compiled pytest-benchmark. Under PYTHONDONTWRITEBYTECODE, a checkout would be compiled again in every run.
+compileall.compile_dir(Path(__file__).parents[1] / "pytest_ortperf", quiet=1)
 
 # Bound by convolution, arithmetic, memory bandwidth, and the runtime's cost for each node.
 INPUT_SHAPES = {"conv": [1, 32, 56, 56], "gemm": [64, 256], "weights": [1, 768], "chain": [1, 16]}

@@ -21,7 +21,8 @@ def measure(factory, *args, against=None, **given):
 def test_sessions_are_seen_in_any_thread_and_profiled_by_model(tmp_path):
     onnx.save(models.dense(1), tmp_path / "a.onnx")
     result = measure(factories.two_models, tmp_path / "a.onnx", models.dense(3).SerializeToString(), profile=True)
-    assert result.verdict == "pass" and result.load_ms > 0 and result.compile_ms > 0
+    assert (result.verdict, result.error) == ("pass", None)
+    assert result.load_ms > 0 and result.compile_ms > 0
     assert list(result.memory) == ["load", "compile", "infer"]
     assert len(result.profile.operators) == 4 and "a.onnx: layer0" in [row.node for row in result.profile.operators]
 

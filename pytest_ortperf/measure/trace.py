@@ -28,10 +28,22 @@ class Step:
     start: int
     end: int
     own_us: float  # without the nodes of its subgraphs
-    inputs: Shapes
-    outputs: Shapes
-    arena: tuple[int, int] | None  # bytes in use and held, after it ran
+    facts: dict[str, Any]  # as the profiler wrote them. Few are wanted, of thousands of steps
     nested: bool = False
+
+    @property
+    def inputs(self) -> Shapes:
+        return [pair for item in self.facts.get("input_type_shape", ()) for pair in item.items()]
+
+    @property
+    def outputs(self) -> Shapes:
+        return [pair for item in self.facts.get("output_type_shape", ()) for pair in item.items()]
+
+    @property
+    def arena(self) -> tuple[int, int] | None:
+        """Bytes in use and held, after it ran."""
+        in_use = self.facts.get("mem_bytes_requested_in_use", self.facts.get("mem_bytes_in_use"))
+        return None if in_use is None else (int(in_use), int(self.facts.get("mem_arena_held", 0)))
 
 
 def read_events(path: Path) -> list[dict[str, Any]]:
@@ -102,7 +114,6 @@ def _with_shares(rows: list[tuple[str, str, str, float, float, str]]) -> list[Op
 
 def _add(run: list[Step], event: dict[str, Any]) -> None:
     facts = event["args"]
-    in_use = facts.get("mem_bytes_requested_in_use", facts.get("mem_bytes_in_use"))
     step = Step(
         node=event["name"].removesuffix(_SUFFIX),
         # A compiled partition's type is a name with a hash in it.
@@ -111,9 +122,7 @@ def _add(run: list[Step], event: dict[str, Any]) -> None:
         start=event["ts"],
         end=event["ts"] + event["dur"],
         own_us=event["dur"],
-        inputs=[pair for item in facts.get("input_type_shape", ()) for pair in item.items()],
-        outputs=[pair for item in facts.get("output_type_shape", ()) for pair in item.items()],
-        arena=None if in_use is None else (int(in_use), int(facts.get("mem_arena_held", 0))),
+        facts=facts,
     )
     # The nodes of a subgraph are written before the node that ran them.
     for inner in reversed(run) if step.type in ("If", "Loop", "Scan") or step.type.endswith("Search") else ():

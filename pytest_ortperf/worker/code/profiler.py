@@ -6,6 +6,7 @@ import contextlib
 import cProfile
 import linecache
 import math
+import mmap
 import os
 import re
 import threading
@@ -171,5 +172,5 @@ def _add(costs: dict[str, Cost], name: str, amount: float, count: int | None, wh
 
 def _resident() -> int:
     with contextlib.suppress(OSError):
-        return int(Path("/proc/self/statm").read_bytes().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+        return int(Path("/proc/self/statm").read_bytes().split()[1]) * mmap.PAGESIZE
     return 0
