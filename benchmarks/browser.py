@@ -97,7 +97,10 @@ def error_rates(folders, plan):
         with common.load(load):
             for change, runs in plan.items():
                 for family in itertools.islice(itertools.cycle(FAMILIES), int(runs)):
-                    counts[change, gate(folders[family], family, change, next(seeds))[1]["verdict"]] += 1
+                    result = gate(folders[family], family, change, next(seeds))[1]
+                    # A deeper model is larger too, which must not count as a caught slowdown.
+                    slower = any((c["metric"], c["verdict"]) == ("infer", "regressed") for c in result["checks"])
+                    counts[change, "slower" if slower else result["verdict"]] += 1
         print("==", load, "so far:", dict(counts), flush=True)
 
 

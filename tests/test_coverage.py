@@ -228,6 +228,17 @@ def test_a_passing_fault_keeps_a_good_twin(world):
     assert "the old twin was kept" in world.update().notes[0] and world.entry.twin == twin
 
 
+def test_the_proof_of_a_twin_with_slow_and_noisy_pairs_goes_on_after_max_time(world):
+    def unsteady_twins(worker, request):
+        if isinstance(request, messages.Load) and request.spec.path.endswith("twin.onnx"):
+            worker.luck = next(luck)
+
+    luck = itertools.cycle([1.09, 1 / 1.09])
+    world.compile_ms, world.fault = 2000, unsteady_twins  # time is up after 7 pairs
+    world.record()
+    assert world.entry.twin and len(world.workers) > 2 * 12
+
+
 @pytest.mark.parametrize("trouble", ["fault", "memory", "noise"])
 def test_a_twin_without_proof_is_not_stored_and_the_next_update_tries_again(world, trouble):
     calm = dict(vars(world))

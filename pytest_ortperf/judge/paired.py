@@ -14,6 +14,7 @@ from . import stats
 
 _LEAST_TWIN_TOLERANCE = 0.05
 _PROOF_DESPITE_DEADLINE = 10  # pairs
+_PROOF_PATIENCE = 3  # times max_time: a proof is paid for once, and every later check needs it
 _WALL = "wall time"
 _MOST_ONCE_SETTLED = 8  # pairs
 _MARGIN = 0.015
@@ -165,5 +166,5 @@ def twin_flaw(pairs: Sequence[Pair], settings: Settings) -> str | None:
 
 
 def twin_judged(pairs: Sequence[Pair], deadline: int | None, settings: Settings) -> bool:
-    patient = deadline and max(deadline, _PROOF_DESPITE_DEADLINE)
+    patient = deadline and max(deadline * _PROOF_PATIENCE, _PROOF_DESPITE_DEADLINE)
     return twin_flaw(pairs, settings) is not None or stats.out_of_pairs(len(pairs), patient)
