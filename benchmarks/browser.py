@@ -18,6 +18,7 @@ import onnx
 WEB = Path(__file__).resolve().parents[1] / "node_modules/onnxruntime-web"
 FAMILIES = ("gemm", "weights", "chain")  # conv takes over 20 ms a call in wasm
 DEPTHS = {"retrained": 20, "+10%": 22, "+15%": 23}
+SETTINGS = f"browser='chromium', web_runtime={str(WEB)!r}"
 BARE = """async (dims) => {
     const ort = await import("/web/dist/ort.wasm.min.mjs");
     ort.env.wasm.numThreads = 1;
@@ -65,7 +66,7 @@ def bare_page(folder, family):
 
 def record(root, family):
     folder = root / family
-    common.write_tests(folder, f"browser='chromium', web_runtime={str(WEB)!r}")
+    common.write_tests(folder, SETTINGS)
     (folder / "web").symlink_to(WEB)
     onnx.save(common.family_model(family, 20), folder / "model.onnx")
     print(family, *common.gate(folder, "test_gate.py", "--ortperf-update")[1][0]["notes"], flush=True)
@@ -74,6 +75,8 @@ def record(root, family):
 
 def gate(folder, family, change, seed):
     onnx.save(common.family_model(family, DEPTHS[change], seed), folder / "model.onnx")
+    # A deeper model is larger too, and a failure on memory would end the pairs before time is judged.
+    common.write_tests(folder, SETTINGS + ("" if change == "retrained" else ", memory_tolerance='100%'"))
     seconds, (result,) = common.gate(folder, "test_gate.py")
     checks = [(check["metric"], check["verdict"], check["ratio"]) for check in result["checks"]]
     print(family, change, f"{seconds:.1f} s", result["verdict"], checks, result["error"] or "", flush=True)
@@ -98,7 +101,6 @@ def error_rates(folders, plan):
             for change, runs in plan.items():
                 for family in itertools.islice(itertools.cycle(FAMILIES), int(runs)):
                     result = gate(folders[family], family, change, next(seeds))[1]
-                    # A deeper model is larger too, which must not count as a caught slowdown.
                     slower = any((c["metric"], c["verdict"]) == ("infer", "regressed") for c in result["checks"])
                     counts[change, "slower" if slower else result["verdict"]] += 1
         print("==", load, "so far:", dict(counts), flush=True)
