@@ -96,7 +96,7 @@ class World(Machine):
 class Backend:
     world: World
     runtime: str
-    own_processes = False
+    own_processes = dear_pairs = False
 
     def adapt(self, setup):
         return setup

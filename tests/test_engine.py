@@ -3,9 +3,13 @@
 import shutil
 import subprocess
 import sys
+from collections import Counter
 
 import pytest
+import scripted
 from project import verdicts
+
+from pytest_ortperf.worker import messages as m
 
 
 def outcome(result):
@@ -103,3 +107,22 @@ def test_compare_stored_holds_percentiles_to_the_tolerance(world, slowness, verd
     world.record()
     world.slowness = slowness
     assert outcome(world.gate(compare="stored")) == (verdict, "stored")
+
+
+@pytest.mark.parametrize(
+    ("dear", "noise", "turns"), [(True, [1], 6), (True, [1, 1.3, 1.6], 36), (False, [1, 1.3, 1.6], 6)]
+)
+def test_a_pair_that_is_dear_to_set_up_takes_more_turns_while_they_disagree(world, monkeypatch, dear, noise, turns):
+    monkeypatch.setattr(scripted.Backend, "dear_pairs", dear)
+    world.record(4)
+    world.save(4, seed=1)
+    taken = Counter()
+
+    def disturb(worker, request):
+        if isinstance(request, m.Turn):
+            taken[worker] += 1
+            worker.luck = noise[taken[worker] % len(noise)] if worker.pid % 2 else 1.3
+
+    world.fault = disturb
+    world.gate(tolerance="40%")
+    assert set(taken.values()) == {turns}

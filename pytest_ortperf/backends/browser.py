@@ -54,6 +54,7 @@ class BrowserBackend:
     runtime: str
 
     own_processes: ClassVar[bool] = False
+    dear_pairs: ClassVar[bool] = True
 
     @staticmethod
     def choose(settings: Settings, folders: tuple[Path, ...]) -> "BrowserBackend | None":

@@ -51,6 +51,7 @@ class Worker(Protocol):
 
 class Backend(Protocol):
     own_processes: ClassVar[bool]  # each worker is one, which can be pinned to a CPU
+    dear_pairs: ClassVar[bool]  # setting one up takes far longer than its turns
 
     def adapt(self, setup: Setup) -> Setup:
         """Raises if the setup asks for what this back end cannot do."""

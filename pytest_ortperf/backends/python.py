@@ -25,6 +25,7 @@ class PythonBackend:
     runtime_folders: tuple[str, ...] = ()  # searched before the interpreter's own packages
 
     own_processes: ClassVar[bool] = True
+    dear_pairs: ClassVar[bool] = False
 
     @staticmethod
     def choose(settings: Settings, folders: tuple[Path, ...]) -> "PythonBackend":

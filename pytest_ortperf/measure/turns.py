@@ -16,6 +16,8 @@ from .solo import Solo
 
 _TURNS = 6
 _FEWEST_TURNS = 2
+_MOST_TURNS = 36  # of a pair that is dear to set up
+_SHARP = 0.01  # the standard error of a pair's log ratio
 _TURN_SECONDS = 0.006
 _OBVIOUS = 1.5  # a ratio that needs no more turns
 _SAMPLE_MS = 12  # of a group's inputs, for one batch
@@ -67,16 +69,17 @@ def take_turns(old: Session, new: Session, drill: Drill, space: Workspace) -> tu
     restless = [session for session in (old, new) if free and not session.job.serial]
     for session in restless:
         session.worker.suspend()
-    for done in range(1, _TURNS + 1):
+    for done in range(1, (_MOST_TURNS if new.job.backend.dear_pairs else _TURNS) + 1):
         for session in shuffled([old, new]):
             session.worker.resume()
             turns[session].append(session.ask(turn))
             if session in restless:
                 session.worker.suspend()
-        both = (pair for a, b in zip(turns[old], turns[new]) for pair in zip(a.parts, b.parts))
-        ratios = [min(after.wall_ms) / max(min(before.wall_ms), 1e-6) for before, after in both]
+        both = [list(zip(a.parts, b.parts)) for a, b in zip(turns[old], turns[new])]
+        ratios = [min(after.wall_ms) / max(min(before.wall_ms), 1e-6) for turn in both for before, after in turn]
         obvious = done > _FEWEST_TURNS and (min(ratios) > _OBVIOUS or max(ratios) < 1 / _OBVIOUS)
-        if obvious or (done >= _FEWEST_TURNS and space.machine.now() > end):
+        sharp = done >= _TURNS and all(_is_sharp(part) for part in zip(*both))
+        if obvious or sharp or (done >= _FEWEST_TURNS and space.machine.now() > end):
             break
     for session in restless:
         session.worker.resume()
@@ -92,6 +95,13 @@ def timings(drill: Drill, turns: tuple[Turns, Turns], best: Callable[[list[float
         wall = _median_ratio(*([min(batches.wall_ms) for batches in side] for side in sides))
         found.append(Timing(part, cpu, wall, _median_ratio(*([_mean(side)] for side in sides))))
     return found
+
+
+def _is_sharp(turns: Sequence[tuple[m.Batches, m.Batches]]) -> bool:
+    logs = [math.log(max(min(after.cpu_ms), 1e-6) / max(min(before.cpu_ms), 1e-6)) for before, after in turns]
+    low, _, high = statistics.quantiles(logs)
+    # A median's standard error is about the middle half's range over the root of the count.
+    return (high - low) / math.sqrt(len(logs)) <= _SHARP
 
 
 def _mean(side: list[m.Batches]) -> float:
