@@ -9,12 +9,12 @@ environment=$home/python
 packages=$environment/Lib/site-packages
 
 export ORT_DISABLE_TELEMETRY=1 WINEPREFIX=$home/prefix WINEDEBUG=-all
-export WINEPATH="Z:$environment;Z:$environment/Library/bin"
+export WINEPATH="Z:$environment;Z:$environment/Library/bin;Z:$home/git/Library/bin"
 export WINEDLLOVERRIDES="ucrtbase,msvcp140,msvcp140_1,vcruntime140,vcruntime140_1=n,b;winedbg.exe=d;mscoree,mshtml="
 
 if [ ! -e "$home/ready" ]; then
     micromamba create --yes --prefix "$environment" --platform win-64 --channel conda-forge python=3.11
-    micromamba install --yes --prefix "$environment" --platform win-64 --channel conda-forge git ||
+    micromamba create --yes --prefix "$home/git" --platform win-64 --channel conda-forge git ||
         echo "No git for Windows: the tests that need it are skipped."
     rm -rf "$environment/lib" # to Windows it is the same folder as Lib, and hides it
     python -m pip install --quiet --target "$packages" --platform win_amd64 --python-version 3.11 \
