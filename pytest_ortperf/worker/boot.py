@@ -13,9 +13,6 @@ def main() -> None:
     gc.disable()  # it would slow the imports, and interrupt timed calls
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent handles Ctrl-C, and ends this process
 
-    if hasattr(os, "setpgid"):  # so that whatever this process starts can be ended with it
-        os.setpgid(0, 0)
-
     # Messages get channels of their own: whatever is printed goes to stderr, and nothing can read a request.
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
@@ -27,6 +24,7 @@ def main() -> None:
     package = types.ModuleType("ortperf_worker")
     package.__path__ = [folder]
     sys.modules[package.__name__] = package
+    importlib.import_module("ortperf_worker.family").lead_family()
     server = os.environ.pop("ORTPERF_SERVER", "server")
     importlib.import_module(f"ortperf_worker.{server}").serve(requests, replies)
     os._exit(0)  # tearing a large session down takes time and tells nothing
