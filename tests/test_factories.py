@@ -1,7 +1,5 @@
 """ortperf.pipeline on one tree: what a factory may do, and what is measured."""
 
-import os
-
 import factories
 import models
 import onnx
@@ -9,6 +7,7 @@ import psutil
 import pytest
 from project import request, verdicts
 from test_faults import ended, eventually
+from test_unchecked import TICKING
 
 from pytest_ortperf.engine.entry import assess
 from pytest_ortperf.subjects import pipeline_subject
@@ -43,6 +42,13 @@ def test_waiting_is_a_regression_even_in_one_call_of_25(seconds, every):
     assert "time.sleep" in result.explanation[1]
 
 
+def test_a_stray_tick_of_a_coarse_clock_is_no_second_thread(tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text(TICKING)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    result = measure(factories.sleeping, 0.01, against=factories.not_sleeping)
+    assert (verdicts(result)["infer"], result.unchecked) == ("regressed", [])
+
+
 def test_a_leak_fails_and_its_line_is_named():
     result = measure(factories.leaking, max_leak_mb=5, max_time=4)
     assert verdicts(result) == {"max_leak_mb": "over-limit"} and "factories.py: return lambda" in result.explanation[1]
@@ -63,10 +69,11 @@ def test_a_bad_factory_is_an_error_that_names_the_cause(factory, args, cause):
     assert cause in measure(factory, *args).error
 
 
-@pytest.mark.skipif(os.name != "posix", reason="needs process groups")
 @pytest.mark.parametrize(("ending", "cause"), [("returns", None), ("hangs", "no answer"), ("dies", "code 7")])
 def test_no_child_process_is_left_behind(tmp_path, ending, cause):
-    error = measure(factories.with_children, str(tmp_path / "pids"), ending, timeout=4 if cause else 60).error
-    assert error is None if cause is None else cause in error
+    error = measure(
+        factories.with_children, str(tmp_path / "pids"), ending, timeout=4 if ending == "hangs" else 60
+    ).error
+    assert error is None if cause is None else cause in error, error
     pids = [int(pid) for pid in (tmp_path / "pids").read_text().split()]
     assert eventually(lambda: not any(psutil.pid_exists(pid) and not ended(psutil.Process(pid)) for pid in pids))

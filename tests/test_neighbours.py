@@ -69,7 +69,9 @@ def test_a_worker_on_another_host_needs_no_shared_disk(project, tmp_path):
         with subprocess.Popen([sys.executable, "-c", SERVER], cwd=remote, stdout=subprocess.PIPE, text=True) as server:
             try:
                 port = next(line for line in server.stdout if line.startswith("port")).split()[1]
-                return project.gate(*XDIST, "-d", f"--tx=socket=127.0.0.1:{port}//chdir={remote}", *arguments)
+                return project.gate(
+                    *XDIST, "-d", f"--tx=socket=127.0.0.1:{port}//chdir={remote.as_posix()}", *arguments
+                )
             finally:
                 server.kill()
 

@@ -35,7 +35,7 @@ def test_the_twin_judges_on_a_machine_that_never_saw_the_baseline(project):
     assert verdicts(run.result)["infer"] == verdicts(run.result)["ram"] == "regressed"
     run.stdout.fnmatch_lines(
         [
-            "model is *% slower than its baseline (*95% interval*tolerance 80%; twin, CPU time, * pairs)",
+            "model is *% slower than its baseline (*95% interval*tolerance 80%; twin, * time, * pairs)",
             "  MatMul*2 nodes*12 nodes*+* ms",
             "  memory grew in *",
             "  changed: weights 4.5 MB to 27.0 MB",

@@ -19,6 +19,7 @@ _WALL = "wall time"
 _MOST_ONCE_SETTLED = 8  # pairs
 _MARGIN = 0.015
 _MUCH_WORSE = 0.15
+_GROSS_MEAN = 1.5
 
 
 @dataclass(frozen=True)
@@ -59,8 +60,9 @@ def series_of(pairs: Sequence[Pair]) -> list[Series]:
         if clocks.wall:
             add(quantity, part, _WALL, [pair.timings[index].wall for pair in undisturbed], bool(clocks.cpu))
         if clocks.cpu or clocks.wall:
-            # Wall time that other work took would drown a mean.
-            counted = pairs if clocks.cpu not in (None, _WALL) else [pair for pair in pairs if pair.quiet]
+            # Wall time that other work took would drown a mean, unless that has grown grossly.
+            gross = statistics.geometric_mean(pair.timings[index].mean.ratio for pair in pairs) > _GROSS_MEAN
+            counted = pairs if gross or clocks.cpu not in (None, _WALL) else [pair for pair in pairs if pair.quiet]
             means = [pair.timings[index].mean for pair in counted if clocks.cpu or clocks.any_load]
             add(quantity, part, f"mean {clocks.cpu or _WALL}", means, spare=True)
     add_amounts(STARTUP, [(sum(p.before.startup.values()), sum(p.after.startup.values())) for p in pairs])

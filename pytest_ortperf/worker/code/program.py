@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from .. import messages as m
-from ..clocks import Stopwatch, clock_for_code, schedules
+from ..clocks import FINE, Stopwatch, clock_for_code, cpu_clock_step_ns, schedules
 from ..loop import spent_seconds
 from ..paced import driver_for
 from .sessions import Sessions
@@ -25,6 +25,7 @@ from .tree import Tree
 
 _MOST_FILES = 20_000
 _SHARE_THAT_COUNTS = 0.05  # of the CPU time, in other threads
+_TICKS_WATCHED, _TICKS_BY_CHANCE = 20, 2.5  # of a coarse clock
 
 
 class CodeProgram:
@@ -80,17 +81,24 @@ class CodeProgram:
         return m.FirstRan(taken, {}, [])
 
     def warm_up(self, feeds: list[int]) -> bool:
-        before = _cpu_seconds()
-        self.driver.calls[0]()
-        self._cpu = [total + after - then for total, then, after in zip(self._cpu, before, _cpu_seconds())]
+        self._cpu = [total + more for total, more in zip(self._cpu, self._cpu_in_calls(0))]
         return False
 
+    def _cpu_in_calls(self, seconds: float) -> list[float]:
+        before, end = _cpu_seconds(), time.monotonic() + seconds
+        self.driver.calls[0]()
+        while time.monotonic() < end:
+            self.driver.calls[0]()
+        return [after - then for then, after in zip(before, _cpu_seconds())]
+
     def usage(self) -> m.Used:
-        if not self._cpu[2]:
-            self.warm_up([0])
+        tick = 0 if FINE else cpu_clock_step_ns() / 1e9
+        if tick or not self._cpu[2]:
+            # Over one short call, a stray tick would pass for another thread's work.
+            self._cpu = self._cpu_in_calls(_TICKS_WATCHED * tick)
         files = {name: vars(module).get("__file__") for name, module in [*sys.modules.items()] if _is_plain(module)}
         own, lasting, whole = self._cpu
-        noticeable = max(whole * _SHARE_THAT_COUNTS, 5e-4)
+        noticeable = max(whole * _SHARE_THAT_COUNTS, 5e-4, _TICKS_BY_CHANCE * tick)
         return m.Used(
             {name: file for name, file in files.items() if name not in self._known and isinstance(file, str)},
             sorted(self._read - self._written),
