@@ -51,6 +51,7 @@ def test_bad_input_exits_with_2(capsys, arguments, cause):
     assert cause in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_the_audit_verifies_stages_and_marks_what_it_cannot_isolate(capsys, tmp_path):
     assert main(["audit", "--sizes=50,100,200", "--graph=dead_fanout", "--repeats=1", "--csv=a.csv"]) == 0
     rows = list(csv.DictReader((tmp_path / "a.csv").read_text().splitlines()))
@@ -60,6 +61,7 @@ def test_the_audit_verifies_stages_and_marks_what_it_cannot_isolate(capsys, tmp_
     assert re.search(r"build: +50 +100 +200 +exponent\ndead_fanout", capsys.readouterr().out)
 
 
+@pytest.mark.slow
 def test_the_audit_times_each_optimiser_by_itself(tmp_path):
     graphs = ["--graph=silu_chain", "--graph=reverse_constant_chain"]
     assert main(["audit", "--sizes=50,100,200", *graphs, "--repeats=1", "--csv=a.csv"]) == 0

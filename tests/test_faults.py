@@ -135,6 +135,7 @@ def ended(process):
 
 @posix
 @pytest.mark.parametrize(("ending", "flags"), [("SIGINT", ""), ("SIGKILL", ""), ("SIGINT", XDIST), ("SIGKILL", XDIST)])
+@pytest.mark.slow
 def test_ending_pytest_leaves_no_process_or_file(project, faulty_library, tmp_path, ending, flags):
     project.save(models.faulty())
     project.tests(f"def test_it(ortperf): ortperf('model.onnx', options={{'custom_op_libraries': '{faulty_library}'}})")

@@ -40,6 +40,7 @@ def without_figures(entries):
     return [{key: value for key, value in entry.items() if key not in ("machines", "operators")} for entry in entries]
 
 
+@pytest.mark.slow
 def test_xdist_measures_alone_and_agrees_with_a_serial_run(project):
     project.save(models.tiny(), "same.onnx")
     project.record(models.unary("Tanh"), SUITE)
@@ -57,6 +58,7 @@ def test_xdist_measures_alone_and_agrees_with_a_serial_run(project):
         assert [other for other in spans if other[1] < span[2] and span[1] < other[2]] == [span]
 
 
+@pytest.mark.slow
 def test_a_worker_on_another_host_needs_no_shared_disk(project, tmp_path):
     project.save(models.unary("Tanh"))
     project.tests()
@@ -84,6 +86,7 @@ def test_a_worker_on_another_host_needs_no_shared_disk(project, tmp_path):
     assert len(list((project.path / "profiles").iterdir())) == 3
 
 
+@pytest.mark.slow
 def test_a_crashed_xdist_worker_keeps_its_entry_and_frees_the_lock(project, monkeypatch):
     source = """
         import os
@@ -108,6 +111,7 @@ def test_a_crashed_xdist_worker_keeps_its_entry_and_frees_the_lock(project, monk
         "-n2 --cov=. --lf",
     ],
 )
+@pytest.mark.slow
 def test_other_plugins_and_flags_leave_the_result_alone(project, monkeypatch, flags):
     monkeypatch.delenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD")
     monkeypatch.delenv("PYTEST_PLUGINS")

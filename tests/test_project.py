@@ -50,6 +50,7 @@ def test_imports_point_one_way():
                 assert layer != "judge" or rest[0] not in ("files", "host", "baseline", "request"), path
 
 
+@pytest.mark.slow
 def test_the_examples_pass_on_another_machine_and_show_a_failure(project):
     shutil.copytree(ROOT / "examples", project.path, dirs_exist_ok=True, ignore=shutil.ignore_patterns(".*", "__*"))
     project.move_to_another_machine()
@@ -76,6 +77,7 @@ def test_the_manual_s_links_and_commands_are_valid():
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if "```python" in page.read_text()], ids=lambda page: page.name
 )
+@pytest.mark.slow
 def test_the_manual_s_examples_run(project, page):
     (project.path / "models").mkdir()
     inputs = [

@@ -18,6 +18,7 @@ def test_each_graph_has_the_nodes_asked_for_and_runs(name):
     assert len(model.graph.node) == 10 and measure(model).verdict == "pass"
 
 
+@pytest.mark.slow
 def test_memory_that_turns_quadratic_fails_its_limit_and_its_baseline(project):
     project.record(models.tiny(dims=["sequence_length", 2048]), SWEEP.format("max_exponent=None"))
     assert project.entries()[0]["exponent"] < 1.3
