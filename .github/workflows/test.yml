@@ -18,6 +18,7 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
       - run: python dev.py test
+      - run: python dev.py test -m slow
       - run: python dev.py example
       - run: python dev.py lint
         if: matrix.os == 'ubuntu-latest' && matrix.python == '3.13'
