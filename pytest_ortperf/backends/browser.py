@@ -123,11 +123,11 @@ class BrowserWorker:
         self._host, self._frame = host, frame
         self._sound, self._heap = True, 0
 
-    def send(self, request: m.Request[Any]) -> None:
+    def send(self, request: m.Command[Any]) -> None:
         """Frames share a thread, so each request is made when its answer is awaited."""
 
-    def receive(self, request: m.Request[m.Answer], phase: str, tick: Callable[[], None], interval: float) -> m.Answer:
-        sent: m.Request[Any] = request
+    def receive(self, request: m.Command[m.Answer], phase: str, tick: Callable[[], None], interval: float) -> m.Answer:
+        sent: m.Command[Any] = request
         if isinstance(request, m.Greet):
             sent = m.Greet(list(map(web_name, request.providers)), request.threads)
         elif isinstance(request, m.Load) and isinstance(request.spec, m.ModelSpec):
@@ -162,7 +162,7 @@ class BrowserWorker:
 
     suspend = resume = kill = _nothing
 
-    def _ask(self, request: m.Request[Any] | None, phase: str, tick: Callable[[], None], interval: float) -> m.Reply:
+    def _ask(self, request: m.Command[Any] | None, phase: str, tick: Callable[[], None], interval: float) -> m.Reply:
         wrapped, self._sound = m.InFrame(self._frame, request), False
         self._host.send(wrapped)
         try:

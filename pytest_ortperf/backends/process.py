@@ -19,7 +19,7 @@ from ..host.resident import RamReader
 from ..host.spawn import Launch
 from ..host.workspace import Workspace
 from ..worker import channel
-from ..worker.messages import Answer, CodeSpec, Load, Reply, Request
+from ..worker.messages import Answer, CodeSpec, Command, Load, Reply
 from .protocol import Refusal
 
 _KEPT_OUTPUT = 8192
@@ -40,14 +40,14 @@ class ProcessWorker:
         for reader in self._readers:
             reader.start()
 
-    def send(self, request: Request[Any]) -> None:
+    def send(self, request: Command[Any]) -> None:
         assert self._process.stdin
         self._runs_code |= isinstance(request, Load) and isinstance(request.spec, CodeSpec)
         self._starts_processes |= self._runs_code
         with contextlib.suppress(OSError):  # if it died, receive() says how
             channel.send(self._process.stdin, request)
 
-    def receive(self, request: Request[Answer], phase: str, tick: Callable[[], None], interval: float) -> Answer:
+    def receive(self, request: Command[Answer], phase: str, tick: Callable[[], None], interval: float) -> Answer:
         deadline = time.monotonic() + self._timeout
         while True:
             try:

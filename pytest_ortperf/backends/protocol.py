@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 from ..errors import OrtPerfError
 from ..host.workspace import Workspace
 from ..settings.setup import Setup
-from ..worker.messages import Answer, Hello, Request
+from ..worker.messages import Answer, Command, Hello
 
 if TYPE_CHECKING:
     from ..host.machine import Machine
@@ -30,9 +30,9 @@ class Start:
 class Worker(Protocol):
     lifetime_peak: int  # bytes, as of the last answer
 
-    def send(self, request: Request[Any]) -> None: ...
+    def send(self, request: Command[Any]) -> None: ...
 
-    def receive(self, request: Request[Answer], phase: str, tick: Callable[[], None], interval: float) -> Answer:
+    def receive(self, request: Command[Answer], phase: str, tick: Callable[[], None], interval: float) -> Answer:
         """Wait for the answer to `request`, calling `tick` every `interval` seconds."""
 
     def ram_reader(self, machine: "Machine", pid: int) -> "RamReader": ...

@@ -8,7 +8,7 @@ import msgspec
 FORMAT = 2  # it only adds to format 1, so both are read by the same records
 
 Figure = Annotated[float, msgspec.Meta(ge=0, le=1e12)]
-Ratio = Annotated[float, msgspec.Meta(ge=1e-9, le=1e12)]
+Factor = Annotated[float, msgspec.Meta(ge=1e-9, le=1e12)]
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**60)]
 Digest = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{64}\Z")]
 GitBlob = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{40,64}\Z")]
@@ -97,14 +97,14 @@ class Trend(Stored, frozen=True):
     """All that updates have accepted, so that a squashed commit loses no step."""
 
     gaps: Count = 0  # steps that were not wholly compared
-    ratios: dict[str, Ratio] = {}
+    ratios: dict[str, Factor] = {}
     margins: dict[str, Figure] = {}  # half the 95% interval of each ratio's logarithm
 
 
 class Measured(Keyed, frozen=True, kw_only=True):
     """An entry with figures. These fields are from format 2, and tell of the last update that changed it."""
 
-    accepted: dict[str, Ratio] = {}  # new over old, from pairs
+    accepted: dict[str, Factor] = {}  # new over old, from pairs
     intervals: dict[str, tuple[Figure, Figure]] = {}
     not_compared: str | None = None
     renamed_from: tuple[str, str] | None = None  # test and name

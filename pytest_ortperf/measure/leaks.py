@@ -26,7 +26,7 @@ def watch_growth(job: Job, space: Workspace) -> dict[str, list[float]]:
         return readings
 
 
-def _windows(session: Session, space: Workspace, budget: float, work: m.Request[Any], phase: str) -> list[float]:
+def _windows(session: Session, space: Workspace, budget: float, work: m.Command[Any], phase: str) -> list[float]:
     assert session.watch
     readings: list[float] = []
     end = space.machine.now() + budget

@@ -34,7 +34,7 @@ class Session:
         self.notes: list[str] = []
         self.unsent = dict(enumerate(job.feeds()))
 
-    def ask(self, request: m.Request[m.Answer], phase: str = "infer") -> m.Answer:
+    def ask(self, request: m.Command[m.Answer], phase: str = "infer") -> m.Answer:
         """During a timed call, memory is sampled only where the kernel does not track the peak."""
         self.worker.send(request)
         if self.watch and not self.watch.exact:
@@ -145,10 +145,10 @@ class Crew(list[Session]):
             varies |= any(self.tell(m.WarmUp(feeds[at : at + _WARMED_AT_ONCE]), "warm-up"))
         return varies
 
-    def tell(self, request: m.Request[m.Answer], phase: str) -> list[m.Answer]:
+    def tell(self, request: m.Command[m.Answer], phase: str) -> list[m.Answer]:
         return self.ask(lambda _: request, phase)
 
-    def ask(self, request_for: Callable[[Session], m.Request[m.Answer]], phase: str) -> list[m.Answer]:
+    def ask(self, request_for: Callable[[Session], m.Command[m.Answer]], phase: str) -> list[m.Answer]:
         requests = [request_for(session) for session in self]
         watches = [session.watch for session in self if session.watch]
 

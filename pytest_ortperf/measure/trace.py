@@ -19,7 +19,7 @@ Shapes = list[tuple[str, list[int]]]
 
 
 @dataclass
-class Step:
+class Execution:
     """One execution of one node."""
 
     node: str
@@ -53,8 +53,8 @@ def read_events(path: Path) -> list[dict[str, Any]]:
         raise OrtPerfError("the runtime's profile is missing or cut short. Is the temporary folder full?") from None
 
 
-def split_runs(events: list[dict[str, Any]]) -> list[list[Step]]:
-    runs: list[list[Step]] = [[]]
+def split_runs(events: list[dict[str, Any]]) -> list[list[Execution]]:
+    runs: list[list[Execution]] = [[]]
     for event in events:
         if event["name"] == "model_run":
             runs.append([])
@@ -63,10 +63,10 @@ def split_runs(events: list[dict[str, Any]]) -> list[list[Step]]:
     return runs[:-1]
 
 
-def operators(runs: list[list[Step]]) -> list[Operator]:
+def operators(runs: list[list[Execution]]) -> list[Operator]:
     settled = runs[_UNSETTLED_RUNS:] or runs[-1:]
     times: dict[tuple[str, str], list[float]] = defaultdict(lambda: [0.0] * len(settled))
-    steps: dict[tuple[str, str], list[Step]] = defaultdict(list)
+    steps: dict[tuple[str, str], list[Execution]] = defaultdict(list)
     for index, run in enumerate(settled):
         for step in run:
             times[step.node, step.type][index] += step.own_us / 1e3
@@ -112,9 +112,9 @@ def _with_shares(rows: list[tuple[str, str, str, float, float, str]]) -> list[Op
     ]
 
 
-def _add(run: list[Step], event: dict[str, Any]) -> None:
+def _add(run: list[Execution], event: dict[str, Any]) -> None:
     facts = event["args"]
-    step = Step(
+    step = Execution(
         node=event["name"].removesuffix(_SUFFIX),
         # A compiled partition's type is a name with a hash in it.
         type="Partition" if "ExecutionProvider" in facts["op_name"] or "-EP-" in facts["op_name"] else facts["op_name"],

@@ -10,7 +10,7 @@ Answer = TypeVar("Answer")
 Feed = dict[str, Any]
 
 
-class Request(Generic[Answer]):
+class Command(Generic[Answer]):
     @property
     def method(self) -> str:
         """Which answers it, given its fields as arguments."""
@@ -52,7 +52,7 @@ class Hello:
 
 
 @dataclass
-class Greet(Request[Hello]):
+class Greet(Command[Hello]):
     """A web runtime must know these before it starts."""
 
     providers: list[str]
@@ -118,7 +118,7 @@ class CodeSpec:
 
 
 @dataclass
-class Load(Request[Optional[Taken]]):  # noqa: UP045 (a worker's interpreter may be older than ours)
+class Load(Command[Optional[Taken]]):  # noqa: UP045 (a worker's interpreter may be older than ours)
     """The worker then waits for Compile, so that its memory can be read in between."""
 
     spec: ModelSpec | CodeSpec | WebSpec
@@ -133,12 +133,12 @@ class Compiled:
 
 
 @dataclass
-class Compile(Request[Compiled]):
+class Compile(Command[Compiled]):
     pass
 
 
 @dataclass
-class Signature(Request[list[Any]]):
+class Signature(Command[list[Any]]):
     """Name, type and shape of the inputs, then of the outputs."""
 
 
@@ -150,26 +150,26 @@ class FirstRan:
 
 
 @dataclass
-class Hold(Request[None]):
+class Hold(Command[None]):
     """Feeds that are to be in memory before the worker's zero is read."""
 
     feeds: dict[int, Feed]
 
 
 @dataclass
-class FirstRun(Request[FirstRan]):
+class FirstRun(Command[FirstRan]):
     feeds: dict[int, Feed]  # beside those held
 
 
 @dataclass
-class WarmUp(Request[bool]):
+class WarmUp(Command[bool]):
     """Run these feeds once. True if the first feed's outputs changed shape."""
 
     feeds: list[int]
 
 
 @dataclass
-class Outputs(Request[dict[str, Any]]):
+class Outputs(Command[dict[str, Any]]):
     pass
 
 
@@ -182,7 +182,7 @@ class Timed:
 
 
 @dataclass
-class Time(Request[Timed]):
+class Time(Command[Timed]):
     most: int
     seconds: float
 
@@ -201,34 +201,34 @@ class Turned:
 
 
 @dataclass
-class Turn(Request[Turned]):
+class Turn(Command[Turned]):
     parts: list[list[int]]  # the feeds of each
     seconds: float  # for each part
     calls: int = 0  # at least
 
 
 @dataclass
-class Recreate(Request[None]):
+class Recreate(Command[None]):
     """Destroy the session and build it again."""
 
 
 @dataclass
-class Release(Request[None]):
+class Release(Command[None]):
     """Destroy the session, so that its provider clears up. CoreML would leave its compiled models behind."""
 
 
 @dataclass
-class Trim(Request[None]):
+class Trim(Command[None]):
     """Hand freed memory back, so that what remains is memory in use."""
 
 
 @dataclass
-class RelaxAllocator(Request[None]):
+class RelaxAllocator(Command[None]):
     """Raise glibc's thresholds to where it would move them by itself, so that calls reuse freed blocks."""
 
 
 @dataclass
-class EndProfile(Request[str]):
+class EndProfile(Command[str]):
     """Answers with the trace's path."""
 
 
@@ -251,7 +251,7 @@ class Used:
 
 
 @dataclass
-class Usage(Request[Used]):
+class Usage(Command[Used]):
     """What the user's code has used so far."""
 
 
@@ -272,12 +272,12 @@ class Costs:
 
 
 @dataclass
-class ProfileCalls(Request[None]):
+class ProfileCalls(Command[None]):
     calls: int
 
 
 @dataclass
-class Breakdown(Request[Costs]):
+class Breakdown(Command[Costs]):
     pass
 
 
@@ -293,6 +293,6 @@ class Frame:
 
 
 @dataclass
-class InFrame(Request[Reply]):
+class InFrame(Command[Reply]):
     frame: Frame
-    request: Request[Any] | None  # None closes the frame
+    request: Command[Any] | None  # None closes the frame

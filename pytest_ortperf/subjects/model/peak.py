@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from ...measure.trace import Step
+from ...measure.trace import Execution
 from ...results import Peak, Tensor
 from ...workload import proto
 
@@ -27,7 +27,7 @@ class _Buffer:
     holders: list[tuple[int, str, str, list[int]]]  # step, name, producer and shape of each tensor that it holds
 
 
-def find_peak(model: proto.ModelProto, run: list[Step], fed: Mapping[str, tuple[int, ...]]) -> Peak | None:
+def find_peak(model: proto.ModelProto, run: list[Execution], fed: Mapping[str, tuple[int, ...]]) -> Peak | None:
     order = list(_match(model.graph, run))
     if not order:
         return None
@@ -55,7 +55,7 @@ def find_peak(model: proto.ModelProto, run: list[Step], fed: Mapping[str, tuple[
     return Peak(order[moment][1].node, tensors, weights, most - weights, in_use, held)
 
 
-def _match(graph: proto.GraphProto, run: list[Step]) -> Iterator[tuple[proto.NodeProto, Step]]:
+def _match(graph: proto.GraphProto, run: list[Execution]) -> Iterator[tuple[proto.NodeProto, Execution]]:
     """The profiler makes up names for unnamed nodes; the saved graph lists those in the order they run."""
     named = {node.name: node for node in graph.node if node.name}
     unnamed: dict[str, deque[proto.NodeProto]] = defaultdict(deque)
@@ -79,7 +79,7 @@ def _reads(node: proto.NodeProto) -> Iterator[str]:
 
 
 def _buffers(
-    model: proto.ModelProto, order: list[tuple[proto.NodeProto, Step]], fed: Mapping[str, tuple[int, ...]]
+    model: proto.ModelProto, order: list[tuple[proto.NodeProto, Execution]], fed: Mapping[str, tuple[int, ...]]
 ) -> list[_Buffer]:
     end = len(order)
     results = {item.name for item in model.graph.output}

@@ -36,7 +36,7 @@ _MEMORY = {"ram", "max_ram_mb", "max_leak_mb"}
 _STARTUP = {"startup", "load_ms", "compile_ms", "first_run_ms"}
 _IMPORT = re.compile(r"^import time: +(\d+) \| +\d+ \| +(\S+)", re.MULTILINE)
 
-Settings = Mapping[str, Mapping[str, str]]
+SessionOptions = Mapping[str, Mapping[str, str]]
 
 
 @dataclass
@@ -51,7 +51,7 @@ def sessions_of(job: Job) -> dict[str, dict[str, str]]:
     return {os.path.basename(use.model) or f"(made in {use.line.rpartition(':')[0]})": use.settings for use in uses}
 
 
-def session_changes(before: Settings, after: Settings) -> list[str]:
+def session_changes(before: SessionOptions, after: SessionOptions) -> list[str]:
     return [
         f"{key} of {model} {before[model].get(key, 'default')} to {after[model].get(key, 'default')}"
         for model in after
