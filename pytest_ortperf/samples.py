@@ -31,6 +31,7 @@ class Timing(Record, frozen=True):
     cpu: Ratio  # of the best calls
     wall: Ratio
     mean: Ratio  # CPU time of all calls
+    unqueued: Ratio | None = None  # wall time, without the share in which threads waited for a CPU
 
 
 class Side(Record, frozen=True):
@@ -53,9 +54,17 @@ class Clocks(Record, frozen=True):
     parallel: bool = False  # the work can lose parallelism
 
 
+class Offset(Record, frozen=True):
+    """How the reference that ran stands to the one that it is in place of, as logarithms."""
+
+    shift: float = 0  # what the real one costs more
+    margin: float = 0  # half the 95% interval of that
+
+
 class Pair(Record, frozen=True):
     before: Side
     after: Side
     timings: list[Timing]
     clocks: Clocks = Clocks()
     quiet: bool = True  # other work left enough cores for the wall time to count
+    offsets: dict[str, Offset] = {}  # by quantity

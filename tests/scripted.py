@@ -36,6 +36,7 @@ class World(Machine):
         self.compile_ms, self.noise, self.fault = 20, itertools.repeat(1.0), lambda worker, request: None
         self.cost = lambda nodes, x, call: nodes  # ms
         self.placement = None  # nodes by provider
+        self.sees_queue, self.parallelism = True, lambda nodes, threads: threads  # that could run at once
         self.clock, self.busy, self.workers = 0.0, 0.0, []
         monkeypatch.setattr(Workspace, "machine", self)
         monkeypatch.setattr(backends, "BACKENDS", [lambda *_: Backend(self, self.runtime)])
@@ -96,7 +97,7 @@ class World(Machine):
 class Backend:
     world: World
     runtime: str
-    own_processes = dear_pairs = False
+    own_processes = dear_pairs = collects_garbage = False
 
     def adapt(self, setup):
         return setup
@@ -186,7 +187,9 @@ class Worker:
         parts = []
         for feeds in request.parts:
             ms = [np.mean([self.call_ms(feed) for feed in feeds]).item() for _ in range(max(request.calls, 1))]
-            parts.append(m.Batches(ms, ms, len(feeds)))
+            served = 1 / (1 + self.world.other_cores)
+            wall = [each / self.world.parallelism(len(self.nodes), self.spec.threads) / served for each in ms]
+            parts.append(m.Batches(ms, wall, len(feeds), served if self.world.sees_queue else None))
         return m.Turned(parts, self.world.spend(sum(sum(part.cpu_ms) * part.calls for part in parts)).cpu_ms)
 
     def EndProfile(self, request):

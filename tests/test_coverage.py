@@ -121,13 +121,43 @@ def test_a_reference_under_the_wrong_runtime_covers_nothing(world):
     assert "the reference ran under onnxruntime 1.0.0" in sentence
 
 
-@pytest.mark.parametrize(("other_cores", "verdict"), [(0, "pass"), (2, "inconclusive")])
-def test_parallelism_is_unchecked_on_a_busy_machine(world, other_cores, verdict):
+@pytest.mark.parametrize(
+    ("other_cores", "sees_queue", "note"),
+    [(0, True, None), (2, True, "a loss of parallelism of over 8% could show"), (2, False, "could not show")],
+)
+def test_a_busy_machine_leaves_threaded_work_green_and_says_what_it_hid(world, other_cores, sees_queue, note):
     world.record(threads=2)
     world.save(20, seed=1)
-    world.other_cores = other_cores
+    world.other_cores, world.sees_queue = other_cores, sees_queue
     result = world.gate(threads=2)
-    assert (result.verdict, result.unchecked) == (verdict, [coverage.BUSY] if other_cores else [])
+    assert (result.verdict, result.unchecked) == ("pass", [])
+    assert [note in each for each in result.notes] == [True] * bool(note)
+
+
+@pytest.mark.parametrize("other_cores", [0, 2])
+def test_a_model_that_turns_half_serial_fails_under_any_load(world, other_cores):
+    world.parallelism = lambda nodes, threads: 2 if nodes == 50 else 1.6
+    world.record(50, threads=2)
+    world.save(49)
+    world.other_cores = other_cores
+    (check,) = [check for check in world.gate(threads=2).checks if check.metric == "infer"]
+    assert (check.verdict, check.ratio) == ("regressed", 1.225)
+
+
+@pytest.mark.parametrize(("before", "after", "verdict"), [(2, 1, "regressed"), (1, 2, "improved"), (8, 2, "pass")])
+def test_a_changed_thread_count_is_judged_on_a_busy_machine(world, before, after, verdict):
+    world.record(threads=before)
+    world.other_cores = 2
+    (check,) = [check for check in world.gate(threads=after).checks if check.metric == "infer"]
+    assert check.verdict == verdict
+
+
+def test_a_changed_thread_count_is_unchecked_only_where_waiting_for_a_cpu_cannot_be_read(world):
+    world.record(threads=2)
+    world.other_cores, world.sees_queue = 2, False
+    assert world.gate(threads=1).unchecked == [coverage.UNTIMED]
+    world.update(threads=1)
+    assert world.gate(threads=1).verdict == "pass"
 
 
 def test_a_noisy_interval_is_not_unchecked(world):

@@ -121,12 +121,18 @@ def test_a_slower_model_fails_throughput():
     assert verdicts(result)["throughput"] == "regressed" and result.calls_per_s > 0
 
 
-@pytest.mark.parametrize(("quiet", "verdict"), [(True, "regressed"), (False, "pass")])
-def test_a_lock_fails_throughput_when_quiet_and_is_unchecked_when_busy(quiet, verdict):
-    timing = Timing(Part(quantity="throughput"), Ratio(5, 1.0), Ratio(2.5, 2.0), Ratio(5, 1.0))
-    pairs = [Pair(Side({}), Side({}), [timing], Clocks(wall=True, parallel=True), quiet)] * 4
-    assert paired.checks(pairs, None, Settings(), "it", "")[0].verdict == verdict
-    assert paired.parallelism_unjudged(pairs, Settings()) is not quiet
+@pytest.mark.parametrize(("quiet", "view"), [(True, "fine"), (False, "coarse")])
+def test_a_lock_fails_throughput_on_a_quiet_machine_and_on_a_busy_one(quiet, view):
+    wall = Ratio(2.5, 2.0 if quiet else 1.0)
+    timing = Timing(Part(quantity="throughput"), Ratio(5, 1.0), wall, Ratio(5, 1.0), Ratio(2.5, 1.6))
+    pairs = [Pair(Side({}), Side({}), [timing], Clocks(wall=True, parallel=True), quiet)] * 6
+    assert paired.checks(pairs, None, Settings(), "it", "")[0].verdict == "regressed"
+    assert paired.view_of_parallelism(pairs, Settings())[0] == view
+
+
+def test_a_pool_that_spins_at_a_rate_hides_no_slower_model():
+    result = measure(models.dense(24), models.dense(2), rate=50, threads=2, max_time=3)
+    assert verdicts(result)["infer"] == "regressed"
 
 
 def test_an_impossible_rate_ends_and_its_backlog_shows():
@@ -146,8 +152,9 @@ def test_more_work_at_a_rate_fails_cpu():
 def test_under_a_rate_spinning_is_paired_as_deployed(world):
     spinning = "session.intra_op.allow_spinning"
     world.record(threads=2, rate=20, options={spinning: 0})
+    world.workers.clear()
     assert world.gate(threads=2, rate=20, options={spinning: 1}).unchecked == []
-    assert {worker.spec.options[spinning] for worker in world.workers[-2:]} == {"0", "1"}
+    assert {worker.spec.options[spinning] for worker in world.workers[1:3]} == {"0", "1"}
     assert "rate 20 to 30" in world.gate(threads=2, rate=30).checks[0].message
 
 

@@ -19,7 +19,7 @@ ROOT = Path(__file__).parent.parent
 PACKAGE = Path(pytest_ortperf.__file__).parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 LAYERS = (
-    "errors units files json_file metrics results samples settings worker workload graphs host baseline request "
+    "errors units files json_file metrics results samples settings worker ways workload graphs host baseline request "
     "judge report backends measure subjects engine growth plugin cli __main__ __init__"
 )
 

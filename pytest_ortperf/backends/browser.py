@@ -55,6 +55,7 @@ class BrowserBackend:
 
     own_processes: ClassVar[bool] = False
     dear_pairs: ClassVar[bool] = True
+    collects_garbage: ClassVar[bool] = True
 
     @staticmethod
     def choose(settings: Settings, folders: tuple[Path, ...]) -> "BrowserBackend | None":

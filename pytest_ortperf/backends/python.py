@@ -26,6 +26,7 @@ class PythonBackend:
 
     own_processes: ClassVar[bool] = True
     dear_pairs: ClassVar[bool] = False
+    collects_garbage: ClassVar[bool] = False
 
     @staticmethod
     def choose(settings: Settings, folders: tuple[Path, ...]) -> "PythonBackend":

@@ -1,6 +1,7 @@
 """Holding a measurement against another job: in pairs, or one after the other if both do not fit."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, partial
 
 from ..baseline.schema import Figures
@@ -14,7 +15,7 @@ from ..metrics import METRICS, Metrics
 from ..report import coverage
 from ..results import Check, Reference
 from ..samples import Part, PartTime
-from ..subjects.protocol import Comparison
+from ..subjects.protocol import Comparison, StandIn
 
 THAN = "its baseline"
 STORED = [name for name in Figures.__struct_fields__ if name in METRICS]
@@ -36,21 +37,28 @@ def stored_memory_checks(figures: Figures, now: Measurement, space: Workspace) -
 
 
 def in_pairs(
-    before: Job, now: Measurement, space: Workspace, reference: Reference, than: str, via: str, kept: bool = False
+    stand_in: StandIn, now: Measurement, space: Workspace, reference: Reference, via: str, kept: bool = False
 ) -> Comparison:
-    settings = now.job.settings
-    pairing = now.pairing(before, space)
-    taken = take_pairs(pairing, space, partial(paired.precise if kept else paired.enough, settings=settings))
-    pairs, deadline = taken.pairs, taken.deadline
-    checks, unchecked = paired.checks(pairs, deadline, settings, than, via), []
-    if paired.untimed(pairs):
-        checks.insert(0, Check("infer", "inconclusive", "could not be timed"))
-        unchecked.append(coverage.UNTIMED)
-    elif paired.parallelism_unjudged(pairs, settings):
-        unchecked.append(coverage.BUSY)
-    runtimes = pairs[0].before.runtime, pairs[0].after.runtime
-    changes = [" to ".join(runtimes)] if len(set(runtimes)) > 1 else []
-    return Comparison(reference, checks=checks, unchecked=unchecked, before=taken.before, pairs=pairs, changes=changes)
+    """With `kept`, the ratios go into the baseline, and so must be precise."""
+    today = stand_in.today or now.job
+    comparison = Comparison(reference, before=stand_in.job, after=today)
+    for settings in (today.settings, *today.way.also_paired()):
+        assert comparison.before
+        before, after = (replace(job, settings=settings) for job in (comparison.before, today))
+        pairing = replace(now.pairing(before, space, after), offsets=stand_in.offsets)
+        taken = take_pairs(pairing, space, partial(paired.precise if kept else paired.enough, settings=settings))
+        judged = {check.metric for check in comparison.checks}
+        checks = paired.checks(taken.pairs, taken.deadline, settings, stand_in.than, via)
+        comparison.checks += [check for check in checks if check.metric not in judged]
+        if paired.untimed(taken.pairs):
+            comparison.checks.insert(0, Check("infer", "inconclusive", "could not be timed"))
+            comparison.unchecked.append(coverage.UNTIMED)
+        else:
+            comparison.notes += coverage.parallelism_notes(*paired.view_of_parallelism(taken.pairs, settings))
+        comparison.before, comparison.pairs = taken.before, taken.pairs
+    runtimes = comparison.pairs[0].before.runtime, comparison.pairs[0].after.runtime
+    comparison.changes = [" to ".join(runtimes)] if len(set(runtimes)) > 1 else []
+    return comparison
 
 
 def unpaired_memory_checks(
@@ -59,8 +67,7 @@ def unpaired_memory_checks(
     """The allocator alone can move a peak by half, so a change in RAM counts only if the steady figure shows it too."""
     job = measurement.job
     checks = stored.memory_checks(then, measurement.seen, job.settings, than)
-    if job.settings.browser and then.ram_mb and job.settings.memory and (heap := steady_then()) is not None:
-        # A page's size follows its garbage collector, so only the runtime's heap is compared.
+    if job.backend.collects_garbage and then.ram_mb and job.settings.memory and (heap := steady_then()) is not None:
         return stored.memory_checks(Metrics(ram_mb=heap), Metrics(ram_mb=steady_ram_mb(job, space)), job.settings, than)
     for index, check in enumerate(checks):
         doubtful = check.metric == "ram" and check.verdict != "pass" and (check.ratio or 0) > _UNDOUBTED_GAIN
@@ -79,7 +86,7 @@ def against_rival(before: Job, measurement: Measurement, space: Workspace, than:
         checks += unpaired_memory_checks(alone().seen, partial(steady_ram_mb, before, space), measurement, space, than)
         comparison = Comparison("model", checks=checks, unchecked=[coverage.crowded(crowded)])
     else:
-        comparison = in_pairs(before, measurement, space, "model", than, "")
+        comparison = in_pairs(StandIn(before, than), measurement, space, "model", "")
     if measurement.seen.cpu_nodes is not None:
         comparison.checks += stored.placement_checks(alone().seen.cpu_nodes, measurement.seen.cpu_nodes, than)
     return comparison

@@ -127,7 +127,7 @@ def _means(
 def _paired(stand_in: StandIn, chosen: Plan, now: Measurement, request: Request, space: Workspace) -> Comparison:
     via = "" if chosen.reference == "commit" else chosen.source or ""
     try:
-        comparison = in_pairs(stand_in.job, now, space, chosen.reference, stand_in.than, via, request.update)
+        comparison = in_pairs(stand_in, now, space, chosen.reference, via, request.update)
     except Refusal as error:
         if stand_in.must_run:
             why = f"has a factory that does not run on the code {stand_in.than}: {error}"

@@ -4,10 +4,11 @@ import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from ..metrics import QUANTITIES, RAM, STARTUP, VRAM, Quantity
 from ..results import Check, Verdict
-from ..samples import Pair, Part, Ratio
+from ..samples import Offset, Pair, Part, Ratio
 from ..settings import Settings
 from ..units import percent, plural, rounded
 from . import stats
@@ -16,6 +17,10 @@ _LEAST_TWIN_TOLERANCE = 0.05
 _PROOF_DESPITE_DEADLINE = 10  # pairs
 _PROOF_PATIENCE = 3  # times max_time: a proof is paid for once, and every later check needs it
 _WALL = "wall time"
+UNQUEUED = "wall time without the wait for a CPU"
+# That wait is known only roughly. A pool's thread that waits counts as work that could have run in parallel, which
+# cancels out between sides unless their thread counts differ.
+_UNQUEUED_TOLERANCE, _UNQUEUED_TOLERANCE_ACROSS_COUNTS = 0.08, 0.25
 _MOST_ONCE_SETTLED = 8  # pairs
 _MARGIN = 0.015
 _MUCH_WORSE = 0.15
@@ -31,9 +36,14 @@ class Series:
     logs: list[float]
     # A second view of a part's time. It is noisier than the first, so undecided it counts only if it looks worse.
     spare: bool = False
+    least_tolerance: float = 0
+    margin: float = 0  # to which the reference itself is known
+
+    def tolerance(self, settings: Settings) -> float:
+        return max(settings.tolerance_of(self.quantity), self.least_tolerance)
 
     def bound(self, settings: Settings, least: float = 0) -> float:
-        return math.log(self.quantity.allowed(max(settings.tolerance_of(self.quantity), least), self.reference))
+        return math.log(self.quantity.allowed(max(self.tolerance(settings), least), self.reference))
 
     def looks_slower(self, settings: Settings) -> bool:
         return self.part is not None and statistics.fmean(self.logs) > self.bound(settings)
@@ -42,10 +52,14 @@ class Series:
 def series_of(pairs: Sequence[Pair]) -> list[Series]:
     found = []
 
-    def add(quantity: Quantity, part: Part | None, clock: str, ratios: list[Ratio], spare: bool = False) -> None:
+    def add(
+        quantity: Quantity, part: Part | None, clock: str, ratios: list[Ratio], spare: bool = False, least: float = 0
+    ) -> None:
         if ratios:
-            reference = statistics.median(item.before for item in ratios)
-            found.append(Series(quantity, part, clock, reference, [math.log(item.ratio) for item in ratios], spare))
+            offset = pairs[0].offsets.get(quantity.name, Offset())
+            reference = statistics.median(item.before for item in ratios) * math.exp(offset.shift)
+            logs = [math.log(item.ratio) - offset.shift for item in ratios]
+            found.append(Series(quantity, part, clock, reference, logs, spare, least, offset.margin))
 
     def add_amounts(quantity: Quantity, figures: list[tuple[float | None, float | None]]) -> None:
         known = [(max(a, 0.1), max(b, 0.1)) for a, b in figures if a is not None and b is not None]
@@ -57,7 +71,11 @@ def series_of(pairs: Sequence[Pair]) -> list[Series]:
         quantity = QUANTITIES[part.quantity]
         if clocks.cpu:
             add(quantity, part, clocks.cpu, [pair.timings[index].cpu for pair in pairs])
-        if clocks.wall:
+        unqueued = [ratio for pair in pairs if (ratio := pair.timings[index].unqueued)]
+        if clocks.wall and unqueued and _is_busy(pairs):
+            least = _UNQUEUED_TOLERANCE if clocks.cpu else _UNQUEUED_TOLERANCE_ACROSS_COUNTS
+            add(quantity, part, UNQUEUED, unqueued, bool(clocks.cpu), least)
+        elif clocks.wall:
             add(quantity, part, _WALL, [pair.timings[index].wall for pair in undisturbed], bool(clocks.cpu))
         if clocks.cpu or clocks.wall:
             # Wall time that other work took would drown a mean, unless that has grown grossly.
@@ -71,17 +89,29 @@ def series_of(pairs: Sequence[Pair]) -> list[Series]:
     return found
 
 
+def _is_busy(pairs: Sequence[Pair]) -> bool:
+    """Whether other work left too few pairs alone for their wall time to be compared."""
+    return not pairs[0].clocks.any_load and sum(pair.quiet for pair in pairs) <= len(pairs) / 2
+
+
 def _states(pairs: Sequence[Pair], deadline: int | None, settings: Settings) -> list[tuple[Series, stats.State]]:
-    states = [(series, stats.decide(series.logs, series.bound(settings), deadline)) for series in series_of(pairs)]
+    states = [
+        (series, stats.decide(series.logs, series.bound(settings), deadline, series.margin))
+        for series in series_of(pairs)
+    ]
     # More CPU time is a fair price for finishing sooner.
-    sooner = {series.part for series, state in states if series.spare and (series.clock, state) == (_WALL, "improved")}
+    sooner = {
+        series.part
+        for series, state in states
+        if series.spare and series.clock in (_WALL, UNQUEUED) and state == "improved"
+    }
     slower = {
         s.part: statistics.fmean(s.logs) for s, state in states if not s.spare and state in ("regressed", "suspect")
     }
 
     def counts(series: Series, state: stats.State) -> bool:
         if series.part in sooner:
-            return series.clock == _WALL
+            return series.clock in (_WALL, UNQUEUED)
         if not series.spare:
             return True
         if series.part in slower:  # it is worth a word only if it is much worse still
@@ -132,18 +162,18 @@ def untimed(pairs: Sequence[Pair]) -> bool:
     return not any(series.part for series in series_of(pairs))
 
 
-def parallelism_unjudged(pairs: Sequence[Pair], settings: Settings) -> bool:
-    """Lost parallelism shows only in wall time, and that only from pairs that other work left alone."""
-    if not (pairs[0].clocks.parallel and pairs[0].clocks.cpu):
-        return False
-    quiet = sum(pair.quiet for pair in pairs)
-    doubtful = any(series.clock == _WALL and series.looks_slower(settings) for series in series_of(pairs))
-    return quiet < 2 or (doubtful and quiet < len(pairs) / 2)
+def view_of_parallelism(pairs: Sequence[Pair], settings: Settings) -> tuple[Literal["fine", "coarse", "none"], float]:
+    """How well lost parallelism could be seen, and the loss that would have counted."""
+    clocks = pairs[0].clocks
+    if not (clocks.wall and (clocks.parallel or not clocks.cpu) and _is_busy(pairs)):
+        return "fine", settings.tolerance
+    coarse = [series.tolerance(settings) for series in series_of(pairs) if series.clock == UNQUEUED]
+    return ("coarse", coarse[0]) if coarse else ("none", math.inf)
 
 
 def _check(series: Series, state: stats.State, settings: Settings, than: str, via: str) -> Check:
-    quantity, tolerance = series.quantity, settings.tolerance_of(series.quantity)
-    ratio, low, high = (math.exp(min(value, 20)) for value in stats.interval(series.logs))
+    quantity, tolerance = series.quantity, series.tolerance(settings)
+    ratio, low, high = (math.exp(min(value, 20)) for value in stats.interval(series.logs, series.margin))
     verdict: Verdict = "inconclusive" if state == "open" or state == "suspect" else state
     after, label = series.reference * ratio, series.part.label if series.part else ""
     how = ", ".join(filter(None, [via, series.clock, plural(len(series.logs), "pair")]))

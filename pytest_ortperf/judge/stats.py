@@ -29,12 +29,13 @@ def t_quantile(freedom: int) -> float:
     return _T_975[freedom - 1] if freedom <= len(_T_975) else 1.96 + 2.372 / freedom + 3 / freedom**2
 
 
-def interval(values: Sequence[float]) -> Interval:
+def interval(values: Sequence[float], known_to: float = 0) -> Interval:
+    """`known_to` is the margin of the reference that the values are ratios to."""
     mean = statistics.fmean(values)
     if len(values) < 2:
         return Interval(mean, -math.inf, math.inf)
     deviation = max(statistics.stdev(values), _LEAST_DEVIATION)
-    margin = t_quantile(len(values) - 1) * deviation / math.sqrt(len(values))
+    margin = math.hypot(t_quantile(len(values) - 1) * deviation / math.sqrt(len(values)), known_to)
     return Interval(mean, mean - margin, mean + margin)
 
 
@@ -57,14 +58,16 @@ def out_of_pairs(count: int, deadline: int | None) -> bool:
     return count >= (MOST_PAIRS if deadline is None else min(max(deadline, _DESPITE_DEADLINE), MOST_PAIRS))
 
 
-def decide(logs: Sequence[float], bound: float, deadline: int | None = None) -> State:
+def decide(logs: Sequence[float], bound: float, deadline: int | None = None, known_to: float = 0) -> State:
     """Judge log ratios against `bound`, the log of the largest ratio allowed.
 
     The deadline ends only a sample that does not lean towards a regression: running out of time excuses none.
     """
-    now, ended = interval(logs), len(logs) >= MOST_PAIRS
-    gross = len(logs) >= FEWEST_PAIRS and min(logs) > bound + _GROSS
-    if gross or ((now.low > bound or (ended and now.estimate > bound)) and evidence_of_growth(logs) >= 1 / _LEVEL):
+    now, ended = interval(logs, known_to), len(logs) >= MOST_PAIRS
+    gross = len(logs) >= FEWEST_PAIRS and min(logs) > bound + known_to + _GROSS
+    if gross or (
+        (now.low > bound or (ended and now.estimate > bound + known_to)) and evidence_of_growth(logs) >= 1 / _LEVEL
+    ):
         return "regressed"
     if now.low > bound and not ended:
         return "suspect"

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 
 import msgspec
 
-from ..metrics import CPU_USE, INFER, QUANTITIES, RAM, STARTUP, THROUGHPUT, VRAM, Metrics, Quantity
+from ..metrics import METRICS, QUANTITIES, RAM, STARTUP, VRAM, Metrics, Quantity
 from ..results import Check, Verdict
 from ..samples import PartTime
 from ..settings import Settings
 from ..units import plural
+from ..ways import way_of
 
 # Start-up is one reading of wall time, which a busy machine can stretch at will.
 _STARTUP_FLOOR_MS = 100
@@ -23,20 +24,14 @@ def memory_checks(before: Metrics, now: Metrics, settings: Settings, than: str) 
 
 
 def time_checks(before: Metrics, now: Metrics, settings: Settings, than: str) -> list[Check]:
-    if settings.rate:  # its latency depends on the machine's load, and on how long it ran
-        tolerance = settings.tolerance if settings.compare == "stored" else settings.stored_tolerance
-        return _compare(CPU_USE, before.cpu_percent, now.cpu_percent, tolerance, than, "stored CPU use")
-    if settings.compare != "stored":
-        return _compare(INFER, before.cpu_ms, now.cpu_ms, settings.stored_tolerance, than, "stored best CPU time")
-    found = [
-        *_compare(INFER, before.p50_ms, now.p50_ms, settings.tolerance, than, "stored p50"),
-        *_compare(INFER, before.p95_ms, now.p95_ms, settings.tolerance, than, "stored p95"),
-    ]
-    if before.calls_per_s and now.calls_per_s:
-        each = 1e3 / before.calls_per_s, 1e3 / now.calls_per_s
-        found += _compare(THROUGHPUT, *each, settings.tolerance, than, "stored throughput")
+    found = []
+    for gate in way_of(settings).stored_gates():
+        costs = [getattr(side, gate.figure) for side in (before, now)]
+        if METRICS[gate.figure].higher_is_better:
+            costs = [1e3 / speed if speed else None for speed in costs]
+        found += _compare(gate.quantity, costs[0], costs[1], gate.tolerance, than, gate.name)
     then, today = startup_ms(before), startup_ms(now)
-    if abs(today - then) > _STARTUP_FLOOR_MS:
+    if settings.compare == "stored" and abs(today - then) > _STARTUP_FLOOR_MS:
         found += _compare(STARTUP, then, today, settings.startup_tolerance, than, "stored start-up")
     return found
 
@@ -47,7 +42,7 @@ def part_checks(before: Sequence[PartTime], now: Sequence[PartTime], settings: S
     if settings.compare == "stored":
         figure, tolerance, via = "p50_ms", settings.tolerance, "stored p50"
     found = []
-    for old, new in zip(before, now) if len(before) == len(now) > 1 and not settings.rate else ():
+    for old, new in zip(before, now) if len(before) == len(now) > 1 and way_of(settings).stores_parts else ():
         part, figures = new.part, (getattr(old, figure), getattr(new, figure))
         (check,) = _compare(
             QUANTITIES[part.quantity], *figures, tolerance, f"{than} on {part.label}" if part.label else than, via

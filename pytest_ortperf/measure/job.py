@@ -13,7 +13,8 @@ from ..samples import Part
 from ..settings import Settings
 from ..settings.runtime import CPU
 from ..settings.setup import Setup
-from ..worker.messages import Feed, Load, Pace, Usage, Used
+from ..ways import Way, way_of
+from ..worker.messages import Feed, Load, Usage, Used
 from .allocator import steady_memory_and_time
 
 SomeJob = TypeVar("SomeJob", bound="Job")
@@ -61,24 +62,16 @@ class Job(ABC):
         return False
 
     @property
+    def way(self) -> Way:
+        return way_of(self.settings)
+
+    @property
     def serial(self) -> bool:
         """Whether one thread does all the work."""
-        return self.setup.serial and (self.settings.callers or 1) == 1
-
-    @property
-    def pace(self) -> Pace:
-        return Pace(self.settings.callers, self.settings.rate)
-
-    @property
-    def generates(self) -> bool:
-        """Then its feeds are steps, which make sense only in their order."""
-        return bool(self.settings.generate)
+        return self.setup.serial and self.way.callers == 1
 
     def parts(self) -> list[Part]:
-        feeds = tuple(range(max(1, len(self.feeds()))))
-        if self.settings.rate:  # a user's code can also get slower by waiting, which takes no CPU
-            return [Part(feeds, quantity="cpu"), *([Part(feeds)] if self.runs_code and self.serial else [])]
-        return [Part(feeds, quantity="throughput" if self.settings.callers else "infer")]
+        return self.way.parts([Part()])
 
     def token_figures(self, step_ms: Sequence[float]) -> dict[str, float]:
         return {}

@@ -48,9 +48,11 @@ class Measurement:
         own_mb = self.seen.ram_mb or self.job.file_bytes() / MB
         return (own_mb + max(own_mb, (other_bytes or 0) / MB) + _IDLE_WORKERS_MB) * MB * _HEADROOM
 
-    def pairing(self, before: Job, space: Workspace, same_outputs: bool = False) -> Pairing:
+    def pairing(self, before: Job, space: Workspace, after: Job | None = None) -> Pairing:
+        """`after` is its own job, where that had to be suited to `before`."""
+        after = after or self.job
         lanes = int(space.machine.free_memory() / 2 / self.pair_bytes(before.file_bytes()))
-        return Pairing(before, self.job, drill_for(self.solo), same_outputs, max(1, lanes))
+        return Pairing(before, after, drill_for(after, self.solo), lanes=max(1, lanes))
 
     def no_room_for_two(self, space: Workspace, other_bytes: int | None = None) -> str | None:
         free_vram = vram.free_bytes(_device_id(self.job.setup)) if self.seen.vram_mb else None

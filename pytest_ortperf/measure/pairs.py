@@ -4,14 +4,16 @@ import queue
 import random
 import statistics
 import threading
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
+
+import msgspec
 
 from ..errors import OrtPerfError
 from ..host.machine import LoadMeter
 from ..host.workspace import Workspace
-from ..samples import Clocks, Pair, Side
+from ..samples import Clocks, Offset, Pair, Side
 from ..worker import messages as m
 from .job import NO_SPINNING, Job
 from .session import Session, hired
@@ -32,6 +34,7 @@ class Pairing:
     drill: Drill
     same_outputs: bool = False
     lanes: int = 1  # pairs that fit in memory at once
+    offsets: Mapping[str, Offset] = field(default_factory=dict)
 
 
 @dataclass
@@ -88,7 +91,8 @@ def _take_round(pairing: Pairing, first: bool, space: Workspace) -> list[tuple[P
 def _take_pair(pairing: Pairing, first: bool, cpu: int, space: Workspace) -> tuple[Pair, Job]:
     before, after, drill = pairing.before, pairing.after, pairing.drill
     order = random.SystemRandom().choice([1, -1])
-    options = {} if after.settings.rate else NO_SPINNING  # between scheduled calls, spinning is what costs
+    way, began = after.way, space.machine.now()
+    options = {} if way.spins else NO_SPINNING
     jobs = [job.only(drill.feeds).for_comparing(options) for job in (before, after)][::order]
     pinned, cpus = before.serial and after.serial, len(space.machine.cpus())
     with hired(jobs, space) as both:
@@ -107,52 +111,50 @@ def _take_pair(pairing: Pairing, first: bool, cpu: int, space: Workspace) -> tup
         if first:
             old.learn()
 
-        serial = old.job.serial and after.serial
+        serial, passing_threads = old.job.serial and after.serial, any(side.job.starts_threads() for side in both)
         if serial and not pinned:
             both.share_one_cpu()
-        elif not serial and not after.settings.callers and not any(session.job.starts_threads() for session in both):
+        elif not serial and not way.own_callers and not passing_threads:
             space.machine.pin_calling_threads(both.pids())
         meter = LoadMeter(space.machine)
         if serial and cpus > 1:  # the turns use one CPU, so the next two workers can start on another
             for job in jobs:
                 job.backend.start_ahead(job.start, space)
-        turns = take_turns(old, new, drill, space)
+        turns = take_turns(old, new, drill, space.machine.now() - began, space)
         others = meter.other_cores(sum(turn.total_cpu_ms for side in turns for turn in side))
         for session in both if after.runs_code and after.settings.memory else ():
             assert session.watch
             session.ask(m.Trim())
             session.watch.count_what_is_kept()
-    threads = max(session.job.setup.threads or cpus for session in both) * (after.settings.callers or 1)
+    threads = max(session.job.setup.threads or cpus for session in both) * way.callers
     # Another thread's CPU time is booked late, so with several the smallest figure would be an accident.
     best = min if serial or not new.hello.fine_clock else statistics.median
     quiet = others <= max(0, cpus - threads) + _SPARE_CORES
-    pair = Pair(_side(old, turns[0]), _side(new, turns[1]), timings(drill, turns, best), _clocks(old, new), quiet)
-    return pair, old.job
+    timed, clocks = timings(drill, turns, best, cpus), way.clocks(_clocks(old, new, cpus))
+    if passing_threads:  # their time in the run queue is not known
+        timed = [msgspec.structs.replace(timing, unqueued=None) for timing in timed]
+    return Pair(_side(old, turns[0]), _side(new, turns[1]), timed, clocks, quiet, dict(pairing.offsets)), old.job
 
 
-def _clocks(old: Session, new: Session) -> Clocks:
-    before, after = old.job.setup, new.job.setup
-    callers = new.job.settings.callers or 1
-    if new.job.settings.rate:
-        return Clocks()
-    if after.on_device:
+def _clocks(old: Session, new: Session, cpus: int) -> Clocks:
+    if new.job.setup.on_device:
         return Clocks(None, wall=True, any_load=True)
     name = new.job.cpu_clock() if old.hello.fine_clock and new.hello.fine_clock else "wall time"
-    same_threads = (before.threads, before.serial) == (after.threads, after.serial)
-    parallel = callers > 1 or after.threads != 1 or after.options.get("execution_mode") == "ORT_PARALLEL"
-    return Clocks(name if same_threads else None, wall=not (old.job.serial and new.job.serial), parallel=parallel)
+    before, after = ((side.job.setup.threads or cpus, side.job.setup.serial) for side in (old, new))
+    setup = new.job.setup
+    parallel = new.job.way.callers > 1 or setup.threads != 1 or setup.options.get("execution_mode") == "ORT_PARALLEL"
+    return Clocks(name if before == after else None, wall=not (old.job.serial and new.job.serial), parallel=parallel)
 
 
 def _side(session: Session, turns: Turns) -> Side:
-    on_device, spins = session.job.setup.on_device, session.job.settings.rate
+    on_device, way = session.job.setup.on_device, session.job.way
     memory: dict[str, Any] = {}
     if watch := session.watch:
         peaks = {phase: held.peak_mb for phase, held in watch.ram.items()}
         memory = {"ram_mb": watch.ram_mb, "vram_mb": watch.vram_mb, "peaks": peaks}
     return Side(
         startup={
-            phase: taken.wall_ms if on_device else min(taken.wall_ms, taken.cpu_ms) if spins else taken.cpu_ms
-            for phase, taken in session.taken.items()
+            phase: taken.wall_ms if on_device else way.startup_ms(taken) for phase, taken in session.taken.items()
         },
         latencies=[ms for turn in turns for part in turn.parts for ms in part.wall_ms],
         runtime=session.hello.release,

@@ -18,11 +18,8 @@ from .session import Crew, Session, started
 
 # Samples leave the worker in chunks, so that they never add to its memory.
 _CHUNK_RUNS = 2**13
-_CHUNK_SECONDS = 0.1
 _LATENCY_POINTS = 100
 _STEADY = 0.97
-_KEEPING_UP = 0.9
-_GENERATIONS = 3  # at least
 _OUTLIER = 2  # times the median; neighbours alone slow a call by less
 _TAIL_THAT_MATTERS = 0.02  # of the whole time
 
@@ -55,13 +52,14 @@ def measure_alone(job: Job, space: Workspace) -> Solo:
 
     wall = np.concatenate([chunk.ns for chunk in chunks]) / 1e6
     job, setup, count = session.job, session.job.setup, max(1, len(job.feeds()))
-    ms = np.sort(np.delete(wall, np.s_[::count]) if job.generates and count > 1 else wall)  # between tokens
+    ms = np.sort(job.way.latencies(wall, count))
     cpu = min(chunk.taken.cpu_ms / len(chunk.ns) for chunk in chunks if len(chunk.ns))
     times = {f"{phase}_ms": taken.wall_ms for phase, taken in session.taken.items()}
     times |= {f"p{rank}_ms": percentile(ms, rank) for rank in (50, 90, 95, 99)}
     times |= {"min_ms": ms[0], "mean_ms": ms.mean(), "max_ms": ms[-1]}
     times["cpu_ms"] = ms[0] if setup.on_device else min(cpu, ms[0]) if job.serial else cpu
-    times |= _paced_figures(session, chunks)
+    times |= job.way.figures(chunks)
+    session.notes += job.way.notes(chunks)
     times |= job.token_figures([float(np.median(wall[feed::count])) for feed in range(count)])
     figures: dict[str, Any] = {name: round_ms(float(value)) for name, value in times.items()}
     if session.watch:
@@ -83,20 +81,6 @@ def measure_alone(job: Job, space: Workspace) -> Solo:
     ]
     tail = 0 if own is wall else _slow_call_every([own[feed::count] for feed in range(count)])
     return Solo(session, Metrics(**figures, runs=len(ms)), spread(ms), busy, feed_ms, parts, tail)
-
-
-def _paced_figures(session: Session, chunks: list[m.Timed]) -> dict[str, float]:
-    settings, seconds = session.job.settings, sum(chunk.taken.wall_ms for chunk in chunks) / 1e3
-    if not settings.rate:
-        speeds = [chunk.per_second * chunk.taken.wall_ms / 1e3 for chunk in chunks if chunk.per_second]
-        return {"calls_per_s": sum(speeds) / seconds} if speeds else {}
-    calls, cpu_ms = sum(len(chunk.ns) for chunk in chunks), sum(chunk.taken.cpu_ms for chunk in chunks)
-    if calls + 1 < _KEEPING_UP * settings.rate * seconds:
-        session.notes.append(
-            f"it made {calls / seconds:.3g} calls a second, not {settings.rate:g}, so its latency is that of a "
-            "backlog, and grows with the length of the run"
-        )
-    return {"cpu_percent": cpu_ms / seconds / 10, "calls_per_s": calls / seconds, "cpu_ms": cpu_ms / calls}
 
 
 def _slow_call_every(by_feed: list[Any]) -> int:
@@ -131,7 +115,7 @@ def _warm_up(crew: Crew, space: Workspace) -> None:
     settings = session.job.settings
     deadline = space.machine.now() + settings.max_time / 4
     varies = False
-    for _ in range(min(settings.warmup, 1) if session.job.generates else settings.warmup):
+    for _ in range(session.job.way.warm_ups):
         varies |= crew.warm_up()
         if space.machine.now() > deadline:
             break
@@ -150,14 +134,11 @@ def _steady(chunks: list[m.Timed]) -> bool:
 
 def _timed_runs(session: Session, space: Workspace) -> list[m.Timed]:
     settings = session.job.settings
-    wanted = max([settings.min_runs, *(METRICS[LIMITS[limit]].runs for limit in settings.limits)])
-    if session.job.generates:
-        wanted = max(wanted, _GENERATIONS * len(session.job.feeds()))
     chunks: list[m.Timed] = []
     runs, seconds = 0, 0.0
     feeds = max(1, len(session.job.feeds()))  # each is timed at least once, however long that takes
-    # At the end of a chunk, callers that have finished no longer compete.
-    longest = _CHUNK_SECONDS * (5 if settings.callers else 0.5 if session.job.brief else 1)
+    wanted = max([session.job.way.least_runs(feeds), *(METRICS[LIMITS[limit]].runs for limit in settings.limits)])
+    longest = session.job.way.chunk_seconds / (2 if session.job.brief else 1)
     while runs < feeds or ((runs < wanted or seconds < settings.min_time) and seconds < settings.max_time):
         space.progress(f"infer, {runs} runs")
         lacking = settings.min_time - seconds

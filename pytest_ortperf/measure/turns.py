@@ -6,11 +6,10 @@ import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-import msgspec
-
 from ..host.workspace import Workspace
 from ..samples import Part, Ratio, Timing
 from ..worker import messages as m
+from .job import Job
 from .session import Session
 from .solo import Solo
 
@@ -19,9 +18,9 @@ _FEWEST_TURNS = 2
 _MOST_TURNS = 36  # of a pair that is dear to set up
 _SHARP = 0.01  # the standard error of a pair's log ratio
 _TURN_SECONDS = 0.006
+_THREADED_TURN_SECONDS = 0.04  # several of the scheduler's slices, since threads wait for one another
+_AMPLE_SECONDS = 1  # of turns. More would tell less than another pair
 _OBVIOUS = 1.5  # a ratio that needs no more turns
-_SAMPLE_MS = 12  # of a group's inputs, for one batch
-_MOST_SAMPLED = 16
 _SLOW_CALLS = 4  # that a side should meet in one pair
 _MOST_TAIL_SECONDS = 2
 
@@ -32,25 +31,24 @@ Turns = list[m.Turned]
 class Drill:
     parts: Sequence[Part] = (Part(),)
     feeds: Sequence[int] = (0,)  # that a worker needs
-    calls: int = 0  # in a turn, at least
+    # With rare slow calls or with state, both sides make the same number of calls.
+    call_s: float | None = None
+    tail_calls: float = 0  # in a pair, to meet the rare slow ones
+
+    def turn(self, seconds: float) -> m.Turn:
+        feeds = [[self.feeds.index(feed) for feed in part.feeds] for part in self.parts]
+        if self.call_s is None:
+            return m.Turn(feeds, seconds / min(len(feeds), 2))
+        return m.Turn(feeds, 0, math.ceil(max(self.tail_calls / _TURNS, seconds / self.call_s)))
 
 
-def drill_for(solo: Solo) -> Drill:
-    """Of a group of inputs, a sample is paired: the dearest, and others spread over its sizes."""
-    parts = []
-    if solo.session.job.generates:
-        return Drill([timed.part for timed in solo.parts], range(len(solo.feed_ms)))
-    for part in (timed.part for timed in solo.parts):
-        fitting = int(_SAMPLE_MS / max(statistics.fmean(solo.feed_ms[feed] for feed in part.feeds), 1e-6))
-        step = -(-len(part.feeds) // min(max(fitting, 1), _MOST_SAMPLED))
-        sample = {*part.feeds[step // 2 :: step], max(part.feeds, key=lambda feed: solo.feed_ms[feed])}
-        parts.append(msgspec.structs.replace(part, feeds=tuple(sorted(sample))))
-    feeds = sorted({solo.session.job.largest_feed(), *(feed for part in parts for feed in part.feeds)})
-    if not (solo.slow_call_every or solo.session.job.runs_code):
+def drill_for(job: Job, solo: Solo) -> Drill:
+    parts = [job.way.sample(part, solo.feed_ms) for part in job.parts()]
+    feeds = sorted({job.largest_feed(), *(feed for part in parts for feed in part.feeds)})
+    if not (solo.slow_call_every or job.runs_code):
         return Drill(parts, feeds)
     call_s = max(sum(timed.cpu_ms for timed in solo.parts), 1e-6) / 1e3
-    calls = min(_SLOW_CALLS * solo.slow_call_every, _MOST_TAIL_SECONDS / call_s) / _TURNS
-    return Drill(parts, feeds, math.ceil(max(calls, _TURN_SECONDS / call_s)))
+    return Drill(parts, feeds, call_s, min(_SLOW_CALLS * solo.slow_call_every, _MOST_TAIL_SECONDS / call_s))
 
 
 def shuffled(sessions: Sequence[Session]) -> list[Session]:
@@ -58,14 +56,15 @@ def shuffled(sessions: Sequence[Session]) -> list[Session]:
     return random.SystemRandom().sample(list(sessions), len(sessions))
 
 
-def take_turns(old: Session, new: Session, drill: Drill, space: Workspace) -> tuple[Turns, Turns]:
+def take_turns(
+    old: Session, new: Session, drill: Drill, set_up_seconds: float, space: Workspace
+) -> tuple[Turns, Turns]:
     turns: dict[Session, Turns] = {old: [], new: []}
-    feeds = [[drill.feeds.index(feed) for feed in part.feeds] for part in drill.parts]
-    # With rare slow calls or with state, both sides make the same number of calls.
-    turn = m.Turn(feeds, 0 if drill.calls else _TURN_SECONDS / min(len(feeds), 2), drill.calls)
-    end = space.machine.now() + new.job.settings.max_time / 6
+    turn = drill.turn(_TURN_SECONDS if old.job.serial and new.job.serial else _THREADED_TURN_SECONDS)
+    began = space.machine.now()
+    ample = math.inf if new.job.backend.dear_pairs or drill.tail_calls else max(_AMPLE_SECONDS, set_up_seconds)
     # A user's threads may go on working, or spinning, into the other side's turn.
-    free = new.job.runs_code or new.job.settings.rate
+    free = new.job.runs_code or new.job.way.spins
     restless = [session for session in (old, new) if free and not session.job.serial]
     for session in restless:
         session.worker.suspend()
@@ -77,23 +76,27 @@ def take_turns(old: Session, new: Session, drill: Drill, space: Workspace) -> tu
                 session.worker.suspend()
         both = [list(zip(a.parts, b.parts)) for a, b in zip(turns[old], turns[new])]
         ratios = [min(after.wall_ms) / max(min(before.wall_ms), 1e-6) for turn in both for before, after in turn]
-        obvious = done > _FEWEST_TURNS and (min(ratios) > _OBVIOUS or max(ratios) < 1 / _OBVIOUS)
+        obvious, spent = min(ratios) > _OBVIOUS or max(ratios) < 1 / _OBVIOUS, space.machine.now() - began
         sharp = done >= _TURNS and all(_is_sharp(part) for part in zip(*both))
-        if obvious or sharp or (done >= _FEWEST_TURNS and space.machine.now() > end):
+        late = done >= _FEWEST_TURNS and spent > new.job.settings.max_time / 6
+        if sharp or late or (done > _FEWEST_TURNS and (obvious or spent > ample)):
             break
     for session in restless:
         session.worker.resume()
     return turns[old], turns[new]
 
 
-def timings(drill: Drill, turns: tuple[Turns, Turns], best: Callable[[list[float]], float]) -> list[Timing]:
+def timings(drill: Drill, turns: tuple[Turns, Turns], best: Callable[[list[float]], float], cpus: int) -> list[Timing]:
     """`best` picks a turn's CPU time from its batches."""
     found = []
     for index, part in enumerate(drill.parts):
         sides = [[turn.parts[index] for turn in side] for side in turns]
         cpu = _median_ratio(*([best(batches.cpu_ms) for batches in side] for side in sides))
         wall = _median_ratio(*([min(batches.wall_ms) for batches in side] for side in sides))
-        found.append(Timing(part, cpu, wall, _median_ratio(*([_mean(side)] for side in sides))))
+        mean, unqueued = _median_ratio(*([_mean(side)] for side in sides)), None
+        if all(batches.served for side in sides for batches in side):
+            unqueued = _median_ratio(*([_unqueued(batches, cpus) for batches in side] for side in sides))
+        found.append(Timing(part, cpu, wall, mean, unqueued))
     return found
 
 
@@ -102,6 +105,11 @@ def _is_sharp(turns: Sequence[tuple[m.Batches, m.Batches]]) -> bool:
     low, _, high = statistics.quantiles(logs)
     # A median's standard error is about the middle half's range over the root of the count.
     return (high - low) / math.sqrt(len(logs)) <= _SHARP
+
+
+def _unqueued(batches: m.Batches, cpus: int) -> float:
+    """What a call would take if no other work had the CPUs: its CPU time over the threads that could run."""
+    return max(statistics.fmean(batches.wall_ms) * (batches.served or 1), statistics.fmean(batches.cpu_ms) / cpus)
 
 
 def _mean(side: list[m.Batches]) -> float:

@@ -3,14 +3,18 @@
 from ..judge.plan import STORED_ONLY, Change, Means, Plan
 
 _ACCEPT = "accept it with --ortperf-update"
-BUSY = (
-    "lost parallelism was not judged: it shows only in wall time, and other work kept the cores busy. "
-    "Run it on a quiet machine, or with one thread"
-)
 UNTIMED = (
-    "the time was not judged: the thread counts differ, which only wall time can compare, and other work kept the "
-    "cores busy. Run it on a quiet machine"
+    "the time was not judged: the thread counts differ, other work kept the cores busy, and this system does not say "
+    f"how long threads wait for one. Run it on a quiet machine, or {_ACCEPT}"
 )
+
+
+def parallelism_notes(view: str, least: float) -> list[str]:
+    seen = {
+        "coarse": f"only a loss of parallelism of over {least:.0%} could show",
+        "none": "lost parallelism could not show",
+    }
+    return [f"other work kept the cores busy, so {seen[view]}"] if view in seen else []
 
 
 def plan_notes(plan: Plan) -> list[str]:

@@ -9,6 +9,7 @@ from ..judge.plan import Change
 from ..measure.job import NO_SPINNING
 from ..settings import Settings
 from ..settings.setup import Setup
+from ..ways import way_of
 
 _NOT_REPLAYED = "a baseline may not choose providers, libraries or files, so the reference runs with today's"
 SPINNING = "pairs run with spinning off, unless rate= is given"
@@ -30,7 +31,7 @@ def option_changes(recorded: SetupRecord, setup: Setup, settings: Settings) -> l
     not_replayed = replay.differences(recorded, replay.portable(replay.replay(recorded, setup)))
     changes = []
     for key, text in replay.differences(recorded, today).items():
-        if key in NO_SPINNING and not settings.rate:
+        if key in NO_SPINNING and not way_of(settings).spins:
             if not setup.serial and spinning_differs(key, recorded.options, today.options):
                 changes.append(Change("fixed", text, SPINNING))
         else:

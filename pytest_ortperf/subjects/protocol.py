@@ -1,6 +1,6 @@
 """What the engine may ask of a subject."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -12,7 +12,7 @@ from ..judge.plan import Change, Source
 from ..measure.job import Job
 from ..measure.measurement import Measurement
 from ..results import Check, Reference, Result, Verdict
-from ..samples import Pair
+from ..samples import Offset, Pair
 
 
 class Unavailable(OrtPerfError):
@@ -26,7 +26,8 @@ class Comparison:
     checks: list[Check] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     unchecked: list[str] = field(default_factory=list)
-    before: Job | None = None
+    before: Job | None = None  # the two sides, as they were paired
+    after: Job | None = None
     pairs: list[Pair] = field(default_factory=list)
     changes: list[str] = field(default_factory=list)  # of options and runtime
 
@@ -44,6 +45,8 @@ class StandIn:
 
     job: Job
     than: str = "its baseline"
+    today: Job | None = None  # where today's job had to be suited to this one
+    offsets: Mapping[str, Offset] = field(default_factory=dict)
     must_run: bool = False  # else another is tried
     # Given the job as it ran: what it turned out not to cover.
     doubts: Callable[[Job], list[str]] = lambda ran: []

@@ -54,6 +54,18 @@ def schedules() -> dict[str, tuple[int, int]]:
     return found
 
 
+class QueueWatch:
+    """How far other work kept this process's threads from a CPU. Threads that end take their counters with them."""
+
+    def __init__(self) -> None:
+        self._then = schedules()
+
+    def served(self) -> float | None:
+        now = schedules()
+        ran, queued = (sum(ns[at] - self._then.get(thread, (0, 0))[at] for thread, ns in now.items()) for at in (0, 1))
+        return ran / (ran + queued) if ran > 0 and FINE else None
+
+
 class WaitingClock:
     """CPU time, plus the time in which no thread wanted a CPU: a sleep, a lock, a disk, a child process.
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from .clocks import Stopwatch, cpu_ns
+from .clocks import QueueWatch, Stopwatch, cpu_ns
 from .messages import Batches, Timed, Turned
 
 # Long enough to dwarf the microsecond that reading CPU time costs, and the tens that a waiting clock does.
@@ -60,7 +60,7 @@ class Loop:
     def _batches(self, feeds: tuple[int, ...], seconds: float, calls: int) -> Batches:
         best = self._best_ms.get(feeds, np.inf)
         batch = [self.calls[feed] for feed in feeds] * max(1, int(self._shortest_ms / (best * len(feeds))))
-        found, spent = Batches([], [], len(batch)), 0.0
+        found, spent, queue = Batches([], [], len(batch)), 0.0, QueueWatch()
         while not found.cpu_ms or spent < seconds * 1e3 or len(found.cpu_ms) * len(batch) < calls:
             watch = Stopwatch(self._own_ns)
             for call in batch:
@@ -70,5 +70,6 @@ class Loop:
             found.wall_ms.append(taken.wall_ms / len(batch))
             # CPU time, where there is any, so that a turn that was descheduled still gets its calls.
             spent += max(min(taken.cpu_ms, taken.wall_ms), taken.wall_ms / 4)
+        found.served = queue.served()
         self._best_ms[feeds] = max(1e-6, min(best, *found.wall_ms))
         return found

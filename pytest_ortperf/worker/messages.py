@@ -192,6 +192,7 @@ class Batches:
     cpu_ms: list[float]  # of one call, for each batch
     wall_ms: list[float]
     calls: int  # in a batch
+    served: float | None = None  # of the time in which its threads wanted a CPU, the share in which they had one
 
 
 @dataclass

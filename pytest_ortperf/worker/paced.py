@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .clocks import Stopwatch, cpu_ns
+from .clocks import QueueWatch, Stopwatch
 from .loop import Loop, spent_seconds
 from .messages import Batches, Pace, Taken, Timed, Turned
 
@@ -33,9 +33,10 @@ class Callers:
         return self._serve(self._order, math.ceil(most / self._count), seconds, 1)
 
     def turn(self, parts: list[list[int]], seconds: float, calls: int) -> Turned:
-        began, chosen = spent_seconds(), [self.calls[feed] for feed in parts[0]]
+        began, chosen, queue = spent_seconds(), [self.calls[feed] for feed in parts[0]], QueueWatch()
         timed = self._serve(itertools.cycle(chosen), 10**6, max(seconds, _CALLERS_TURN), max(2, len(chosen)))
-        batches = Batches([timed.taken.cpu_ms / len(timed.ns)], [1e3 / (timed.per_second or 1)], len(timed.ns))
+        count = len(timed.ns)
+        batches = Batches([timed.taken.cpu_ms / count], [1e3 / (timed.per_second or 1)], count, queue.served())
         return Turned([batches], (spent_seconds() - began) * 1e3)
 
     def _serve(self, order: Any, most: int, seconds: float, least: int) -> Timed:
@@ -71,27 +72,26 @@ class Rate(Callers):
     def time(self, most: int, seconds: float) -> Timed:
         began, cpu = time.perf_counter(), spent_seconds()
         self._due = began if self._due is None else self._due
-        latencies, _ = self._keep_schedule(self._order, most, began + seconds)
+        latencies = self._keep_schedule(self._order, most, began + seconds)
         _sleep_until(min(self._due, began + seconds))
         taken = Taken((time.perf_counter() - began) * 1e3, (spent_seconds() - cpu) * 1e3)
         return Timed(taken, (np.array(latencies) * 1e9).astype(np.int64))
 
     def turn(self, parts: list[list[int]], seconds: float, calls: int) -> Turned:
-        """The first part is the percent of a core that the schedule takes; any other, the time of a call."""
+        """Its figure is the percent of a core that the schedule takes."""
         chosen = [self.calls[feed] for feed in parts[0]]
         count = max(len(chosen), math.ceil(_RATE_TURN / self._period))
         began, cpu = time.perf_counter(), spent_seconds()
         self._due = began
         # A rate that cannot be kept must not make the turn endless.
-        latencies, own_ms = self._keep_schedule(itertools.cycle(chosen), count, began + count * self._period)
+        latencies = self._keep_schedule(itertools.cycle(chosen), count, began + count * self._period)
         _sleep_until(min(self._due, time.perf_counter() + _LONGEST_IDLE))
         cpu = spent_seconds() - cpu
         percent = cpu / (len(latencies) * self._period) * 100
-        return Turned([Batches([percent], [percent], 1), Batches(own_ms, own_ms, 1)][: len(parts)], cpu * 1e3)
+        return Turned([Batches([percent], [percent], 1)], cpu * 1e3)
 
-    def _keep_schedule(self, order: Any, most: int, end: float) -> tuple[list[float], list[float]]:
+    def _keep_schedule(self, order: Any, most: int, end: float) -> list[float]:
         latencies: list[float] = []
-        own_ms: list[float] = []
         taken = itertools.count()
 
         def caller() -> None:
@@ -102,13 +102,11 @@ class Rate(Callers):
                         return
                     self._due, call = due + self._period, next(order)
                 _sleep_until(due)
-                watch = Stopwatch(self._own_ns if self._count == 1 else cpu_ns)
                 call()
                 latencies.append(time.perf_counter() - due)
-                own_ms.append(watch.read().cpu_ms)
 
         self._in_each(caller)
-        return latencies, own_ms
+        return latencies
 
 
 def driver_for(calls: Sequence[Callable[[], Any]], own_ns: Callable[[], int], pace: Pace) -> Loop | Callers:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .calls import bind_output, device_of, ort_value
-from .clocks import Stopwatch
+from .clocks import QueueWatch, Stopwatch
 from .loop import Loop, spent_seconds
 from .messages import Batches, Feed, Recurrence, Turned
 
@@ -53,10 +53,11 @@ class Generation(Loop):
         found = [Batches([], [], len(steps)) for steps in parts]
         while not found[0].cpu_ms or time.perf_counter() < end:
             for steps, batches in zip(parts, found):
-                watch = Stopwatch()
+                queue, watch = QueueWatch(), Stopwatch()
                 for step in steps:
                     self.calls[step]()
                 taken = watch.read()
+                batches.served = queue.served()
                 batches.cpu_ms.append(taken.cpu_ms / len(steps))
                 batches.wall_ms.append(taken.wall_ms / len(steps))
         return Turned(found, (spent_seconds() - began) * 1e3)

@@ -90,7 +90,7 @@ def _feed_to_blame(result: Result, measurement: Measurement) -> int:
     solo = measurement.solo
     parts = [timed.part for timed in solo.parts]
     feeds = [feed for part in parts if (part.quantity, part.label) in worse for feed in part.feeds]
-    if measurement.job.generates:  # the latest token that got worse
+    if model_job(measurement.job).generates:  # the latest token that got worse
         return max(feeds, default=0 if ("first_token_ms", "") in worse else parts[-1].feeds[-1])
     return max(feeds, key=lambda feed: solo.feed_ms[feed], default=solo.dearest_feed)
 

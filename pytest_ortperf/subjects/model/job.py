@@ -39,6 +39,10 @@ class ModelJob(Job):
     folders: tuple[Path, ...]
     workload: Workload = _NO_WORK
 
+    @property
+    def generates(self) -> bool:
+        return bool(self.settings.generate)
+
     def load(self) -> m.Load:
         setup, providers = self.setup, dict(self.setup.providers)
         if OPENVINO in providers and setup.threads and not setup.on_device:  # it has a pool of its own
@@ -48,7 +52,9 @@ class ModelJob(Job):
         external = list(map(str, self.model.external))
         fixed = self.workload.dims if setup.static_shapes else {}
         spec = m.ModelSpec(str(self.model.path), providers, setup.threads, options, setup.io_binding, fixed, external)
-        return m.Load(replace(spec, recurrence=self.workload.recurrence, run_options=setup.run_options, pace=self.pace))
+        return m.Load(
+            replace(spec, recurrence=self.workload.recurrence, run_options=setup.run_options, pace=self.way.pace)
+        )
 
     def feeds(self) -> list[m.Feed]:
         return self.workload.feeds + self.workload.steps
@@ -56,7 +62,7 @@ class ModelJob(Job):
     def parts(self) -> list[Part]:
         if self.generates:
             return recurrence.generation_parts(len(self.workload.steps))
-        return super().parts() if self.settings.callers or self.settings.rate else sizes.parts_of(self.feeds())
+        return self.way.parts(sizes.parts_of(self.feeds()))
 
     def token_figures(self, step_ms: Sequence[float]) -> dict[str, float]:
         if not self.generates:

@@ -48,10 +48,13 @@ def _same_structure(old: bytes, new: bytes) -> bool:
 def _prove(twin: bytes, now: Measurement, space: Workspace) -> None:
     """Raises NoTwin unless the twin is shown to have the model's output shapes, time and memory."""
     job, folder = model_job(now.job), space.new_folder()
+    job = replace(job, settings=[job.settings, *job.way.also_paired()][-1])
     try:
         if now.no_room_for_two(space):
             raise NoTwin("two copies of the model did not fit in memory")
-        pairing = now.pairing(replace(job, model=refill(twin, folder, job.model)), space, same_outputs=True)
+        pairing = replace(
+            now.pairing(replace(job, model=refill(twin, folder, job.model)), space, job), same_outputs=True
+        )
         pairs = take_pairs(pairing, space, partial(paired.twin_judged, settings=job.settings)).pairs
         if (flaw := paired.twin_flaw(pairs, job.settings)) is None:
             raise NoTwin(f"{len(pairs)} pairs were too noisy")

@@ -31,7 +31,7 @@ class CodeJob(Job):
     runs_code = True
 
     def load(self) -> m.Load:
-        return m.Load(replace(self.spec, options=dict(self.extra_options), pace=self.pace))
+        return m.Load(replace(self.spec, options=dict(self.extra_options), pace=self.way.pace))
 
     def advice(self, phase: str, complaint: str) -> str:
         return ""

@@ -122,7 +122,9 @@ class PipelineSubject:
         except GitError as error:
             raise Unavailable(str(error)) from None
         job = job.within(tree=str(tree))
-        return StandIn(job, f"at {commit[:7]}", True, lambda ran: missed + self._doubts(code_job(ran), entry, now))
+        return StandIn(
+            job, f"at {commit[:7]}", must_run=True, doubts=lambda ran: missed + self._doubts(code_job(ran), entry, now)
+        )
 
     def draft(self, old: PipelineEntry | None, now: Measurement) -> Draft:
         entry = self.identity(now)
@@ -224,7 +226,7 @@ class PipelineSubject:
                 if version != today.distributions.get(name, version) and versions.get(name, version) != version:
                     doubts.append(f"{name} changed from {version}, and the reference ran with {versions[name]}")
         before, after = sessions_of(ran), sessions_of(now.job)
-        for model in before.keys() & after.keys() if not (now.job.setup.serial or now.job.settings.rate) else ():
+        for model in before.keys() & after.keys() if not (now.job.setup.serial or now.job.way.spins) else ():
             keys = [key for key in NO_SPINNING if spinning_differs(key, before[model], after[model])]
             doubts += [f"{key} changed for {model}, and {SPINNING}" for key in keys]
         return doubts
