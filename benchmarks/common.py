@@ -119,7 +119,7 @@ def gate(folder, *arguments):
 def commit(folder):
     identity = ["-c", "user.name=benchmark", "-c", "user.email=benchmark@example.invalid"]
     (folder / ".gitignore").write_text("report.json\nbench.json\n__pycache__\n")
-    for words in (["init", "-b", "main"], ["add", "-A"], ["commit", "-m", "step"]):
+    for words in (["init", "-b", "main"], ["add", "-A"], ["commit", "--allow-empty", "-m", "step"]):
         subprocess.run(["git", *identity, *words], cwd=folder, check=True, capture_output=True)
 
 

@@ -22,12 +22,16 @@ class Request:
     baseline: Baseline | None = None
     baseline_path: Path = Path("ortperf-baseline.json")
     base: str | None = None  # a git ref to compare with, in place of the baseline
-    test_files: tuple[str, ...] = ("conftest.py",)  # patterns of the files that are today's on both sides
+    test_files: tuple[str, ...] = ("conftest.py",)  # patterns
+    test_file: str = ""
+    outputs: tuple[Path, ...] = ()  # reports and profiles that this run writes
+    verbose: bool = False
     accept: str | None = None  # the command that records this measurement
     is_gone: Callable[[str], bool] = field(default=lambda test: False)
     update: bool = False
     reference_python: str | None = None
     fetch_runtime: bool = False
+    fetch_dependencies: bool = False
     keep_trace: bool = False
     always_explain: bool = False
     # A workspace for what is kept warm from one measurement to the next.

@@ -1,10 +1,13 @@
 """Factories that behave, and misbehave."""
 
 import asyncio
+import functools
+import itertools
 import multiprocessing
 import os
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -79,3 +82,36 @@ def with_children(note, ending):
         os._exit(7)
     time.sleep(600 if ending == "hangs" else 0)
     return int
+
+
+def unfinished(kind):
+    pool = ThreadPoolExecutor()
+
+    async def streaming():
+        yield await asyncio.sleep(0.01)
+
+    async def returning_a_stream():
+        return streaming()
+
+    return {
+        "map": lambda: map(time.sleep, [0.005] * 2),
+        "futures": lambda: {"result": [pool.submit(time.sleep, 0.01)]},
+        "coroutines": lambda: [asyncio.sleep(0.005) for _ in range(2)],
+        "endless": itertools.count,
+        "stream": returning_a_stream,
+    }[kind]
+
+
+def caching(model):
+    from onnxruntime import InferenceSession
+
+    session = InferenceSession(model)
+    return functools.cache(lambda: session.run(None, {"v0": np.ones((32, 256), "f")}))
+
+
+def littering(folder):
+    from multiprocessing.shared_memory import SharedMemory
+
+    kept = tempfile.TemporaryDirectory(dir=folder), tempfile.NamedTemporaryFile(dir=folder), SharedMemory(None, True, 8)  # noqa: SIM115
+    Path(folder, "name").write_text(kept[2].name)
+    return lambda: kept[0].name

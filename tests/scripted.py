@@ -1,10 +1,14 @@
 """A scripted back end and machine, so that the whole engine runs exactly and at once.
 
-A node takes 1 ms a call, 2 ms to load and 1 MB. Everything else is the real engine, with real files and twins.
+A node takes 1 ms a call, 2 ms to load and 1 MB. Everything else is the real engine, with real files, twins and git.
+A pipeline's time is the product of its distributions' versions, and of the numbers that start the files of app/ and
+plugins/. It is seen to use those of app/ only.
 """
 
 import itertools
 import json
+import math
+import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -16,14 +20,19 @@ from pytest_ortperf import backends, settings
 from pytest_ortperf.baseline.file import read_baseline
 from pytest_ortperf.baseline.merge import store
 from pytest_ortperf.engine.entry import assess
+from pytest_ortperf.errors import OrtPerfError
 from pytest_ortperf.host.machine import Machine
 from pytest_ortperf.host.resident import Reading
 from pytest_ortperf.host.workspace import Workspace
 from pytest_ortperf.request import Request
-from pytest_ortperf.subjects import model_subject
+from pytest_ortperf.subjects import model_subject, pipeline_subject
 from pytest_ortperf.worker import messages as m
 
 MB = 2**20
+
+
+def factory(*args):
+    """Scripted workers do not call it."""
 
 
 class World(Machine):
@@ -37,6 +46,7 @@ class World(Machine):
         self.cost = lambda nodes, x, call: nodes  # ms
         self.placement = None  # nodes by provider
         self.sees_queue, self.parallelism = True, lambda nodes, threads: threads  # that could run at once
+        self.installed = {}  # versions by distribution
         self.clock, self.busy, self.workers = 0.0, 0.0, []
         monkeypatch.setattr(Workspace, "machine", self)
         monkeypatch.setattr(backends, "BACKENDS", [lambda *_: Backend(self, self.runtime)])
@@ -67,13 +77,14 @@ class World(Machine):
     def save(self, depth, seed=0, name="model.onnx", rows="n"):
         onnx.save(models.dense(depth, 16, rows, seed), self.folder / name)
 
-    def outcome(self, against=None, request=(), model="model.onnx", **given):
+    def outcome(self, against=None, request=(), model="model.onnx", args=(), **given):
         parsed, baseline = (
             settings.resolve(settings.parse(given, "test")),
             read_baseline(self.baseline, "update" in request),
         )
-        asked = Request("test", "model", parsed, (self.folder,), "test", baseline, "accept")
-        return assess(model_subject(model, against), replace(asked, **dict(request)))
+        asked = Request("test", "model", parsed, (self.folder,), "test", baseline, self.baseline)
+        subject = pipeline_subject(factory, args) if model is None else model_subject(model, against)
+        return assess(subject, replace(asked, accept="accept", **dict(request)))
 
     def gate(self, **given):
         return self.outcome(**given).result
@@ -97,6 +108,7 @@ class World(Machine):
 class Backend:
     world: World
     runtime: str
+    fetched: tuple = ()
     own_processes = dear_pairs = collects_garbage = False
 
     def adapt(self, setup):
@@ -106,7 +118,7 @@ class Backend:
         return "cpu"
 
     def start(self, environment, timeout, space):
-        self.world.workers.append(Worker(self.world, self.runtime))
+        self.world.workers.append(Worker(self.world, self.runtime, dict(self.fetched)))
         return self.world.workers[-1]
 
     def start_ahead(self, environment, space):
@@ -118,6 +130,12 @@ class Backend:
     def releases(self, package):
         return list(self.world.runtime_slowness)
 
+    def with_distributions(self, wanted, today):
+        return replace(self, fetched=tuple(wanted.items())), {}
+
+    def fetched_packages(self):
+        return {name for name, _ in self.fetched}
+
     def under_interpreter(self, python):
         return replace(self, runtime="1.0.0")
 
@@ -128,12 +146,15 @@ class Backend:
 class Worker:
     lifetime_peak, exact = 0, True
 
-    def __init__(self, world, runtime):
+    def __init__(self, world, runtime, fetched):
+        self.distributions = world.installed | fetched
         self.world, self.runtime, self.pid = world, runtime, len(world.workers)
         self.nodes, self.spec, self.luck, self.feeds, self.runs = [], None, next(world.noise), {}, 0
 
     def receive(self, request, phase, tick, interval):
         self.world.fault(self, request)
+        if isinstance(request, m.Load) and isinstance(request.spec, m.CodeSpec):
+            self.__class__ = CodeWorker
         return getattr(self, type(request).__name__)(request)
 
     def ram_reader(self, machine, pid):
@@ -148,7 +169,7 @@ class Worker:
     def ignore(self, *_):
         pass
 
-    send = suspend = resume = kill = close = reset_peak = RelaxAllocator = Release = ignore
+    send = suspend = resume = dismiss = close = reset_peak = RelaxAllocator = Release = ignore
 
     def WarmUp(self, request):
         return False
@@ -188,7 +209,7 @@ class Worker:
         for feeds in request.parts:
             ms = [np.mean([self.call_ms(feed) for feed in feeds]).item() for _ in range(max(request.calls, 1))]
             served = 1 / (1 + self.world.other_cores)
-            wall = [each / self.world.parallelism(len(self.nodes), self.spec.threads) / served for each in ms]
+            wall = [each / self.world.parallelism(len(self.nodes), self.spec.threads or 1) / served for each in ms]
             parts.append(m.Batches(ms, wall, len(feeds), served if self.world.sees_queue else None))
         return m.Turned(parts, self.world.spend(sum(sum(part.cpu_ms) * part.calls for part in parts)).cpu_ms)
 
@@ -201,3 +222,40 @@ class Worker:
         path = Path(self.spec.options["profile_file_prefix"])
         path.write_text(json.dumps([*events, {"name": "model_run"}]))
         return str(path)
+
+
+class CodeWorker(Worker):
+    Trim = ProfileCalls = Worker.ignore
+
+    def Load(self, request):
+        self.spec, tree = request.spec, Path(request.spec.tree)
+        self.used = sorted(tree.glob("app/*"))
+        self.distributions = {name: v for name, v in self.distributions.items() if name not in self.spec.hidden}
+        self.ms = cost_of(tree, self.distributions)
+
+    def call_ms(self, feed):
+        return self.ms * self.world.slowness
+
+    def Compile(self, request):
+        return m.Compiled(self.world.spend(1), None, None, self.world.spend(1))
+
+    def FirstRun(self, request):
+        self.order = itertools.repeat(0)
+        return m.FirstRan(self.world.spend(1), {}, [])
+
+    def Usage(self, request):
+        site = Path(self.spec.scratch, str(self.pid), "site-packages")
+        shutil.rmtree(site, ignore_errors=True)
+        for name, version in self.distributions.items():
+            (site / f"{name}-{version}.dist-info").mkdir(parents=True)
+            (site / f"{name}.py").touch()
+        modules = {name: str(site / f"{name}.py") for name in self.distributions}
+        return m.Used(modules, list(map(str, self.used)), [], [], [str(site)], [], "CPU time", False, False, False, "")
+
+    def Breakdown(self, request):
+        raise OrtPerfError("a scripted pipeline has no profile")
+
+
+def cost_of(tree, distributions):
+    files = [file for folder in ("app", "plugins") for file in tree.glob(f"{folder}/*")]
+    return math.prod(float(file.read_text().split()[0]) for file in files) * math.prod(map(int, distributions.values()))

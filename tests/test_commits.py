@@ -7,8 +7,6 @@ import models
 import pytest
 from project import git
 
-from pytest_ortperf.host.git import Repository
-
 APP = """
     from pathlib import Path
     import numpy as np
@@ -73,8 +71,9 @@ def test_an_edit_is_paired_with_the_commit_that_was_recorded(app):
     assert "numpy" in entry["distributions"] and "pytest" not in entry["distributions"]
     assert entry["sessions"]["model.onnx"]["intra_op_num_threads"] == "1"
     app.move_to_another_machine()
-    app.tests(TEST + "    def test_more(): assert True")
-    assert outcome(app.gate("--ortperf-fail-unchecked")) == ("pass", "unchanged")
+    run = app.gate("--ortperf-fail-unchecked", "-v")
+    assert outcome(run) == ("pass", "unchanged") and "leaves a pipeline alone" in run.result["notes"][0]
+    app.tests(TEST.replace("App().answer", "App().answer  # the call") + "    def test_more(): assert True")
     app.replace("myapp/steps.py", "return", "# harmless\n    return")
     app.commit()
     assert outcome(app.gate("-p", "xdist.plugin", "-n1")) == ("pass", "commit")
@@ -153,8 +152,10 @@ def test_a_shallow_clone_says_what_it_could_not_do(app, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path / "clone")
     run = app.gate()
     assert outcome(run) == ("inconclusive", "stored") and "this shallow clone" in run.result["unchecked"][0]
-    (tmp_path / "clone/ortperf-baseline.json").unlink()
-    assert "this clone is shallow" in app.gate("--ortperf-base=origin/old").result["unchecked"][0]
+    run = app.gate("--ortperf-base=origin/old", "--ortperf-baseline=none.json")
+    assert "this clone is shallow" in run.result["unchecked"][0]
+    git(tmp_path / "clone", "fetch", "--unshallow")
+    assert outcome(app.gate()) == ("pass", "commit")
 
 
 def test_a_changed_dependency_or_ignored_model_is_unchecked(project):
@@ -172,8 +173,10 @@ def test_a_changed_dependency_or_ignored_model_is_unchecked(project):
     model, numpy = run.result["unchecked"]
     assert "ignored/model.onnx" in model and "numpy 0.1 to" in numpy
     assert (
-        "the reference ran with" in project.gate(f"--ortperf-reference-python={sys.executable}").result["unchecked"][0]
+        "the reference ran with" in project.gate(f"--ortperf-reference-python={sys.executable}").result["unchecked"][1]
     )
+    project.update()
+    assert outcome(project.gate()) == ("pass", "unchanged")
 
 
 def test_an_old_side_that_reads_today_s_file_is_no_comparison(project):
@@ -184,22 +187,6 @@ def test_an_old_side_that_reads_today_s_file_is_no_comparison(project):
     project.write("count.txt", "300000")
     run = project.gate("--ortperf-base=main")
     assert run.result["verdict"] == "inconclusive" and "loaded today's count.txt" in run.result["unchecked"][0]
-
-
-def test_a_baseline_can_choose_only_among_the_ancestors_of_head(project):
-    project.write("a.py", "first")
-    first = project.commit()
-    project.git("checkout", "-b", "stranger")
-    project.write("a.py", "not merged")
-    project.commit()
-    project.git("checkout", "main")
-    second = project.commit()
-    project.write("a.py", "third")
-    project.commit()
-    repository = Repository.around(project.path)
-    assert repository.newest_holding({"a.py": project.git("rev-parse", "stranger:a.py")}) is None
-    assert repository.newest_holding({"a.py": project.git("rev-parse", f"{first}:a.py")}).startswith(second)
-    assert repository.newest_holding({"--all": "0" * 40}) is None
 
 
 def test_a_setting_of_models_is_refused_in_the_call(project):
@@ -225,3 +212,85 @@ def test_a_model_is_compared_with_the_merge_base_and_an_accepted_change_passes(w
     world.update()
     result = world.gate(request=base)
     assert (result.verdict, result.checks[0].ratio) == ("pass", 1.1) and "accepted" in result.notes[0]
+
+
+CACHING = """
+    from pathlib import Path
+    import json, numpy as np, onnxruntime as ort
+    HERE = Path(__file__).parent
+    def make():
+        model, cache, table = HERE / "model.onnx", HERE / "ignored/model.opt.onnx", HERE / "ignored/table.json"
+        options = ort.SessionOptions()
+        options.intra_op_num_threads = json.loads((HERE / "ignored/settings.json").read_text())
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
+        if not cache.exists():
+            options.optimized_model_filepath = str(cache)
+        session = ort.InferenceSession(cache if cache.exists() else model, options)
+        with open(HERE / "ignored/large.log", "a") as log:
+            log.write(Path(__file__).read_text()[-4:])
+        return lambda: session.run(None, {"v0": np.ones((32, 256), "f")})
+    # old
+"""
+MAKE = "def service():\n    import app\n    return app.make()\ndef test_service(ortperf): ortperf.pipeline(service)"
+
+
+def test_the_old_side_neither_reads_today_s_cache_nor_writes_into_the_work_tree(project):
+    project.write("app.py", CACHING)
+    project.write("ignored/settings.json", "1")
+    project.save(models.dense(1))
+    project.tests(MAKE)
+    project.commit()
+    project.update()
+    assert "settings.json" not in project.baseline.read_text()
+    project.commit()
+    project.replace("app.py", "# old", "# new")
+    project.save(models.dense(12))
+    project.save(models.dense(12), "ignored/model.opt.onnx")  # as an earlier run of today's code left it
+    with (project.path / "ignored/large.log").open("wb") as log:
+        log.truncate(2**26)
+    cache = (project.path / "ignored/model.opt.onnx").read_bytes()
+    run = project.gate()
+    assert outcome(run) == ("regressed", "commit") and run.result["unchecked"] == []
+    assert (project.path / "ignored/model.opt.onnx").read_bytes() == cache
+    assert b"old" not in (project.path / "ignored/large.log").read_bytes()
+
+
+def test_all_tests_share_one_copy_and_a_product_file_may_be_called_test(project, tmp_path, monkeypatch):
+    project.write("app.py", "import test_time\ndef make(): return test_time.augment")
+    project.write("test_time.py", "def augment(): return sum(range(10_000))")
+    project.tests(
+        MAKE.replace("def test_service(ortperf", "@pytest.mark.parametrize('n', 'ab')\ndef test_s(n, ortperf")
+    )
+    project.commit()
+    project.replace("test_time.py", "10_000", "300_000")
+    monkeypatch.setenv("GIT_TRACE", str(tmp_path / "trace"))
+    project.gate("--ortperf-base=main").assert_outcomes(failed=2)
+    assert (tmp_path / "trace").read_text().count("git checkout-index") == 1
+
+
+def test_a_package_that_moved_and_a_submodule_are_led_to_their_old_selves(project, tmp_path):
+    make_app(project)
+    git(tmp_path, "init", "-b", "main")
+    (project.path / "myapp/model.onnx").rename(tmp_path / "model.onnx")
+    git(tmp_path, "add", "-A")
+    git(tmp_path, "commit", "-m", "a model")
+    project.replace("myapp/__init__.py", 'Path(__file__).resolve().with_name("model.onnx")', '"zoo/model.onnx"')
+    project.tests(TEST + "    def test_model(ortperf): ortperf('zoo/model.onnx')")
+    project.commit()
+    project.git("-c", "protocol.file.allow=always", "submodule", "add", tmp_path.as_uri(), "zoo")
+    project.commit()
+    project.save(models.dense(12), "zoo/model.onnx")
+    (project.path / "src").mkdir()
+    project.git("mv", "myapp", "src")
+    run = project.gate("--ortperf-base=main", "-opythonpath=src")
+    assert [(result["verdict"], result["unchecked"]) for result in run.results] == [("regressed", [])] * 2
+
+
+def test_threads_in_the_call_are_set_in_every_session_and_an_edited_factory_is_unchecked(app):
+    app.replace("test_it.py", "pipeline(service)", "pipeline(service, threads=2)")
+    app.replace("test_it.py", "App().answer", "lambda app=App(): app.answer()")
+    run = app.gate("--ortperf-tolerance=900%")
+    (sentence,) = run.result["unchecked"]
+    assert "the factory" in sentence and run.result["reference"] == "commit"
+    app.update("--ortperf-max-time=1")
+    assert app.entries()[0]["sessions"]["model.onnx"]["intra_op_num_threads"] == "2"

@@ -24,8 +24,22 @@ def test_no_baseline_is_new_and_other_inputs_are_stale(world):
     world.save(20)
     assert outcome(world.gate()) == ("new", "none")
     world.update()
+    assert outcome(world.gate(dims={"n": 8})) == ("stale", "none")
+    world.save(20, seed=1)
+    assert outcome(world.gate(dims={"n": 8})) == ("stale", "none")
+
+
+@pytest.mark.parametrize(("rows", "verdict"), [(4, "improved"), (16, "regressed")])
+def test_a_model_that_asks_for_other_inputs_is_compared_on_its_own(world, rows, verdict):
+    world.cost = lambda nodes, x, call: len(x)
     world.save(20, rows=8)
-    assert outcome(world.gate()) == ("stale", "none")
+    world.update()
+    world.save(20, rows=rows)
+    result = world.gate()
+    assert outcome(result) == (verdict, "twin") and infer(result).ratio == rows / 8
+    assert f"each ran on its own: v0 float32[8,16] to float32[{rows},16]" in result.notes[0]
+    world.update()
+    assert world.entry.accepted["infer"] == rows / 8
 
 
 @pytest.mark.parametrize(

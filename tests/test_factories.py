@@ -1,5 +1,7 @@
 """ortperf.pipeline on one tree: what a factory may do, and what is measured."""
 
+from pathlib import Path
+
 import factories
 import models
 import onnx
@@ -63,6 +65,8 @@ def test_a_leak_fails_and_its_line_is_named():
         (factories.exiting, (), "SystemExit: 3"),
         (factories.returning_nothing, (), "must return the call to time"),
         (factories.generating, (), "generator, which has done no work"),
+        (factories.unfinished, ("stream",), "generator, which has done no work"),
+        (factories.unfinished, ("endless",), "no end in sight"),
         (factories.sleeping, (lambda: 0,), "must be picklable"),
     ],
 )
@@ -78,3 +82,21 @@ def test_no_child_process_is_left_behind(tmp_path, ending, cause):
     assert error is None if cause is None else cause in error, error
     pids = [int(pid) for pid in (tmp_path / "pids").read_text().split()]
     assert eventually(lambda: not any(psutil.pid_exists(pid) and not ended(psutil.Process(pid)) for pid in pids))
+
+
+@pytest.mark.parametrize(
+    ("kind", "name"), [("map", "an iterator"), ("futures", "a future"), ("coroutines", "coroutines")]
+)
+def test_work_that_a_call_leaves_undone_is_done_and_timed(kind, name):
+    result = measure(factories.unfinished, kind)
+    assert result.min_ms >= 8 and f"returns {name}" in result.notes[0]
+
+
+def test_a_call_that_a_cache_answers_gets_a_note():
+    assert "no model ran in its timed calls" in measure(factories.caching, models.dense(1).SerializeToString()).notes[0]
+
+
+def test_temporary_files_and_shared_memory_are_removed_as_in_a_script(tmp_path):
+    assert measure(factories.littering, tmp_path).error is None
+    assert [file.name for file in tmp_path.iterdir()] == ["name"]
+    assert not Path("/dev/shm", (tmp_path / "name").read_text()).exists()

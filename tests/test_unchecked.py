@@ -72,9 +72,9 @@ def test_a_baseline_nearby_is_named_and_the_printed_command_updates_it(project):
     assert run.ret == 0 and str(package / "ortperf-baseline.json") in note
     assert note.endswith("--ortperf-baseline=ortperf-baseline.json")
 
-    project.save(models.tiny(dims=[9]), "packages/vision/model.onnx")
+    project.replace("packages/vision/test_it.py", "'model.onnx'", "'model.onnx', dims={'batch': 9}")
     project.run(*shlex.split(re.search("To record it: pytest (.*)", project.gate().text)[1]))
-    assert project.entries()[0]["inputs"] == {"x": "float32[9]"} and not list(package.glob("ortperf*"))
+    assert project.entries()[0]["inputs"] == {"x": "float32[9,4]"} and not list(package.glob("ortperf*"))
 
 
 @pytest.mark.parametrize("flags", ["-c other.ini", "--rootdir=sub", "-o ortperf_baseline=b.json", "--ortperf-seed=3"])

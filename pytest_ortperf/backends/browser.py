@@ -10,7 +10,7 @@ import itertools
 import os
 import shutil
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -102,7 +102,13 @@ class BrowserBackend:
         return list_releases([shutil.which("npm") or "npm", "view", package, "versions", "--json"])
 
     def under_interpreter(self, python: str) -> "BrowserBackend":
-        raise OrtPerfError("--ortperf-reference-python means nothing in a browser. Use --ortperf-fetch-runtime.")
+        raise OrtPerfError("--ortperf-reference-python means nothing in a browser. Use --ortperf-fetch.")
+
+    def with_distributions(self, wanted: Mapping[str, str], today: m.Hello) -> tuple["BrowserBackend", dict[str, str]]:
+        return self, dict.fromkeys(wanted, "a browser has no Python packages")
+
+    def fetched_packages(self) -> set[str]:
+        return set()
 
     def under_runtime(self, package: str, version: str, today: m.Hello) -> "BrowserBackend":
         return replace(self, runtime=str(fetch_web_runtime(package, version)))
@@ -161,7 +167,7 @@ class BrowserWorker:
     def _nothing(self) -> None:
         """A frame runs only when it is asked to."""
 
-    suspend = resume = kill = _nothing
+    suspend = resume = dismiss = _nothing
 
     def _ask(self, request: m.Command[Any] | None, phase: str, tick: Callable[[], None], interval: float) -> m.Reply:
         wrapped, self._sound = m.InFrame(self._frame, request), False
@@ -176,7 +182,7 @@ class BrowserWorker:
                 ) from None
             raise
         except BaseException:
-            self._host.kill()
+            self._host.dismiss()
             raise
         self._sound, self._heap = True, reply.lifetime_peak or self._heap
         return reply

@@ -1,4 +1,4 @@
-"""Installing the runtime that a baseline names, into a cache and never into the user's environment."""
+"""Installing the versions that a baseline names, into a cache and never into the user's environment."""
 
 import importlib.util
 import os
@@ -15,8 +15,13 @@ from ..errors import OrtPerfError
 # A baseline may come from a stranger's pull request: nothing else in it reaches the installer.
 _PACKAGES = ("onnxruntime", "onnxruntime-gpu", "onnxruntime-directml", "onnxruntime-openvino", "onnxruntime-qnn")
 _PLAIN_VERSION = re.compile(r"[0-9]{1,3}\.[0-9]{1,3}\.[0-9]{1,3}")
+_NAME = re.compile(r"[a-z0-9]([a-z0-9-]{0,100}[a-z0-9])?")
+_RELEASE = re.compile(r"[0-9]{1,10}(\.[0-9]{1,10}){0,5}(\.post[0-9]{1,10})?")
 _FIRST_FOR_NUMPY_2 = (1, 19)
 _TIMEOUT = 900
+_CHATTER = re.compile(
+    r"notice|WARNING|complete log|^npm (ERR!|error) notarget (In most|a package)|^npm (ERR!|error)\s*$"
+)
 _ALTERNATIVE = "Install it in an environment of your own and pass --ortperf-reference-python."
 
 
@@ -35,11 +40,23 @@ def fetch_runtime(package: str, version: str, python: str, python_version: list[
     return _cached(name, f"{package} {version}", lambda draft: [*_installer(python), "--target", str(draft), *wanted])
 
 
+def fetch_distribution(name: str, version: str, python: str, python_version: list[int]) -> Path:
+    """The folder to import it from."""
+    if not (_NAME.fullmatch(name) and _RELEASE.fullmatch(version)):
+        raise OrtPerfError(f"{version[:50]!r} is not a plain version, so it is not fetched")
+
+    def command(draft: Path) -> list[str]:
+        return [*_installer(python), "--target", str(draft / "site-packages"), f"{name}=={version}"]
+
+    folder = f"distributions/{name}-{version}-py{'.'.join(map(str, python_version))}"
+    return _cached(folder, f"{name} {version}", command) / "site-packages"
+
+
 def fetch_web_runtime(package: str, version: str) -> Path:
     if package != "onnxruntime-web" or not _PLAIN_VERSION.fullmatch(version):
         raise OrtPerfError(f"the baseline names the runtime {f'{package} {version}'!r}, which will not be fetched.")
     if (npm := shutil.which("npm")) is None:
-        raise OrtPerfError("--ortperf-fetch-runtime needs npm to fetch onnxruntime-web, and did not find it.")
+        raise OrtPerfError("--ortperf-fetch needs npm to fetch onnxruntime-web, and did not find it.")
     command = [
         npm,
         "install",
@@ -59,7 +76,7 @@ def _cached(name: str, runtime: str, command: Callable[[Path], list[str]]) -> Pa
 
     cache = Path(os.environ.get("ORTPERF_CACHE_DIR") or platformdirs.user_cache_path("pytest-ortperf")).absolute()
     folder = cache / name
-    cache.mkdir(parents=True, exist_ok=True)
+    folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{folder}.lock"):
         if not folder.exists():
             draft = Path(f"{folder}.draft")
@@ -88,16 +105,21 @@ def _installer(python: str) -> list[str]:
         return [*pip_for(python), "install", *flags]
     if uv := shutil.which("uv"):
         return [uv, "pip", "install", "--python", python, "--compile-bytecode", *flags]
-    raise OrtPerfError(f"--ortperf-fetch-runtime needs pip or uv, and found neither. {_ALTERNATIVE}")
+    raise OrtPerfError(f"--ortperf-fetch needs pip or uv, and found neither. {_ALTERNATIVE}")
 
 
 def _run(runtime: str, command: list[str], cache: Path) -> str:
+    # Constraints pin today's versions, which are the ones that are not wanted here.
+    free = {**os.environ, "PIP_CONSTRAINT": os.devnull, "PIP_REQUIRE_HASHES": "0", "UV_CONSTRAINT": os.devnull}
     try:
         # In the cache, so that no file of the checkout can stand in for the installer or its settings.
-        done = subprocess.run(command, cwd=cache, capture_output=True, text=True, errors="replace", timeout=_TIMEOUT)
+        done = subprocess.run(
+            command, cwd=cache, env=free, capture_output=True, text=True, errors="replace", timeout=_TIMEOUT
+        )
     except subprocess.TimeoutExpired:
         raise OrtPerfError(f"fetching {runtime} took over {_TIMEOUT} s. {_ALTERNATIVE}") from None
     if done.returncode:
-        said = (done.stderr.strip().splitlines() or ["no message"])[-1]
+        lines = [line for line in done.stderr.splitlines() if line.strip() and not _CHATTER.search(line)]
+        said = (lines or ["no message"])[-1].strip()
         raise OrtPerfError(f"could not fetch {runtime}: {said[:300]}\n{_ALTERNATIVE}")
     return done.stdout

@@ -19,10 +19,11 @@ from ..host.resident import RamReader
 from ..host.spawn import Launch
 from ..host.workspace import Workspace
 from ..worker import channel
-from ..worker.messages import Answer, CodeSpec, Command, Load, Reply
+from ..worker.messages import Answer, CodeSpec, Command, Compile, FirstRun, Leave, Load, Reply
 from .protocol import Refusal
 
 _KEPT_OUTPUT = 8192
+_CLEARING_UP = 2  # seconds
 _WINDOWS_FAULTS = 0xC0000000  # exit codes from here up are unhandled exceptions
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 
@@ -34,7 +35,9 @@ class ProcessWorker:
         self._output = b""
         self.lifetime_peak = 0
         self._runs_code, self._starts_processes = False, starts_processes
+        self._idle = self._leaving = False
         self._suspended: list[psutil.Process] = []
+        self._children: set[int] = set()
         self._process = space.start(launch)
         self._readers = [threading.Thread(target=read, daemon=True) for read in (self._read_replies, self._drain)]
         for reader in self._readers:
@@ -44,6 +47,7 @@ class ProcessWorker:
         assert self._process.stdin
         self._runs_code |= isinstance(request, Load) and isinstance(request.spec, CodeSpec)
         self._starts_processes |= self._runs_code
+        self._idle = False
         with contextlib.suppress(OSError):  # if it died, receive() says how
             channel.send(self._process.stdin, request)
 
@@ -55,7 +59,9 @@ class ProcessWorker:
                 break
             except queue.Empty:
                 tick()
-                if self._starts_processes and self._has_ended():  # a child of its own may hold the pipe open
+                if self._starts_processes and _has_ended(
+                    self._process.pid
+                ):  # a child of its own may hold the pipe open
                     self.kill()
                 if time.monotonic() > deadline:
                     hang = f"the worker gave no answer for {self._timeout:g} s during {phase} and was ended."
@@ -63,6 +69,9 @@ class ProcessWorker:
         if reply is None:
             raise OrtPerfError(self._obituary(phase))
         self.lifetime_peak = reply.lifetime_peak
+        self._idle = bool(reply.error) or not isinstance(request, Load)
+        if self._runs_code and isinstance(request, Compile | FirstRun):
+            self._family()
         if reply.fatal:
             raise OrtPerfError(f"during {phase}, {reply.error}")
         if reply.error and self._runs_code:
@@ -91,32 +100,43 @@ class ProcessWorker:
             with contextlib.suppress(psutil.Error):
                 self._suspended.pop().resume()
 
+    def dismiss(self) -> None:
+        """A user's code first removes its temporary files, as it would at the end of a script."""
+        self._leaving = self._runs_code and self._idle
+        self.resume()
+        self.send(Leave()) if self._leaving else self.kill()
+
     def kill(self) -> None:
         if self._process.returncode is not None:  # its number may be another's by now
             return
-        for process in self._family()[1:] if self._starts_processes else ():
+        family = self._family() if self._starts_processes else []
+        trackers = list(filter(_frees_shared_memory, family))
+        for process in reversed(family):
             with contextlib.suppress(psutil.Error):
-                process.kill()
+                process.resume() if process in trackers else process.kill()
+        _wait_for([tracker.pid for tracker in trackers], _CLEARING_UP)
         if sys.platform != "win32":
             end_family(self._process.pid)
         self._process.kill()
 
     def _family(self) -> list[psutil.Process]:
+        """The janitor is told of the children, since one may have left the worker's process group."""
+        found = []
         with contextlib.suppress(psutil.Error):
             worker = psutil.Process(self._process.pid)
-            return [worker, *worker.children(recursive=True)]
-        return []
-
-    def _has_ended(self) -> bool:
-        """Without reaping it."""
-        with contextlib.suppress(psutil.Error):
-            return bool(psutil.Process(self._process.pid).status() == psutil.STATUS_ZOMBIE)
-        return True
+            found = [worker, *worker.children(recursive=True)]
+        known, self._children = self._children, {child.pid for child in found[1:]}
+        for pid in self._children ^ known:
+            (self._space.release if pid in known else self._space.adopt)(pid)
+        return found
 
     def close(self) -> None:
+        with contextlib.suppress(queue.Empty):
+            self._replies.get(self._leaving, _CLEARING_UP)
         self.kill()
         self._process.wait()
-        self._space.release(self._process.pid)
+        for pid in (self._process.pid, *self._children):
+            self._space.release(pid)
         for reader, stream in zip(self._readers, (self._process.stdout, self._process.stderr)):
             reader.join(1)
             if stream and not reader.is_alive():  # else a process that the worker started still holds the pipe
@@ -138,9 +158,7 @@ class ProcessWorker:
             self._output = (self._output + chunk)[-_KEPT_OUTPUT:]
 
     def _obituary(self, phase: str) -> str:
-        deadline = time.monotonic() + 5
-        while not self._has_ended() and time.monotonic() < deadline:
-            time.sleep(0.01)
+        _wait_for([self._process.pid], 5)
         self.kill()
         self._process.wait()
         self._readers[1].join(1)
@@ -154,6 +172,26 @@ class ProcessWorker:
         else:
             text = f"exited with code {code} during {phase}."
         return f"the worker {text}{self.last_words()}"
+
+
+def _has_ended(pid: int) -> bool:
+    """Without reaping it."""
+    with contextlib.suppress(psutil.Error):
+        return bool(psutil.Process(pid).status() == psutil.STATUS_ZOMBIE)
+    return True
+
+
+def _wait_for(pids: list[int], seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    while not all(map(_has_ended, pids)) and time.monotonic() < deadline:
+        time.sleep(0.005)
+
+
+def _frees_shared_memory(process: psutil.Process) -> bool:
+    """Python's resource tracker does, and then ends, once the processes that use it have gone."""
+    with contextlib.suppress(psutil.Error):
+        return any("multiprocessing.resource_tracker" in word for word in process.cmdline())
+    return False
 
 
 def _shorten(complaint: str) -> str:

@@ -44,7 +44,8 @@ class Worker(Protocol):
 
     def last_words(self) -> str: ...
 
-    def kill(self) -> None: ...
+    def dismiss(self) -> None:
+        """Begin to end, without waiting. close() follows."""
 
     def close(self) -> None: ...
 
@@ -70,6 +71,12 @@ class Backend(Protocol):
 
     def releases(self, package: str) -> list[str]:
         """Those of the runtime that can be fetched."""
+
+    def with_distributions(self, wanted: Mapping[str, str], today: Hello) -> tuple["Backend", dict[str, str]]:
+        """The same with those versions, as far as they can be fetched; and for each of the rest, why not."""
+
+    def fetched_packages(self) -> set[str]:
+        """The top-level names of what was fetched for it."""
 
     def under_interpreter(self, python: str) -> "Backend": ...
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ..errors import OrtPerfError
 from ..host.git import GitError, Repository, git
+from ..host.trees import Trees
 from ..workload import proto
 from ..workload.model import Model, external_locations, inspect, is_ort, parse, refuse_lfs_pointer
 from .schema import ModelRecord
@@ -27,10 +28,17 @@ def old_model(record: ModelRecord, folders: tuple[Path, ...], scratch: Path) -> 
     raise GitError(reason)
 
 
-def model_at(repository: Repository, commit: str, path: str, scratch: Path) -> Model:
-    repository.export(commit, scratch, [path])
+def model_in(trees: Trees, commit: str, path: str, scratch: Path) -> Model:
+    def write(paths: list[str]) -> None:
+        wanted = (".gitattributes", *paths)
+        tree = trees.at(commit).items()
+        trees.write(
+            {name: blob for name, blob in tree if name.endswith(wanted) or path.startswith(f"{name}/")}, scratch
+        )
+
+    write([path])
     if locations := _external(scratch / path):
-        repository.export(commit, scratch, [(Path(path).parent / location).as_posix() for location in locations])
+        write([(Path(path).parent / location).as_posix() for location in locations])
     return inspect(scratch / path, f"the model at {commit[:7]}")
 
 

@@ -122,6 +122,7 @@ def _what_changed(old: Entry, new: Entry) -> str:
     if isinstance(old, PipelineEntry) and isinstance(new, PipelineEntry):
         before, after = (entry.files | entry.untracked | entry.distributions for entry in (old, new))
         parts += [listed([name for name in before | after if before.get(name) != after.get(name)])]
+        parts += [field for field in ("factory", "args", "threads") if getattr(old, field) != getattr(new, field)]
     if isinstance(old, MeasuredEntry) and isinstance(new, MeasuredEntry):
         parts += [f"first figures for {machine}" for machine in new.machines if machine not in old.machines]
     return (", ".join(filter(None, parts)) or "measured again") + _what_was_accepted(old, new)

@@ -13,7 +13,7 @@ def former_entries(
     clues: list[Callable[[MeasuredEntry], object]] = [
         lambda entry: entry.fingerprint,
         lambda entry: entry.work()[0],  # its content
-        lambda entry: entry.work()[1:],
+        lambda entry: entry.work()[1:3],
         lambda entry: entry.test.partition("::")[2],  # a moved file
         lambda entry: entry.test.partition("[")[2],  # a renamed function
         lambda entry: entry.test.partition("[")[0],  # another parameter id

@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar
 
 import msgspec
 
-FORMAT = 2  # it only adds to format 1, so both are read by the same records
+FORMAT = 3  # each format only adds to the one before, so all are read by the same records
 
 Figure = Annotated[float, msgspec.Meta(ge=0, le=1e12)]
 Factor = Annotated[float, msgspec.Meta(ge=1e-9, le=1e12)]
@@ -167,13 +167,24 @@ class PipelineEntry(Measured, frozen=True, tag="pipeline"):
     distributions: dict[str, str] = {}
     sessions: dict[str, dict[str, str]] = {}  # their settings, by model
     calling: dict[str, str] = {}
+    # From format 3:
+    on: GitBlob | None = None  # the commit that was checked out
+    edited: dict[FileName, GitBlob | None] = {}  # where the work tree differed from it, beside `files`
+    factory: str | None = None  # digests of its code and of its arguments
+    args: str | None = None
+    threads: Annotated[int, msgspec.Meta(ge=0, le=1024)] | None = None
+    python: str | None = None
     machines: dict[str, Figures] = {}
 
-    format: ClassVar[int] = 2
     knows_values: ClassVar[bool] = True
 
+    @property
+    def format(self) -> int:
+        return 2 if self.factory is None else 3
+
     def work(self) -> list[Any]:
-        return [self.files | self.untracked, self.distributions, self.calling]
+        later = [self.on, self.edited, self.factory, self.args, self.threads] if self.format > 2 else []
+        return [self.files | self.untracked, self.distributions, self.calling, *later]
 
 
 class ScalingEntry(Keyed, frozen=True, tag="scaling"):

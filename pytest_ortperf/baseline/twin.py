@@ -16,8 +16,10 @@ from google.protobuf.message import DecodeError
 from ..errors import OrtPerfError
 from ..units import size
 from ..workload import proto
+from ..workload.facts import gather_facts
 from ..workload.flow import Flow
 from ..workload.model import Model, parse
+from ..workload.signature import read_signature
 from . import weights
 from .file import MOST_TWIN_BYTES
 
@@ -109,7 +111,11 @@ def refill(twin: bytes, folder: Path, beside: Model) -> Model:
     path = folder / "twin.onnx"
     path.write_bytes(skeleton.SerializeToString())
     external = (folder / _DATA_FILE,) if any(recipe.field == "external" for _, recipe in recipes) else ()
-    return Model(path, external, weight_bytes=weight_bytes, node_count=sum(1 for _ in proto.nodes(skeleton)))
+    try:
+        described = read_signature(skeleton.graph), gather_facts(skeleton)
+    except TypeError:
+        raise _invalid("it has a name that is not text") from None
+    return Model(path, external, *described, weight_bytes, sum(1 for _ in proto.nodes(skeleton)))
 
 
 def _is_weight(name: str, tensor: proto.TensorProto, flow: Flow) -> bool:

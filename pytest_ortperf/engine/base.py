@@ -1,7 +1,10 @@
 """Comparing with the merge base of a git ref, for which no baseline is needed."""
 
-from ..host.git import NoHistory
+from ..baseline.file import MOST_BYTES
+from ..baseline.schema import MeasuredEntry
+from ..host.git import GitError, NoHistory, Repository
 from ..host.workspace import Workspace
+from ..judge.verdict import FAILING
 from ..measure.measurement import Measurement, second_opinion
 from ..request import Request
 from ..subjects.protocol import Comparison, Subject, Unavailable
@@ -31,12 +34,29 @@ def against_base(
         return now, Comparison(verdict="new", notes=[f"{request.base} does not have it"])
 
     changes += [change for change in recorded if change.kind != "content"]
-    _, comparison = carry_out(subject, entry, changes, now, request, space)
-    return now, _accepted(comparison) if entry and not recorded else comparison
+    comparison = carry_out(subject, entry, changes, now, request, space)
+    comparison.notes += subject.remarks(entry, now) if changes else []
+    if entry is None or not (comparison.unchecked or any(check.verdict in FAILING for check in comparison.checks)):
+        return now, comparison
+    if recorded and _updated_since(request.base, entry, request):  # the branch went on after its update
+        _, since = against_baseline(subject, now, request, space)
+        return now, comparison if since.unchecked or any(c.verdict in FAILING for c in since.checks) else _accepted(
+            comparison
+        )
+    return now, comparison if recorded else _accepted(comparison)
+
+
+def _updated_since(ref: str, entry: MeasuredEntry, request: Request) -> bool:
+    repository, path = Repository.around(request.folders[0]), request.baseline_path.resolve()
+    try:
+        name = f"{repository.merge_base(ref)}:{path.relative_to(repository.root).as_posix()}"
+        return entry.fingerprint.encode() not in repository.read(name, MOST_BYTES)
+    except (GitError, ValueError):  # it had no baseline
+        return True
 
 
 def _accepted(comparison: Comparison) -> Comparison:
-    """The working tree's baseline was recorded from this very subject, so the change is shown and passes."""
+    """The working tree's baseline has accepted what it costs, so the change is shown and passes."""
     worse = [check for check in comparison.checks if check.verdict in ("regressed", "stale")]
     comparison.notes += [f"accepted in the baseline: it {check.message}" for check in worse]
     comparison.notes += [f"accepted in the baseline, though {sentence}" for sentence in comparison.unchecked]

@@ -78,7 +78,9 @@ def unpaired_memory_checks(
     return checks
 
 
-def against_rival(before: Job, measurement: Measurement, space: Workspace, than: str) -> Comparison:
+def against_rival(
+    before: Job, measurement: Measurement, space: Workspace, than: str, today: Job | None = None
+) -> Comparison:
     alone = cache(lambda: measure(before, space))
     if crowded := measurement.no_room_for_two(space, before.file_bytes()):
         checks = stored.part_checks(alone().solo.parts, measurement.solo.parts, before.settings, than)
@@ -86,7 +88,7 @@ def against_rival(before: Job, measurement: Measurement, space: Workspace, than:
         checks += unpaired_memory_checks(alone().seen, partial(steady_ram_mb, before, space), measurement, space, than)
         comparison = Comparison("model", checks=checks, unchecked=[coverage.crowded(crowded)])
     else:
-        comparison = in_pairs(StandIn(before, than), measurement, space, "model", "")
+        comparison = in_pairs(StandIn(before, than, today), measurement, space, "model", "")
     if measurement.seen.cpu_nodes is not None:
         comparison.checks += stored.placement_checks(alone().seen.cpu_nodes, measurement.seen.cpu_nodes, than)
     return comparison

@@ -41,24 +41,26 @@ def run_gate(subject: Subject, request: Request, space: Workspace) -> Outcome:
     job = subject.job()
     compared = subject.rival_name or request.base or (request.entry(job.label) and not request.update)
     job = replace(job, brief=bool(compared) and job.settings.needs_steady_figures_only)
-    if (warm := job.for_comparing({}).start).warm and (subject.rival_name or subject.looks_changed(job)):
+    if (warm := job.for_comparing({}).start).warm and (
+        subject.looks_changed(job) or subject.rival_name or request.base
+    ):
         job.backend.start_ahead(warm, space)
     now = measure(job, space)
-    rival, update, comparison = None, None, Comparison()
+    rival, today, update, comparison = None, None, None, Comparison()
     if request.baseline and not request.update:
         now, comparison = (against_base if request.base else against_baseline)(subject, now, request, space)
     else:
         now = second_opinion(now, space)
     if subject.rival_name:
         try:
-            rival = subject.rival(now.job)
+            rival, today = subject.rival(now.job)
             if request.reference_python:
                 python = interpreter(request.reference_python, request.folders)
                 rival = replace(rival, backend=rival.backend.under_interpreter(python))
-            comparison = against_rival(rival, now, space, subject.rival_name)
+            comparison = against_rival(rival, now, space, subject.rival_name, today)
         except OrtPerfError as error:
             raise OrtPerfError(f"while comparing with {subject.rival_name}: {error}") from None
-    checks = now.limit_checks + subject.validate(now.job, rival)
+    checks = now.limit_checks + subject.validate(today or now.job, rival)
     if request.baseline and request.update and not any(check.verdict in FAILING for check in checks):
         update, comparison = record(subject, now, request, space)
 

@@ -34,7 +34,11 @@ def record(subject: Subject, now: Measurement, request: Request, space: Workspac
         entry = msgspec.structs.replace(entry, **{name: getattr(old, name) for name in _CARRIED})
     if old and not unchanged and (changes := changes_of(subject, old, now)):
         comparison = _compared(subject, old, changes, now, request, space)
-        entry = _with_step(entry, comparison)
+        passes = comparison.pairs and not comparison.unchecked and all(c.verdict == "pass" for c in comparison.checks)
+        if unchanged := bool(draft.needless_if_it_passes and passes):
+            entry = msgspec.structs.replace(old, test=request.test, name=request.name)
+        else:
+            entry = _with_step(entry, comparison)
         comparison.excuse()
     former = old.key if old and old.key != entry.key else None
     if former:
@@ -60,7 +64,7 @@ def _compared(
     """An update is how a damaged reference is mended, so it goes on without one."""
     paired = replace(request, base=None, settings=replace(request.settings, compare="auto", stored_tolerance=math.inf))
     try:
-        return carry_out(subject, old, changes, now, paired, space)[1]
+        return carry_out(subject, old, changes, now, paired, space)
     except OrtPerfError as error:
         return Comparison(unchecked=[str(error).replace(str(space.folder), "...")])
 

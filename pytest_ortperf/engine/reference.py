@@ -10,7 +10,7 @@ from ..errors import OrtPerfError
 from ..host.spawn import interpreter
 from ..host.workspace import Workspace
 from ..judge import stored
-from ..judge.plan import Change, Means, Plan, plan
+from ..judge.plan import THE_MODEL, Change, Means, Plan, after_pairs, plan
 from ..measure.measurement import Measurement, second_opinion
 from ..report import coverage
 from ..request import Request
@@ -44,13 +44,13 @@ def against_baseline(
     if (entry := found.entry) is None:
         return second_opinion(first, space), replace(unrecorded(request), notes=found.notes)
     changes = changes_of(subject, entry, first)
-    chosen, comparison = carry_out(subject, entry, changes, first, replace(request, base=None), space)
+    comparison = carry_out(subject, entry, changes, first, replace(request, base=None), space)
     comparison.notes += found.notes
     if any(check.verdict == "stale" for check in comparison.checks):
         return second_opinion(first, space), comparison
 
     comparison.notes += subject.remarks(entry, first)
-    covered = bool(comparison.pairs) and not chosen.beyond_pairs
+    covered = comparison.covered
     if figures := entry.figures_for(first.seen.machine, first.seen.runtime):
         now, checks = _stored_checks(figures, comparison, covered, first, space)
         known = figures.values or entry.knows_values
@@ -73,23 +73,24 @@ def carry_out(
     now: Measurement,
     request: Request,
     space: Workspace,
-) -> tuple[Plan, Comparison]:
+) -> Comparison:
     """Whether a stand-in is to be had shows only on trying, so each that is not leads to a new plan."""
     means, comparison = _means(subject, entry, changes, now, request, space), None
     while comparison is None and (source := (chosen := plan(changes, means)).source):
         backend = _old_backend(entry, now, request, space) if means.old_runtime else now.job.backend
         try:
-            stand_in = subject.stand_in(source, entry, now)
-            stand_in.job = replace(stand_in.job, backend=backend)
-            comparison = _paired(stand_in, chosen, now, request, space)
+            chosen, comparison = _paired(
+                subject.stand_in(source, entry, now, backend), chosen, means, now, request, space
+            )
         except Unavailable as obstacle:
             means = replace(means, obstacles={**means.obstacles, source: str(obstacle)})
     if chosen.stale:
         why = f"has other inputs: {', '.join(change.text for change in chosen.stale[:3])}"
-        return chosen, Comparison(checks=[Check("baseline", "stale", why)])
+        return Comparison(checks=[Check("baseline", "stale", why)])
 
     comparison = comparison or Comparison(chosen.reference)
-    comparison.changes = list(dict.fromkeys(comparison.changes + [c.text for c in changes if c.kind != "content"]))
+    named = [change.text for change in changes if change.text != THE_MODEL]
+    comparison.changes = list(dict.fromkeys(comparison.changes + named))
     comparison.notes += coverage.plan_notes(chosen)
     comparison.unchecked += coverage.unchecked(chosen, means)
     if entry and comparison.pairs and means.old_runtime:
@@ -98,7 +99,7 @@ def carry_out(
             comparison.unchecked.append(coverage.other_runtime(recorded, today, ran))
         elif ran != recorded:
             comparison.notes.append(f"the reference ran under {ran}, but the baseline was recorded under {recorded}")
-    return chosen, comparison
+    return comparison
 
 
 def _means(
@@ -118,25 +119,30 @@ def _means(
         remedy=subject.remedy,
         no_room=now.no_room_for_two(space, entry.model.weight_bytes if isinstance(entry, ModelEntry) else None),
         old_runtime=bool(request.reference_python or (new_runtime and request.fetch_runtime)),
-        old_dependencies=bool(request.reference_python),
+        old_dependencies=bool(request.reference_python or request.fetch_dependencies),
         stored_only=stored_only,
         figures_suffice=bool(figures) and (stored_only or settings.stored_tolerance <= settings.tolerance),
     )
 
 
-def _paired(stand_in: StandIn, chosen: Plan, now: Measurement, request: Request, space: Workspace) -> Comparison:
+def _paired(
+    stand_in: StandIn, chosen: Plan, means: Means, now: Measurement, request: Request, space: Workspace
+) -> tuple[Plan, Comparison]:
+    """The plan comes back with what the pairs turned out to leave uncovered."""
     via = "" if chosen.reference == "commit" else chosen.source or ""
     try:
         comparison = in_pairs(stand_in, now, space, chosen.reference, via, request.update)
     except Refusal as error:
-        if stand_in.must_run:
-            why = f"has a factory that does not run on the code {stand_in.than}: {error}"
-            return Comparison(checks=[Check("baseline", "stale", why)])
+        if stand_in.refused:
+            return chosen, Comparison(checks=[stand_in.refused(error)])
         raise Unavailable(f"the {chosen.source} did not run ({str(error).splitlines()[0]})") from None
     except OrtPerfError as error:
         raise OrtPerfError(f"while pairing with the {chosen.source}: {error}") from None
-    comparison.unchecked += stand_in.doubts(comparison.before or stand_in.job)
-    return comparison
+    ran = comparison.before or stand_in.job
+    chosen = after_pairs(chosen, means, stand_in.left(ran))
+    comparison.notes += stand_in.notes + stand_in.remarks(ran)
+    comparison.covered = stand_in.exact and not chosen.beyond_pairs
+    return chosen, comparison
 
 
 def _old_backend(entry: MeasuredEntry | None, now: Measurement, request: Request, space: Workspace) -> Backend:

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import subprocess
+import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -77,15 +78,6 @@ class Repository:
         """As git would store them, so that a checkout's line endings do not count."""
         return self.words("hash-object", "--stdin-paths", given=map(str, files)) if files else []
 
-    def ignored(self, paths: Sequence[str]) -> set[str]:
-        return set(self.lines("check-ignore", "-z", "--stdin", given=paths)) if paths else set()
-
-    def blobs_at(self, commits: Sequence[str], paths: Sequence[str]) -> list[dict[str, str]]:
-        """For each commit, the blob ids of those paths that it has."""
-        asked = [f"{commit}:{path}" for commit in commits for path in paths]
-        answers = iter(self.words("cat-file", "--batch-check=%(objectname)", given=asked))
-        return [{path: blob for path, blob in zip(paths, answers) if " " not in blob} for _ in commits]
-
     def merge_base(self, ref: str) -> str:
         try:
             commit = self.words("rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
@@ -99,29 +91,30 @@ class Repository:
             raise NoHistory(f"{ref} {cause}, and this clone is shallow. Fetch the history (fetch-depth: 0)")
         raise GitError(f"--ortperf-base: {ref} {cause}. Fetch it, or name it as git knows it, such as origin/main.")
 
-    def newest_holding(self, blobs: Mapping[str, str], most: int = 300) -> str | None:
-        """Among HEAD's ancestors only, so that a baseline can choose no other code."""
-        paths = sorted(blobs)
-        walk = self.words("--literal-pathspecs", "rev-list", f"-{most}", "--stdin", given=["HEAD", "--", *paths])
-        # Before a commit that touched them, the newest with their earlier state is its parent.
-        parents = self.words("rev-list", "--no-walk=unsorted", "--parents", "--stdin", given=walk) if walk else []
-        commits = list(dict.fromkeys([*self.words("rev-parse", "HEAD"), *" ".join(parents).split()]))
-        for start in range(0, len(commits), 16):
-            batch = commits[start : start + 16]
-            for commit, held in zip(batch, self.blobs_at(batch, paths)):
-                if held == blobs:
-                    return commit
-        return None
+    def is_ancestor(self, commit: str) -> bool:
+        """Of HEAD. A baseline may choose no other code."""
+        try:
+            return self.words("merge-base", "HEAD", commit) == [commit]
+        except GitError:
+            return False
 
-    def last_to_add(self, text: str, path: str) -> str | None:
-        found = self.words("--literal-pathspecs", "log", "-1", "--format=%H", f"-S{text}", "HEAD", "--", path)
-        return found[0] if found else None
+    def commit(self, ref: str) -> str | None:
+        return next(iter(self.words("rev-parse", "--verify", "--quiet", ref)), None)
 
-    def export(self, commit: str, folder: Path, paths: Sequence[str] = ()) -> None:
-        """All files, or `paths`. Copies, since a link into today's tree would defeat Path(__file__).resolve()."""
-        index = {"GIT_INDEX_FILE": str(folder.with_name(f"{folder.name}.index"))}
+    def read(self, name: str, most: int) -> bytes:
+        if int(self.words("cat-file", "-s", name)[0]) > most:
+            raise GitError(f"{name} is larger than the limit of {most // 2**20} MB")
+        return git(self.root, "cat-file", "blob", name)
+
+    def first_to_add(self, text: str, path: str) -> str | None:
+        log = ("log", "-m", "-s", "--no-show-signature", "--format=%H", f"-S{text}", "HEAD", "--", path)
+        return next(reversed(self.words("--literal-pathspecs", *log)), None)
+
+    def export(self, entries: Mapping[str, tuple[str, str]], folder: Path) -> None:
+        """Write files, given as mode and blob id. Copies, since a link would defeat Path(__file__).resolve()."""
         plain = ("-c", "core.sparseCheckout=false", "-c", "core.splitIndex=false", "-c", "core.fsmonitor=false")
-        git(self.root, *plain, "read-tree", commit, more=index)
-        chosen = ("--", *paths) if paths else ("--all",)
-        where = f"--prefix={folder.as_posix()}/"
-        git(self.root, *plain, "-c", "checkout.workers=0", "checkout-index", "--force", where, *chosen, more=index)
+        listing = os.fsencode("".join(f"{mode} {blob}\t{path}\0" for path, (mode, blob) in entries.items()))
+        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+            index, where = {"GIT_INDEX_FILE": os.path.join(scratch, "index")}, f"--prefix={folder.as_posix()}/"
+            git(self.root, *plain, "update-index", "-z", "--index-info", given=listing, more=index)
+            git(self.root, *plain, "-c", "checkout.workers=0", "checkout-index", "--force", "--all", where, more=index)

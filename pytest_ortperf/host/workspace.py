@@ -34,11 +34,11 @@ class Workspace:
         progress: Callable[[str], None],
         lasting: "Workspace | None",
     ) -> None:
-        self.folder, self.progress, self._lasting = folder, progress, lasting or self
+        self.folder, self.progress, self.lasting = folder, progress, lasting or self
         self._nurseries: list[tuple[object, Nursery]] = []
         self._lock = threading.Lock()
         self.cleanup = contextlib.ExitStack()
-        self.kept: dict[object, Any] = {}  # what a back end shares between its workers
+        self.kept: dict[object, Any] = {}  # what is shared between its workers
         self._janitor = janitor
         self._numbers = itertools.count()
         self._spares: list[tuple[Launch, subprocess.Popen[bytes]]] = []
@@ -57,13 +57,13 @@ class Workspace:
     def start_ahead(self, launch: Launch) -> None:
         """Have a worker import the runtime now, for a later start()."""
         if launch.forked:
-            self._lasting._nursery(launch)
+            self.lasting._nursery(launch)
         else:
             self._spares.append((launch, self._spawn(launch)))
 
     def start(self, launch: Launch) -> "subprocess.Popen[bytes] | Forked":
-        if launch.forked and (child := self._lasting._nursery(launch).fork()):
-            self._tell(f"+{child.pid}")
+        if launch.forked and (child := self.lasting._nursery(launch).fork()):
+            self.adopt(child.pid)
             return child
         with self._lock:
             for index, (spare, _) in enumerate(self._spares):
@@ -82,6 +82,10 @@ class Workspace:
                 process.kill()
             self.release(process.pid)
 
+    def adopt(self, pid: int) -> None:
+        """Until its release, the janitor ends it if this process goes."""
+        self._tell(f"+{pid}")
+
     def release(self, pid: int) -> None:
         self._tell(f"-{pid}")
 
@@ -96,7 +100,7 @@ class Workspace:
             if len(self._nurseries) >= _MOST_NURSERIES:
                 self._end_nursery()
             self._nurseries.append((wanted, Nursery(launch)))
-            self._tell(f"+{self._nurseries[-1][1].pid}")
+            self.adopt(self._nurseries[-1][1].pid)
             return self._nurseries[-1][1]
 
     def _end_nursery(self) -> None:
@@ -106,7 +110,7 @@ class Workspace:
 
     def _spawn(self, launch: Launch) -> "subprocess.Popen[bytes]":
         process = launch.spawn()
-        self._tell(f"+{process.pid}")
+        self.adopt(process.pid)
         return process
 
     def _tell(self, line: str) -> None:

@@ -6,11 +6,13 @@ from typing import Literal
 
 from ..results import Reference
 
+# `unkept` is a file that git does not keep. Only a pair shows whether the old side has its old self.
 # No pair can undo a `fixed` change, such as a rebuilt library: the reference would run with today's.
-Kind = Literal["workload", "content", "options", "runtime", "dependency", "fixed"]
+Kind = Literal["workload", "content", "options", "runtime", "dependency", "unkept", "fixed"]
 # What stands for the subject's old self in a pair.
 Source = Literal["same model", "twin", "old model from git", "same code", "commit", "merge base"]
 
+THE_MODEL = "the model"
 STORED_ONLY = 'compare="stored"'
 _REFERENCES: dict[Source, Reference] = {"same model": "twin", "twin": "twin", "old model from git": "model"}
 
@@ -20,6 +22,8 @@ class Change:
     kind: Kind
     text: str
     why_fixed: str = ""
+    key: str = ""  # the distribution or file
+    remedy: str = "Check it yourself"
 
 
 @dataclass(frozen=True)
@@ -29,7 +33,7 @@ class Means:
     remedy: str = ""  # for want of them all
     no_room: str | None = None
     old_runtime: bool = False  # the reference can run under it
-    old_dependencies: bool = False
+    old_dependencies: bool = False  # as far as is known before it has run
     itself: Source = "same model"
     stored_only: bool = False
     figures_suffice: bool = False  # there are stored figures for this work and machine, and they gate at `tolerance`
@@ -52,6 +56,12 @@ def plan(changes: Sequence[Change], means: Means) -> Plan:
     return paired if means.figures_suffice else replace(paired, uncovered=paired.beyond_pairs)
 
 
+def after_pairs(chosen: Plan, means: Means, left: Sequence[Change]) -> Plan:
+    """Whether the old side had the old dependencies shows only once it has run. `left` is what it did not cover."""
+    beyond = [*(change for change in chosen.beyond_pairs if change.kind != "dependency"), *left]
+    return replace(chosen, beyond_pairs=beyond, uncovered=() if means.figures_suffice else beyond)
+
+
 def _pair(changes: Sequence[Change], means: Means) -> Plan:
     pairable = {"runtime": means.old_runtime, "dependency": means.old_dependencies, "fixed": False}
     beyond = [change for change in changes if not pairable.get(change.kind, True)]
@@ -61,7 +71,9 @@ def _pair(changes: Sequence[Change], means: Means) -> Plan:
         return Plan("stored", beyond_pairs=changes, reasons=[means.no_room])
 
     reasons: list[str] = []
-    sources: Sequence[Source] = means.stand_ins if any(c.kind == "content" for c in changes) else [means.itself]
+    sources: Sequence[Source] = (
+        means.stand_ins if any(c.kind in ("content", "unkept") for c in changes) else [means.itself]
+    )
     for source in sources:
         if source not in means.obstacles:
             return Plan(_REFERENCES.get(source, "commit"), source, beyond_pairs=beyond, reasons=reasons)

@@ -182,8 +182,8 @@ def hired(jobs: Sequence[Job], space: Workspace) -> Iterator[Crew]:
         for job in jobs:
             crew.append(Session(job, space))
             stack.callback(crew[-1].worker.close)
-        for session in crew:  # all are killed before any is waited for, so that they exit at the same time
-            stack.callback(session.worker.kill)
+        for session in crew:  # all are dismissed before any is waited for, so that they exit at the same time
+            stack.callback(session.worker.dismiss)
         for session, hello in zip(
             crew, crew.ask(lambda s: m.Greet(list(s.job.setup.providers), s.job.setup.threads), "start-up")
         ):

@@ -51,6 +51,7 @@ class OrtPerf:
         """Measure the call that `factory(*args)` returns, and judge it against the code as it was, or `against`."""
         name = getattr(factory, "__name__", "pipeline") if name is None else name
         subject = pipeline_subject(factory, args, against)
+        settings = {key: value for key, value in settings.items() if (key, value is None) != ("threads", True)}
         return self._run(name, settings, lambda request: assess(subject, request), declared.for_pipeline)
 
     def scaling(

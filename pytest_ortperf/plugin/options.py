@@ -18,6 +18,7 @@ _INI_KEYS = {f"ortperf_{name}": settings.DECLARED[name].help for name in _SUITE}
 _SWITCHES = {
     "strict": "Fail new and inconclusive measurements too.",
     "fail_unchecked": "Fail new measurements, and those with a change that was not compared.",
+    "fetch": "Install the recorded runtime and dependencies into a cache, to pair with them.",
 }
 _INI_KEYS |= {f"ortperf_{name}": text for name, text in {"baseline": "The baseline file.", **_SWITCHES}.items()}
 
@@ -32,6 +33,7 @@ class Options:
     baseline: Path
     base: str | None
     reference_python: str | None
+    fetch: bool
     fetch_runtime: bool
     reports: list[Path]
     profiles: Path | None
@@ -45,7 +47,8 @@ def add(parser: pytest.Parser) -> None:
         "-prune": "With --ortperf-update: drop entries whose tests no longer exist.",
         "-strict": _SWITCHES["strict"],
         "-fail-unchecked": _SWITCHES["fail_unchecked"],
-        "-fetch-runtime": "Install the baseline's runtime version into a cache, to pair with it.",
+        "-fetch": _SWITCHES["fetch"],
+        "-fetch-runtime": "The same, for the runtime alone.",
     }.items():
         group.addoption(f"--ortperf{flag}", action="store_true", help=text)
     group.addoption("--ortperf-baseline", metavar="PATH", help="Default: ortperf-baseline.json in rootdir.")

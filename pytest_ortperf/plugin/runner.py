@@ -75,12 +75,16 @@ class Runner:
             baseline_path=self._briefing.home / options.baseline.name,
             base=options.base,
             test_files=("conftest.py", glob.escape(item.path.name), *self._config.getini("python_files")),
+            test_file=str(item.path),
+            outputs=(*options.reports, *filter(None, [options.profiles])),
+            verbose=self._config.getoption("verbose", 0) > 0,
             accept=update_command(self._config, options.baseline, item),
             is_gone=lambda test: is_orphaned(test, self._briefing.home, self._census.children),
             lasting=self._lasting,
             update=options.update,
             reference_python=options.reference_python,
-            fetch_runtime=options.fetch_runtime,
+            fetch_runtime=options.fetch_runtime or options.fetch,
+            fetch_dependencies=options.fetch,
             keep_trace=options.profiles is not None,
         )
         return OrtPerf(template, attempt.layers, self._progress, attempt.pending)

@@ -47,11 +47,13 @@ def _what(change: Change) -> str:
 def _why(change: Change, plan: Plan, means: Means) -> str:
     if STORED_ONLY in plan.reasons:
         return f"{STORED_ONLY} found no figures for this work and machine class. Record them here with --ortperf-update"
-    if change.kind == "fixed":
-        return f"it was not paired: {change.why_fixed}. Check it yourself, then {_ACCEPT}"
+    if change.why_fixed:
+        joint = ", or" if change.kind == "dependency" else ", then"
+        return f"it was not paired: {change.why_fixed}. {change.remedy}{joint} {_ACCEPT}"
     if change.kind == "runtime" and not means.old_runtime:
         return "the two were not paired. To pair them, pass --ortperf-fetch-runtime or --ortperf-reference-python"
     if change.kind == "dependency" and not means.old_dependencies:
-        return f"the two were not paired. Give --ortperf-reference-python the old environment, or {_ACCEPT}"
+        return f"the two were not paired. Pass --ortperf-fetch, list it in ignore_dependencies, or {_ACCEPT}"
     remedy = "Run it where there is more memory" if means.no_room else means.remedy
-    return f"nothing could be paired with it: {' and '.join(plan.reasons)}. {remedy}, or {_ACCEPT}"
+    why = ". ".join(filter(None, [" and ".join(plan.reasons), remedy]))
+    return f"nothing could be paired with it: {why}, or {_ACCEPT}"

@@ -2,7 +2,7 @@
 
 import reprlib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from ..errors import OrtPerfError, unknown_name
@@ -28,6 +28,8 @@ def _setting(default: Any, parse: Callable[[Any], Any], help: str, *, suite: boo
 class Settings:
     limits: dict[str, float] = field(default_factory=dict)  # by the names in metrics.LIMITS
     own_min_time: bool = False  # the user gave it
+    session_threads: int | None = None  # for a pipeline: `threads`, if its own call gave that
+    threads_aside: bool = False  # for a pipeline: something else gave it
 
     tolerance: float = _setting("5%", values.share, "How much slower inference may get.", suite=True)
     startup_tolerance: float = _setting("25%", values.share, "The same for load + compile + first run.", suite=True)
@@ -38,6 +40,9 @@ class Settings:
     )
     baseline: bool = _setting(True, values.flag, "Compare with the baseline, and record into it.")
     twin: bool = _setting(True, values.flag, "Store and use a weightless twin.", suite=True, model=True)
+    ignore_dependencies: tuple[str, ...] = _setting(
+        "", values.names, "Distributions, such as acme-*, whose changes are only noted.", suite=True
+    )
 
     inputs: tuple[Mapping[str, Any] | str, ...] | None = _setting(
         None, values.feeds, "Values by input name, an .npz path, or a list used in turn. May be partial.", model=True
@@ -170,9 +175,10 @@ def resolve(*layers: Mapping[str, Any]) -> Settings:
 def for_pipeline(layers: Sequence[Mapping[str, Any]], call: Mapping[str, Any]) -> Settings:
     """A setting of models is refused in the call, and ignored where it may be meant for other tests too."""
     for name in call:
-        if DECLARED[name].models_only:
+        if DECLARED[name].models_only and name != "threads":
             raise OrtPerfError(f"{name}= means nothing for a pipeline, whose own code makes its sessions and inputs.")
-    return resolve(*({k: v for k, v in layer.items() if not DECLARED[k].models_only} for layer in layers), call)
+    found = resolve(*({k: v for k, v in layer.items() if not DECLARED[k].models_only} for layer in layers), call)
+    return replace(found, session_threads=call.get("threads"), threads_aside=any("threads" in each for each in layers))
 
 
 def command_line_flags(prefix: str) -> dict[str, dict[str, Any]]:

@@ -84,6 +84,18 @@ def words(value: Any) -> tuple[str, ...]:
     return tuple(found)
 
 
+def names(value: Any) -> tuple[str, ...]:
+    """Patterns of distributions' names, which are compared without case and with - for _ and the dot."""
+    found = (
+        re.findall(r"[^\s,\"']+", re.sub(r"^\s*\[(.*)\]\s*$", r"\1", value, flags=re.DOTALL))
+        if isinstance(value, str)
+        else value
+    )
+    if not isinstance(found, list | tuple | set) or not all(isinstance(name, str) for name in found):
+        raise ValueError('expected a list of names, such as ["acme-*"]')
+    return tuple(sorted(re.sub(r"[-_.]+", "-", name).lower() for name in found))
+
+
 def by_name(parse: Callable[[Any], Any], example: str) -> Callable[[Any], dict[str, Any]]:
     def parse_all(value: Any) -> dict[str, Any]:
         if not isinstance(value, Mapping) or not all(isinstance(key, str) for key in value):

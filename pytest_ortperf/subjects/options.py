@@ -12,7 +12,10 @@ from ..settings.setup import Setup
 from ..ways import way_of
 
 _NOT_REPLAYED = "a baseline may not choose providers, libraries or files, so the reference runs with today's"
-SPINNING = "pairs run with spinning off, unless rate= is given"
+
+
+def spinning_change(text: str) -> Change:
+    return Change("fixed", text, "pairs run with spinning off", remedy="Check it yourself; a test with rate= pairs it")
 
 
 def spinning_differs(key: str, before: Mapping[str, Any], after: Mapping[str, Any]) -> bool:
@@ -33,7 +36,7 @@ def option_changes(recorded: SetupRecord, setup: Setup, settings: Settings) -> l
     for key, text in replay.differences(recorded, today).items():
         if key in NO_SPINNING and not way_of(settings).spins:
             if not setup.serial and spinning_differs(key, recorded.options, today.options):
-                changes.append(Change("fixed", text, SPINNING))
+                changes.append(spinning_change(text))
         else:
             changes.append(Change("fixed", text, _NOT_REPLAYED) if key in not_replayed else Change("options", text))
     return changes

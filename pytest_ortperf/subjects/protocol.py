@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 import msgspec
 
+from ..backends.protocol import Backend, Refusal
 from ..baseline.schema import MeasuredEntry
 from ..errors import OrtPerfError
 from ..judge.plan import Change, Source
@@ -29,7 +30,8 @@ class Comparison:
     before: Job | None = None  # the two sides, as they were paired
     after: Job | None = None
     pairs: list[Pair] = field(default_factory=list)
-    changes: list[str] = field(default_factory=list)  # of options and runtime
+    changes: list[str] = field(default_factory=list)
+    covered: bool = False  # pairs have shown every change
 
     def excuse(self) -> None:
         """For a change that is accepted: its ratios are shown, and pass."""
@@ -47,9 +49,13 @@ class StandIn:
     than: str = "its baseline"
     today: Job | None = None  # where today's job had to be suited to this one
     offsets: Mapping[str, Offset] = field(default_factory=dict)
-    must_run: bool = False  # else another is tried
-    # Given the job as it ran: what it turned out not to cover.
-    doubts: Callable[[Job], list[str]] = lambda ran: []
+    exact: bool = True  # else stored figures gate beside it
+    notes: list[str] = field(default_factory=list)
+    # If it does not run: the check that says so. By default, or on Unavailable, another stand-in is tried.
+    refused: Callable[[Refusal], Check] | None = None
+    # Given the job as it ran: the changes that it turned out not to cover, and notes.
+    left: Callable[[Job], list[Change]] = lambda ran: []
+    remarks: Callable[[Job], list[str]] = lambda ran: []
 
 
 @dataclass
@@ -60,6 +66,7 @@ class Draft:
     twin: bytes | None = None
     twin_is_new: bool = False
     notes: list[str] = field(default_factory=list)
+    needless_if_it_passes: bool = False  # only files that it was not seen to use have changed
 
 
 class Subject(Protocol):
@@ -73,8 +80,8 @@ class Subject(Protocol):
     def looks_changed(self, job: Job) -> bool:
         """A guess before it has run, so that workers for pairs can start meanwhile."""
 
-    def rival(self, job: Job) -> Job:
-        """What `against=` gave, on the same work."""
+    def rival(self, job: Job) -> tuple[Job, Job]:
+        """What `against=` gave and today's job, on the same work."""
 
     def identity(self, now: Measurement) -> MeasuredEntry:
         """Today's entry, as far as it tells one subject from another."""
@@ -82,7 +89,7 @@ class Subject(Protocol):
     def changes(self, entry: Any, now: Measurement) -> list[Change]: ...
 
     def remarks(self, entry: Any, now: Measurement) -> list[str]:
-        """Notes on what the entry lacks, before it is needed."""
+        """Notes on what the entry lacks, before it is needed. For the merge base, `entry` may be None."""
 
     def values(self, now: Measurement) -> str | None:
         """A digest of what the test feeds it. Stored figures hold only for the same."""
@@ -90,7 +97,7 @@ class Subject(Protocol):
     def changes_since(self, ref: str, now: Measurement) -> list[Change] | None:
         """Since the merge base with `ref`; None if the subject is new since. Raises Unavailable if git cannot tell."""
 
-    def stand_in(self, source: Source, entry: Any, now: Measurement) -> StandIn:
+    def stand_in(self, source: Source, entry: Any, now: Measurement, backend: Backend) -> StandIn:
         """Raises Unavailable. For the merge base, `entry` may be None."""
 
     def draft(self, old: Any, now: Measurement) -> Draft: ...

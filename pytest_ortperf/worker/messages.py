@@ -110,11 +110,13 @@ class CodeSpec:
     folder: str  # to work in
     root: str  # of today's project
     tree: str  # where the project's code is taken from: the root, or a copy of an old commit
-    homes: dict[str, str]  # for each package that was installed from the project, its folder within it
+    homes: dict[str, str]  # for each package that is not imported from its place in the tree, that place
     scratch: str
     options: dict[str, str]  # config entries for every session
     pace: Pace
     profile: str = ""  # "time" or "memory"
+    threads: int | None = None  # of every session
+    hidden: list[str] = field(default_factory=list)  # top-level modules that it may not import
 
 
 @dataclass
@@ -219,6 +221,11 @@ class Release(Command[None]):
 
 
 @dataclass
+class Leave(Command[None]):
+    """Clear up as a script does when it ends."""
+
+
+@dataclass
 class Trim(Command[None]):
     """Hand freed memory back, so that what remains is memory in use."""
 
@@ -243,12 +250,16 @@ class SessionUse:
 @dataclass
 class Used:
     modules: dict[str, str]  # their files, by name
-    opened: list[str]
+    opened: list[str]  # and not written, in order
+    written: list[str]
+    models: list[str]  # in the order of loading
+    paths: list[str]  # sys.path
     sessions: list[SessionUse]
     clock: str
     other_threads: bool  # did work
     passing_threads: bool  # or processes, are started by a call
-    opaque: bool  # it starts processes that may run the project's code
+    idle_sessions: bool  # none ran in the timed calls
+    finished: str  # what a call returned with its work still to do
 
 
 @dataclass

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from . import proto
 from .flow import GATHERS, SIZE_SLOTS, Flow, Node
@@ -28,6 +28,13 @@ class Facts:
 
     def of(self, name: str) -> Use:
         return self.uses.get(name, Use())
+
+    def within(self, other: "Facts") -> "Facts":
+        """With the smaller of each two tables, so that guessed indices suit both models."""
+        rows = {
+            name: min(filter(None, [use.rows, other.of(name).rows]), default=None) for name, use in self.uses.items()
+        }
+        return replace(self, uses={name: replace(use, rows=rows[name]) for name, use in self.uses.items()})
 
 
 def gather_facts(model: proto.ModelProto) -> Facts:

@@ -1,6 +1,7 @@
 """Profiling what failed, or what was asked for, and putting the findings into the result."""
 
 import zlib
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
@@ -38,7 +39,11 @@ def explained(
     if not (failed or wanted or request.always_explain):
         return result, None
     regressed = request.always_explain or any(check.verdict == "regressed" for check in result.checks)
-    job, old = model_job(measurement.job), model_job(comparison.before) if comparison.before else None
+    job, old = (
+        model_job(comparison.after or measurement.job),
+        model_job(comparison.before) if comparison.before else None,
+    )
+    job = replace(job, settings=measurement.job.settings)
     jobs = [job, *([old] if old and regressed else [])]
     try:
         feed, peak = _feed_to_blame(result, measurement), wanted or bool(failed & _MEMORY)

@@ -18,6 +18,7 @@ from ...samples import Part
 from ...settings import Settings
 from ...settings.runtime import CPU, OPENVINO
 from ...settings.setup import setup_of
+from ...units import listed
 from ...worker import messages as m
 from ...workload import advice, recurrence, sizes
 from ...workload.inputs import Workload, build_workload, given_feeds
@@ -133,10 +134,32 @@ def prepare(source: Any, request: Request, space: Workspace) -> ModelJob:
     return unfed(source, request, space).fed(request.settings, space)
 
 
-def like(job: ModelJob, other: ModelJob, space: Workspace) -> ModelJob:
+def on_the_same_work(model: Model, today: ModelJob, space: Workspace) -> tuple[ModelJob, ModelJob, list[str]]:
+    """Jobs for an old model and for today's, and notes. One that cannot take today's guessed inputs gets its own."""
+    old = replace(today, model=model)
+    if model.signature is None:
+        return old, today, []
+    if (facts := today.model.facts.within(model.facts)) != today.model.facts:
+        today = replace(today, model=replace(today.model, facts=facts)).fed(today.settings, space)
+    old = replace(old, model=replace(model, facts=model.facts.within(facts)))
+    if today.model.signature and model.signature.inputs == today.model.signature.inputs:
+        return replace(old, workload=today.workload), today, []
+    try:
+        old = _like(old, today, space)
+    except OrtPerfError:
+        old = old.fed(today.settings, space)
+    before, after = ({name: info.signature for name, info in job.inputs().items()} for job in (old, today))
+    other = [
+        f"{n} {before.get(n, 'none')} to {after.get(n, 'none')}"
+        for n in after | before
+        if before.get(n) != after.get(n)
+    ]
+    return old, today, [f"the two models take other inputs, so each ran on its own: {listed(other, 3)}"] * bool(other)
+
+
+def _like(job: ModelJob, other: ModelJob, space: Workspace) -> ModelJob:
     """A model on another's work. It may name its dimensions otherwise, or take other types."""
-    if job.model.signature is None:
-        return replace(job, setup=other.setup, workload=other.workload)
+    assert job.model.signature
     ports = {port.name: port for port in job.model.signature.inputs}
     shapes = {
         name: item.shape
@@ -148,7 +171,7 @@ def like(job: ModelJob, other: ModelJob, space: Workspace) -> ModelJob:
     if len(other.workload.feeds) > 1:  # generated inputs follow each feed's own shapes
         shapes, dims = {}, other.settings.dims
     dims = {name: size for name, size in dims.items() if name in job.model.signature.dim_names}
-    return replace(job, setup=other.setup).fed(replace(other.settings, inputs=feeds, shapes=shapes, dims=dims), space)
+    return job.fed(replace(other.settings, inputs=feeds, shapes=shapes, dims=dims), space)
 
 
 def unfed(source: Any, request: Request, space: Workspace) -> ModelJob:

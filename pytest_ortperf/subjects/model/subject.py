@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+from ...backends.protocol import Backend
 from ...baseline import git, replay
 from ...baseline.denormals import count_denormals
 from ...baseline.file import twin_name
@@ -17,10 +18,10 @@ from ...baseline.schema import ModelEntry, ModelRecord, OperatorShare, RuntimeRe
 from ...baseline.twin import NoTwin, refill
 from ...errors import OrtPerfError
 from ...files import default_name
-from ...host.git import Repository, own_blob_id
+from ...host.git import own_blob_id
 from ...host.workspace import Workspace, workspace
 from ...judge.outputs import validation_check
-from ...judge.plan import Change, Source
+from ...judge.plan import THE_MODEL, Change, Source
 from ...judge.profiles import totals
 from ...measure.job import Job
 from ...measure.measurement import Measurement
@@ -32,8 +33,9 @@ from ...workload import sizes
 from ...workload.model import Model, hash_file
 from ..options import calling_changes, option_changes
 from ..protocol import Comparison, Draft, StandIn, Unavailable
+from .base import model_at_base
 from .explanation import explained
-from .job import ModelJob, like, model_job, prepare, unfed
+from .job import ModelJob, model_job, on_the_same_work, prepare, unfed
 from .profiling import take_profiles
 from .proof import faithful_twin
 
@@ -50,6 +52,8 @@ class ModelSubject:
 
     def __init__(self, source: Any, against: Any, request: Request, space: Workspace) -> None:
         self._source, self._against, self._request, self._space = source, against, request, space
+        self._notes: list[str] = []
+        self._old_models: dict[Source, Model] = {}
         self.rival_name = None if against is None else default_name(against)
         if self.rival_name in ("model", request.name):
             self.rival_name = "the other model"
@@ -61,26 +65,26 @@ class ModelSubject:
         entry = self._request.entry(job.label)
         return isinstance(entry, ModelEntry) and entry.model.sha256 != model_job(job).model.digest
 
-    def rival(self, job: Job) -> Job:
-        return like(unfed(self._against, self._request, self._space), model_job(job), self._space)
+    def rival(self, job: Job) -> tuple[Job, Job]:
+        other = unfed(self._against, self._request, self._space).model
+        old, today, self._notes = on_the_same_work(other, model_job(job), self._space)
+        return old, today
 
     def changes(self, entry: ModelEntry, now: Measurement) -> list[Change]:
         today, changes = self.identity(now), calling_changes(entry.calling, now.job.settings)
-        for name in {**today.inputs, **entry.inputs}:
-            if (before := entry.inputs.get(name, "none")) != (after := today.inputs.get(name, "none")):
-                changes.append(Change("workload", f"{name} {before} to {after}"))
         known = entry.input_sets is not None
-        if known and not changes and entry.input_shapes != today.input_shapes:
-            counts = f"{entry.input_sets} sets before, {today.input_sets} now"
-            changes.append(Change("workload", f"other shapes in its list ({counts})"))
+        if not changes and (other := _other_inputs(entry, model_job(now.job))):
+            changes += [] if self._only_the_model_asks_for_them(entry, now) else other
         if entry.model.sha256 != today.model.sha256:
-            changes.append(Change("content", "the model"))
+            changes.append(Change("content", THE_MODEL))
         for name in sorted({*entry.libraries, *today.libraries}) if known else ():
             if entry.libraries.get(name) != today.libraries.get(name):
                 changes.append(Change("fixed", f"the library {name}", _NATIVE))
         return changes + option_changes(entry.setup, now.job.setup, now.job.settings)
 
-    def remarks(self, entry: ModelEntry, now: Measurement) -> list[str]:
+    def remarks(self, entry: ModelEntry | None, now: Measurement) -> list[str]:
+        if entry is None:
+            return []
         job, notes = model_job(now.job), []
         # A damaged twin is an error at once, not when it is needed.
         if job.settings.twin and entry.twin and self._request.baseline:
@@ -98,35 +102,27 @@ class ModelSubject:
         return sizes.values_digest(now.job.feeds()) if given else None
 
     def changes_since(self, ref: str, now: Measurement) -> list[Change] | None:
-        files = [file.resolve() for file in model_job(now.job).model.files]
         if not isinstance(self._source, str | os.PathLike):
             raise Unavailable("the model is not given by its path, so git has no old version of it. Pass its path")
-        repository = Repository.around(self._request.folders[0])
-        inside = all(file.is_relative_to(repository.root) for file in files)
-        paths = [file.relative_to(repository.root).as_posix() for file in files] if inside else []
-        if not paths or repository.ignored(paths):
-            raise Unavailable(f"{files[0].name} is not kept in git. Commit it, or record a baseline")
-        commit = repository.merge_base(ref)
-        self._base = repository, commit, paths[0]
-        (then,) = repository.blobs_at([commit], paths)
-        if paths[0] not in then:
+        if (found := model_at_base(ref, model_job(now.job).model, self._request)) is None:
             return None
-        return [] if then == dict(zip(paths, repository.blob_ids(files))) else [Change("content", "the model")]
+        self._base = found
+        self._notes += found.notes
+        return [] if found.same else [Change("content", THE_MODEL)]
 
-    def stand_in(self, source: Source, entry: ModelEntry | None, now: Measurement) -> StandIn:
-        job = model_job(now.job)
-        old = replace(job, setup=replay.replay(entry.setup, job.setup)) if entry else job
-        try:
-            if source == "merge base":
-                model = git.model_at(*self._base, self._space.new_folder())
-                old = replace(like(replace(job, model=model), job, self._space), setup=old.setup)
-                return StandIn(old, f"at {self._base[1][:7]}")
-            if entry and source == "old model from git":
-                folders = (job.model.path.parent, *job.folders)
-                return StandIn(replace(old, model=git.old_model(entry.model, folders, self._space.new_folder())))
-        except OrtPerfError as error:
-            raise Unavailable(str(error)) from None
-        return StandIn(replace(old, model=self._refilled(entry, job.model)) if entry and source == "twin" else old)
+    def stand_in(self, source: Source, entry: ModelEntry | None, now: Measurement, backend: Backend) -> StandIn:
+        old = today = model_job(now.job)
+        notes: list[str] = []
+        if source != self.itself:
+            model = self._old_model(source, entry, today)
+            try:
+                old, today, notes = on_the_same_work(model, today, self._space)
+            except OrtPerfError as error:
+                raise Unavailable(f"the {source} does not take today's inputs ({str(error).splitlines()[0]})") from None
+        old = replace(old, backend=backend, setup=replay.replay(entry.setup, today.setup) if entry else today.setup)
+        return StandIn(
+            old, f"at {self._base.commit[:7]}" if source == "merge base" else "its baseline", today, notes=notes
+        )
 
     def draft(self, old: ModelEntry | None, now: Measurement) -> Draft:
         job, entry, old_twin, twin = model_job(now.job), self.identity(now), None, None
@@ -173,6 +169,7 @@ class ModelSubject:
         return [validation_check(actual, expected, job.settings.validate, than)]
 
     def explained(self, result: Result, now: Measurement, comparison: Comparison) -> tuple[Result, bytes | None]:
+        result.notes.extend(self._notes)
         return explained(result, now, comparison, self._request, self._space)
 
     def outputs(self) -> dict[str, Any]:
@@ -191,10 +188,34 @@ class ModelSubject:
             replay.portable(job.setup),
             RuntimeRecord(now.hello.package, now.hello.version, now.hello.browser),
             input_sets=len(feeds),
-            input_shapes=sizes.shapes_digest(feeds) if len(feeds) > 1 else None,
+            input_shapes=_list_digest(job),
             calling=job.settings.calling,
             libraries=_libraries(job),
         )
+
+    def _only_the_model_asks_for_them(self, entry: ModelEntry, now: Measurement) -> bool:
+        """Whether today's settings give the old model the inputs that were recorded."""
+        job = model_job(now.job)
+        for source in self.stand_ins if entry.model.sha256 != job.model.digest else ():
+            with contextlib.suppress(OrtPerfError):
+                old = replace(job, model=self._old_model(source, entry, job))
+                return bool(old.model.signature) and not _other_inputs(entry, old.fed(job.settings, self._space))
+        return False
+
+    def _old_model(self, source: Source, entry: ModelEntry | None, job: ModelJob) -> Model:
+        if source not in self._old_models:
+            self._old_models[source] = (
+                self._refilled(entry, job.model) if entry and source == "twin" else self._from_git(source, entry, job)
+            )
+        return self._old_models[source]
+
+    def _from_git(self, source: Source, entry: ModelEntry | None, job: ModelJob) -> Model:
+        try:
+            if entry and source == "old model from git":
+                return git.old_model(entry.model, (job.model.path.parent, *job.folders), self._space.new_folder())
+            return self._base.model(self._space.new_folder())
+        except OrtPerfError as error:
+            raise Unavailable(str(error)) from None
 
     def _stored_twin(self, entry: ModelEntry) -> bytes | None:
         return self._request.baseline.twin(entry.twin) if entry.twin and self._request.baseline else None
@@ -218,6 +239,22 @@ class ModelSubject:
         by_type = totals(profiled.profile.operators)
         whole = sum(ms for _, ms in by_type.values()) or 1
         return {kind: OperatorShare(nodes, round(ms / whole, 3)) for kind, (nodes, ms) in by_type.items()}
+
+
+def _other_inputs(entry: ModelEntry, job: ModelJob) -> list[Change]:
+    today, feeds = {name: info.signature for name, info in job.inputs().items()}, job.workload.feeds
+    texts = [
+        f"{name} {entry.inputs.get(name, 'none')} to {today.get(name, 'none')}"
+        for name in {**today, **entry.inputs}
+        if entry.inputs.get(name) != today.get(name)
+    ]
+    if not texts and entry.input_sets is not None and entry.input_shapes != _list_digest(job):
+        texts.append(f"other shapes in its list ({entry.input_sets} sets before, {len(feeds)} now)")
+    return [Change("workload", text) for text in texts]
+
+
+def _list_digest(job: ModelJob) -> str | None:
+    return sizes.shapes_digest(job.workload.feeds) if len(job.workload.feeds) > 1 else None
 
 
 def _gained_denormals(entry: ModelEntry, job: ModelJob) -> list[str]:

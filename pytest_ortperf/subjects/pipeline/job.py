@@ -20,6 +20,7 @@ from ...settings.setup import Setup
 from ...worker import messages as m
 from .project import in_environment
 
+_THREADS_ASIDE = "threads in a marker, flag or ini key leaves a pipeline alone. Pass threads= in its call"
 _NO_DEVICE = (CPU, "AzureExecutionProvider")
 
 
@@ -27,6 +28,7 @@ _NO_DEVICE = (CPU, "AzureExecutionProvider")
 class CodeJob(Job):
     spec: m.CodeSpec
     used: m.Used | None = None
+    asides: tuple[str, ...] = ()
 
     runs_code = True
 
@@ -51,6 +53,18 @@ class CodeJob(Job):
 
     def starts_threads(self) -> bool:
         return self.used is None or self.used.passing_threads
+
+    def notes(self) -> list[str]:
+        notes = list(self.asides)
+        if self.used and self.used.finished:
+            notes.append(f"its call returns {self.used.finished}, whose work was then done as part of the call")
+        if self.used and self.used.idle_sessions:
+            notes.append("no model ran in its timed calls. If a cache answers them, give each call another input")
+        return notes
+
+    def unrun(self) -> "CodeJob":
+        """Its threads and providers are not known until it has run."""
+        return replace(self, used=None, setup=Setup({CPU: {}}, 0))
 
     def within(self, **changes: Any) -> "CodeJob":
         return replace(self, spec=replace(self.spec, **changes))
@@ -78,14 +92,17 @@ def prepare(
     paths = [os.path.realpath(path) for path in sys.path if not in_environment(Path(path or ".").absolute())]
     file = os.path.realpath(str(getattr(module, "__file__", "")))
     here, scratch = str(Path.cwd().resolve()), str(space.new_folder())
+    spec = m.CodeSpec(
+        factory.__module__, file, name, pickled, paths, here, str(root), str(root), {}, scratch, {}, m.Pace()
+    )
     return CodeJob(
         settings=request.settings,
         setup=Setup({CPU: {}}, 0),  # until it has run
         backend=backend_for(request.settings, request.folders),
         start=Start(environment),
-        spec=m.CodeSpec(
-            factory.__module__, file, name, pickled, paths, here, str(root), str(root), {}, scratch, {}, m.Pace()
-        ),
+        spec=replace(spec, threads=request.settings.session_threads),
+        asides=(_THREADS_ASIDE,)
+        * (request.verbose and request.settings.session_threads is None and request.settings.threads_aside),
     )
 
 

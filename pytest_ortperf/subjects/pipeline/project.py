@@ -1,64 +1,98 @@
-"""Telling the project's own files from its dependencies, among all that a run used."""
+"""Today's facts: the project's tree, and its own files and its dependencies among all that a run used."""
 
 import contextlib
 import filecmp
 import fnmatch
 import functools
-import importlib.metadata
 import json
 import mmap
 import os
-import re
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from urllib.parse import urlparse
 from urllib.request import url2pathname
 
+from ...baseline.file import twins_folder
 from ...errors import OrtPerfError
 from ...host.git import GitError, Repository, own_blob_id
+from ...host.trees import Tree, Trees
 from ...request import Request
 from ...worker.messages import Used
 from ...workload.model import inspect
+from . import distributions
+from .distributions import SITES
 
-_SITES = ("site-packages", "dist-packages")
 _OURS = ("pytest_ortperf", "ortperf_worker", "onnxruntime", "pytest", "_pytest")
 _GENERATED = ("_version.py", "version.py", "__version__.py")  # a build writes the commit into them
+_NO_CONTENT = {"__pycache__", ".pytest_cache", *SITES}
 
 
 def in_environment(path: Path) -> bool:
     library = Path(os.__file__).parent
     own = (library, library.with_name("DLLs"), Path(sys.prefix, "bin"), Path(sys.prefix, "Scripts"))
-    return path.suffix == ".zip" or any(site in path.parts for site in _SITES) or any(map(path.is_relative_to, own))
+    zipped_library = path.suffix == ".zip" and path.is_relative_to(sys.base_prefix)
+    return zipped_library or any(site in path.parts for site in SITES) or any(map(path.is_relative_to, own))
 
 
 @dataclass
 class Inventory:
-    """Paths are relative to the project's root, and digests are git's blob ids."""
+    """What one run used. Paths are relative to the project's root, and digests are git's blob ids."""
 
-    files: dict[str, str] = field(default_factory=dict)
-    untracked: dict[str, str] = field(default_factory=dict)  # outside the root, they go by their name
+    files: Tree = field(default_factory=dict)  # that git keeps
+    unkept: Tree = field(default_factory=dict)  # other models and modules. Outside the project, a name in brackets
+    local: list[str] = field(default_factory=list)  # all that it read in the project and that git ignores, but modules
+    sources: dict[str, Path] = field(default_factory=dict)  # where each of `files` was read
     distributions: dict[str, str] = field(default_factory=dict)
+    packages: dict[str, set[str]] = field(default_factory=dict)  # the top-level names, by distribution
     homes: dict[str, str] = field(default_factory=dict)  # see CodeSpec
 
 
 class Project:
-    def __init__(self, request: Request) -> None:
-        self._patterns = request.test_files
-        self.repository: Repository | None = None
-        self.why_no_repository = ""
+    def __init__(self, request: Request, factory_file: str) -> None:
+        self._patterns, self._trees, self._why_not = request.test_files, None, ""
         try:
-            self.repository = Repository.around(request.folders[0])
+            self._trees = Trees(Repository.around(request.folders[0]))
         except GitError as error:
-            self.why_no_repository = str(error)
-        self.root = self.repository.root if self.repository else request.folders[-1].resolve()
+            self._why_not = str(error)
+        self.root = self._trees.repository.root if self._trees else request.folders[-1].resolve()
         self.baseline = request.baseline_path.resolve()
+        written = (path.resolve() for path in (self.baseline, twins_folder(self.baseline), *request.outputs))
+        self._aside = tuple(f"{name}/" for path in written if (name := self.name_of(path)))
+        own_tests = (self.name_of(Path(file).resolve()) for file in (request.test_file, factory_file) if file)
+        self._own_tests = [name for name in own_tests if name and self.looks_like_a_test(name)]
 
-    def is_test(self, path: str) -> bool:
+    @property
+    def trees(self) -> Trees:
+        if self._trees is None:
+            raise GitError(self._why_not)
+        return self._trees
+
+    @property
+    def in_git(self) -> bool:
+        return self._trees is not None
+
+    @functools.cached_property
+    def tree(self) -> Tree:
+        return self._trees.today(self.is_aside) if self._trees else {}
+
+    def tree_at(self, commit: str) -> Tree:
+        return {path: blob for path, blob in self.trees.at(commit).items() if not self.is_aside(path)}
+
+    def is_aside(self, path: str) -> bool:
+        """What this plugin and Python write, and environments."""
+        return f"{path}/".startswith(self._aside) or not _NO_CONTENT.isdisjoint(path.split("/"))
+
+    def looks_like_a_test(self, path: str) -> bool:
         name = PurePosixPath(path).name
         return any(
             fnmatch.fnmatch(f"/{path}" if "/" in p else name, f"*/{p}" if "/" in p else p) for p in self._patterns
         )
+
+    def is_shared(self, path: str) -> bool:
+        """Today's on both sides. Any other file is the project's, whatever it is called."""
+        return path in self._own_tests or path.rpartition("/")[2] == "conftest.py"
 
     def name_of(self, path: Path) -> str | None:
         return path.relative_to(self.root).as_posix() if path.is_relative_to(self.root) else None
@@ -73,83 +107,87 @@ class Project:
         """None if it leads out of the project."""
         return stored if stored.startswith("(") else self.name_of(Path(os.path.normpath(self.baseline.parent / stored)))
 
-    def blob_ids(self, files: dict[str, Path]) -> dict[str, str]:
-        paths = list(files.values())
-        return dict(zip(files, self.repository.blob_ids(paths) if self.repository else map(own_blob_id, paths)))
+    def blob_ids(self, files: dict[str, Path]) -> Tree:
+        if self._trees:
+            return self._trees.blob_ids(files)
+        return {name: own_blob_id(path) for name, path in files.items() if path.is_file()}
 
-    def inventory(self, used: Used) -> Inventory:
-        found, installed = Inventory(), dict[tuple[Path, str], list[Path]]()
-        own: dict[str, Path] = {}
-        other: dict[str, Path] = {}
-        models = [file for use in used.sessions if use.model for file in _with_external_data(Path(use.model))]
+    def inventory(self, used: Used, copy: Path | None = None, kept: Tree | None = None) -> Inventory:
+        """For the old side, `copy` is the folder that it ran in, and `kept` what git gave it."""
+        found, installed, unkept = Inventory(), dict[tuple[Path, str], list[Path]](), dict[str, Path]()
+        models = {path.resolve(): path.name for file in used.models for path in _with_external_data(Path(file))}
         modules = {Path(os.path.realpath(file)): name for name, file in used.modules.items()}
-        for path in [*modules, *(Path(os.path.realpath(file)) for file in [*map(str, models), *used.opened])]:
-            name, module = self.name_of(path), modules.get(path, "")
-            if module.partition(".")[0] in _OURS or not path.is_file() or path.suffix == ".pyc":
+        outside = 0
+
+        def sort(name: str, path: Path) -> None:
+            is_module = path in modules or path.suffix == ".py"
+            if name in (self.tree if kept is None else kept) or not self.in_git:
+                found.sources |= {} if self.is_shared(name) else {name: path}
+                return
+            found.local += [name] * (not is_module)
+            unkept.update({name: path} if (is_module or path in models) and path.name not in _GENERATED else {})
+
+        for path in {**models, **modules, **dict.fromkeys(Path(os.path.realpath(file)) for file in used.opened)}:
+            name = path.relative_to(copy).as_posix() if copy and path.is_relative_to(copy) else self.name_of(path)
+            top = modules.get(path, "").partition(".")[0]
+            if (
+                top in _OURS
+                or path.suffix == ".pyc"
+                or not path.is_file()
+                or (top in sys.stdlib_module_names and not name)
+            ):
                 continue
-            if site := next((folder for folder in path.parents if folder.name in _SITES), None):
+            if site := next((folder for folder in path.parents if folder.name in SITES), None):
                 installed.setdefault((site, path.relative_to(site).parts[0]), []).append(path)
-            elif module.partition(".")[0] in sys.stdlib_module_names and not name:
+            elif in_environment(path) or (name and (self.is_aside(name) or name.startswith(".git/"))):
                 continue
-            elif name and not in_environment(path):
-                if not self.is_test(name) and path != self.baseline and not name.startswith(".git/"):
-                    (other if self._in_submodule(path) else own)[name] = path
-            elif not in_environment(path):
-                other[f"({module or path.name})"] = path
+            elif name:
+                sort(name, path)
+            elif path in models:
+                unkept[f"(model {(outside := outside + 1)}: {models[path]})"] = path
+            elif top:
+                unkept[f"({modules[path]})"] = path
         for (site, top), paths in installed.items():
-            package = top.partition(".")[0]
-            distribution = _distribution(site, top)
-            if (home := self._home(site, top, paths, distribution)) is not None:
+            names, package = [path.relative_to(site).as_posix() for path in paths], top.partition(".")[0]
+            records = [] if package in _OURS else distributions.owners(site, names)
+            if (home := self._home(site, names, records)) is not None:
                 found.homes[package] = home
-                own |= {PurePosixPath(home, path.relative_to(site).as_posix()).as_posix(): path for path in paths}
-            elif distribution:
-                found.distributions[distribution.metadata["Name"].lower()] = distribution.version
-        ignored = self.repository.ignored(list(own)) if self.repository else set()
-        other |= {name: own.pop(name) for name in ignored}
-        blobs = self.blob_ids(own | {name: path for name, path in other.items() if path.name not in _GENERATED})
-        found.files = {name: blobs.pop(name) for name in sorted(own)}
-        found.untracked = dict(sorted(blobs.items()))
+                for name, path in zip(names, paths):
+                    sort(PurePosixPath(home, name).as_posix(), path)
+                continue
+            for name, version in map(distributions.name_and_version, records):
+                found.distributions[name] = version
+                found.packages.setdefault(name, set()).add(package)
+
+        known = self.tree if kept is None else kept
+        in_place = {
+            name for name, path in found.sources.items() if name in known and path == (copy or self.root) / name
+        }
+        blobs = self.blob_ids({name: path for name, path in (found.sources | unkept).items() if name not in in_place})
+        found.files = {name: blobs.pop(name, "") or known[name] for name in sorted(found.sources)}
+        found.unkept = blobs
         return found
 
-    def _in_submodule(self, path: Path) -> bool:
-        return any((folder / ".git").exists() for folder in path.parents if self.root in folder.parents)
-
-    @functools.cached_property
-    def _sources(self) -> list[str]:
-        listing = ("ls-files", "-z", "--cached", "--others", "--exclude-standard", "--", "*.py")
-        return self.repository.lines(*listing) if self.repository else []
-
-    def _home(
-        self, site: Path, top: str, paths: list[Path], distribution: importlib.metadata.Distribution | None
-    ) -> str | None:
+    def _home(self, site: Path, names: Sequence[str], records: Sequence[Path]) -> str | None:
         """The folder of the project that an installed package was copied from, if it was."""
-        origin = distribution.read_text("direct_url.json") if distribution else None
-        url = urlparse(json.loads(origin).get("url", "")) if origin else None
-        from_here = url and url.scheme == "file" and self.name_of(Path(url2pathname(url.path)).resolve())
-        names = [path.relative_to(site).as_posix() for path in paths if path.suffix == ".py"]
-        for source in sorted((s for s in self._sources if names and f"/{s}".endswith(f"/{names[0]}")), key=len):
-            home = source.removesuffix(names[0]).rstrip("/") or "."
-            if "build" in home.split("/") or (self.root / home / "__init__.py").exists():
-                continue
+        origins = (record / "direct_url.json" for record in records)
+        urls = [urlparse(json.loads(origin.read_bytes()).get("url", "")) for origin in origins if origin.is_file()]
+        from_here = any(url.scheme == "file" and self.name_of(Path(url2pathname(url.path)).resolve()) for url in urls)
+        names = [name for name in names if name.endswith(".py")]
+        for home in homes_of(names[0], self.tree) if names else ():
             copies = [(site / name, self.root / home / name) for name in names if Path(name).name not in _GENERATED]
             if from_here or all(there.is_file() and filecmp.cmp(here, there, False) for here, there in copies):
                 return home
         return None
 
 
-@functools.cache
-def _distribution(site: Path, top: str) -> importlib.metadata.Distribution | None:
-    """Most are named as their package is, which spares reading every record."""
-    name = re.sub(r"[-_.]+", "_", top.partition(".")[0]).lower()
-    records = sorted(site.glob("*-info"), key=lambda record: record.name.partition("-")[0].lower() != name)
-    for record in records:
-        distribution = importlib.metadata.Distribution.at(record)
-        listing = distribution.read_text("RECORD") or ""
-        # A system's own packages come without a record.
-        named = record.name.partition("-")[0].lower() == name
-        if re.search(rf"^{re.escape(top)}[/,]", listing, re.MULTILINE) or (named and not listing):
-            return distribution
-    return None
+def homes_of(module_file: str, tree: Tree) -> list[str]:
+    """The folders that such a file could be imported from, the shortest first."""
+    ends = [path for path in tree if path.endswith(module_file) and f"/{path}".endswith(f"/{module_file}")]
+    homes = [path.removesuffix(module_file) for path in sorted(ends, key=len)]
+    return [
+        home.rstrip("/") or "." for home in homes if "build" not in home.split("/") and f"{home}__init__.py" not in tree
+    ]
 
 
 def _with_external_data(model: Path) -> tuple[Path, ...]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import base64
 import contextlib
 import gc
@@ -17,13 +18,15 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from .. import messages as m
-from ..clocks import FINE, Stopwatch, clock_for_code, cpu_clock_step_ns, schedules
+from ..clocks import FINE, Stopwatch, clock_for_code, cpu_clock_step_ns, cpu_ns, schedules
 from ..loop import spent_seconds
 from ..paced import driver_for
+from .bytecode import cache_bytecode
+from .files import Files
 from .sessions import Sessions
 from .tree import Tree
+from .unfinished import finish, kind_of_unfinished
 
-_MOST_FILES = 20_000
 _SHARE_THAT_COUNTS = 0.05  # of the CPU time, in other threads
 _TICKS_WATCHED, _TICKS_BY_CHANCE = 20, 2.5  # of a coarse clock
 
@@ -33,14 +36,14 @@ class CodeProgram:
         self._spec = spec
         self._clock, self._clock_name = clock_for_code()
         self._creating, self._untimed = m.Taken(0, 0), m.Taken(0, 0)
-        self._tree = Tree(spec, lambda: self._adding_to(self._untimed))
-        self._sessions = Sessions(spec, self._tree, self._in_session)
+        self._tree = Tree(spec)
+        self._files = Files(spec, self._tree)
+        self._sessions = Sessions(spec, self._tree, self._files, self._in_session)
         self._pause: Callable[[None], None] | None = None
-        self._read: set[str] = set()
-        self._written: set[str] = set()
-        self._opaque = False
+        self._finished, self._early_runs = "", 0
         self._cpu = [0.0, 0.0, 0.0]  # in calls so far: of the calling thread, of lasting threads, and of all
         self._loop: Any = None
+        self._shared = False
         self._profiler: Any = None
 
     def load(self, pause: Callable[[None], None]) -> m.Compiled:
@@ -52,7 +55,8 @@ class CodeProgram:
         self._pause, self._known = pause, set(sys.modules) - {"numpy"}
         self._tree.enter()
         self._sessions.watch()
-        sys.addaudithook(self._audit)
+        cache_bytecode(self._tree, self._spec.scratch, lambda: self._adding_to(self._untimed, cpu_ns))
+        sys.addaudithook(self._files.audit)
         gc.freeze()
         gc.enable()
         watch = Stopwatch(self._clock)
@@ -60,7 +64,7 @@ class CodeProgram:
         call = self._awaited(factory(*self._tree.moved(pickle.loads(base64.b64decode(self._spec.args)))))
         if not callable(call):
             raise TypeError(f"the factory must return the call to time, and it returned {type(call).__name__}")
-        self._call = call
+        self._call: Any = call
         self._end_loading()
         return m.Compiled(
             m.Taken(**vars(self._creating)), None, None, _less(watch.read(), self._creating, self._untimed)
@@ -70,14 +74,22 @@ class CodeProgram:
         untimed, call = m.Taken(**vars(self._untimed)), self._call
         watch = Stopwatch(self._clock)
         returned = call()
-        if inspect.isgenerator(returned) or inspect.isasyncgen(returned):
-            raise TypeError("the call returned a generator, which has done no work yet; consume it, as with list()")
-        timed = (lambda: self._awaited(call())) if inspect.isawaitable(returned) else call
-        self._awaited(returned)
+        awaits, returned = inspect.isawaitable(returned), self._awaited(returned)
+        self._finished = kind_of_unfinished(returned)
+        if self._finished:
+            finish(returned, self._awaited)
         taken = _less(watch.read(), _less(self._untimed, untimed))
-        if timed is not call and (self._spec.pace.callers or 1) > 1:
-            timed = self._from_any_thread(call)
-        self.driver = driver_for([timed], self._clock, self._spec.pace)
+        self._early_runs = self._sessions.runs
+        if self._loop and (awaits or self._finished) and (self._spec.pace.callers or 1) > 1:
+            self._share_loop()
+
+        async def on_the_loop() -> Any:
+            return await call()
+
+        start = on_the_loop if awaits and self._shared else call
+        plain = (lambda: self._awaited(start())) if awaits else call
+        timed = (lambda: finish(plain(), self._awaited)) if self._finished else plain
+        self.driver: Any = driver_for([timed], self._clock, self._spec.pace)
         return m.FirstRan(taken, {}, [])
 
     def warm_up(self, feeds: list[int]) -> bool:
@@ -101,12 +113,16 @@ class CodeProgram:
         noticeable = max(whole * _SHARE_THAT_COUNTS, 5e-4, _TICKS_BY_CHANCE * tick)
         return m.Used(
             {name: file for name, file in files.items() if name not in self._known and isinstance(file, str)},
-            sorted(self._read - self._written),
+            [path for path in self._files.read if path not in self._files.written],
+            list(self._files.written),
+            list(self._files.models),
+            [path for path in sys.path if isinstance(path, str)],
             list(self._sessions.uses.values()),
             self._clock_name,
             other_threads=whole - own > noticeable,
             passing_threads=whole - lasting > noticeable,
-            opaque=self._opaque,
+            idle_sessions=bool(self._sessions.uses) and self._sessions.runs == self._early_runs,
+            finished=self._finished,
         )
 
     def profile_calls(self, calls: int) -> None:
@@ -114,6 +130,18 @@ class CodeProgram:
 
     def breakdown(self) -> Any:
         return self._profiler.costs({name: one.end_profiling() for name, one in self._sessions.profiled.items()})
+
+    def leave(self) -> None:
+        """Threads and children that would keep a script from ending are not waited for."""
+        if processes := sys.modules.get("multiprocessing"):
+            for child in processes.active_children():
+                child.terminate()
+        atexit._run_exitfuncs()
+        self._call = self.driver = None
+        for module in [*sys.modules.values()]:
+            if _is_plain(module) and self._tree.name_of(str(vars(module).get("__file__"))):
+                vars(module).clear()
+        gc.collect()
 
     def complaint(self, error: BaseException) -> str:
         frames = [(self._tree.name_of(f.filename), f) for f in traceback.extract_tb(error.__traceback__)]
@@ -129,7 +157,7 @@ class CodeProgram:
         if importable and (name.partition(".")[0] in self._spec.homes or _same_file(importable.origin, file)):
             __import__(name)
         else:  # pytest's importlib mode, or one conftest.py of several
-            spec: Any = importlib.util.spec_from_file_location(name, file, loader=self._tree.loader(name, file))
+            spec: Any = importlib.util.spec_from_file_location(name, file)
             sys.modules[name] = importlib.util.module_from_spec(spec)
             spec.loader.exec_module(sys.modules[name])
         found: Any = sys.modules[name]
@@ -145,17 +173,20 @@ class CodeProgram:
 
             self._loop = asyncio.new_event_loop()
             asyncio.set_event_loop(self._loop)
-        return self._loop.run_until_complete(value)
+        return self._run_shared(value) if self._shared else self._loop.run_until_complete(value)
 
-    def _from_any_thread(self, call: Callable[[], Any]) -> Callable[[], Any]:
+    def _share_loop(self) -> None:
         """Several callers share the one event loop that the factory ran on, as in a server."""
+        self._shared = True
+        threading.Thread(target=self._loop.run_forever, daemon=True).start()
+
+    def _run_shared(self, awaitable: Any) -> Any:
         import asyncio
 
         async def awaiting() -> Any:
-            return await call()
+            return await awaitable
 
-        threading.Thread(target=self._loop.run_forever, daemon=True).start()
-        return lambda: asyncio.run_coroutine_threadsafe(awaiting(), self._loop).result()
+        return asyncio.run_coroutine_threadsafe(awaiting(), self._loop).result()
 
     def _end_loading(self) -> None:
         if self._pause and threading.current_thread() is threading.main_thread():
@@ -174,30 +205,11 @@ class CodeProgram:
             yield
 
     @contextlib.contextmanager
-    def _adding_to(self, total: m.Taken) -> Iterator[None]:
-        watch = Stopwatch(self._clock)
+    def _adding_to(self, total: m.Taken, clock: Callable[[], int] | None = None) -> Iterator[None]:
+        watch = Stopwatch(clock or self._clock)
         yield
         taken = watch.read()
         total.wall_ms, total.cpu_ms = total.wall_ms + taken.wall_ms, total.cpu_ms + taken.cpu_ms
-
-    def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "open" and isinstance(arguments[0], (str, os.PathLike)):
-            path = os.path.abspath(arguments[0])
-            installed = "-packages" in path and "-info" not in path  # perhaps from the project
-            matters = (
-                installed or path.startswith((self._spec.tree, self._spec.root)) or path.endswith((".onnx", ".ort"))
-            )
-            if matters and not path.endswith(".pyc") and len(self._read) + len(self._written) < _MOST_FILES:
-                (self._written if arguments[2] & (os.O_WRONLY | os.O_RDWR) else self._read).add(path)
-        elif event == "os.fork":
-            self._opaque = True
-        elif event in ("subprocess.Popen", "os.system", "os.posix_spawn"):
-            words = [word for part in arguments[:2] for word in (part if isinstance(part, (list, tuple)) else [part])]
-            names = [name for word in words for name in str(word).split()]
-            own = (os.path.isfile(name) and self._tree.name_of(os.path.abspath(name)) for name in names)
-            self._opaque |= any("python" in os.path.basename(name) for name in names) or any(own)
-        elif event == "import" and arguments[0].startswith("multiprocessing.popen_"):
-            self._opaque = True
 
 
 def _cpu_seconds() -> list[float]:

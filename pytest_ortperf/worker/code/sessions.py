@@ -12,6 +12,7 @@ from typing import Any
 import onnxruntime as ort
 
 from ..messages import CodeSpec, SessionUse
+from .files import Files
 from .tree import Tree
 
 _ATTRIBUTES = """intra_op_num_threads inter_op_num_threads graph_optimization_level execution_mode execution_order
@@ -21,10 +22,11 @@ Timer = Callable[[str, SessionUse], AbstractContextManager[None]]
 
 
 class Sessions:
-    """`timed("create" or "run", use)` is entered around that step. Runs are watched only for a profile."""
+    """`timed("create" or "run", use)` is entered around that step. Runs are timed only for a profile."""
 
-    def __init__(self, spec: CodeSpec, tree: Tree, timed: Timer) -> None:
-        self._spec, self._tree, self._timed = spec, tree, timed
+    def __init__(self, spec: CodeSpec, tree: Tree, files: Files, timed: Timer) -> None:
+        self._spec, self._tree, self._files, self._timed = spec, tree, files, timed
+        self.runs = 0
         self.uses: dict[tuple[str, str], SessionUse] = {}
         self.profiled: dict[str, Any] = {}  # the first session of each model
         self._entries: dict[int, tuple[Any, dict[str, str]]] = {}  # the options, and the user's config entries
@@ -37,6 +39,8 @@ class Sessions:
         def created(session: Any, path_or_bytes: Any, sess_options: Any = None, *rest: Any, **keywords: Any) -> None:
             options = sess_options or ort.SessionOptions()
             source = self._tree.moved(path_or_bytes)
+            if self._spec.threads is not None:
+                options.intra_op_num_threads = self._spec.threads
             use = session._ortperf_use = self._use(source, options)
             self._adjust(session, use, options)
             with self._timed("create", use):
@@ -48,11 +52,15 @@ class Sessions:
             self._add_entry(options, key, value)
 
         ort.InferenceSession.__init__, ort.SessionOptions.add_session_config_entry = created, add_entry
-        for method in ("run", "run_with_iobinding", "run_with_ort_values") if self._spec.profile else ():
-            setattr(ort.InferenceSession, method, self._watched(getattr(ort.InferenceSession, method)))
+        for method in ("run", "run_with_iobinding", "run_with_ort_values", "run_async", "run_with_ortvaluevector"):
+            if run := getattr(ort.InferenceSession, method, None):
+                setattr(ort.InferenceSession, method, self._watched(run))
 
     def _watched(self, run: Any) -> Any:
         def watched(session: Any, *arguments: Any, **keywords: Any) -> Any:
+            self.runs += 1
+            if not self._spec.profile:
+                return run(session, *arguments, **keywords)
             with self._timed("run", session._ortperf_use):
                 return run(session, *arguments, **keywords)
 
@@ -78,6 +86,11 @@ class Sessions:
         return self.uses.setdefault((model, line), SessionUse(model, line, settings))
 
     def _adjust(self, session: Any, use: SessionUse, options: Any) -> None:
+        if use.model:
+            self._files.models[use.model] = None
+        if options.optimized_model_filepath:
+            options.optimized_model_filepath = self._tree.moved(options.optimized_model_filepath)
+            self._files.will_write(os.path.abspath(options.optimized_model_filepath))
         for key, value in self._spec.options.items():
             try:
                 present = options.get_session_config_entry(key)

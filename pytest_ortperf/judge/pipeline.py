@@ -1,0 +1,143 @@
+"""When a pipeline is paired: always, unless it is proved the same. Paths are relative to the project's root."""
+
+import fnmatch
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from ..units import listed
+from .plan import Change
+
+_TODAYS_TEST = "both sides run today's test"
+_NATIVE = (".so", ".pyd")
+
+
+@dataclass(frozen=True)
+class State:
+    """All that decides what a pipeline runs, as it was recorded or as it is. None is unknown."""
+
+    tree: Mapping[str, str] = field(default_factory=dict)  # blob ids of what git keeps
+    used: Collection[str] = ()  # those of its files that the run was seen to use
+    unkept: Mapping[str, str] = field(default_factory=dict)  # blob ids of other models and modules
+    distributions: Mapping[str, str] = field(default_factory=dict)  # the versions that it imported
+    installed: Mapping[str, str] = field(default_factory=dict)
+    factory: str | None = None
+    args: str | None = None
+    threads: int | None = None
+    python: str | None = None
+    systems: Collection[str] = ()
+
+
+@dataclass
+class Differences:
+    changes: list[Change] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    files: list[str] = field(default_factory=list)  # of the tree, the used ones first
+
+
+def differences(then: State, today: State, ignored: Sequence[str] = ()) -> Differences:
+    found = Differences(files=_differing(then.tree, today.tree))
+    used = [path for path in found.files if path in then.used or path in today.used]
+    found.files = list(dict.fromkeys(used + found.files))
+    if found.files:
+        found.changes.append(Change("content", listed(used or found.files)))
+    if _known_to_differ(then.factory, today.factory):
+        found.changes.append(Change("fixed", "the factory", _TODAYS_TEST))
+    if found.files and _known_to_differ(then.args, today.args):  # in the same tree, they can only be random
+        found.changes.append(Change("fixed", "its args", _TODAYS_TEST, remedy="If they are random, seed them"))
+    if then.threads != today.threads:
+        counts = ("as the code sets them" if side.threads is None else side.threads for side in (then, today))
+        found.changes.append(Change("options", "threads {} to {}".format(*counts)))
+
+    if other_python := _known_to_differ(then.python, today.python):
+        found.notes.append(f"it was recorded under Python {then.python}; both sides run under {today.python}")
+    elsewhere = other_python or bool(then.systems and set(then.systems).isdisjoint(today.systems))
+    for change in [*_unkept_changes(then, today), *_dependency_changes(then, today)]:
+        comes_or_goes = change.kind == "dependency" and not (
+            change.key in then.distributions and change.key in today.installed
+        )
+        if any(fnmatch.fnmatchcase(re.sub(r"[-_.]+", "-", change.key).lower(), pattern) for pattern in ignored):
+            found.notes.append(f"not compared, as ignore_dependencies asks: {change.text}")
+        elif elsewhere and comes_or_goes:
+            found.notes.append(f"recorded on another system or Python, which may be why: {change.text}")
+        else:
+            found.changes.append(change)
+    return found
+
+
+def shown_by_pair(change: Change, then: State, today: State, old_side: State) -> bool:
+    """Whether the old side had what was recorded, of a file that git does not keep or of a distribution."""
+    if change.kind == "unkept":
+        return _by_place(old_side.unkept).get(change.key) == _by_place(then.unkept).get(change.key)
+    if change.key not in old_side.distributions and change.key in today.distributions:
+        return True
+    return change.key in then.distributions and old_side.installed.get(change.key) == then.distributions[change.key]
+
+
+@dataclass(frozen=True)
+class Rebuilt:
+    tree: dict[str, str]
+    lost: list[str]  # recorded versions that nothing holds any more
+    guessed: list[str]  # likewise, of files that are no code and that the run did not use
+
+
+def rebuilt(
+    start: Mapping[str, str],
+    recorded: Mapping[str, str | None],
+    landed: Mapping[str, str],
+    at_hand: Callable[[str, str], bool],
+    is_code: Callable[[str], bool],
+    used: Collection[str],
+) -> Rebuilt:
+    """The tree that was recorded: `start`, with the `recorded` versions. `landed` is the tree that it was committed in.
+
+    Nothing that was committed after the update stands in for code, so no later commit can accept a slowdown.
+    """
+    tree, lost, guessed = dict(start), [], []
+    for path, blob in recorded.items():
+        if blob and not at_hand(path, blob):
+            if path in used or (path in landed and is_code(path)):
+                lost.append(path)
+            else:
+                guessed += [path] * (path in landed)
+                blob = landed.get(path)
+        tree.pop(path, None)
+        tree |= {path: blob} if blob else {}
+    return Rebuilt(tree, lost, guessed)
+
+
+def _unkept_changes(then: State, today: State) -> list[Change]:
+    before, after = _by_place(then.unkept), _by_place(today.unkept)
+    names = {_place(name): name for name in [*then.unkept, *today.unkept]}
+    return [
+        Change("unkept", names[place], key=place)
+        for place in _differing(before, after)
+        if (place in before and place in after) or not place.endswith(_NATIVE)  # its name holds the platform's
+    ]
+
+
+def _dependency_changes(then: State, today: State) -> list[Change]:
+    found = []
+    for name in sorted({*then.distributions, *today.distributions}):
+        before, after = then.distributions.get(name), today.distributions.get(name) or today.installed.get(name)
+        if before != after:
+            text = f"{before} to {after}" if before and after else f"{before} is gone" if before else f"{after} is new"
+            found.append(Change("dependency", f"{name} {text}", key=name))
+    return found
+
+
+def _by_place(unkept: Mapping[str, str]) -> dict[str, str]:
+    return {_place(name): blob for name, blob in unkept.items()}
+
+
+def _place(name: str) -> str:
+    """A model outside the project, "(model 1: name)", is known by its place in the order of loading."""
+    return f"{name.partition(': ')[0]})" if name.startswith("(model ") else name
+
+
+def _differing(before: Mapping[str, str], after: Mapping[str, str]) -> list[str]:
+    return sorted({name for name, _ in before.items() ^ after.items()})
+
+
+def _known_to_differ(before: str | None, after: str | None) -> bool:
+    return None not in (before, after) and before != after
