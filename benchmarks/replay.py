@@ -145,7 +145,7 @@ class Replay:
         return result | {"seconds": time.perf_counter() - began, "red": done.returncode != 0, "text": done.stdout}
 
     def plain_loop(self):
-        runs = [json.loads(run(self.python, "-c", LOOP, cwd=self.folder)) for _ in range(3)]
+        runs = [json.loads(run(self.python, "-c", LOOP, cwd=self.folder).splitlines()[-1]) for _ in range(3)]
         return {name: statistics.median(each[name] for each in runs) for name in runs[0]}
 
     def steps(self, loads):

@@ -123,7 +123,7 @@ def test_a_reference_under_the_wrong_runtime_covers_nothing(world):
 
 @pytest.mark.parametrize(
     ("other_cores", "sees_queue", "note"),
-    [(0, True, None), (2, True, "a loss of parallelism of over 8% could show"), (2, False, "could not show")],
+    [(0, True, None), (2, True, "a loss of parallelism of over 5% could show"), (2, False, "could not show")],
 )
 def test_a_busy_machine_leaves_threaded_work_green_and_says_what_it_hid(world, other_cores, sees_queue, note):
     world.record(threads=2)

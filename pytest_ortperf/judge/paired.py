@@ -20,7 +20,7 @@ _WALL = "wall time"
 UNQUEUED = "wall time without the wait for a CPU"
 # That wait is known only roughly. A pool's thread that waits counts as work that could have run in parallel, which
 # cancels out between sides unless their thread counts differ.
-_UNQUEUED_TOLERANCE, _UNQUEUED_TOLERANCE_ACROSS_COUNTS = 0.08, 0.25
+_UNQUEUED_TOLERANCE, _UNQUEUED_TOLERANCE_ACROSS_COUNTS = 0.05, 0.25
 _MOST_ONCE_SETTLED = 8  # pairs
 _MARGIN = 0.015
 _MUCH_WORSE = 0.15
@@ -106,7 +106,7 @@ def _states(pairs: Sequence[Pair], deadline: int | None, settings: Settings) -> 
         if series.spare and series.clock in (_WALL, UNQUEUED) and state == "improved"
     }
     slower = {
-        s.part: statistics.fmean(s.logs) for s, state in states if not s.spare and state in ("regressed", "suspect")
+        s.part: statistics.fmean(s.logs) for s, state in states if not s.spare and state == "regressed"
     }
 
     def counts(series: Series, state: stats.State) -> bool:
@@ -114,8 +114,9 @@ def _states(pairs: Sequence[Pair], deadline: int | None, settings: Settings) -> 
             return series.clock in (_WALL, UNQUEUED)
         if not series.spare:
             return True
-        if series.part in slower:  # it is worth a word only if it is much worse still
-            return state == "regressed" and statistics.fmean(series.logs) > slower[series.part] + _MUCH_WORSE
+        if series.part in slower:  # a mean is worth a word only if it is much worse still
+            beyond = 0 if series.clock in (_WALL, UNQUEUED) else _MUCH_WORSE
+            return state == "regressed" and statistics.fmean(series.logs) > slower[series.part] + beyond
         return state in ("regressed", "suspect") or (
             series.looks_slower(settings) and len(series.logs) >= len(pairs) / 2
         )
