@@ -13,7 +13,7 @@ import platformdirs
 
 SOURCES = json.loads(Path(__file__).with_suffix(".json").read_text())
 # What the models that refuse a guess need.
-SETTINGS = {"ocr_rec.onnx": {"shapes": {"x": (1, 3, 48, 320)}}, "silero_vad.onnx": {"shapes": {"input": (1, 576)}}}
+SETTINGS = {"ocr_rec.onnx": {"shapes": {"x": (1, 3, 48, 320)}}}
 
 
 def path_of(name):

@@ -24,18 +24,18 @@ def test_minilm_gets_a_real_sentence_and_names_a_length_too_long(name):
 
 def test_ocr_models_get_an_image_or_the_line_to_paste():
     assert shapes(measure(path_of("ocr_det.onnx"))) == {"x": [1, 3, 224, 224]}
-    assert 'shapes={"x": (1, 3, 224, 224)}' in measure(path_of("ocr_rec.onnx")).error
+    assert 'shapes={"x": (1, 3, ..., ...)}' in measure(path_of("ocr_rec.onnx")).error
     assert measure(path_of("ocr_rec.onnx"), **SETTINGS["ocr_rec.onnx"]).verdict == "pass"
 
 
 def test_silero_gets_its_rate_and_state():
     result = measure(path_of("silero_vad.onnx"), shapes={"input": (2, 576)})
     assert shapes(result) == {"input": [2, 576], "state": [2, 2, 128], "sr": []} and "16000" in result.inputs["sr"].why
-    assert 'shapes={"input": (1, 16000)' in measure(path_of("silero_vad.onnx")).error
+    assert shapes(measure(path_of("silero_vad.onnx")))["input"] == [1, 576]
 
 
 def test_silero_streams_and_moonshine_generates():
-    streamed = measure(path_of("silero_vad.onnx"), **SETTINGS["silero_vad.onnx"], feedback={"stateN": "state"})
+    streamed = measure(path_of("silero_vad.onnx"), feedback={"stateN": "state"})
     assert streamed.verdict == "pass"
     assert (
         measure(path_of("moonshine_dec_merged.ort"), generate=8, dims={"decoder_sequence_length": 1}).tokens_per_s > 0

@@ -6,6 +6,7 @@ import factories
 import models
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from models import node, value
 from project import measure, runtime_is_older_than, verdicts
@@ -16,6 +17,7 @@ from pytest_ortperf.cli import main
 from pytest_ortperf.judge import paired
 from pytest_ortperf.samples import Clocks, Pair, Part, Ratio, Side, Timing
 from pytest_ortperf.settings import Settings
+from pytest_ortperf.worker.recurrent import recurrent_calls
 from pytest_ortperf.workload.recurrence import generation_parts
 
 SHORT = {"dims": {"sequence_length": 8}}
@@ -51,26 +53,59 @@ def test_a_merged_encoder_decoder_switches_its_branch_and_keeps_the_cross_attent
     assert not found.feeds[0]["use_cache_branch"] and all(step["use_cache_branch"] for step in found.steps)
 
 
-def test_group_query_attention_generates():
-    if runtime_is_older_than(1, 20):
+def grouped_attention(head=16, **attributes):
+    """With the names that onnxruntime-genai's builder gives."""
+    if runtime_is_older_than(*((1, 32) if attributes else (1, 20))):
         pytest.skip("needs the operator on the CPU")
     cache = [f"past_key_values.0.{kind}" for kind in ("key", "value")]
     presents = [name.replace("past_key_values", "present") for name in cache]
-    operands = ["x", "x", "x", *cache, "seqlens_k", "total_sequence_length"]
-    attention = node(
-        "GroupQueryAttention", operands, ["y", *presents], domain="com.microsoft", num_heads=2, kv_num_heads=2
-    )
+    operands, attributes = ["x", "x", "x", *cache, "seqlens_k", "total_sequence_length"], dict(attributes, num_heads=2)
+    nodes = [
+        node("Gather", ["table", "input_ids"], ["x"]),
+        node("GroupQueryAttention", operands, ["a", *presents], domain="com.microsoft", kv_num_heads=2, **attributes),
+        node("MatMul", ["a", "out"], ["y"]),
+    ]
     inputs = [
         value("input_ids", ["batch_size", "sequence_length"], "int64"),
         value("seqlens_k", ["batch_size"], "int32"),
+        value("total_sequence_length", [], "int32"),
+        *(value(name, ["batch_size", 2, "past_sequence_length", "kv_cache_dim"]) for name in cache),
     ]
-    inputs += [value("total_sequence_length", [], "int32")]
-    inputs += [value(name, ["batch_size", 2, "past_sequence_length", 16]) for name in cache]
-    nodes = [node("Gather", ["table", "input_ids"], ["x"]), attention]
-    model = models.model(nodes, inputs, ["y", *presents], [models.weight("table", 50, 32)])
+    weights = [models.weight("table", 50, 2 * head), models.weight("out", 2 * head, 8)]
+    model = models.model(nodes, inputs, ["y", *presents], weights)
     model.opset_import.add(domain="com.microsoft", version=1)
-    result = measure(model, generate=8)
-    assert result.error is None and result.token_kb == 0.25
+    return model
+
+
+@pytest.mark.parametrize("head", [16, 128])
+def test_group_query_attention_generates_with_its_own_head_size(head):
+    result = measure(grouped_attention(head), generate=8)
+    assert result.error is None and result.token_kb == head / 64
+
+
+@pytest.mark.parametrize(
+    ("given", "held"), [({}, 32), ({"generate": 8}, 32), ({"dims": {"past_sequence_length": 48}}, 48)]
+)
+def test_a_sliding_cache_holds_its_window(given, held):
+    result = measure(grouped_attention(local_window_size=32, sliding_window_cache=1), **given)
+    assert result.error is None and result.inputs["input_ids"].shape == [1, 128]
+    assert result.inputs["past_key_values.0.key"].shape == [1, 2, held, 16]
+
+
+def test_a_cache_that_is_updated_in_place_gives_the_outputs_of_one_that_is_copied():
+    model = grouped_attention()
+    found, session = workload(model, generate=5), onnxruntime.InferenceSession(model.SerializeToString())
+    assert set(found.recurrence.buffers.values()) == {128 + 4}
+    bindings, bind = [], session.io_binding
+    session.io_binding = lambda: bindings.append(bind()) or bindings[-1]
+    for call in recurrent_calls(session, found.feeds + found.steps, found.recurrence, None):
+        call()
+    feed = found.feeds[0]
+    for step in [{}, *found.steps]:
+        y, *cache = session.run(None, feed := feed | step)
+        feed |= zip(found.recurrence.feedback.values(), cache)
+    assert bindings[-1].copy_outputs_to_cpu()[0] == pytest.approx(y, abs=1e-5)
+    assert len({binding.get_outputs()[1].data_ptr() for binding in bindings}) == 1
 
 
 @pytest.mark.parametrize(

@@ -9,9 +9,11 @@ from models import node, value
 from onnx import TensorProto, helper
 from project import measure, request, runtime_is_older_than
 
+from pytest_ortperf.baseline.twin import make_twin, refill
 from pytest_ortperf.errors import OrtPerfError
 from pytest_ortperf.host.workspace import workspace
 from pytest_ortperf.subjects.model.job import prepare
+from pytest_ortperf.workload.model import open_model
 
 TEXT = "input_ids int64 batch,sequence; attention_mask int64 batch,sequence"
 DECODER = (
@@ -36,6 +38,18 @@ FAMILIES = {
     "prefill": (DECODER, {}, "1x128 1x128=1 1x128 1x4x0x8"),
     "decode": (DECODER, {"past": 20}, "1x1 1x21=1 1x1=20 1x4x20x8"),
     "chunked decode": (DECODER, {"past": 20, "dims": {"sequence_length": 4}}, "1x4 1x24=1 1x4 1x4x20x8"),
+    "convolution state": (
+        DECODER + "; past_conv.1 float batch_size,1024,3",
+        {},
+        "1x128 1x128=1 1x128 1x4x0x8 1x1024x3=0",
+    ),
+    "linear attention": (
+        "past_key_values.1.conv_state float 4,batch_size,6144,3;"
+        f"past_key_values.1.recurrent_state float batch_size,2,16,16; past_key_values.2.x float 1,99,3; {DECODER}",
+        {},
+        "4x1x6144x3=0 1x2x16x16=0 1x99x3 1x128 1x128=1 1x128 1x4x0x8",
+    ),
+    "streaming vad": ("input float ?,?; state float 2,?,128; sr int64 ", {}, "1x576 2x1x128=0 =16000"),
     "gpt2 stacked": ("input_ids int64 ?,?; past_0 float 2,?,12,?,64", {"past": 5}, "1x1 2x1x12x5x64"),
     "bart prefill": (SEQ2SEQ, {}, "1x128 1x128=1 1x128x32 1=0 1x4x0x8 1x4x128x8"),
     "bart decode": (
@@ -127,6 +141,37 @@ def test_ids_stay_inside_their_table_and_length_inside_the_positions():
     ]
     ids = workload(models.model(nodes, [value("input_ids", ["b", "n"], "int64")], ["y"], weights)).feeds[0]["input_ids"]
     assert ids.shape == (1, 77) and set(ids.flat) == set(range(7))
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        node("Concat", ["a", "b"], ["table"], axis=0),
+        node("Transpose", ["turned"], ["table"]),
+        node("Reshape", ["turned", "shape"], ["table"]),
+        node("Mul", ["whole", "whole"], ["table"]),
+    ],
+    ids=lambda step: step.op_type,
+)
+def test_ids_stay_inside_a_table_that_an_operator_makes_and_inside_its_twin(tmp_path, step):
+    weights = [models.weight(*each) for each in (("a", 4, 40), ("b", 3, 40), ("turned", 40, 7), ("whole", 7, 40))]
+    nodes, ids = [step, node("Gather", ["table", "input_ids"], ["y"])], value("input_ids", ["b", "n"], "int64")
+    model = models.model(nodes, [ids], ["y"], [*weights, models.constant("shape", [-1, 40])])
+    assert set(workload(model).feeds[0]["input_ids"].flat) == set(range(7))
+    opened = open_model(model, (), tmp_path / "model")
+    assert refill(make_twin(opened), tmp_path, opened).facts == opened.facts
+
+
+@pytest.mark.parametrize(("mask", "frames"), [("", 1500), ("; encoder_attention_mask int64 b,?", 128)])
+def test_a_speech_decoder_hears_its_whole_window(mask, frames):
+    model = with_signature("input_ids int64 b,n; encoder_hidden_states float b,encoder_sequence_length,8" + mask)
+    model.graph.initializer.append(models.weight("decoder.embed_positions.weight", 448, 8))
+    assert workload(model).feeds[0]["encoder_hidden_states"].shape == (1, frames, 8)
+
+
+def test_a_style_vector_is_as_faint_as_real_ones():
+    style = workload(with_signature("style float 1,256")).feeds[0]["style"]
+    assert abs(style.mean()) < 0.03 and style.std() == pytest.approx(0.15, abs=0.02)
 
 
 def lookup(place):
@@ -232,10 +277,11 @@ def test_an_ort_file_runs_by_its_signature(tmp_path):
     assert measure(tmp_path / "m.ort", dims={"sequence": 9}).inputs["attention_mask"].shape == [1, 9]
 
 
-def test_a_refused_guess_gives_the_line_to_paste():
+def test_a_refused_guess_gives_the_line_to_paste_without_the_sizes_that_failed():
     model = models.model([node("Add", ["x", "w"], ["y"])], [value("x", [1, "n"])], ["y"], [models.weight("w", 5)])
     error = measure(model).error
-    assert "x float32[1,64]: features" in error and 'shapes={"x": (1, 64)}' in error and 'dims={"n": 64}' in error
+    assert "x float32[1,64]: features" in error and 'shapes={"x": (1, ...)}' in error and 'dims={"n": ...}' in error
+    assert measure(model, shapes={"x": (1, 5)}).error is None
 
 
 @pytest.mark.parametrize(

@@ -66,6 +66,7 @@ class Recurrence:
     feedback: dict[str, str] = field(default_factory=dict)
     sequence: bool = False  # the feeds are a generation: its first step, then what each later one changes in it
     kept: dict[str, str] = field(default_factory=dict)  # taken from that first step only
+    buffers: dict[str, int] = field(default_factory=dict)  # tokens that each holds, of caches that are updated in place
 
 
 @dataclass

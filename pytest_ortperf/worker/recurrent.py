@@ -7,6 +7,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from .calls import bind_output, device_of, ort_value
 from .clocks import QueueWatch, Stopwatch
 from .loop import Loop, spent_seconds
@@ -18,17 +20,27 @@ def recurrent_calls(session: Any, feeds: list[Feed], recurrence: Recurrence, opt
     values = [{name: ort_value(value) for name, value in feed.items()} for feed in feeds]
     if recurrence.sequence:
         values = [{**values[0], **changed} for changed in values]
-    fed_back = [(names.index(output), name) for output, name in recurrence.feedback.items()]
+    # As onnxruntime-genai does: one buffer is both past and present, so no token copies the cache.
+    shared = {
+        output: ort_value(_padded(feeds[0][name], recurrence.buffers[name]), *device)
+        for output, name in recurrence.feedback.items()
+        if name in recurrence.buffers and isinstance(feeds[0][name], np.ndarray)
+    }
+    values = [{**feed, **{recurrence.feedback[output]: shared[output] for output in shared}} for feed in values]
+    fed_back = [(names.index(output), name) for output, name in recurrence.feedback.items() if output not in shared]
     kept = [(names.index(output), name) for output, name in recurrence.kept.items()]
     carried = {*recurrence.feedback, *recurrence.kept}
     state: dict[str, Any] = {}
 
-    def run_on_device(feed: Feed) -> Any:
+    def run_bound(feed: Feed) -> Any:
         binding = session.io_binding()
         for name, value in feed.items():
             binding.bind_ortvalue_input(name, value)
         for name in names:  # a real loop reads the rest, such as the logits
-            bind_output(binding, name, *(device if name in carried else ("cpu", 0)))
+            if name in shared:
+                binding.bind_ortvalue_output(name, shared[name])
+            else:
+                bind_output(binding, name, *(device if name in carried else ("cpu", 0)))
         session.run_with_iobinding(binding, options)
         binding.synchronize_outputs()
         return binding.get_outputs()
@@ -38,11 +50,16 @@ def recurrent_calls(session: Any, feeds: list[Feed], recurrence: Recurrence, opt
         if restarts:
             state.clear()
         feed = {**values[index], **state}
-        outputs = session.run_with_ort_values(names, feed, options) if device[0] == "cpu" else run_on_device(feed)
+        bound = shared or device[0] != "cpu"
+        outputs = run_bound(feed) if bound else session.run_with_ort_values(names, feed, options)
         for at, name in fed_back + kept if restarts else fed_back:
             state[name] = outputs[at]
 
     return [functools.partial(call, index) for index in range(len(feeds))]
+
+
+def _padded(cache: Any, tokens: int) -> Any:
+    return np.pad(cache, [(0, 0), (0, 0), (0, max(0, tokens - cache.shape[2])), (0, 0)])
 
 
 class Generation(Loop):

@@ -7,6 +7,7 @@ from typing import Any
 
 from ..errors import OrtPerfError
 from ..units import listed
+from .axes import Shaped
 from .flow import Flow
 from .inputs import Workload
 from .model import Model, is_ort, parse
@@ -53,14 +54,22 @@ def on_refusal(workload: Workload, complaint: str, upstream: Sequence[str] = ())
     for item in items:
         info = workload.infos[item.port.name]
         lines.append(f"  {item.port.name} {info.signature}: {info.why}")
-    free = [item for item in items if item.reasons]
+    free = [item for item in items if item.guessed]
     if free:
-        shapes = ", ".join(f"{json.dumps(item.port.name)}: {item.shape}" for item in free)
-        lines.append(f"Set sizes that the model takes: shapes={{{shapes}}}")
-    if dims := {name: size for name, size in workload.dims.items() if name.isidentifier()}:
-        lines.append(f"or, by dimension: dims={json.dumps(dims)}")
+        shapes = ", ".join(f"{json.dumps(item.port.name)}: {_with_gaps(item)}" for item in free)
+        lines.append(f"Put sizes that the model takes in place of the dots: shapes={{{shapes}}}")
+    named = {dim: meaning for item in free for dim, meaning in zip(item.port.dims or (), item.meanings)}
+    if dims := [name for name in workload.dims if name.isidentifier() and named.get(name, "batch") != "batch"]:
+        lines.append(f"or, by dimension: dims={{{', '.join(f'{json.dumps(name)}: ...' for name in dims)}}}")
     lines.append(f"{'or give' if free else 'Give'} real values: inputs={{{json.dumps(items[0].port.name)}: ...}}")
     return "\n".join(lines)
+
+
+def _with_gaps(item: Shaped) -> str:
+    """The guessed sizes are left open, since they may be what failed."""
+    axes = zip(item.shape, item.meanings, item.port.dims or [None] * len(item.shape))
+    sizes = [str(size) if isinstance(dim, int) or meaning == "batch" else "..." for size, meaning, dim in axes]
+    return f"({', '.join(sizes)}{',' * (len(sizes) == 1)})"
 
 
 def check_cache(workload: Workload, output_shapes: Mapping[str, Any]) -> None:

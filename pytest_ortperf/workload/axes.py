@@ -13,7 +13,7 @@ from .signature import Port, snake_case
 _SHARED = {"batch": 1, "sequence": 128, "encoder": 128, "past": 0, "total": 0, "height": 224, "width": 224}
 _SHARED |= {"samples": 16000, "frames": 3000, "mels": 80, "points": 2, "latent": 64}
 SIZES = _SHARED | {"channels": 3, "latent_channels": 4, "prompt": 256, "depth": 16, "heads": 8, "features": 64}
-SIZES |= {"one": 1, "two": 2, "three": 3, "other": 64}
+SIZES |= {"one": 1, "two": 2, "three": 3, "other": 64, "window": 128, "chunk": 576}
 
 # A dimension's name says what it means when its place in the input does not.
 _NAMES = (
@@ -111,7 +111,7 @@ class Sizer:
         for axis, meaning in enumerate(self._meanings[port]):
             dim = port.dims[axis] if port.dims else None
             size = given[axis] if given else dim if isinstance(dim, int) else self.named.get(dim or "")
-            if size is None:
+            if size is None or (isinstance(dim, int) and self._is_state(port)):
                 continue
             if isinstance(dim, str) and not (self._cached and meaning == "total"):
                 self.named.setdefault(dim, size)
@@ -119,6 +119,18 @@ class Sizer:
                 self._known[meaning] = size
             elif meaning in _SHARED and not (meaning == "batch" and isinstance(dim, int) and port.rank < 2):
                 self._known.setdefault(meaning, size)
+
+    def _is_state(self, port: Port) -> bool:
+        """Its fixed axes say nothing of the tokens. Beside a cache that grows, one that cannot is state too."""
+
+        def grows(cache: Port) -> bool:
+            axes = zip(cache.dims or (), self._meanings[cache])
+            return any(meaning == "past" and not isinstance(dim, int) for dim, meaning in axes)
+
+        stored = self._rules[port].kind == "cache" or port.words.startswith("past")
+        return self._rules[port].kind == "recurrent state" or (
+            stored and "encoder" not in self._meanings[port] and not grows(port) and any(map(grows, self._rules))
+        )
 
     def _settle(self) -> dict[str, int]:
         sizes = SIZES | self._known
@@ -134,6 +146,8 @@ class Sizer:
             sizes["encoder"] = 77  # the context of the CLIP text encoders that diffusion models use
         elif "encoder" not in self._known and any(_HALVED.search(str(port.dims)) for port in self._rules):
             sizes["encoder"] = sizes["frames"] // 2
+        elif "encoder" not in self._known and "encoder mask" not in kinds:
+            sizes["encoder"] = self._facts.encoder_frames or sizes["encoder"]
         if "total" not in self._known:
             sizes["total"] = sizes["past"] + sizes["sequence"]
         return sizes
@@ -142,9 +156,12 @@ class Sizer:
         # Exporters name a decoder's mask axis loosely; it always covers the cache and the new tokens.
         if self._cached and meaning in ("total", "past"):
             return self.sizes[meaning]
+        use = self._facts.of(port.name)
+        # One name can stand for the sizes of several layers.
+        if self._rules[port].kind == "cache" and (own := {"features": use.features, "window": use.window}.get(meaning)):
+            return own
         if dim is not None and (size := self._evaluate(dim)) is not None:
             return size
-        use = self._facts.of(port.name)
         if meaning in ("channels", "latent_channels", "mels") and use.conv_shape:
             return use.conv_shape[1]
         if meaning == "features" and use.features:

@@ -32,7 +32,7 @@ class Slot:
             part[:] = stream.random_raw(part.size) >> np.uint64(40)
         return flat.reshape(self.shape)
 
-    def between(self, low: int, high: int) -> Array:
+    def between(self, low: float, high: float) -> Array:
         values = self.bits()
         values *= np.float32((high - low) / 2**24)
         values += np.float32(low)
@@ -59,6 +59,10 @@ def size_of(axis: str, offset: int = 0) -> Fill:
 
 def noise(slot: Slot) -> tuple[Array, str]:
     return slot.between(-1, 1), "random in [-1, 1)"
+
+
+def faint_noise(slot: Slot) -> tuple[Array, str]:
+    return slot.between(-0.25, 0.25), "random in [-0.25, 0.25)"
 
 
 def pixels(slot: Slot) -> tuple[Array, str]:

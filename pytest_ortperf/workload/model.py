@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError, EncodeError
 from ..errors import OrtPerfError
 from ..files import locate
 from . import proto
-from .facts import Facts, gather_facts
+from .facts import Facts, declare_tables, gather_facts
 from .signature import Signature, read_signature
 
 
@@ -70,6 +70,7 @@ def inspect(path: Path, label: str) -> Model:
     model = parse(path, label)
     stored = [tensor for _, tensor in proto.tensors(model)]
     try:
+        declare_tables(model)
         described = _external_files(stored, path, label), read_signature(model.graph), gather_facts(model)
     except TypeError:  # protobuf gives bytes for a name that is not UTF-8
         raise OrtPerfError(f"{label} is damaged: it has a name that is not text. Export it again.") from None

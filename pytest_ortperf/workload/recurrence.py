@@ -19,6 +19,7 @@ from .signature import Port, Signature
 
 _OUTPUT_NAMES = (("past_key_values", "present"), ("past", "present"), ("_in", "_out"), ("input", "output"))
 _FOLLOWS_THE_LENGTH = ("cache switch", "cached length", "total length", "last position", "positions")
+_CARRIED = ("cache", "encoder cache", "recurrent state")
 _DECODE_PARTS = 4
 _FEWEST_STEPS_A_PART = 3
 
@@ -77,7 +78,7 @@ def with_generation(workload: Workload, signature: Signature, facts: Facts, toke
     for name, item in workload.shaped.items():
         candidates = [*(name.replace(*pair) for pair in _OUTPUT_NAMES), f"{name}_out", f"new_{name}", f"out_{name}"]
         output = next((candidate for candidate in candidates if candidate in outputs), None)
-        if name in feedback.values() or not ("cache" in item.rule.kind or name.startswith("past")):
+        if name in feedback.values() or not (item.rule.kind in _CARRIED or name.startswith("past")):
             continue
         if item.rule.kind == "encoder cache":  # only a step without a past computes it
             kept |= {output: name} if output and not workload.sizes["past"] else {}
@@ -108,7 +109,12 @@ def with_generation(workload: Workload, signature: Signature, facts: Facts, toke
         {item.port.name: _value(item, workload, facts, past, seed) for item in changing}
         for past in range(start, start + tokens - 1)
     ]
-    return replace(workload, steps=steps, recurrence=Recurrence(feedback, True, kept))
+    buffers = {
+        name: workload.shaped[name].shape[2] if facts.of(name).window else start + tokens - 1
+        for name in feedback.values()
+        if facts.of(name).in_place and len(workload.shaped[name].shape) == 4
+    }
+    return replace(workload, steps=steps, recurrence=Recurrence(feedback, True, kept, buffers))
 
 
 def _value(item: Shaped, workload: Workload, facts: Facts, past: int, seed: int) -> Any:

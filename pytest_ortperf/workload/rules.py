@@ -71,11 +71,16 @@ def _has_bands(clues: Clues) -> bool:
     return clues.port.is_float and len(dims) == 3 and isinstance(dims[1], int) and dims[1] > 8
 
 
+def _is_streamed(clues: Clues) -> bool:
+    return _floats(1, 2)(clues) and clues.beside(_RATE) and clues.beside("^state$")
+
+
 def _beside(pattern: str) -> Callable[[Clues], bool]:
     return lambda clues: clues.beside(pattern)
 
 
 CACHE = r"(^|_)past(_?\d|_key|_value|$)|(^|_)(key|value|kv|k|v)_cache"
+_STATE = r"(conv|recurrent|ssm)_(states?|cache)|^past_(conv|recurrent|ssm|state)"
 _RATE = r"^sr$|sampl(e|ing)_rate"
 _WAVE = r"input_values|wav|audio|speech|pcm|signal"
 _MEL = r"input_features|(^|_)mels?(_|$)|spectrogram"
@@ -90,6 +95,8 @@ RULES = (
     Rule("cached length", r"^past_(seq|sequence)_?len", _whole, fills.size_of("past"), ("one",)),
     Rule("total length", r"^total_(seq|sequence)_?len", _whole, fills.size_of("total"), ("one",)),
     Rule("last position", r"^seqlens_k$", _whole, fills.size_of("total", -1), ("batch",)),
+    Rule("recurrent state", _STATE, _floats(3, 4, 5), fills.constant(0)),
+    Rule("cache", "", lambda c: bool(c.use.window), fills.noise, ("batch heads window features",)),
     Rule(
         "encoder cache",
         rf"(?=.*({CACHE})).*(encoder|cross)",
@@ -149,6 +156,7 @@ RULES = (
         fills.constant(0),
         ("one batch features", "batch features"),
     ),
+    Rule("style vector", r"^(style|ref_s)$|(style|speaker|spk)_(emb|vec)", _floats(2, 3), fills.faint_noise),
     Rule("image embeddings", r"image.*embed", _floats(4), fills.noise, ("batch features latent latent",)),
     Rule("latents", r"latent", _floats(4), fills.noise, ("batch latent_channels latent latent",)),
     Rule(
@@ -161,6 +169,7 @@ RULES = (
     Rule("spectrogram", _MEL, _floats(3), fills.noise, ("batch mels frames",)),
     Rule("audio features", r"fbank|feats|mfcc", _floats(3), fills.noise, ("batch sequence mels",)),
     Rule("audio features", _WAVE, _has_bands, fills.noise, ("batch mels sequence",)),
+    Rule("streamed audio", "", _is_streamed, fills.noise, ("batch chunk", "chunk")),
     Rule("audio", _WAVE, _floats(1, 2, 3), fills.noise, ("batch samples", "samples", "batch one samples")),
     Rule("audio", "", lambda c: _floats(1, 2)(c) and c.beside(_RATE), fills.noise, ("batch samples", "samples")),
     Rule("image", "", lambda c: c.port.rank == 4 and _channels_last(c), fills.pixels, ("batch height width channels",)),
