@@ -96,21 +96,21 @@ def make_load(kind, parent):
             target[:] = source
 
 
-def pytest(folder, *arguments):
+def pytest(folder, *arguments, python=None):
     """Seconds taken, and the finished process. Only the plugin under test is loaded beside pytest."""
     plugin = "pytest_ortperf.plugin" if any("--ortperf" in word for word in arguments) else "pytest_benchmark.plugin"
-    command = [sys.executable, "-m", "pytest", "-q", "-p", plugin, "-p", "no:cacheprovider", *arguments]
+    command = [python or sys.executable, "-m", "pytest", "-q", "-p", plugin, "-p", "no:cacheprovider", *arguments]
     environment = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     start = time.perf_counter()
     done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     return time.perf_counter() - start, done
 
 
-def gate(folder, *arguments):
+def gate(folder, *arguments, python=None):
     """Seconds taken by `pytest --ortperf`, and its results."""
     report = folder / "report.json"
     report.unlink(missing_ok=True)
-    seconds, done = pytest(folder, "--ortperf", "--ortperf-report=report.json", *arguments)
+    seconds, done = pytest(folder, "--ortperf", "--ortperf-report=report.json", *arguments, python=python)
     if not report.exists():
         sys.exit(done.stdout + done.stderr)
     return seconds, json.loads(report.read_text())["results"]

@@ -9,6 +9,7 @@ import models
 import numpy as np
 import onnx
 import pytest
+import scripted
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from scripted import World
@@ -269,15 +270,62 @@ def test_the_proof_of_a_twin_with_slow_and_noisy_pairs_goes_on_after_max_time(wo
     assert world.entry.twin and len(world.workers) > 2 * 12
 
 
-@pytest.mark.parametrize("trouble", ["fault", "memory", "noise"])
-def test_a_twin_without_proof_is_not_stored_and_the_next_update_tries_again(world, trouble):
+@pytest.mark.parametrize("trouble", ["fault", "memory"])
+def test_a_twin_that_never_ran_is_not_stored_and_the_next_update_tries_again(world, trouble):
     calm = dict(vars(world))
     if trouble == "fault":
         world.fault = kill_twins
     world.free = 2**28 if trouble == "memory" else world.free
-    world.noise = itertools.cycle([1, 1.3, 1, 1.1, 1, 1.5, 1.2]) if trouble == "noise" else world.noise
     world.record()
     assert world.entry.twin is None
-    world.fault, world.free, world.noise = calm["fault"], calm["free"], calm["noise"]
+    world.fault, world.free = calm["fault"], calm["free"]
     world.update()
     assert world.entry.twin and world.entry.no_twin is None
+
+
+def slow_twins(factors):
+    def fault(worker, request):
+        if isinstance(request, messages.Load) and request.spec.path.endswith("twin.onnx"):
+            worker.luck = next(luck)
+
+    luck = itertools.cycle(factors)
+    return fault
+
+
+def test_a_noisy_twin_is_kept_with_its_margin_which_checks_heed_and_updates_narrow(world):
+    world.fault = slow_twins([1.25, 0.8])
+    world.save(20)
+    assert "known only to" in world.update().notes[0]
+    twin, (_, margin) = world.entry.twin, world.entry.twin_known["infer"]
+    world.fault = slow_twins([1])
+    for depth, verdict in ((20, "inconclusive"), (30, "regressed")):
+        world.save(depth, seed=1)
+        world.workers.clear()
+        result = world.gate()
+        assert (result.verdict, result.unchecked) == (verdict, []) and len(world.workers) < 16
+    world.save(20)
+    assert world.update().notes == [] and "the twin's margin" in world.changes[0]
+    assert world.entry.twin == twin and world.entry.twin_known["infer"][1] < margin / 5
+    world.update()
+    assert world.changes == []
+
+
+@pytest.mark.parametrize(("depth", "verdict"), [(100, "pass"), (104, "regressed")])
+def test_a_twin_that_is_a_little_slow_hides_nothing_at_a_tight_tolerance(world, depth, verdict):
+    world.fault = slow_twins([1.025])
+    world.record(100, tolerance="2%")
+    world.save(depth, seed=1)
+    (check,) = (check for check in world.gate(tolerance="2%").checks if check.metric == "infer")
+    assert (check.verdict, check.ratio) == (verdict, pytest.approx(depth / 100, abs=1e-3))
+
+
+def test_other_output_shapes_rule_a_twin_out_before_any_pair(world, monkeypatch):
+    first_run = scripted.Worker.FirstRun
+
+    def by_file(worker, request):
+        return replace(first_run(worker, request), shapes={"y": [len(worker.spec.path)]})
+
+    monkeypatch.setattr(scripted.Worker, "FirstRun", by_file)
+    monkeypatch.setattr(scripted.Worker, "Turn", None)
+    world.record()
+    assert "outputs have other shapes" in world.entry.no_twin

@@ -169,3 +169,13 @@ def test_a_peak_that_the_allocator_inflated_is_no_regression():
         result = judged(unlucky.seen, unlucky.limit_checks, comparison.Comparison(), given)
         result, _ = explained(result, unlucky, comparison.Comparison(), given, space)
     assert "with MALLOC_MMAP_THRESHOLD_=131072 the peak is" in result.explanation[-1]
+
+
+@pytest.mark.parametrize("generate", [None, 8])
+def test_long_calls_that_run_at_once_are_told_apart(generate):
+    def model(cost):
+        return models.decoder(work_from=1, repeats=cost * 150)
+
+    result = measure(model(3), against=model(1), generate=generate, memory=False, startup_tolerance="900%")
+    timed = [check for check in result.checks if check.metric != "startup"]
+    assert timed and all(check.verdict == "regressed" and check.ratio > 1.8 for check in timed)

@@ -1,4 +1,5 @@
 import lzma
+from dataclasses import replace
 
 import models
 import numpy as np
@@ -8,10 +9,14 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from models import node, value
 from onnx import TensorProto, helper, numpy_helper
+from project import request, runtime_is_older_than
 
 from pytest_ortperf.baseline.denormals import is_denormal
 from pytest_ortperf.baseline.twin import MOST_GRAPH_BYTES, make_twin, refill, structure
 from pytest_ortperf.errors import OrtPerfError
+from pytest_ortperf.host.workspace import workspace
+from pytest_ortperf.subjects.model.job import prepare
+from pytest_ortperf.subjects.model.proof import _optimised_otherwise
 from pytest_ortperf.workload import proto
 from pytest_ortperf.workload.model import Model, inspect
 
@@ -163,3 +168,37 @@ def test_a_fuzzed_twin_is_refused_or_stays_in_its_folder(tmp_path, at, noise):
         assert "twin" in str(error)
     else:
         assert {path.name for path in written.path.parent.iterdir()} == {"empty", "twin.onnx", "weights.data"}
+
+
+def quantised_per_channel(folder):
+    channels, rng = 96, np.random.default_rng(0)
+    scales = rng.uniform(0.001, 0.01, channels).astype("f")
+    weights = [
+        models.constant("w", rng.integers(-127, 127, (channels, channels, 3, 3)), np.int8),
+        models.constant("b", rng.integers(-99, 99, channels), np.int32),
+        *(models.constant(name, each, np.float32) for name, each in (("ws", scales), ("bs", scales / 8), ("s", 1 / 8))),
+        *(models.constant(*each) for each in (("wz", [0] * channels, np.int8), ("z", 128, np.uint8))),
+    ]
+    nodes = [
+        node("DequantizeLinear", ["x", "s", "z"], ["xf"]),
+        node("DequantizeLinear", ["w", "ws", "wz"], ["wf"], axis=0),
+        node("DequantizeLinear", ["b", "bs"], ["bf"], axis=0),
+        node("Conv", ["xf", "wf", "bf"], ["yf"]),
+        node("QuantizeLinear", ["yf", "s", "z"], ["y"]),
+    ]
+    ports = [value("x", [1, channels, 8, 8], "uint8")], [value("y", None, "uint8")]
+    onnx.save(models.model(nodes, *ports, weights), folder / "model.onnx")
+    return folder / "model.onnx"
+
+
+@pytest.mark.parametrize("scales_drawn_apart", [False, True])
+def test_a_twin_is_fused_as_its_model_is_or_the_operator_is_named(tmp_path, monkeypatch, scales_drawn_apart):
+    if scales_drawn_apart:
+        if runtime_is_older_than(1, 32):
+            pytest.skip("needs a runtime that reads the scales")
+        monkeypatch.setattr("pytest_ortperf.baseline.twin._is_channel_scales", lambda *_: False)
+    with workspace() as space:
+        job = prepare(quantised_per_channel(tmp_path), request(), space)
+        twin = replace(job, model=refill(make_twin(job.model), space.new_folder(), job.model))
+        found = _optimised_otherwise(twin, job, space)
+    assert "does not fuse its Conv into QLinearConv" in found if scales_drawn_apart else found == ""

@@ -1,5 +1,6 @@
 """The statistics and the verdict logic, on fixed and seeded samples."""
 
+import itertools
 import math
 import random
 
@@ -8,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pytest_ortperf.growth import exponent as growth
-from pytest_ortperf.judge import limits, paired, stats, stored
+from pytest_ortperf.judge import limits, paired, stats, stored, twins
 from pytest_ortperf.measure.solo import percentile
 from pytest_ortperf.metrics import METRICS, Metric, Metrics
 from pytest_ortperf.samples import Clocks, Pair, Part, Ratio, Side, Timing
@@ -32,6 +33,21 @@ def test_the_interval_covers_the_truth_19_times_in_20(count):
     # Wide noise, so that the floor on the deviation, which only adds coverage, plays no part.
     found = [stats.interval([rng.gauss(0.1, 0.5) for _ in range(count)]) for _ in range(1500)]
     assert 0.93 < sum(low <= 0.1 <= high for _, low, high in found) / len(found) < 0.97
+
+
+@pytest.mark.parametrize("change", [0, 0.025, 0.04, 0.05, 0.06, 0.075, 0.1])
+@pytest.mark.parametrize(("deviation", "deadline"), [(0.02, None), (0.05, None), (0.03, 4)])
+def test_the_interval_that_ended_the_pairs_still_holds_the_truth(change, deviation, deadline):
+    rng, truth, runs = random.Random(5), math.log1p(change), 1500 if change == 0.05 else 300
+    held = passed = 0
+    for _ in range(runs):
+        taken = [rng.gauss(truth, deviation)]
+        while (state := stats.decide(taken, BOUND, deadline)) in ("open", "suspect"):
+            taken.append(rng.gauss(truth, deviation))
+        _, low, high = stats.shown(taken, BOUND, deadline)
+        held, passed = held + (low <= truth <= high), passed + (state in ("pass", "improved"))
+    assert held >= 0.93 * runs
+    assert change < 0.05 or passed <= 0.05 * runs
 
 
 @pytest.mark.parametrize("deviation", [0.005, 0.02, 0.04])
@@ -71,7 +87,7 @@ def test_the_deadline_excuses_no_clear_result_but_ends_an_idle_one():
         ([7.0] * 3, ("regressed", 3)),
         ([1.12] * 4, ("regressed", 4)),
         ([0.5] * 2, ("improved", 2)),
-        ([1.12, 1.12, *[1.0] * 38], ("pass", 12)),
+        ([1.12, 1.12, *[1.0] * 38], ("pass", 16)),
         ([0.9, 1.18] * 20, ("inconclusive", 40)),
     ],
 )
@@ -127,13 +143,32 @@ def test_floors_threads_and_devices(facts, expected):
     assert judge(**facts) == expected
 
 
-@pytest.mark.parametrize(("ratio", "same"), [(1.0, True), (1.02, True), (1.06, False), (0.78, False)])
-def test_a_twin_must_agree_in_both_directions(ratio, same):
-    assert stats.agree([math.log(ratio)] * 4, BOUND) is same
+def test_a_time_that_is_over_the_tolerance_is_named_beside_ram_that_failed_sooner():
+    def pair(ratio):
+        return Pair(Side({}, 100), Side({}, 130), [Timing(Part(), *[Ratio(1, ratio)] * 3)])
+
+    ratios, pairs = itertools.cycle([1.04, 1.16]), []
+    while not pairs or not paired.enough(pairs, None, Settings()):
+        pairs.append(pair(next(ratios)))
+    failed = {
+        check.metric for check in paired.checks(pairs, None, Settings(), "it", "") if check.verdict == "regressed"
+    }
+    assert failed == {"infer", "ram"} and len(pairs) > 8
 
 
-def test_a_noisy_proof_is_no_proof():
-    assert stats.agree([math.log(ratio) for ratio in (1.3, 1.1, 1.5)], BOUND) is None
+@pytest.mark.parametrize(
+    ("ratios", "differs"),
+    [([1.04] * 4, False), ([1.07] * 4, True), ([0.78] * 4, True), ([1.3, 1.1, 1.5], False), ([3, 5, 9], True)],
+)
+def test_a_twin_differs_only_if_that_is_shown_in_either_direction(ratios, differs):
+    assert stats.differ(list(map(math.log, ratios)), BOUND) is differs
+
+
+@given(*[st.tuples(st.floats(0.8, 1.2), st.floats(0.002, 0.5))] * 2)
+def test_a_second_proof_narrows_the_margin_and_lands_between_the_two(first, second):
+    ratio, margin = twins.combined({"infer": first}, {"infer": second})["infer"]
+    assert margin <= min(first[1], second[1]) + 5e-4
+    assert min(first[0], second[0]) - 5e-4 <= ratio <= max(first[0], second[0]) + 5e-4
 
 
 @pytest.mark.parametrize(("now", "verdict"), [(1.9, "pass"), (2.1, "regressed"), (0.4, "improved")])

@@ -139,9 +139,8 @@ def _for_review(entry: Entry) -> dict[str, Any]:
     if entry.format == 1:
         return fields
     fields = {name: fields[name] for name in _FIRST if name in fields} | fields
-    fields |= {
-        name: _OneLine(fields[name]) for name in ("accepted", "intervals", "trend", "operators") if name in fields
-    }
+    brief = ("accepted", "intervals", "trend", "operators", "twin_known")
+    fields |= {name: _OneLine(fields[name]) for name in brief if name in fields}
     if "machines" in fields:
         fields["machines"] = {name: _OneLine(figures) for name, figures in fields["machines"].items()}
     return fields

@@ -118,6 +118,7 @@ def _what_changed(old: Entry, new: Entry) -> str:
     if isinstance(old, ModelEntry) and isinstance(new, ModelEntry):
         fields = ("model", "inputs", "input_shapes", "libraries", "twin")
         parts += [field.replace("_", " ") for field in fields if getattr(old, field) != getattr(new, field)]
+        parts += ["the twin's margin"] * (old.model == new.model and old.twin_known != new.twin_known)
         parts += differences(old.setup, new.setup).values()
     if isinstance(old, PipelineEntry) and isinstance(new, PipelineEntry):
         before, after = (entry.files | entry.untracked | entry.distributions for entry in (old, new))

@@ -138,12 +138,14 @@ class ModelEntry(Measured, frozen=True, tag="model"):
     input_shapes: str | None = None  # a digest of a list's shapes
     libraries: dict[str, Digest] = {}  # of native code, by file name
     calling: dict[str, str] = {}  # generate, feedback, callers and rate
+    # From format 3. By quantity: the model's cost over its twin's, and half the 95% interval of the logarithm.
+    twin_known: dict[str, tuple[Factor, Figure]] = {}
     machines: dict[str, Figures] = {}
 
     @property
     def format(self) -> int:
         later = self.input_sets is not None or any(f.values or f.parts for f in self.machines.values())
-        return 2 if later or self.renamed_from else 1
+        return 3 if self.twin_known else 2 if later or self.renamed_from else 1
 
     @property
     def knows_values(self) -> bool:

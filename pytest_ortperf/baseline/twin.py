@@ -7,6 +7,7 @@ import hashlib
 import lzma
 import math
 import shutil
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,8 @@ from google.protobuf.message import DecodeError
 from ..errors import OrtPerfError
 from ..units import size
 from ..workload import proto
-from ..workload.facts import gather_facts
+from ..workload.facts import declare_tables, gather_facts
+from ..workload.fills import Array
 from ..workload.flow import Flow
 from ..workload.model import Model, parse
 from ..workload.signature import read_signature
@@ -43,12 +45,14 @@ def make_twin(model: Model) -> bytes:
         raise NoTwin("an .ort file cannot be taken apart")
     skeleton = parse(model.path)
     _require_plain(skeleton)
+    declare_tables(skeleton)  # now, since shapes are not inferred from a stored file
     _strip_annotations(skeleton)
     _lists_to_tensors(skeleton)
     flow = Flow(skeleton, bodies=True)
     for name, tensor in proto.tensors(skeleton):
         if math.prod(tensor.dims) > _KEPT_ELEMENTS and _is_weight(name, tensor, flow):
-            tensor.doc_string = msgspec.json.encode(weights.summarise(tensor, model.path.parent)).decode()
+            recipe = weights.summarise(tensor, model.path.parent, _is_channel_scales(name, tensor, flow))
+            tensor.doc_string = msgspec.json.encode(recipe).decode()
             weights.clear(tensor)
         elif proto.external_info(tensor):
             _require_small(proto.tensor_bytes(tensor), MOST_GRAPH_BYTES)
@@ -83,7 +87,7 @@ def refill(twin: bytes, folder: Path, beside: Model) -> Model:
     # Parsing can take many times a graph's size in memory, so a small model gets a small allowance.
     skeleton = _unpack(twin, min(MOST_GRAPH_BYTES, max(_LEAST_GRAPH_LIMIT, 2 * model_bytes)))
     _require_plain(skeleton)
-    stored = [tensor for _, tensor in proto.tensors(skeleton)]
+    own, stored = list(skeleton.graph.initializer), [tensor for _, tensor in proto.tensors(skeleton)]
     if any(proto.external_info(tensor) or min(tensor.dims, default=0) < 0 for tensor in stored):
         raise _invalid("it names a file, or a negative size")
     recipes = [(tensor, _recipe(tensor)) for tensor in stored if tensor.doc_string]
@@ -97,25 +101,49 @@ def refill(twin: bytes, folder: Path, beside: Model) -> Model:
 
     weight_bytes = sum(map(proto.tensor_bytes, stored))
     _strip_annotations(skeleton)
-    with (folder / _DATA_FILE).open("wb") as data:
-        for seed, (tensor, recipe) in enumerate(recipes):
-            if recipe.field != "external":
-                weights.fill_inline(tensor, recipe, seed)
-                continue
-            length = proto.tensor_bytes(tensor)
-            offset = data.seek(-data.tell() % (_ALIGNMENT if length > 2**20 else 64), 1)
-            data.writelines(chunk.data for chunk in weights.generate(tensor, recipe, seed))
-            tensor.data_location = proto.TensorProto.EXTERNAL
-            for key, value in (("location", _DATA_FILE), ("offset", offset), ("length", length)):
-                tensor.external_data.add(key=key, value=str(value))
-    path = folder / "twin.onnx"
-    path.write_bytes(skeleton.SerializeToString())
-    external = (folder / _DATA_FILE,) if any(recipe.field == "external" for _, recipe in recipes) else ()
     try:
         described = read_signature(skeleton.graph), gather_facts(skeleton)
     except TypeError:
         raise _invalid("it has a name that is not text") from None
-    return Model(path, external, *described, weight_bytes, sum(1 for _ in proto.nodes(skeleton)))
+    node_count = sum(1 for _ in proto.nodes(skeleton))
+    streamed = {id(tensor) for tensor in own}
+    late = {}
+    with (folder / _DATA_FILE).open("wb") as data:
+        for seed, (tensor, recipe) in enumerate(recipes):
+            if recipe.field == "raw_data" and id(tensor) in streamed:
+                late[id(tensor)] = weights.generate(tensor, recipe, seed)
+            elif recipe.field != "external":
+                weights.fill_inline(tensor, recipe, seed)
+            else:
+                length = proto.tensor_bytes(tensor)
+                offset = data.seek(-data.tell() % (_ALIGNMENT if length > 2**20 else 64), 1)
+                data.writelines(chunk.data for chunk in weights.generate(tensor, recipe, seed))
+                tensor.data_location = proto.TensorProto.EXTERNAL
+                for key, value in (("location", _DATA_FILE), ("offset", offset), ("length", length)):
+                    tensor.external_data.add(key=key, value=str(value))
+    path = folder / "twin.onnx"
+    _write(skeleton, [late.get(id(tensor)) for tensor in own], path)
+    external = (folder / _DATA_FILE,) if any(recipe.field == "external" for _, recipe in recipes) else ()
+    return Model(path, external, *described, weight_bytes, node_count)
+
+
+def _write(skeleton: proto.ModelProto, raw: Sequence[Iterator[Array] | None], path: Path) -> None:
+    """`raw` has each initializer's data, which goes straight to the file: protobuf would copy it several times."""
+    heads = [tensor.SerializeToString() for tensor in skeleton.graph.initializer]
+    lengths = [proto.tensor_bytes(tensor) if data else 0 for tensor, data in zip(skeleton.graph.initializer, raw)]
+    for at, (head, data, length) in enumerate(zip(heads, raw, lengths)):
+        head += weights.field_start(proto.TensorProto.RAW_DATA_FIELD_NUMBER, length) if data else b""
+        heads[at] = weights.field_start(skeleton.graph.INITIALIZER_FIELD_NUMBER, len(head) + length) + head
+    rest = proto.ModelProto()
+    rest.CopyFrom(skeleton)
+    rest.graph.ClearField("initializer")
+    with path.open("wb") as stream:
+        # A message that comes twice is merged.
+        stream.write(rest.SerializeToString())
+        stream.write(weights.field_start(rest.GRAPH_FIELD_NUMBER, sum(map(len, heads)) + sum(lengths)))
+        for head, data in zip(heads, raw):
+            stream.write(head)
+            stream.writelines(chunk.data for chunk in data or ())
 
 
 def _is_weight(name: str, tensor: proto.TensorProto, flow: Flow) -> bool:
@@ -123,6 +151,12 @@ def _is_weight(name: str, tensor: proto.TensorProto, flow: Flow) -> bool:
         readers = flow.readers.get(name, [])
         return bool(name and readers) and all(node.op_type in _BIAS_READERS for node, _ in readers)
     return weights.unit_of(tensor) is not None and not flow.steers(name)
+
+
+def _is_channel_scales(name: str, tensor: proto.TensorProto, flow: Flow) -> bool:
+    """The runtime fuses a quantised node only if its bias's scales are the input's times the weight's."""
+    readers = flow.reached(name) if name and len(tensor.dims) == 1 else ()
+    return any(node.op_type in ("DequantizeLinear", "QuantizeLinear") and slot == 1 for node, slot in readers)
 
 
 def _lists_to_tensors(model: proto.ModelProto) -> None:

@@ -14,10 +14,9 @@ from . import denormals
 
 _QUANTILES = 16
 _SLICES, _SLICE = 16, 4096  # what is read of a large tensor, in stored units
-_CHUNK = 2**22
+_CHUNK = 2**16  # small enough to stay in the CPU's cache
 _SMALLEST = float(np.finfo("f").tiny)
 _TYPED_FIELDS = ("float_data", "double_data", "int32_data")
-_PACKED_TAGS = {"float_data": b"\x22", "double_data": b"\x52"}
 _UNITS = {"float": "<f4", "double": "<f8", "float16": "<f2", "bfloat16": "<u2", "int8": "i1", "uint8": "u1"}
 _UNITS |= {"int16": "<i2", "uint16": "<u2", "int32": "<i4"}
 
@@ -49,7 +48,8 @@ def read_external(tensor: proto.TensorProto, folder: Path, start: int, count: in
         return stream.read(count)
 
 
-def summarise(tensor: proto.TensorProto, folder: Path) -> Recipe:
+def summarise(tensor: proto.TensorProto, folder: Path, as_median: bool = False) -> Recipe:
+    """`as_median` keeps one exact value for all elements, so that tensors in proportion to each other stay so."""
     unit = np.dtype(unit_of(tensor))
     count = proto.tensor_bytes(tensor) // unit.itemsize
     step = max(_SLICE, count // _SLICES)
@@ -71,6 +71,8 @@ def summarise(tensor: proto.TensorProto, folder: Path) -> Recipe:
     if tensor.data_type == proto.TensorProto.BFLOAT16:
         sample = (sample.astype("<u4") << 16).view("<f4")
     ordered = np.sort(sample)
+    if as_median and math.isfinite(median := ordered[len(ordered) // 2].item()):
+        return Recipe(field, [median])  # type: ignore[arg-type]
     chosen = ordered[((np.arange(_QUANTILES) + 0.5) * len(ordered) / _QUANTILES).astype(int)]
     if chosen[0] == chosen[-1]:  # nearly constant must not become constant, which the runtime treats specially
         chosen[0], chosen[-1] = ordered[0], ordered[-1]
@@ -103,7 +105,12 @@ def fill_inline(tensor: proto.TensorProto, recipe: Recipe, seed: int) -> None:
         unit = np.dtype(unit_of(tensor))
         tensor.int32_data.extend(np.frombuffer(data, "<u2" if unit.kind == "f" else unit).tolist())
     else:  # parsing a packed field is far quicker than extending it
-        tensor.MergeFromString(_PACKED_TAGS[recipe.field] + _varint(len(data)) + data)
+        tensor.MergeFromString(field_start(tensor.DESCRIPTOR.fields_by_name[recipe.field].number, len(data)) + data)
+
+
+def field_start(number: int, length: int) -> bytes:
+    """What comes before that many bytes of a protobuf field."""
+    return _varint(number << 3 | 2) + _varint(length)
 
 
 def _table(tensor: proto.TensorProto, recipe: Recipe) -> Array:

@@ -32,7 +32,10 @@ def stored_time_checks(figures: Figures, now: Measurement) -> list[Check]:
     return checks + stored.time_checks(metrics_of(figures), now.seen, now.job.settings, THAN)
 
 
-def stored_memory_checks(figures: Figures, now: Measurement, space: Workspace) -> list[Check]:
+def stored_memory_checks(figures: Figures, now: Measurement, space: Workspace, paired: bool = False) -> list[Check]:
+    """Beside pairs only growth counts, so a gain is not worth the run that confirms it."""
+    if paired and (now.seen.ram_mb or 0) <= (figures.ram_mb or 0):
+        return stored.memory_checks(metrics_of(figures), now.seen, now.job.settings, THAN)
     return unpaired_memory_checks(metrics_of(figures), lambda: figures.steady_ram_mb, now, space, THAN)
 
 

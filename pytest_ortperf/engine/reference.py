@@ -163,7 +163,7 @@ def _stored_checks(
     paired = {check.metric for check in comparison.checks}
     settled = covered and any(check.metric == "ram" and check.verdict != "pass" for check in comparison.checks)
     checks = []
-    for check in time_checks(now) + ([] if settled else stored_memory_checks(figures, now, space)):
+    for check in time_checks(now) + ([] if settled else stored_memory_checks(figures, now, space, "ram" in paired)):
         # Where pairs or identical bytes speak, a stored figure adds only bad news.
         if check.verdict == "improved" and comparison.reference == "unchanged" and check.metric not in ("ram", "vram"):
             check = msgspec.structs.replace(check, verdict="pass")

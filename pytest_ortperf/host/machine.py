@@ -16,6 +16,8 @@ from .resident import RamReader, ram_reader
 
 
 class Machine:
+    pins = hasattr(psutil.Process, "cpu_affinity")
+
     def now(self) -> float:
         return time.monotonic()
 

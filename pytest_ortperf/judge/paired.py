@@ -13,15 +13,12 @@ from ..settings import Settings
 from ..units import percent, plural, rounded
 from . import stats
 
-_LEAST_TWIN_TOLERANCE = 0.05
-_PROOF_DESPITE_DEADLINE = 10  # pairs
-_PROOF_PATIENCE = 3  # times max_time: a proof is paid for once, and every later check needs it
 _WALL = "wall time"
 UNQUEUED = "wall time without the wait for a CPU"
 # That wait is known only roughly. A pool's thread that waits counts as work that could have run in parallel, which
 # cancels out between sides unless their thread counts differ.
 _UNQUEUED_TOLERANCE, _UNQUEUED_TOLERANCE_ACROSS_COUNTS = 0.05, 0.25
-_MOST_ONCE_SETTLED = 8  # pairs
+_MOST_ONCE_SETTLED = 8  # pairs, for what is not the time of a call
 _MARGIN = 0.015
 _MUCH_WORSE = 0.15
 _GROSS_MEAN = 1.5
@@ -105,9 +102,7 @@ def _states(pairs: Sequence[Pair], deadline: int | None, settings: Settings) -> 
         for series, state in states
         if series.spare and series.clock in (_WALL, UNQUEUED) and state == "improved"
     }
-    slower = {
-        s.part: statistics.fmean(s.logs) for s, state in states if not s.spare and state == "regressed"
-    }
+    slower = {s.part: statistics.fmean(s.logs) for s, state in states if not s.spare and state == "regressed"}
 
     def counts(series: Series, state: stats.State) -> bool:
         if series.part in sooner:
@@ -131,10 +126,11 @@ def enough(pairs: Sequence[Pair], deadline: int | None, settings: Settings) -> b
         return True
     regressed = {series.quantity for series, state in found if state == "regressed"}
     # One regression settles the verdict, but another that is likely should be named too.
-    if (not regressed or len(pairs) < _MOST_ONCE_SETTLED) and any(
+    if any(
         state == "suspect" or (state == "open" and series.looks_slower(settings))
         for series, state in found
         if series.quantity not in regressed
+        if not regressed or len(pairs) < _MOST_ONCE_SETTLED or (series.part and not series.spare)
     ):
         return False
     if regressed:
@@ -156,7 +152,7 @@ def precise(pairs: Sequence[Pair], deadline: int | None, settings: Settings) -> 
 
 def checks(pairs: Sequence[Pair], deadline: int | None, settings: Settings, than: str, via: str) -> list[Check]:
     found = sorted(_states(pairs, deadline, settings), key=lambda item: not item[0].spare)
-    return [_check(series, state, settings, than, via) for series, state in found]
+    return [_check(series, state, deadline, settings, than, via) for series, state in found]
 
 
 def untimed(pairs: Sequence[Pair]) -> bool:
@@ -172,9 +168,10 @@ def view_of_parallelism(pairs: Sequence[Pair], settings: Settings) -> tuple[Lite
     return ("coarse", coarse[0]) if coarse else ("none", math.inf)
 
 
-def _check(series: Series, state: stats.State, settings: Settings, than: str, via: str) -> Check:
+def _check(series: Series, state: stats.State, deadline: int | None, settings: Settings, than: str, via: str) -> Check:
     quantity, tolerance = series.quantity, series.tolerance(settings)
-    ratio, low, high = (math.exp(min(value, 20)) for value in stats.interval(series.logs, series.margin))
+    shown = stats.shown(series.logs, series.bound(settings), deadline, series.margin)
+    ratio, low, high = (math.exp(min(value, 20)) for value in shown)
     verdict: Verdict = "inconclusive" if state == "open" or state == "suspect" else state
     after, label = series.reference * ratio, series.part.label if series.part else ""
     how = ", ".join(filter(None, [via, series.clock, plural(len(series.logs), "pair")]))
@@ -183,21 +180,3 @@ def _check(series: Series, state: stats.State, settings: Settings, than: str, vi
     figures = (rounded(after, quantity.unit), rounded(series.reference, quantity.unit))
     interval = (round(ratio, 4), round(low, 4), round(high, 4))
     return Check(quantity.name, verdict, message, *interval, *figures, tolerance, label)
-
-
-def twin_flaw(pairs: Sequence[Pair], settings: Settings) -> str | None:
-    """Why the twin (before) does not stand for its model (after): "" if it is shown to, None if neither is shown."""
-    undecided = False
-    for series in series_of(pairs):
-        bound = series.bound(settings, _LEAST_TWIN_TOLERANCE)
-        same = stats.agree(series.logs, 2 * bound if series.spare else bound)
-        if same is False:
-            what = "inference time" if series.part else "start-up time" if series.quantity is STARTUP else "memory"
-            return f"its {what} is {math.exp(-statistics.fmean(series.logs)):.2f} times the model's"
-        undecided |= same is None and not series.spare
-    return None if undecided else ""
-
-
-def twin_judged(pairs: Sequence[Pair], deadline: int | None, settings: Settings) -> bool:
-    patient = deadline and max(deadline * _PROOF_PATIENCE, _PROOF_DESPITE_DEADLINE)
-    return twin_flaw(pairs, settings) is not None or stats.out_of_pairs(len(pairs), patient)

@@ -108,7 +108,7 @@ def second_opinion(
 
     if not doubts(first):
         return first
-    return min(_observed(measure_alone(first.job, space), first.seen, space), first, key=doubts)
+    return min(_observed(measure_alone(replace(first.job, brief=False), space), first.seen, space), first, key=doubts)
 
 
 def _observed(solo: Solo, rest: Observation, space: Workspace) -> Measurement:

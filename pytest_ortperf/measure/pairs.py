@@ -16,15 +16,11 @@ from ..host.workspace import Workspace
 from ..samples import Clocks, Offset, Pair, Side
 from ..worker import messages as m
 from .job import NO_SPINNING, Job
-from .session import Session, hired
-from .turns import Drill, Turns, take_turns, timings
+from .session import Crew, Session, hired
+from .turns import Drill, Turns, take_turns, timings, turns_together
 
 _MOST_LANES = 4
 _SPARE_CORES = 0.25  # counters tick too coarsely to tell less from none
-
-
-class OutputsDiffer(OrtPerfError):
-    """The two sides do not do the same work."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +28,6 @@ class Pairing:
     before: Job
     after: Job
     drill: Drill
-    same_outputs: bool = False
     lanes: int = 1  # pairs that fit in memory at once
     offsets: Mapping[str, Offset] = field(default_factory=dict)
 
@@ -50,11 +45,12 @@ def take_pairs(pairing: Pairing, space: Workspace, enough: Callable[[list[Pair],
     end = space.machine.now() + pairing.after.settings.max_time
     while not taken.pairs or not enough(taken.pairs, taken.deadline):
         space.progress(f"pair {len(taken.pairs) + 1}")
+        began = space.machine.now()
         for pair, ran in _take_round(replace(pairing, before=taken.before), not taken.pairs, space):
             taken.pairs.append(pair)
             if ran.runs_code:
                 taken.before = replace(ran, extra_options={}, start=pairing.before.start)
-        if taken.deadline is None and space.machine.now() > end:
+        if taken.deadline is None and 2 * space.machine.now() - began > end:  # another round would not fit
             taken.deadline = len(taken.pairs)
     return taken
 
@@ -102,10 +98,11 @@ def _take_pair(pairing: Pairing, first: bool, cpu: int, space: Workspace) -> tup
             both.share_one_cpu(cpu)
         both.start()
         old, new = both[::order]
-        if pairing.same_outputs and old.output_shapes != new.output_shapes:
-            raise OutputsDiffer("its outputs have other shapes, so the work depends on the weights' values")
-        both.warm_up()
-        for session in both:
+        together = bool(drill.pieces) and pinned and _share_a_cpu_clock(both, space)
+        cold = together and way.warms_itself
+        if not cold:
+            both.warm_up()
+        for session in () if cold else both:
             session.end_phase()
             session.ask(m.RelaxAllocator())
         if first:
@@ -120,7 +117,13 @@ def _take_pair(pairing: Pairing, first: bool, cpu: int, space: Workspace) -> tup
         if serial and cpus > 1:  # the turns use one CPU, so the next two workers can start on another
             for job in jobs:
                 job.backend.start_ahead(job.start, space)
-        turns = take_turns(old, new, drill, space.machine.now() - began, space)
+        if together:
+            first_side, second_side = turns_together(both, drill)[::order]
+            turns = first_side, second_side
+        else:
+            turns = take_turns(old, new, drill, space.machine.now() - began, space)
+        for session in both if cold else ():
+            session.end_phase()
         others = meter.other_cores(sum(turn.total_cpu_ms for side in turns for turn in side))
         for session in both if after.runs_code and after.settings.memory else ():
             assert session.watch
@@ -130,10 +133,15 @@ def _take_pair(pairing: Pairing, first: bool, cpu: int, space: Workspace) -> tup
     # Another thread's CPU time is booked late, so with several the smallest figure would be an accident.
     best = min if serial or not new.hello.fine_clock else statistics.median
     quiet = others <= max(0, cpus - threads) + _SPARE_CORES
-    timed, clocks = timings(drill, turns, best, cpus), way.clocks(_clocks(old, new, cpus))
+    timed, clocks = timings(drill, turns, None if together else best, cpus), way.clocks(_clocks(old, new, cpus))
     if passing_threads:  # their time in the run queue is not known
         timed = [msgspec.structs.replace(timing, unqueued=None) for timing in timed]
     return Pair(_side(old, turns[0]), _side(new, turns[1]), timed, clocks, quiet, dict(pairing.offsets)), old.job
+
+
+def _share_a_cpu_clock(both: Crew, space: Workspace) -> bool:
+    """Whether they can run at once on one CPU, and each be told its own time."""
+    return space.machine.pins and all(side.job.backend.own_processes and side.hello.fine_clock for side in both)
 
 
 def _clocks(old: Session, new: Session, cpus: int) -> Clocks:

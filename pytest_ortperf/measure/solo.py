@@ -20,6 +20,7 @@ from .session import Crew, Session, started
 _CHUNK_RUNS = 2**13
 _LATENCY_POINTS = 100
 _STEADY = 0.97
+_BRIEF_SECONDS = 0.25  # of a model's warm-up, and of its timed calls, where the figures are only shown
 _OUTLIER = 2  # times the median; neighbours alone slow a call by less
 _TAIL_THAT_MATTERS = 0.02  # of the whole time
 
@@ -112,10 +113,10 @@ def spread(ms: Any) -> list[float]:
 
 def _warm_up(crew: Crew, space: Workspace) -> None:
     (session,) = crew
-    settings = session.job.settings
-    deadline = space.machine.now() + settings.max_time / 4
+    job, settings = session.job, session.job.settings
+    deadline = space.machine.now() + (_BRIEF_SECONDS if job.brief and not job.runs_code else settings.max_time / 4)
     varies = False
-    for _ in range(session.job.way.warm_ups):
+    for _ in range(0 if job.brief and job.way.warms_itself else job.way.warm_ups):
         varies |= crew.warm_up()
         if space.machine.now() > deadline:
             break
@@ -151,6 +152,9 @@ def _timed_runs(session: Session, space: Workspace) -> list[m.Timed]:
             session.watch.sample()
         if session.job.brief and runs >= max(wanted, feeds) and _steady(chunks):
             break
+        # A user's code may have rare slow calls, which only many calls meet.
+        if session.job.brief and not session.job.runs_code and runs >= feeds and seconds >= _BRIEF_SECONDS:
+            return chunks
     if runs < wanted:
         session.notes.append(f"max_time={settings.max_time:g} allowed {runs} of the {wanted} runs wanted")
     return chunks

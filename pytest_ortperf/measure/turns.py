@@ -10,7 +10,7 @@ from ..host.workspace import Workspace
 from ..samples import Part, Ratio, Timing
 from ..worker import messages as m
 from .job import Job
-from .session import Session
+from .session import Crew, Session
 from .solo import Solo
 
 _TURNS = 6
@@ -21,6 +21,7 @@ _TURN_SECONDS = 0.006
 _THREADED_TURN_SECONDS = 0.04  # several of the scheduler's slices, since threads wait for one another
 _AMPLE_SECONDS = 1  # of turns. More would tell less than another pair
 _OBVIOUS = 1.5  # a ratio that needs no more turns
+_TOGETHER_MS = 100  # of CPU time, for each side of a pair
 _SLOW_CALLS = 4  # that a side should meet in one pair
 _MOST_TAIL_SECONDS = 2
 
@@ -34,6 +35,7 @@ class Drill:
     # With rare slow calls or with state, both sides make the same number of calls.
     call_s: float | None = None
     tail_calls: float = 0  # in a pair, to meet the rare slow ones
+    pieces: Sequence[Sequence[Sequence[int]]] = ()  # of each part, if the calls are long enough to run at once
 
     def turn(self, seconds: float) -> m.Turn:
         feeds = [[self.feeds.index(feed) for feed in part.feeds] for part in self.parts]
@@ -46,7 +48,8 @@ def drill_for(job: Job, solo: Solo) -> Drill:
     parts = [job.way.sample(part, solo.feed_ms) for part in job.parts()]
     feeds = sorted({job.largest_feed(), *(feed for part in parts for feed in part.feeds)})
     if not (solo.slow_call_every or job.runs_code):
-        return Drill(parts, feeds)
+        long = job.way.has_long_calls(parts, solo.feed_ms)
+        return Drill(parts, feeds, pieces=[job.way.pieces(part, solo.feed_ms) for part in parts if long])
     call_s = max(sum(timed.cpu_ms for timed in solo.parts), 1e-6) / 1e3
     return Drill(parts, feeds, call_s, min(_SLOW_CALLS * solo.slow_call_every, _MOST_TAIL_SECONDS / call_s))
 
@@ -86,12 +89,34 @@ def take_turns(
     return turns[old], turns[new]
 
 
-def timings(drill: Drill, turns: tuple[Turns, Turns], best: Callable[[list[float]], float], cpus: int) -> list[Timing]:
-    """`best` picks a turn's CPU time from its batches."""
+def turns_together(both: Crew, drill: Drill) -> list[Turns]:
+    """For two sides on one CPU. The machine's speed changes within a long call, but not within a time slice."""
+    turns: list[Turns] = [[] for _ in both]
+    while len(turns[0]) < _TURNS and sum(turn.total_cpu_ms for side in turns for turn in side) < 2 * _TOGETHER_MS:
+        # A piece at a time, so that neither side gets ahead. A generation keeps its cache meanwhile.
+        answers = [
+            [both.tell(m.Turn([list(map(drill.feeds.index, piece))], 0), "infer") for piece in part]
+            for part in drill.pieces
+        ]
+        for at, side in enumerate(turns):
+            cpu = [[piece[at].parts[0].cpu_ms[0] for piece in part] for part in answers]
+            total = sum(piece[at].total_cpu_ms for part in answers for piece in part)
+            # Wall time would have the other side's share in it.
+            side.append(m.Turned([m.Batches(ms, ms, 1) for ms in cpu], total))
+    return turns
+
+
+def timings(
+    drill: Drill, turns: tuple[Turns, Turns], best: Callable[[list[float]], float] | None, cpus: int
+) -> list[Timing]:
+    """`best` picks a turn's CPU time from its batches. Without it, each batch ran at once with its counterpart."""
     found = []
     for index, part in enumerate(drill.parts):
         sides = [[turn.parts[index] for turn in side] for side in turns]
-        cpu = _median_ratio(*([best(batches.cpu_ms) for batches in side] for side in sides))
+        if best:
+            cpu = _median_ratio(*([best(batches.cpu_ms) for batches in side] for side in sides))
+        else:
+            cpu = _median_ratio(*([ms for batches in side for ms in batches.cpu_ms] for side in sides))
         wall = _median_ratio(*([min(batches.wall_ms) for batches in side] for side in sides))
         mean, unqueued = _median_ratio(*([_mean(side)] for side in sides)), None
         if all(batches.served for side in sides for batches in side):

@@ -27,7 +27,7 @@ def _setting(default: Any, parse: Callable[[Any], Any], help: str, *, suite: boo
 @dataclass(frozen=True)
 class Settings:
     limits: dict[str, float] = field(default_factory=dict)  # by the names in metrics.LIMITS
-    own_min_time: bool = False  # the user gave it
+    own_timing: bool = False  # the user gave warmup, min_runs or min_time
     session_threads: int | None = None  # for a pipeline: `threads`, if its own call gave that
     threads_aside: bool = False  # for a pipeline: something else gave it
 
@@ -119,7 +119,8 @@ class Settings:
     def needs_steady_figures_only(self) -> bool:
         """Whether nothing but pairs and coarse stored figures will judge the time."""
         limited = any(METRICS[LIMITS[name]].unit != "MB" for name in self.limits)
-        return not (limited or self.own_min_time or self.calling or self.browser or self.compare == "stored")
+        paced = self.callers or self.rate
+        return not (limited or self.own_timing or paced or self.browser or self.compare == "stored")
 
     def tolerance_of(self, quantity: Quantity) -> float:
         return float(getattr(self, quantity.setting))
@@ -169,7 +170,7 @@ def resolve(*layers: Mapping[str, Any]) -> Settings:
             raise OrtPerfError(
                 f"{first}= and {second}= cannot be measured together. Measure each in a call of its own."
             )
-    return Settings(limits, "min_time" in merged, **merged)
+    return Settings(limits, bool({"warmup", "min_runs", "min_time"} & merged.keys()), **merged)
 
 
 def for_pipeline(layers: Sequence[Mapping[str, Any]], call: Mapping[str, Any]) -> Settings:

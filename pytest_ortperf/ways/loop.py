@@ -14,6 +14,7 @@ from ..worker.messages import Pace, Taken, Timed
 
 _SAMPLE_MS = 12  # of a group's inputs, for one batch
 _MOST_SAMPLED = 16
+LONG_MS = 15  # several of the scheduler's time slices
 
 
 class StoredGate(NamedTuple):
@@ -29,6 +30,7 @@ class Loop:
 
     spins: ClassVar[bool] = False  # in pairs, the runtime's pools spin as they do when deployed
     own_callers: ClassVar[bool] = False  # the calls are made by threads that are started for them
+    warms_itself: ClassVar[bool] = False  # most calls meet a new shape anyway, so a short run needs no warm-up
     stores_parts: ClassVar[bool] = True  # each part's stored time gates
     chunk_seconds: ClassVar[float] = 0.1  # of a solo run
 
@@ -67,6 +69,13 @@ class Loop:
         step = -(-len(part.feeds) // min(max(fitting, 1), _MOST_SAMPLED))
         chosen = {*part.feeds[step // 2 :: step], max(part.feeds, key=lambda feed: feed_ms[feed])}
         return msgspec.structs.replace(part, feeds=tuple(sorted(chosen)))
+
+    def pieces(self, part: Part, feed_ms: Sequence[float]) -> list[Sequence[int]]:
+        """What two sides that run at once begin together. The part's ratio is the median over these."""
+        return [part.feeds]
+
+    def has_long_calls(self, parts: Sequence[Part], feed_ms: Sequence[float]) -> bool:
+        return all(sum(feed_ms[feed] for feed in part.feeds) > LONG_MS for part in parts)
 
     def also_paired(self) -> list[Settings]:
         """Other ways of calling, for what pairs of this one cannot show."""

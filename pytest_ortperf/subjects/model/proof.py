@@ -1,41 +1,72 @@
-"""Making a twin, and proving that it stands for its model."""
+"""Making a twin, and measuring how well it stands for its model."""
 
 import shutil
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from ...backends.protocol import Refusal
 from ...baseline.twin import NoTwin, has_recipes, make_twin, refill, structure
 from ...errors import OrtPerfError
 from ...host.workspace import Workspace
-from ...judge import paired
+from ...judge import twins
+from ...judge.profiles import operator_changes, totals
 from ...measure.measurement import Measurement
-from ...measure.pairs import OutputsDiffer, take_pairs
-from .job import model_job
+from ...measure.pairs import take_pairs
+from ...measure.session import started
+from ...units import listed
+from .job import ModelJob, model_job
+from .profiling import take_profiles
+
+# For the first run of a twin, whose random weights may ask for any amount of work.
+_GRACE_SECONDS, _GRACE_FACTOR = 15, 4
 
 
 class Unfaithful(NoTwin):
     """The twin was shown to differ from its model. Any other fault may pass."""
 
 
-def faithful_twin(now: Measurement, old: bytes | None, space: Workspace) -> tuple[bytes, list[str]]:
-    """The twin to store, and notes. Raises NoTwin."""
+@dataclass(frozen=True)
+class Twin:
+    data: bytes
+    known: twins.Known = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+
+def faithful_twin(now: Measurement, old: Twin | None, space: Workspace) -> Twin:
+    """The twin to store for a model that is new, or has changed. Raises NoTwin."""
     new = make_twin(model_job(now.job).model)
     weightless = not has_recipes(new)  # then the twin is the model's very computation
-    if weightless and old in (None, new):
-        return new, []
-    if old and _same_structure(old, new):
+    if weightless and (old is None or old.data == new):
+        return Twin(new)
+    if old and _same_structure(old.data, new):
         try:
-            _prove(old, now, space)
-            return old, []
+            return _noted(old.data, _prove(old.data, now, space), now)
         except Unfaithful:
-            if old == new:
+            if old.data == new:
                 raise
         except NoTwin as fault:
-            return old, [f"the old twin was kept, since the graph is the same, though {fault}"]
-    if not weightless:
-        _prove(new, now, space)
-    return new, []
+            return replace(old, notes=[f"the old twin was kept, since the graph is the same, though {fault}"])
+    return Twin(new) if weightless else _noted(new, _prove(new, now, space), now)
+
+
+def narrowed(twin: Twin, now: Measurement, space: Workspace) -> Twin:
+    """The twin of an unchanged model, known better if its margin was too wide. Raises Unfaithful."""
+    if twins.is_narrow(twin.known, now.job.settings):
+        return twin
+    try:
+        return _noted(twin.data, twins.combined(twin.known, _prove(twin.data, now, space)), now)
+    except Unfaithful:
+        raise
+    except NoTwin as fault:
+        return replace(twin, notes=[f"its twin's margin was not narrowed: {fault}"])
+
+
+def _noted(data: bytes, known: twins.Known, now: Measurement) -> Twin:
+    note = (
+        f"its twin's time is known only to {twins.time_margin(known):.1%}, so a small change may be inconclusive. "
+        "Each update narrows that"
+    )
+    return Twin(data, known, [] if twins.is_narrow(known, now.job.settings) else [note])
 
 
 def _same_structure(old: bytes, new: bytes) -> bool:
@@ -45,28 +76,48 @@ def _same_structure(old: bytes, new: bytes) -> bool:
         return False
 
 
-def _prove(twin: bytes, now: Measurement, space: Workspace) -> None:
-    """Raises NoTwin unless the twin is shown to have the model's output shapes, time and memory."""
+def _prove(twin: bytes, now: Measurement, space: Workspace) -> twins.Known:
     job, folder = model_job(now.job), space.new_folder()
     job = replace(job, settings=[job.settings, *job.way.also_paired()][-1])
     try:
         if now.no_room_for_two(space):
             raise NoTwin("two copies of the model did not fit in memory")
-        pairing = replace(
-            now.pairing(replace(job, model=refill(twin, folder, job.model)), space, job), same_outputs=True
-        )
-        pairs = take_pairs(pairing, space, partial(paired.twin_judged, settings=job.settings)).pairs
-        if (flaw := paired.twin_flaw(pairs, job.settings)) is None:
-            raise NoTwin(f"{len(pairs)} pairs were too noisy")
-    except (Refusal, OutputsDiffer) as error:
+        stand_in = replace(job, model=refill(twin, folder, job.model))
+        if _gives_other_shapes(stand_in, now, space):
+            flaw = "its outputs have other shapes, so the work depends on the weights' values"
+        else:
+            enough = partial(twins.judged, settings=job.settings)
+            pairs = take_pairs(now.pairing(stand_in, space, job), space, enough).pairs
+            if not (shown := twins.flaw(pairs, job.settings)):
+                return twins.known(pairs)
+            flaw = shown + _optimised_otherwise(stand_in, job, space)
+    except Refusal as error:
         flaw = _brief(error, space)
     except (OrtPerfError, OSError) as error:
         raise NoTwin(f"it could not be proved faithful ({_brief(error, space)}); the next update tries again") from None
     finally:
         shutil.rmtree(folder, ignore_errors=True)
-    if flaw:
-        raise Unfaithful(f"the twin was not faithful: {flaw}")
+    raise Unfaithful(f"the twin was not faithful: {flaw}")
+
+
+def _gives_other_shapes(twin: ModelJob, now: Measurement, space: Workspace) -> bool:
+    own = now.solo.session
+    grace = _GRACE_SECONDS + _GRACE_FACTOR * max(taken.wall_ms for taken in own.taken.values()) / 1e3
+    hurried = replace(twin.settings, timeout=min(twin.settings.timeout, round(grace)))
+    with started(replace(twin.only([0]), settings=hurried).for_comparing({}), space) as (session,):
+        return session.output_shapes != own.output_shapes
+
+
+def _optimised_otherwise(twin: ModelJob, model: ModelJob, space: Workspace) -> str:
+    """Some of the runtime's fusions read the values of weights."""
+    own, twins_own = take_profiles([job.only([0]) for job in (model, twin)], space, peak=False)
+    changes = operator_changes(totals(own.profile.operators), totals(twins_own.profile.operators))
+    unfused = [change.type for change in changes if change.nodes_after > change.nodes_before]
+    fused = [change.type for change in changes[::-1] if change.nodes_after < change.nodes_before]
+    if not (unfused and fused):
+        return ""
+    return f", since the runtime does not fuse its {unfused[0]} into {listed(fused, 2)}, as it does the model's"
 
 
 def _brief(error: Exception, space: Workspace) -> str:
-    return str(error).splitlines()[0].replace(str(space.folder), "...")[:200]
+    return str(error).splitlines()[0].partition(" If it is that slow")[0].replace(str(space.folder), "...")[:200]

@@ -20,6 +20,7 @@ from ...errors import OrtPerfError
 from ...files import default_name
 from ...host.git import own_blob_id
 from ...host.workspace import Workspace, workspace
+from ...judge import twins
 from ...judge.outputs import validation_check
 from ...judge.plan import THE_MODEL, Change, Source
 from ...judge.profiles import totals
@@ -37,7 +38,7 @@ from .base import model_at_base
 from .explanation import explained
 from .job import ModelJob, model_job, on_the_same_work, prepare, unfed
 from .profiling import take_profiles
-from .proof import faithful_twin
+from .proof import Twin, faithful_twin, narrowed
 
 _TURNED_OFF = "twin=False"
 _FLUSH = "session.set_denormal_as_zero"
@@ -120,17 +121,17 @@ class ModelSubject:
             except OrtPerfError as error:
                 raise Unavailable(f"the {source} does not take today's inputs ({str(error).splitlines()[0]})") from None
         old = replace(old, backend=backend, setup=replay.replay(entry.setup, today.setup) if entry else today.setup)
-        return StandIn(
-            old, f"at {self._base.commit[:7]}" if source == "merge base" else "its baseline", today, notes=notes
-        )
+        than = f"at {self._base.commit[:7]}" if source == "merge base" else "its baseline"
+        offsets = twins.offsets(entry.twin_known if entry and source == "twin" else {})
+        return StandIn(old, than, today, offsets, notes=notes)
 
     def draft(self, old: ModelEntry | None, now: Measurement) -> Draft:
-        job, entry, old_twin, twin = model_job(now.job), self.identity(now), None, None
+        job, entry, old_twin = model_job(now.job), self.identity(now), None
         remarks: list[str] = []
         with contextlib.suppress(OrtPerfError):  # an update replaces a damaged twin
-            old_twin = self._stored_twin(old) if old else None
+            old_twin = Twin(data, old.twin_known) if old and (data := self._stored_twin(old)) else None
         if old and (old.fingerprint, old.runtime) == (entry.fingerprint, entry.runtime):
-            entry, twin = old, old_twin
+            entry = old
         else:
             self._space.progress("recording")
             blobs = list(map(own_blob_id, job.model.files))
@@ -141,19 +142,21 @@ class ModelSubject:
             except OrtPerfError as error:
                 remarks.append(f"its operators were not recorded: {error}")
 
-        no_twin, notes = entry.no_twin, list[str]()
-        if not job.settings.twin:
-            twin, no_twin = None, _TURNED_OFF
-        elif twin is None:
-            try:
-                (twin, notes), no_twin = faithful_twin(now, old_twin, self._space), None
-            except NoTwin as error:
-                notes = [f"no twin was stored: {error}. A change will be compared with git's old model"]
-                # The same refusal with another figure would only churn the file.
-                no_twin = str(error) if no_twin in (None, _TURNED_OFF) else no_twin
-        name = twin_name(twin) if twin else None
-        entry = msgspec.structs.replace(entry, twin=name, no_twin=no_twin, cpu_nodes=now.seen.cpu_nodes)
-        return Draft(entry, twin, twin != old_twin, remarks + notes)
+        twin, no_twin = None, None if job.settings.twin else _TURNED_OFF
+        try:
+            if job.settings.twin and entry is old and old_twin:
+                twin = narrowed(old_twin, now, self._space)
+            elif job.settings.twin:
+                twin = faithful_twin(now, old_twin, self._space)
+        except NoTwin as error:
+            remarks.append(f"no twin was stored: {error}. A change will be compared with git's old model")
+            # The same refusal with another figure would only churn the file.
+            no_twin = str(error) if entry.no_twin in (None, _TURNED_OFF) else entry.no_twin
+        entry = msgspec.structs.replace(entry, twin=None, twin_known={}, no_twin=no_twin, cpu_nodes=now.seen.cpu_nodes)
+        if twin is None:
+            return Draft(entry, notes=remarks)
+        entry = msgspec.structs.replace(entry, twin=twin_name(twin.data), twin_known=dict(twin.known))
+        return Draft(entry, twin.data, not old_twin or twin.data != old_twin.data, remarks + twin.notes)
 
     def validate(self, job: Job, rival: Job | None) -> list[Check]:
         if job.settings.validate is None:
