@@ -19,18 +19,6 @@ sys.path.append(str(Path(__file__).parents[1] / "examples"))
 import models
 
 SPINNING = "threads=2, rate=20, options={{'session.intra_op.allow_spinning': {}}}"
-PIPELINE = """
-import contextlib, threading, numpy, onnxruntime
-LOCK = contextlib.nullcontext()
-def service():
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    session, feed = onnxruntime.InferenceSession("model.onnx", options), {"v0": numpy.ones((64, 256), "f")}
-    def call():
-        with LOCK:
-            session.run(None, feed)
-    return call
-"""
 
 
 def session_of(path):
@@ -123,15 +111,6 @@ def plants(folder):
     gated(folder, "generate=32", "--ortperf-update")
     onnx.save(with_late_cost(models.decoder(), 100, 128 + 24), folder / "model.onnx")
     show("the last 8 of 32 tokens made slower", gated(folder, "generate=32"))
-
-    onnx.save(common.family_model("gemm", 20), folder / "model.onnx")
-    (folder / "app.py").write_text(PIPELINE)
-    (folder / "test_app.py").write_text("import app\ndef test_app(ortperf): ortperf.pipeline(app.service, callers=2)")
-    common.commit(folder)
-    (folder / "app.py").write_text(PIPELINE.replace("= contextlib.nullcontext()", "= threading.Lock()"))
-    for load in ("quiet", "cpu"):
-        with common.load(load):
-            show(f"a lock, under {load}", common.gate(folder, "test_app.py", "--ortperf-base=main")[1][0])
 
 
 def false_alarms(root, runs):

@@ -1,0 +1,58 @@
+"""The share of each verdict against the true change, by simulating the judge. Writes docs/verdicts.svg."""
+
+import math
+import random
+from collections import Counter
+from pathlib import Path
+
+from pytest_ortperf.judge import stats
+
+BOUND, RUNS, PERCENTS = math.log(1.05), 2000, [half / 2 for half in range(21)]
+COLOURS = {"pass": "#1a7f37", "inconclusive": "#9a6700", "regressed": "#cf222e"}
+DEVIATIONS = (0.01, 0.02, 0.04)
+WIDTH, HEIGHT, MARGIN = 220, 160, 50
+
+
+def simulate(percent, deviation, rng):
+    truth, counts = math.log1p(percent / 100), Counter()
+    for _ in range(RUNS):
+        logs = [rng.gauss(truth, deviation)]
+        while (state := stats.decide(logs, BOUND)) in ("open", "suspect"):
+            logs.append(rng.gauss(truth, deviation))
+        _, low, high = stats.shown(logs, BOUND)
+        counts.update({state.replace("improved", "pass"): 1, "held": low <= truth <= high, "pairs": len(logs)})
+    return {name: count / RUNS for name, count in counts.items()}
+
+
+def text(x, y, words, anchor="middle", colour="#333"):
+    return f'<text x="{x:g}" y="{y:g}" text-anchor="{anchor}" fill="{colour}">{words}</text>'
+
+
+def panel(left, deviation, shares):
+    yield f'<g transform="translate({left} 50)"><rect width="{WIDTH}" height="{HEIGHT}" fill="none" stroke="#999"/>'
+    yield f'<path d="M{WIDTH / 2:g} 0v{HEIGHT}" stroke="#999" stroke-dasharray="3"/>'
+    yield text(WIDTH / 2, -8, f"pairs scatter by {deviation:.0%}") + text(WIDTH / 2, HEIGHT + 34, "true change")
+    yield from (text(WIDTH * at / 10, HEIGHT + 16, f"+{at}%") for at in (0, 5, 10))
+    yield from (text(-6, HEIGHT * (1 - share) + 4, f"{share:.0%}", "end") for share in (0, 0.5, 1))
+    for verdict, colour in COLOURS.items():
+        points = (f"{WIDTH * at / 10:g},{HEIGHT * (1 - found.get(verdict, 0)):.0f}" for at, found in shares.items())
+        yield f'<polyline points="{" ".join(points)}" fill="none" stroke="{colour}" stroke-width="2"/>'
+    yield "</g>"
+
+
+if __name__ == "__main__":
+    rng, width = random.Random(0), len(DEVIATIONS) * (WIDTH + MARGIN) + 25
+    lines = [
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="255" style="font: 12px sans-serif">',
+        '<rect width="100%" height="100%" fill="white"/>',
+        *(text(width / 2 + 90 * at, 18, name, colour=COLOURS[name]) for at, name in enumerate(COLOURS, -1)),
+    ]
+    for index, deviation in enumerate(DEVIATIONS):
+        shares = {percent: simulate(percent, deviation, rng) for percent in PERCENTS}
+        lines += panel(MARGIN + index * (WIDTH + MARGIN), deviation, shares)
+        print(
+            f"{deviation:.0%}: least coverage {min(found['held'] for found in shares.values()):.1%},",
+            f"passes at the tolerance {shares[5].get('pass', 0):.1%},",
+            f"pairs {shares[0]['pairs']:.1f} at no change and {shares[10]['pairs']:.1f} at +10%",
+        )
+    (Path(__file__).parents[1] / "docs/verdicts.svg").write_text("\n".join([*lines, "</svg>\n"]))
