@@ -6,6 +6,7 @@ installs what its release requires and removes what it no longer does. A step th
 
 import argparse
 import email
+import functools
 import itertools
 import json
 import shutil
@@ -80,7 +81,7 @@ def _planted(self, *arguments, _call={method}):
 {method} = _planted
 """
 LOOP = """
-import json, statistics, sys, time
+import json, sys, time, timeit
 began = time.perf_counter()
 sys.path.insert(0, "."); import test_perf
 call = test_perf.service(); call()
@@ -88,8 +89,8 @@ startup, times = time.perf_counter() - began, []
 while len(times) < 10 or sum(times) < 1:
     began = time.perf_counter(); call(); times.append(time.perf_counter() - began)
 ram = next(int(line.split()[1]) for line in open("/proc/self/status") if line.startswith("VmHWM")) / 1024
-began = time.thread_time(); sum(range(10**7)); rounds_a_second = 10**7 / (time.thread_time() - began)
-print(json.dumps(dict(infer=statistics.median(times), startup=startup, ram=ram, rounds=rounds_a_second)))
+round_seconds = min(timeit.repeat(lambda: sum(range(10**5)), number=1, repeat=100)) / 10**5
+print(json.dumps(dict(infer=min(times), startup=startup, ram=ram, round=round_seconds)))
 """
 
 
@@ -145,33 +146,34 @@ class Replay:
         return result | {"seconds": time.perf_counter() - began, "red": done.returncode != 0, "text": done.stdout}
 
     def plain_loop(self):
+        """The best of each figure, since even a quiet machine changes its speed."""
         runs = [json.loads(run(self.python, "-c", LOOP, cwd=self.folder).splitlines()[-1]) for _ in range(3)]
-        return {name: statistics.median(each[name] for each in runs) for name in runs[0]}
+        return {name: min(each[name] for each in runs) for name in runs[0]}
 
     def steps(self, loads):
         before = None
         for previous, release in zip([None, *self.releases], self.releases):
             self.check_out(release)
             common.commit(self.folder)
-            now, results = self.plain_loop(), []
+            now, results = functools.cache(self.plain_loop), []
             for load in loads if previous else ():
                 with common.load(load):
                     results.append(result := self.gate())
                 worse = {
                     check["metric"]: check["ratio"] for check in result["checks"] if check["verdict"] == "regressed"
                 }
-                by_loop = {metric: round(now[metric] / before[metric], 3) for metric in worse}
+                by_loop = {metric: round(now()[metric] / before[metric], 3) for metric in worse}
                 yield self.row(f"{previous} to {release}", load, result) | {"worse": worse, "by_loop": by_loop}
             if not previous or any(result["red"] or result["verdict"] == "improved" for result in results):
                 self.gate("--ortperf-update")
                 common.commit(self.folder)
-            before = now
+                before = now()
 
     def plants(self, loads, repeats):
         self.gate("--ortperf-update")
         common.commit(self.folder)
         before, module = self.plain_loop(), self.folder / self.top / "__init__.py"
-        source, rounds = module.read_text(), int(0.15 * before["infer"] * before["rounds"])
+        source, rounds = module.read_text(), int(0.15 * before["infer"] / before["round"])
         module.write_text(source + PLANT.format(method=self.method, rounds=rounds))
         print(f"{self.package}: the plant is {self.plain_loop()['infer'] / before['infer'] - 1:+.0%} by a plain loop")
         for load, _ in itertools.product(loads, range(repeats)):

@@ -15,10 +15,11 @@ from .solo import Solo
 
 _TURNS = 6
 _FEWEST_TURNS = 2
-_MOST_TURNS = 36  # of a pair that is dear to set up
+_MOST_TURNS = 36  # while they disagree, and cost less than another pair would
 _SHARP = 0.01  # the standard error of a pair's log ratio
 _TURN_SECONDS = 0.006
-_THREADED_TURN_SECONDS = 0.04  # several of the scheduler's slices, since threads wait for one another
+_QUEUED_TURN_SECONDS = 0.04  # several time slices, for threads that wait for a CPU and for one another
+_UNHINDERED = 0.8  # of the time in which a side's threads want a CPU
 _AMPLE_SECONDS = 1  # of turns. More would tell less than another pair
 _OBVIOUS = 1.5  # a ratio that needs no more turns
 _TOGETHER_MS = 100  # of CPU time, for each side of a pair
@@ -63,27 +64,30 @@ def take_turns(
     old: Session, new: Session, drill: Drill, set_up_seconds: float, space: Workspace
 ) -> tuple[Turns, Turns]:
     turns: dict[Session, Turns] = {old: [], new: []}
-    turn = drill.turn(_TURN_SECONDS if old.job.serial and new.job.serial else _THREADED_TURN_SECONDS)
-    began = space.machine.now()
+    seconds, began = _TURN_SECONDS, space.machine.now()
     ample = math.inf if new.job.backend.dear_pairs or drill.tail_calls else max(_AMPLE_SECONDS, set_up_seconds)
+    worthwhile = math.inf if new.job.backend.dear_pairs else 2 * set_up_seconds
     # A user's threads may go on working, or spinning, into the other side's turn.
     free = new.job.runs_code or new.job.way.spins
     restless = [session for session in (old, new) if free and not session.job.serial]
     for session in restless:
         session.worker.suspend()
-    for done in range(1, (_MOST_TURNS if new.job.backend.dear_pairs else _TURNS) + 1):
+    for done in range(1, _MOST_TURNS + 1):
         for session in shuffled([old, new]):
             session.worker.resume()
-            turns[session].append(session.ask(turn))
+            turns[session].append(session.ask(drill.turn(seconds)))
             if session in restless:
                 session.worker.suspend()
         both = [list(zip(a.parts, b.parts)) for a, b in zip(turns[old], turns[new])]
         ratios = [min(after.wall_ms) / max(min(before.wall_ms), 1e-6) for turn in both for before, after in turn]
         obvious, spent = min(ratios) > _OBVIOUS or max(ratios) < 1 / _OBVIOUS, space.machine.now() - began
-        sharp = done >= _TURNS and all(_is_sharp(part) for part in zip(*both))
+        sharp = done >= _TURNS and (spent > worthwhile or all(_is_sharp(part) for part in zip(*both)))
         late = done >= _FEWEST_TURNS and spent > new.job.settings.max_time / 6
         if sharp or late or (done > _FEWEST_TURNS and (obvious or spent > ample)):
             break
+        if not (old.job.serial and new.job.serial):
+            served = statistics.fmean(batches.served or 1 for turn in both for sides in turn for batches in sides)
+            seconds = _TURN_SECONDS if served > _UNHINDERED else _QUEUED_TURN_SECONDS
     for session in restless:
         session.worker.resume()
     return turns[old], turns[new]
