@@ -214,12 +214,12 @@ if __name__ == "__main__":
     parser.add_argument("--packages", nargs="+", default=list(PACKAGES), choices=PACKAGES)
     parser.add_argument("--loads", nargs="+", default=common.LOADS)
     parser.add_argument("--plants", type=int, default=5, help="runs for each package and load")
-    parser.add_argument("--last", type=int, default=99, help="how many releases of each package")
+    parser.add_argument("--first", type=int, default=99, help="how many releases of each package")
     given, rows = parser.parse_args(), []
     for name in given.packages:
         with tempfile.TemporaryDirectory() as folder:
             replay = Replay(name, Path(folder))
-            replay.releases = replay.releases[-given.last :]
+            replay.releases = replay.releases[: given.first]
             for row in itertools.chain(replay.steps(given.loads), replay.plants(given.loads, given.plants)):
                 rows.append(row)
                 print(json.dumps(row), flush=True)

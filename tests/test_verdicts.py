@@ -14,6 +14,7 @@ from pytest_ortperf.measure.solo import percentile
 from pytest_ortperf.metrics import METRICS, Metric, Metrics
 from pytest_ortperf.samples import Clocks, Pair, Part, Ratio, Side, Timing
 from pytest_ortperf.settings import Settings
+from pytest_ortperf.worker.clocks import share_served
 
 BOUND = math.log(1.05)
 SERIAL, THREADED, DEVICE = Clocks(), Clocks(wall=True, parallel=True), Clocks(None, wall=True, any_load=True)
@@ -234,3 +235,8 @@ def test_an_exponent_near_the_limit_does_not_fail(found, verdict):
 
 def test_a_flat_figure_does_not_grow():
     assert growth.fit({1: [10.0], 10: [10.2], 100: [10.9]}, 2).high < 0.1
+
+
+@pytest.mark.parametrize(("third", "served"), [((0, 0), 1 / 3), ((3, 1500), 1 / 3), ((250, 1500), 1 / 4)])
+def test_a_thread_that_only_yields_is_no_parallel_work(third, served):
+    assert share_served([(500, 1000), (250, 500), third]) == pytest.approx(served, abs=0.005)

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from .messages import Taken
 
 _COARSE_NS = 50_000
+_PLAUSIBLE_WAIT = 8
 
 
 def cpu_clock_step_ns() -> int:
@@ -61,9 +62,25 @@ class QueueWatch:
         self._then = schedules()
 
     def served(self) -> float | None:
-        now = schedules()
-        ran, queued = (sum(ns[at] - self._then.get(thread, (0, 0))[at] for thread, ns in now.items()) for at in (0, 1))
-        return ran / (ran + queued) if ran > 0 and FINE else None
+        then = self._then
+        spent = [
+            (ran - then.get(t, (0, 0))[0], queued - then.get(t, (0, 0))[1]) for t, (ran, queued) in schedules().items()
+        ]
+        return share_served(spent) if FINE else None
+
+
+def share_served(threads: list[tuple[int, int]]) -> float | None:
+    """From the ns that each thread has run, and has waited for a CPU.
+
+    An idle thread that yields in a loop, as OpenCV's do, waits all the time on a busy machine and has no work. So a
+    wait counts the less, the further it is out of all proportion to the busiest thread's.
+    """
+    if not threads or (busiest := max(threads))[0] <= 0:
+        return None
+    plausible = [(_PLAUSIBLE_WAIT * ran * sum(busiest) / busiest[0], queued) for ran, queued in threads]
+    waited = sum(queued if queued <= most else most**2 / queued for most, queued in plausible)
+    total = sum(ran for ran, _ in threads)
+    return total / (total + waited)
 
 
 class WaitingClock:
