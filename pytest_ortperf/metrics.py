@@ -54,6 +54,7 @@ class Metrics(msgspec.Struct, frozen=True, kw_only=True):
         None
     )
     cpu_percent: Annotated[Figure, Metric("%", "a CPU use", "max_cpu_percent", "CPU %", needs="rate")] = None
+    size_mb: Annotated[Figure, Metric("MB", "a size", "max_size_mb")] = None
 
 
 _HINTS = get_type_hints(Metrics, include_extras=True)

@@ -10,6 +10,7 @@ from .errors import OrtPerfError
 from .host.workspace import Workspace
 from .results import Result
 from .settings import Settings
+from .settings.wishes import Wishes
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,8 @@ class Request:
     fetch_dependencies: bool = False
     keep_trace: bool = False
     always_explain: bool = False
+    rival_settings: Settings | None = None  # of what it is held against, where those are not its own
+    tuning: Wishes | None = None  # it is to be tuned, not judged against anything
     # A workspace for what is kept warm from one measurement to the next.
     lasting: Callable[[], Workspace | None] = field(default=lambda: None)
     progress: Callable[[str], None] = field(default=lambda text: None)

@@ -42,6 +42,16 @@ class Check(Record, frozen=True):
     part: str = ""  # of the work, where several are judged each on its own
 
 
+class Agreement(Record, frozen=True):
+    """How close one output is to the other side's."""
+
+    max_error: float | None = None
+    cosine: float | None = None  # the least over the rows of the last axis
+    top1: float | None = None  # the share of rows whose largest value is in the same place
+    largest: float = 0  # of the other side's values, in size
+    mismatch: str = ""  # what no figure can tell, such as another shape
+
+
 class InputInfo(Record, frozen=True):
     shape: list[int]
     dtype: str
@@ -110,6 +120,43 @@ class Scaling(Record, frozen=True):
     high: float
 
 
+Ending = Literal["gain", "no gain", "loss", "outputs differ", "failed", "not tried"]
+
+
+class Trial(Record, frozen=True):
+    """Ratios are cost, new over old."""
+
+    remedy: str
+    outcome: Ending
+    ratio: float | None = None
+    low: float | None = None
+    high: float | None = None
+    label: str = ""  # the remedy, with the value that it tried
+    costs: dict[str, float] = {}  # the ratio for each goal
+    outputs: str = ""
+    remark: str = ""
+
+
+class Best(Record, frozen=True):
+    remedies: list[str]
+    ratio: float
+    low: float
+    high: float
+    settings: dict[str, Any]
+    model: str | None
+    before: float = 0  # in the goal's unit
+    costs: dict[str, float] = {}
+    outputs: str = ""
+
+
+class Tuning(Record, frozen=True):
+    goal: str
+    best: Best | None
+    trials: list[Trial]
+    advice: list[str] = []  # lines
+    interrupted: bool = False
+
+
 class AuditRow(Record, frozen=True):
     stage: str
     topology: str
@@ -171,6 +218,7 @@ class Result(Observation, frozen=True, kw_only=True):
     reference: Reference = "none"
     checks: list[Check] = []
     unchecked: list[str] = []
+    agreement: dict[str, Agreement] = {}  # by output
     error: str | None = None
     accept: str | None = None
     explanation: list[str] = []
@@ -178,6 +226,8 @@ class Result(Observation, frozen=True, kw_only=True):
     operator_changes: list[OperatorChange] = []
     profile: Profile | None = None
     scaling: Scaling | None = None
+    tuning: Tuning | None = None
+    candidate_of: str = ""  # the model that it is ranked against, beside others
     _fetch_outputs: Any = None
 
     @property

@@ -1,5 +1,7 @@
 """What workers yield and the judge reads, before any verdict."""
 
+from typing import Any
+
 from .results import Record
 
 
@@ -43,6 +45,7 @@ class Side(Record, frozen=True):
     peaks: dict[str, float] = {}  # MB by phase
     latencies: list[float] = []
     runtime: str = ""
+    output_shapes: dict[str, Any] = {}
 
 
 class Clocks(Record, frozen=True):

@@ -26,6 +26,7 @@ from pytest_ortperf.host.resident import Reading
 from pytest_ortperf.host.workspace import Workspace
 from pytest_ortperf.request import Request
 from pytest_ortperf.subjects import model_subject, pipeline_subject
+from pytest_ortperf.tuning.entry import tune
 from pytest_ortperf.worker import messages as m
 
 MB = 2**20
@@ -46,6 +47,7 @@ class World(Machine):
         self.cost = lambda nodes, x, call: nodes  # ms
         self.placement = None  # nodes by provider
         self.sees_queue, self.parallelism = True, lambda nodes, threads: threads  # that could run at once
+        self.outputs, self.option_cost = lambda spec: np.array([[1.0, 2.0]]), lambda spec: 1
         self.installed = {}  # versions by distribution
         self.clock, self.busy, self.workers = 0.0, 0.0, []
         monkeypatch.setattr(Workspace, "machine", self)
@@ -62,6 +64,9 @@ class World(Machine):
 
     def cpus(self):
         return [0, 1]
+
+    def usable_cpus(self):
+        return 2
 
     def busy_seconds(self):
         return self.busy
@@ -84,7 +89,7 @@ class World(Machine):
         )
         asked = Request("test", "model", parsed, (self.folder,), "test", baseline, self.baseline)
         subject = pipeline_subject(factory, args) if model is None else model_subject(model, against)
-        return assess(subject, replace(asked, accept="accept", **dict(request)))
+        return (tune if "tuning" in request else assess)(subject, replace(asked, accept="accept", **dict(request)))
 
     def gate(self, **given):
         return self.outcome(**given).result
@@ -178,7 +183,12 @@ class Worker:
         unoptimised = self.spec.options.get("graph_optimization_level") == "ORT_DISABLE_ALL"
         factor = self.world.slowness * self.world.runtime_slowness.get(self.runtime, 1) * (1 + unoptimised / 5)
         self.runs += 1
-        return self.world.cost(len(self.nodes), self.feeds[feed]["v0"], self.runs) * factor * self.luck
+        return (
+            self.world.cost(len(self.nodes), self.feeds[feed]["v0"], self.runs)
+            * factor
+            * self.luck
+            * self.world.option_cost(self.spec)
+        )
 
     def Hold(self, request):
         self.feeds |= request.feeds
@@ -212,6 +222,9 @@ class Worker:
             wall = [each / self.world.parallelism(len(self.nodes), self.spec.threads or 1) / served for each in ms]
             parts.append(m.Batches(ms, wall, len(feeds), served if self.world.sees_queue else None))
         return m.Turned(parts, self.world.spend(sum(sum(part.cpu_ms) * part.calls for part in parts)).cpu_ms)
+
+    def Outputs(self, request):
+        return {"y": self.world.outputs(self.spec)}
 
     def EndProfile(self, request):
         each = {"cat": "Node", "ts": 0, "dur": self.call_ms(0) * 1e3 / len(self.nodes)}

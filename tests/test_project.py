@@ -20,7 +20,7 @@ PACKAGE = Path(pytest_ortperf.__file__).parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 LAYERS = (
     "errors units files json_file metrics results samples settings worker ways workload graphs host baseline request "
-    "judge report backends measure subjects engine growth plugin cli __main__ __init__"
+    "judge report backends measure subjects engine growth tuning plugin cli __main__ __init__"
 )
 
 

@@ -48,6 +48,7 @@ class ModelRecord(Stored, frozen=True):
     git: list[GitBlob] = []  # of the model file, then of its external files
     weight_bytes: Count | None = None
     denormals: Count = 0  # among the weights; from format 2
+    file_bytes: Count | None = None  # from format 3
 
 
 class PartFigures(Stored, frozen=True):
@@ -145,7 +146,7 @@ class ModelEntry(Measured, frozen=True, tag="model"):
     @property
     def format(self) -> int:
         later = self.input_sets is not None or any(f.values or f.parts for f in self.machines.values())
-        return 3 if self.twin_known else 2 if later or self.renamed_from else 1
+        return 3 if self.twin_known or self.model.file_bytes else 2 if later or self.renamed_from else 1
 
     @property
     def knows_values(self) -> bool:

@@ -6,7 +6,7 @@ from functools import cache, partial
 
 from ..baseline.schema import Figures
 from ..host.workspace import Workspace
-from ..judge import paired, stored
+from ..judge import agreement, paired, stored
 from ..measure.job import Job
 from ..measure.measurement import Measurement, measure
 from ..measure.pairs import take_pairs
@@ -59,6 +59,9 @@ def in_pairs(
         else:
             comparison.notes += coverage.parallelism_notes(*paired.view_of_parallelism(taken.pairs, settings))
         comparison.before, comparison.pairs = taken.before, taken.pairs
+    comparison.notes += agreement.other_shapes(
+        comparison.pairs[0].before.output_shapes, comparison.pairs[0].after.output_shapes
+    )
     runtimes = comparison.pairs[0].before.runtime, comparison.pairs[0].after.runtime
     comparison.changes = [" to ".join(runtimes)] if len(set(runtimes)) > 1 else []
     return comparison

@@ -8,11 +8,13 @@ import msgspec
 from ..errors import OrtPerfError
 from ..host.spawn import interpreter
 from ..host.workspace import Workspace
+from ..judge.agreement import limit_checks
 from ..judge.verdict import FAILING, worst, worst_of_each
-from ..measure.measurement import measure, second_opinion
+from ..measure.job import Job
+from ..measure.measurement import Measurement, measure, second_opinion
 from ..measure.solo import spread
 from ..request import Outcome, Request
-from ..results import Check, Observation, Result, Verdict
+from ..results import Agreement, Check, Observation, Result, Verdict
 from ..subjects.protocol import Comparison, Subject
 from .base import against_base
 from .comparison import against_rival
@@ -61,11 +63,31 @@ def run_gate(subject: Subject, request: Request, space: Workspace) -> Outcome:
         except OrtPerfError as error:
             raise OrtPerfError(f"while comparing with {subject.rival_name}: {error}") from None
     checks = now.limit_checks + subject.validate(today or now.job, rival)
+    agreement, on_outputs = _agreement(subject, comparison, now, rival, today, space)
+    checks += on_outputs
     if request.baseline and request.update and not any(check.verdict in FAILING for check in checks):
         update, comparison = record(subject, now, request, space)
+        agreement, on_outputs = _agreement(subject, comparison, now, None, None, space)
+        update, checks = None if any(check.verdict in FAILING for check in on_outputs) else update, checks + on_outputs
 
-    result = judged(now.seen, checks, comparison, request)
+    result = msgspec.structs.replace(judged(now.seen, checks, comparison, request), agreement=agreement)
     for side in ("before", "after") if comparison.pairs else ():
         result.latencies[side] = spread([ms for pair in comparison.pairs for ms in getattr(pair, side).latencies])
     result, trace = subject.explained(result, now, comparison)
     return Outcome(msgspec.structs.replace(result, _fetch_outputs=functools.cache(subject.outputs)), update, trace)
+
+
+def _agreement(
+    subject: Subject, comparison: Comparison, now: Measurement, rival: Job | None, today: Job | None, space: Workspace
+) -> tuple[dict[str, Agreement], list[Check]]:
+    """Where both sides have real weights, and are meant to give the same outputs."""
+    settings, before = now.job.settings, rival or (comparison.before if comparison.same_content else None)
+    if before is None:
+        if comparison.pairs and (settings.min_cosine, settings.min_top1) != (None, None):
+            comparison.notes.append(
+                "min_cosine and min_top1 do not judge a changed model. Pass the old one as against="
+            )
+        return {}, []
+    found, notes = subject.agreement(before, today or now.job) if comparison.pairs else ({}, [])
+    comparison.notes += notes
+    return found, limit_checks(found, settings, subject.rival_name or "its baseline")

@@ -141,6 +141,7 @@ def _paired(
     ran = comparison.before or stand_in.job
     chosen = after_pairs(chosen, means, stand_in.left(ran))
     comparison.notes += stand_in.notes + stand_in.remarks(ran)
+    comparison.same_content = chosen.source == means.itself
     comparison.covered = stand_in.exact and not chosen.beyond_pairs
     return chosen, comparison
 

@@ -26,7 +26,8 @@ from ..units import rounded
 from . import exponent as growth
 from .sweep import Sweep
 
-_METRICS = [name for name, metric in METRICS.items() if metric.unit in ("ms", "MB") and name != "leak_mb"]
+_OTHERS = ("leak_mb", "size_mb")
+_METRICS = [name for name, metric in METRICS.items() if metric.unit in ("ms", "MB") and name not in _OTHERS]
 _LAST_PHASE = {"load_ms": "load", "compile_ms": "compile", "first_run_ms": "first run"}
 _FIRST_ROUNDS, _MOST_ROUNDS = 3, 10
 

@@ -39,6 +39,10 @@ class Machine:
             return psutil.Process().cpu_affinity()
         return list(range(psutil.cpu_count() or 1))
 
+    def usable_cpus(self) -> int:
+        """Within a container's quota, which the runtime does not heed."""
+        return max(1, min([len(self.cpus()), *cpu_quotas(Path("/"))]))
+
     def busy_seconds(self) -> float:
         """CPU time that other processes than this one have used on its CPUs."""
         every = psutil.cpu_times(percpu=True)
@@ -60,18 +64,33 @@ class Machine:
             self.pin(pids, self.cpus()[0])
 
 
-def room_in_cgroups(root: Path) -> list[int]:
+def _cgroups(root: Path, controller: str) -> list[Path]:
     """A limit may stand at any level from the process's own group up. In a container, the top is its own."""
     try:
         memberships = [line.split(":", 2) for line in (root / "proc/self/cgroup").read_text().splitlines()]
     except OSError:
         return []
+    own = next((PurePosixPath(path) for _, names, path in memberships if controller in names.split(",")), None)
+    return (
+        [root / "sys/fs/cgroup" / controller / level.relative_to("/") for level in (own, *own.parents)] if own else []
+    )
+
+
+def cpu_quotas(root: Path) -> list[int]:
+    found = []
+    for controller, files in (("", ["cpu.max"]), ("cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"])):
+        for group in _cgroups(root, controller):
+            with contextlib.suppress(OSError, ValueError):
+                quota, period = (int(word) for file in files for word in (group / file).read_text().split())
+                found += [quota // period] * (quota > 0)
+    return found
+
+
+def room_in_cgroups(root: Path) -> list[int]:
     found = []
     for controller, limit, held in (("", "memory.max", "anon"), ("memory", "memory.limit_in_bytes", "total_rss")):
-        own = next((PurePosixPath(path) for _, names, path in memberships if controller in names.split(",")), None)
-        for level in (own, *own.parents) if own else ():
+        for group in _cgroups(root, controller):
             with contextlib.suppress(OSError, ValueError, KeyError):
-                group = root / "sys/fs/cgroup" / controller / level.relative_to("/")
                 usage = dict(line.split() for line in (group / "memory.stat").read_text().splitlines())
                 found.append(int((group / limit).read_text()) - int(usage[held]))
     return found

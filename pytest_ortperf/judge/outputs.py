@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..results import Check
+from .agreement import named_like
 
 _SHOWN = 3
 
@@ -14,6 +15,7 @@ def validation_check(
     actual: Mapping[str, Any], expected: Mapping[str, Any], given: Mapping[str, float], than: str
 ) -> Check:
     faults: list[str] = []
+    actual = named_like(expected, actual)
     for name, wanted in expected.items():
         if name in actual:
             faults += _differences(repr(name), actual[name], wanted, given)

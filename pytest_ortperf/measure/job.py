@@ -32,6 +32,11 @@ class Job(ABC):
     extra_options: Mapping[str, Any] = field(default_factory=dict)
     start: Start = Start()
     brief: bool = False  # its figures are only shown, so timing may end once they are steady
+    keeps_spinning: bool = False  # in pairs, its pools spin as they do when deployed
+
+    @property
+    def spins(self) -> bool:
+        return self.keeps_spinning or self.way.spins
 
     @property
     def label(self) -> str:

@@ -118,6 +118,7 @@ def _observed(solo: Solo, rest: Observation, space: Workspace) -> Measurement:
         rest,
         **{name: value for name, value in msgspec.structs.asdict(solo.metrics).items() if value is not None},
         inputs=job.inputs(),
+        size_mb=round(job.file_bytes() / MB, 3) if job.file_bytes() else None,
         provider=job.label,
         on_device=job.setup.on_device,
         runtime=solo.session.hello.runtime,

@@ -88,7 +88,7 @@ def _take_pair(pairing: Pairing, first: bool, cpu: int, space: Workspace) -> tup
     before, after, drill = pairing.before, pairing.after, pairing.drill
     order = random.SystemRandom().choice([1, -1])
     way, began = after.way, space.machine.now()
-    options = {} if way.spins else NO_SPINNING
+    options = {} if after.spins else NO_SPINNING
     jobs = [job.only(drill.feeds).for_comparing(options) for job in (before, after)][::order]
     pinned, cpus = before.serial and after.serial, len(space.machine.cpus())
     with hired(jobs, space) as both:
@@ -166,5 +166,6 @@ def _side(session: Session, turns: Turns) -> Side:
         },
         latencies=[ms for turn in turns for part in turn.parts for ms in part.wall_ms],
         runtime=session.hello.release,
+        output_shapes=session.output_shapes,
         **memory,
     )

@@ -68,7 +68,7 @@ def take_turns(
     ample = math.inf if new.job.backend.dear_pairs or drill.tail_calls else max(_AMPLE_SECONDS, set_up_seconds)
     worthwhile = math.inf if new.job.backend.dear_pairs else 2 * set_up_seconds
     # A user's threads may go on working, or spinning, into the other side's turn.
-    free = new.job.runs_code or new.job.way.spins
+    free = new.job.runs_code or new.job.spins
     restless = [session for session in (old, new) if free and not session.job.serial]
     for session in restless:
         session.worker.suspend()

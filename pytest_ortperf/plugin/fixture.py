@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -15,6 +16,7 @@ from ..report.text import message
 from ..request import Outcome, Request
 from ..results import Result
 from ..subjects import model_subject, pipeline_subject
+from ..tuning.entry import tune
 
 if TYPE_CHECKING:
     import os
@@ -30,6 +32,7 @@ class OrtPerf:
     def __init__(self, template: Request, layers: list[dict[str, Any]], progress: Progress, outcomes: list[Outcome]):
         self._template, self._layers, self._progress, self._outcomes = template, layers, progress, outcomes
         self._names: set[str] = set()
+        self._engine = tune if template.tuning else assess
 
     def __call__(
         self, model: "ModelSource", *, name: str | None = None, against: "ModelSource | None" = None, **settings: Any
@@ -37,7 +40,7 @@ class OrtPerf:
         """Measure `model`, and judge it against its limits and against the baseline or the model `against`."""
 
         name = default_name(model) if name is None else name
-        return self._run(name, settings, lambda request: assess(model_subject(model, against), request))
+        return self._run(name, settings, partial(self._engine, model_subject(model, against)))
 
     def pipeline(
         self,
@@ -52,7 +55,7 @@ class OrtPerf:
         name = getattr(factory, "__name__", "pipeline") if name is None else name
         subject = pipeline_subject(factory, args, against)
         settings = {key: value for key, value in settings.items() if (key, value is None) != ("threads", True)}
-        return self._run(name, settings, lambda request: assess(subject, request), declared.for_pipeline)
+        return self._run(name, settings, partial(self._engine, subject), declared.for_pipeline)
 
     def scaling(
         self,

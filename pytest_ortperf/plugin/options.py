@@ -11,7 +11,7 @@ import pytest
 
 from .. import settings
 from ..errors import OrtPerfError, unknown_name
-from ..settings import values
+from ..settings import values, wishes
 
 _SUITE = [name for name, item in settings.DECLARED.items() if item.suite]
 _INI_KEYS = {f"ortperf_{name}": settings.DECLARED[name].help for name in _SUITE}
@@ -37,6 +37,7 @@ class Options:
     fetch_runtime: bool
     reports: list[Path]
     profiles: Path | None
+    tuning: wishes.Wishes | None
 
 
 def add(parser: pytest.Parser) -> None:
@@ -44,6 +45,7 @@ def add(parser: pytest.Parser) -> None:
     for flag, text in {
         "": "Measure models and judge them.",
         "-update": "Measure models and record them in the baseline.",
+        "-tune": "Look for what makes each measurement cheaper. No baseline is used or changed.",
         "-prune": "With --ortperf-update: drop entries whose tests no longer exist.",
         "-strict": _SWITCHES["strict"],
         "-fail-unchecked": _SWITCHES["fail_unchecked"],
@@ -58,6 +60,8 @@ def add(parser: pytest.Parser) -> None:
     group.addoption("--ortperf-profile", metavar="DIR", help="Write a profile of every measurement.")
     for flag, keywords in settings.command_line_flags("ortperf-").items():
         group.addoption(flag, **keywords)
+    for name, keywords in wishes.FLAGS.items():
+        group.addoption(f"--ortperf-{name}", **keywords | {"help": f"With --ortperf-tune: {keywords['help']}"})
     for key, text in _INI_KEYS.items():
         parser.addini(key, text, default=None)
 
@@ -69,7 +73,11 @@ def read(config: pytest.Config) -> Options | None:
         raise OrtPerfError("--ortperf-prune works only with --ortperf-update.")
     if given.ortperf_base == "":
         raise OrtPerfError("--ortperf-base is empty. Give a git ref, such as origin/main.")
-    if not (given.ortperf or given.ortperf_update or given.ortperf_base):
+    if given.ortperf_tune and (given.ortperf_update or given.ortperf_base):
+        raise OrtPerfError("--ortperf-tune compares with no baseline or commit, and records nothing. Run it by itself.")
+    for name in (name for name in wishes.FLAGS if getattr(given, f"ortperf_{name}") and not given.ortperf_tune):
+        raise OrtPerfError(f"--ortperf-{name} works only with --ortperf-tune.")
+    if not (given.ortperf or given.ortperf_update or given.ortperf_base or given.ortperf_tune):
         return None
     here = config.invocation_params.dir
     ini_home = config.inipath.parent if config.inipath else config.rootpath
@@ -103,6 +111,7 @@ def read(config: pytest.Config) -> Options | None:
         fetch_runtime=given.ortperf_fetch_runtime,
         reports=[_path(here, path) for path in given.ortperf_report or ()],
         profiles=_path(here, given.ortperf_profile) if given.ortperf_profile else None,
+        tuning=wishes.wishes_from(given, "--ortperf-", here) if given.ortperf_tune else None,
     )
 
 

@@ -71,7 +71,7 @@ class Runner:
             settings=settings.Settings(),
             folders=(item.path.parent, self._config.rootpath),
             test=key_of(item, self._briefing.home),
-            baseline=self._briefing.baseline,
+            baseline=None if options.tuning else self._briefing.baseline,
             baseline_path=self._briefing.home / options.baseline.name,
             base=options.base,
             test_files=("conftest.py", glob.escape(item.path.name), *self._config.getini("python_files")),
@@ -86,6 +86,7 @@ class Runner:
             fetch_runtime=options.fetch_runtime or options.fetch,
             fetch_dependencies=options.fetch,
             keep_trace=options.profiles is not None,
+            tuning=options.tuning,
         )
         return OrtPerf(template, attempt.layers, self._progress, attempt.pending)
 
@@ -169,6 +170,8 @@ class Runner:
         results = [outcome.result for outcome in outcomes]
         options, verbose, texts = self._options, self._config.getoption("verbose", 0) > 0, []
         for result in results:
+            if result.tuning and result.tuning.interrupted:  # the test ends first, so that what is known is shown
+                item.session.shouldstop = "tuning was interrupted"
             if fails(result):
                 texts.append(message(result, verbose))
             elif not options.update and (flag := failing_flag(result, options.strict, options.fail_unchecked)):

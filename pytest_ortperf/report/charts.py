@@ -61,6 +61,21 @@ def intervals(checks: Sequence[Check]) -> str:
     return _figure("Changes and their intervals", parts, height)
 
 
+def trade_off(points: Mapping[str, tuple[float, float]]) -> str:
+    """Each candidate's time and RAM, as ratios to what it was held against."""
+    if not points:
+        return ""
+    xs, ys = ([1.0, *side] for side in zip(*points.values()))
+    xs, ys = [*xs, 0, 1.1 * max(xs)], [*ys, 0, 1.1 * max(ys)]
+    x, y, parts = _plane(xs, ys, "time, as a multiple of the original's", "RAM, likewise")
+    parts += _line(x(1), _TOP, x(1), _HEIGHT - _BOTTOM, "limit") + _line(x(0), y(1), _WIDTH - _RIGHT, y(1), "limit")
+    for index, (name, (time, ram)) in enumerate(sorted(points.items(), key=lambda item: item[1])):
+        parts += f'<circle class="after" cx="{x(time)}" cy="{y(ram)}" r="4"/>'
+        anchor = "end" if x(time) > 0.75 * _WIDTH else "middle"
+        parts += _label(x(time), y(ram) + (16 if index % 2 else -8), name[-28:], anchor, "after")
+    return _figure("The trade-off: lower left is better", parts)
+
+
 def latencies(sides: Mapping[str, Sequence[float]]) -> str:
     known = {side: ms for side in ("before", "after") if (ms := sides.get(side))}
     if not known:

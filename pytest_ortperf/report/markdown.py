@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from ..judge.verdict import fails
 from ..results import Result
-from . import table
+from . import choices, table
 from .text import message
 
 
@@ -31,6 +31,10 @@ def markdown_report(results: Sequence[Result]) -> str:
         ]
         lines += [f"| {' | '.join(row)} |" for row in (head, rule, *rows)]
         lines += ["", f"All {table.UNITS}.", ""]
+    lines += _side_by_side(choices.ranking(results))
+    for result in (result for result in results if result.tuning):
+        lines += [f"### {escaped(choices.tuning_headline(result))}", "", *_side_by_side(choices.trials(result))]
+        lines += _block("\n".join(advice)) if (advice := choices.tuning_advice(result)) else []
     for label, result in named:
         if not fails(result) and (said := message(result)):
             lines += [f"{escaped(label)}: {result.verdict}", "", *_block(said)]
@@ -41,6 +45,12 @@ def escaped(name: str) -> str:
     """Escaped so that it forms no markup, link, mention or table cell."""
     escaped = re.sub(r"[\\`*\[\]#~!$]|(?<![^\W_])_|_(?![^\W_])", lambda match: f"\\{match[0]}", name)
     return re.sub(r"&|[<>|@]|:(?=//)|(?<!:):(?=[\w+-]+:(?!:))|(?<=www)\.", lambda match: f"&#{ord(match[0])};", escaped)
+
+
+def _side_by_side(rows: table.Table) -> list[str]:
+    head, *body = [list(map(escaped, row)) for row in rows]
+    rule = [":--", ":--", *["--:"] * (len(head) - 3), ":--"]
+    return [*(f"| {' | '.join(row)} |" for row in (head, rule, *body)), ""] if body else []
 
 
 def _block(text: str) -> list[str]:

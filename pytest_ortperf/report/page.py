@@ -7,7 +7,7 @@ from importlib.resources import files
 from ..judge.verdict import fails
 from ..results import Result
 from ..units import number, size
-from . import charts, table
+from . import charts, choices, table
 from .markdown import headline
 from .text import message, plain
 
@@ -21,7 +21,34 @@ def html_report(results: Sequence[Result]) -> str:
         row[:2] = f'<a href="#m{index}">{row[0]}</a>', _verdict(result)
     sections = [_section(index, *named) for index, named in enumerate(zip(table.labels(results), results))]
     units = f'<p class="muted">All {table.UNITS}.</p>'
-    return document(f"ortperf: {headline(results)}", [markup_table([head, *rows]), units, *sections])
+    return document(
+        f"ortperf: {headline(results)}", [markup_table([head, *rows]), units, *_choices(results), *sections]
+    )
+
+
+def _choices(results: Sequence[Result]) -> list[str]:
+    def side_by_side(rows: table.Table, points: dict[str, tuple[float, float]]) -> str:
+        figures = markup_table([list(map(escape, row)) for row in rows])
+        return f'{figures}<div class="charts">{charts.trade_off(points)}</div>' if rows[1:] else ""
+
+    ram = [next((c.ratio for c in result.checks if c.metric == "ram"), None) for result in choices.ranked(results)]
+    points = {
+        result.name: (check.ratio or 1, ratio)
+        for result, ratio in zip(choices.ranked(results), ram)
+        if ratio and (check := choices.time_check(result))
+    }
+    parts = [side_by_side(choices.ranking(results), points)]
+    for result in results:
+        if result.tuning:
+            moved = [trial for trial in result.tuning.trials if trial.outcome != "no gain" and "ram" in trial.costs]
+            points = {trial.label: (trial.costs["time"], trial.costs["ram"]) for trial in moved}
+            advice = "\n".join(choices.tuning_advice(result))
+            parts += [
+                f"<h2>{escape(choices.tuning_headline(result))}</h2>",
+                side_by_side(choices.trials(result), points),
+            ]
+            parts += [f"<pre>{escape(advice)}</pre>"] * bool(advice)
+    return parts
 
 
 def document(title: str, body: Sequence[str]) -> str:

@@ -5,6 +5,7 @@ import io
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from ..judge.agreement import least
 from ..metrics import METRICS, QUANTITIES
 from ..results import AuditRow, Operator, Result, Tensor
 from .text import findings, plain
@@ -21,10 +22,19 @@ def results_csv(results: Sequence[Result]) -> str:
             result.scaling.exponent if result.scaling else None,
             " ".join(line.strip() for line in findings(result)),
             "; ".join(result.unchecked),
+            result.size_mb,
+            *((least(result.agreement, figure) or [None])[0] for figure in ("cosine", "top1")),
+            *(
+                (best.ratio, " ".join(best.remedies))
+                if (best := result.tuning and result.tuning.best)
+                else (None, None)
+            ),
         ]
 
-    head = ["id", "name", "verdict", "reference", "provider", "runtime", *METRICS]
-    return as_csv([*head, *("_".join(pair) for pair in _RATIOS), "exponent", "message", "unchecked"], map(row, results))
+    head = ["id", "name", "verdict", "reference", "provider", "runtime", *(m for m in METRICS if m != "size_mb")]
+    # New columns go last, since a spreadsheet may know the others by their place.
+    tail = ["exponent", "message", "unchecked", "size_mb", "cosine", "top1", "tuned_ratio", "remedies"]
+    return as_csv([*head, *("_".join(pair) for pair in _RATIOS), *tail], map(row, results))
 
 
 def operators_csv(operators: Sequence[Operator]) -> str:

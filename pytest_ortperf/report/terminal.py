@@ -8,7 +8,7 @@ from tabulate import simple_separated_format, tabulate
 
 from ..judge.verdict import FAILING, UNDECIDED
 from ..results import AuditRow, Result
-from . import table
+from . import choices, table
 from .text import findings, next_step, plain
 
 _COLOURS = dict.fromkeys(FAILING, 31) | dict.fromkeys(UNDECIDED, 33) | {"pass": 32, "improved": 32}
@@ -27,9 +27,22 @@ def summary(results: Sequence[Result], width: int, colour: bool, verbose: bool, 
         if scaling := result.scaling:
             growth = f"exponent {scaling.exponent:.2f} (95% interval {scaling.low:.2f} to {scaling.high:.2f})"
             lines += ["", f"{label}: {growth}", *(f"  {line}" for line in render(table.sizes(result), width - 2))]
+    if choices.ranked(results):
+        lines += ["", *render(choices.ranking(results), width, left=(0, 1, 6))]
     if verbose:
         lines += memory_and_inputs(results, width)
-    return lines + (_remarks(named, width) if remarks else [])
+    lines += _remarks(named, width) if remarks else []
+    for result in (result for result in results if result.tuning):
+        rows = choices.trials(result)
+        lines += ["", *_wrap(choices.tuning_headline(result), width)]
+        lines += [f"  {line}".rstrip() for line in render(rows, width - 2, left=(0, 1, 6))] if rows[1:] else []
+        # Indented lines are code, which must not be broken.
+        lines += [
+            part
+            for line in choices.tuning_advice(result)
+            for part in ([line] if line[0] == " " else _wrap(line, width))
+        ]
+    return lines
 
 
 def memory_and_inputs(results: Sequence[Result], width: int) -> list[str]:

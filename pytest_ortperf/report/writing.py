@@ -23,7 +23,9 @@ _MOST_BYTES = 256 * 2**20
 
 
 def json_report(results: Sequence[Result]) -> str:
-    return json.dumps({"format": FORMAT, "results": [to_json(result) for result in results]}, indent=1) + "\n"
+    listed = [to_json(result) for result in results]
+    tuned = [{"id": each["id"], "name": each["name"], **each["tuning"]} for each in listed if each["tuning"]]
+    return json.dumps({"format": FORMAT, "results": listed, **({"tuning": tuned} if tuned else {})}, indent=1) + "\n"
 
 
 _WRITERS: dict[str, Callable[[Sequence[Result]], str]] = {

@@ -102,7 +102,11 @@ class Settings:
     timeout: float = _setting(300, values.positive, "Seconds after which a silent worker is ended.", suite=True)
     memory: bool = _setting(True, values.flag, "Read memory.", suite=True)
     validate: dict[str, float] | None = _setting(
-        False, values.closeness, "Check outputs; a dict sets rtol and atol.", suite=True, model=True
+        False, values.closeness, "Check outputs. Tolerances are written rtol=0.01,atol=0.001.", suite=True, model=True
+    )
+    min_cosine: float | None = _setting(None, values.fraction, "Limit on the outputs' least cosine.", model=True)
+    min_top1: float | None = _setting(
+        None, values.fraction, "Limit on the share of rows that keep their top.", model=True
     )
     profile: bool = _setting(False, values.flag, "Fill result.profile.")
 
@@ -131,6 +135,7 @@ DECLARED: dict[str, Declaration] = {
         None,
         values.positive,
         f"Limit on {METRICS[name].noun}, in {METRICS[name].unit.replace('%', 'percent of one core')}.",
+        models_only=name == "size_mb",
     )
     for limit, name in LIMITS.items()
 } | {item.name: item.metadata["as"] for item in fields(Settings) if item.metadata}

@@ -134,8 +134,17 @@ def feeds(value: Any) -> tuple[Mapping[str, Any] | str, ...]:
     return tuple(item if isinstance(item, Mapping) else path(item) for item in listed)
 
 
+def fraction(value: Any) -> float:
+    parsed = share(value) if str(value).strip().endswith("%") else non_negative(value)
+    if parsed > 1:
+        raise ValueError("expected a number from 0 to 1, such as 0.99")
+    return parsed
+
+
 def closeness(value: Any) -> dict[str, float] | None:
     """None turns validation off; a tolerance that is left out follows the output's type."""
+    if isinstance(value, str) and "=" in value:
+        value = dict(item.partition("=")[::2] for item in re.sub(r"\s*=\s*", "=", value).replace(",", " ").split())
     if not isinstance(value, Mapping):
         return {} if flag(value) else None
     for key in value:

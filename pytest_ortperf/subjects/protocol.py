@@ -12,7 +12,7 @@ from ..errors import OrtPerfError
 from ..judge.plan import Change, Source
 from ..measure.job import Job
 from ..measure.measurement import Measurement
-from ..results import Check, Reference, Result, Verdict
+from ..results import Agreement, Check, Reference, Result, Verdict
 from ..samples import Offset, Pair
 
 
@@ -32,6 +32,7 @@ class Comparison:
     pairs: list[Pair] = field(default_factory=list)
     changes: list[str] = field(default_factory=list)
     covered: bool = False  # pairs have shown every change
+    same_content: bool = False  # the pairs differ only in their options or runtime
 
     def excuse(self) -> None:
         """For a change that is accepted: its ratios are shown, and pass."""
@@ -103,6 +104,9 @@ class Subject(Protocol):
     def draft(self, old: Any, now: Measurement) -> Draft: ...
 
     def validate(self, job: Job, rival: Job | None) -> list[Check]: ...
+
+    def agreement(self, before: Job, after: Job) -> tuple[dict[str, Agreement], list[str]]:
+        """Of the two sides' outputs, and notes."""
 
     def explained(self, result: Result, now: Measurement, comparison: Comparison) -> tuple[Result, bytes | None]:
         """The result with its explanation and profile, and the trace if that is to be kept."""

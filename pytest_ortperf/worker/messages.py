@@ -118,6 +118,7 @@ class CodeSpec:
     profile: str = ""  # "time" or "memory"
     threads: int | None = None  # of every session
     hidden: list[str] = field(default_factory=list)  # top-level modules that it may not import
+    overrides: dict[str, Any] = field(default_factory=dict)  # options of every session, over the code's own
 
 
 @dataclass
@@ -173,7 +174,7 @@ class WarmUp(Command[bool]):
 
 @dataclass
 class Outputs(Command[dict[str, Any]]):
-    pass
+    feed: int = 0
 
 
 @dataclass
@@ -209,6 +210,16 @@ class Turn(Command[Turned]):
     parts: list[list[int]]  # the feeds of each
     seconds: float  # for each part
     calls: int = 0  # at least
+
+
+@dataclass
+class Rewrite(Command[None]):
+    """Write a changed copy of the model, with a tool of worker/rewrites.py."""
+
+    tool: str
+    spec: ModelSpec
+    target: str
+    feeds: list[Feed]
 
 
 @dataclass

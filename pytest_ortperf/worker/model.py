@@ -50,8 +50,8 @@ class ModelProgram:
             self.driver.calls[feed]()
         return bool(varies)
 
-    def outputs(self) -> Any:
-        return self._caller.named(self._caller.calls()[0](), self._caller.feeds[0])
+    def outputs(self, feed: int = 0) -> Any:
+        return self._caller.named(self._caller.calls()[feed](), self._caller.feeds[feed])
 
     def recreate(self) -> None:
         self._session = self._caller = self.driver = None

@@ -86,7 +86,14 @@ def nodes_by_provider(session: Any) -> dict[str, int] | None:
 def _session_options(spec: ModelSpec) -> Any:
     options = ort.SessionOptions()
     options.intra_op_num_threads = spec.threads
-    for key, value in spec.options.items():
+    set_options(options, spec.options)
+    for name, size in spec.fixed_dims.items():
+        options.add_free_dimension_override_by_name(name, size)
+    return options
+
+
+def set_options(options: Any, given: dict[str, Any]) -> None:
+    for key, value in given.items():
         if "." in key:
             options.add_session_config_entry(key, value)
         elif key == "custom_op_libraries":
@@ -94,9 +101,6 @@ def _session_options(spec: ModelSpec) -> Any:
                 options.register_custom_ops_library(library)
         elif key != "disabled_optimizers":
             setattr(options, key, getattr(getattr(ort, _ENUMS[key]), value) if key in _ENUMS else value)
-    for name, size in spec.fixed_dims.items():
-        options.add_free_dimension_override_by_name(name, size)
-    return options
 
 
 def _provider_keywords(providers: dict[str, dict[str, str]], options: Any) -> dict[str, Any]:

@@ -79,6 +79,12 @@ class Server:
     def turn(self, parts: list[list[int]], seconds: float, calls: int) -> Any:
         return self._program.driver.turn(parts, seconds, calls)
 
+    def rewrite(self, tool: str, spec: m.ModelSpec, target: str, feeds: list[m.Feed]) -> None:
+        from . import rewrites
+
+        os.chdir(os.path.dirname(target))  # some tools leave files where they run
+        getattr(rewrites, tool)(spec, target, feeds)
+
     def release(self) -> None:
         self._program = None
         gc.collect()

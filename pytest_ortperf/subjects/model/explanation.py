@@ -27,6 +27,7 @@ _FEW, _MANY = 4, 20
 _WORTH_A_HINT = 0.1
 _STARTUP = ("load", "compile", "first_run")
 _CALLS = {"infer", "first_token", "decode", "throughput", "cpu"}
+_UNEXPLAINED = {"max_leak_mb", "max_size_mb", "min_cosine", "min_top1"}  # by a profile
 _MEMORY = {"ram", "vram", "max_ram_mb", "max_vram_mb"}
 
 
@@ -34,7 +35,7 @@ def explained(
     result: Result, measurement: Measurement, comparison: Comparison, request: Request, space: Workspace
 ) -> tuple[Result, bytes | None]:
     """The result with its explanation and profile, and the trace if that is to be kept."""
-    failed = {check.metric for check in result.checks if check.verdict in ("regressed", "over-limit")} - {"max_leak_mb"}
+    failed = {check.metric for check in result.checks if check.verdict in ("regressed", "over-limit")} - _UNEXPLAINED
     wanted = request.settings.profile or request.keep_trace
     if not (failed or wanted or request.always_explain):
         return result, None

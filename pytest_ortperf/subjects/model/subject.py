@@ -21,28 +21,29 @@ from ...files import default_name
 from ...host.git import own_blob_id
 from ...host.workspace import Workspace, workspace
 from ...judge import twins
+from ...judge.agreement import in_brief, is_same
 from ...judge.outputs import validation_check
 from ...judge.plan import THE_MODEL, Change, Source
 from ...judge.profiles import totals
-from ...measure.job import Job
+from ...measure.job import NO_SPINNING, Job
 from ...measure.measurement import Measurement
 from ...measure.session import fetch_outputs
 from ...request import Request
-from ...results import Check, Result
+from ...results import Agreement, Check, Result
 from ...settings.runtime import CPU, LIBRARIES
 from ...workload import sizes
 from ...workload.model import Model, hash_file
-from ..options import calling_changes, option_changes
+from ..options import calling_changes, option_changes, spinning_differs
 from ..protocol import Comparison, Draft, StandIn, Unavailable
+from .agreement import agreement_of
 from .base import model_at_base
 from .explanation import explained
 from .job import ModelJob, model_job, on_the_same_work, prepare, unfed
+from .notes import growth_notes, notes_since
 from .profiling import take_profiles
 from .proof import Twin, faithful_twin, narrowed
 
 _TURNED_OFF = "twin=False"
-_FLUSH = "session.set_denormal_as_zero"
-_DENORMALS_THAT_MATTER = 1e-4  # of the weights
 _NATIVE = "both sides would load today's file"
 
 
@@ -56,7 +57,7 @@ class ModelSubject:
         self._notes: list[str] = []
         self._old_models: dict[Source, Model] = {}
         self.rival_name = None if against is None else default_name(against)
-        if self.rival_name in ("model", request.name):
+        if self.rival_name == request.name or (self.rival_name == "model" and not request.rival_settings):
             self.rival_name = "the other model"
 
     def job(self) -> Job:
@@ -69,6 +70,12 @@ class ModelSubject:
     def rival(self, job: Job) -> tuple[Job, Job]:
         other = unfed(self._against, self._request, self._space).model
         old, today, self._notes = on_the_same_work(other, model_job(job), self._space)
+        self._notes += growth_notes(old.file_bytes(), today.file_bytes(), today.settings)
+        if settings := self._request.rival_settings:
+            own = unfed(self._against, replace(self._request, settings=settings), self._space)
+            spins = any(spinning_differs(key, own.setup.options, today.setup.options) for key in NO_SPINNING)
+            old = replace(old, setup=own.setup, backend=own.backend, keeps_spinning=spins)
+            today = replace(today, keeps_spinning=spins)
         return old, today
 
     def changes(self, entry: ModelEntry, now: Measurement) -> list[Change]:
@@ -93,7 +100,7 @@ class ModelSubject:
             if self._request.baseline.raw_twin(entry.twin) is None:
                 remedy = "Git still has it; restore it" if found else "Commit the twins folder, or restore it"
                 notes.append(f"its twin {entry.twin} is missing. {remedy} with --ortperf-update")
-        notes += _gained_denormals(entry, job)
+        notes += notes_since(entry.model, job)
         if entry.input_sets is None and (len(job.feeds()) > 1 or _libraries(job)):
             notes.append("its entry predates the tracking of libraries and of a list's shapes; an update adds them")
         return notes
@@ -120,6 +127,7 @@ class ModelSubject:
                 old, today, notes = on_the_same_work(model, today, self._space)
             except OrtPerfError as error:
                 raise Unavailable(f"the {source} does not take today's inputs ({str(error).splitlines()[0]})") from None
+            notes += [] if entry else growth_notes(old.file_bytes(), today.file_bytes(), today.settings)
         old = replace(old, backend=backend, setup=replay.replay(entry.setup, today.setup) if entry else today.setup)
         than = f"at {self._base.commit[:7]}" if source == "merge base" else "its baseline"
         offsets = twins.offsets(entry.twin_known if entry and source == "twin" else {})
@@ -135,8 +143,9 @@ class ModelSubject:
         else:
             self._space.progress("recording")
             blobs = list(map(own_blob_id, job.model.files))
-            model = ModelRecord(job.model.digest, blobs, job.model.weight_bytes, count_denormals(job.model))
-            entry, remarks = msgspec.structs.replace(entry, model=model), _gained_denormals(old, job) if old else []
+            counts = job.model.weight_bytes, count_denormals(job.model), job.file_bytes()
+            model = ModelRecord(job.model.digest, blobs, *counts)
+            entry, remarks = msgspec.structs.replace(entry, model=model), notes_since(old.model, job) if old else []
             try:
                 entry = msgspec.structs.replace(entry, operators=self._operators(now))
             except OrtPerfError as error:
@@ -170,6 +179,13 @@ class ModelSubject:
             rival, than = replace(job, setup=plain), "the CPU provider without optimisation"
         actual, expected = fetch_outputs(job, self._space), fetch_outputs(rival, self._space)
         return [validation_check(actual, expected, job.settings.validate, than)]
+
+    def agreement(self, before: Job, after: Job) -> tuple[dict[str, Agreement], list[str]]:
+        found = agreement_of(model_job(before), model_job(after), self._space)
+        advice = ". Its inputs were guessed, and real ones would tell more" * bool(model_job(after).workload.generated)
+        return found, [
+            ("its outputs are the same" if is_same(found) else f"its outputs differ: {in_brief(found)}") + advice
+        ]
 
     def explained(self, result: Result, now: Measurement, comparison: Comparison) -> tuple[Result, bytes | None]:
         result.notes.extend(self._notes)
@@ -258,19 +274,6 @@ def _other_inputs(entry: ModelEntry, job: ModelJob) -> list[Change]:
 
 def _list_digest(job: ModelJob) -> str | None:
     return sizes.shapes_digest(job.workload.feeds) if len(job.workload.feeds) > 1 else None
-
-
-def _gained_denormals(entry: ModelEntry, job: ModelJob) -> list[str]:
-    """Said whatever the verdict, since this machine's CPU may not mind them and the users' may."""
-    if entry.model.sha256 == job.model.digest or job.setup.options.get(_FLUSH) == "1":
-        return []
-    count, before = count_denormals(job.model), entry.model.denormals
-    if count <= max(2 * before, _DENORMALS_THAT_MATTER * (job.model.weight_bytes or 0) / 4):
-        return []
-    return [
-        f"it has {count:,} denormal weights, where the baseline recorded {before:,}. They make some CPUs, Intel's "
-        f'above all, many times slower. To flush them to zero: options={{"{_FLUSH}": "1"}}'
-    ]
 
 
 def _libraries(job: ModelJob) -> dict[str, str]:

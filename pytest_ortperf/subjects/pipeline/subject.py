@@ -19,7 +19,7 @@ from ...judge.plan import Change, Source
 from ...measure.job import Job
 from ...measure.measurement import Measurement
 from ...request import Request
-from ...results import Check, Result
+from ...results import Agreement, Check, Result
 from ..options import calling_changes
 from ..protocol import Comparison, Draft, StandIn
 from . import distributions, past
@@ -128,6 +128,9 @@ class PipelineSubject:
 
     def validate(self, job: Job, rival: Job | None) -> list[Check]:
         return []
+
+    def agreement(self, before: Job, after: Job) -> tuple[dict[str, Agreement], list[str]]:
+        return {}, []
 
     def explained(self, result: Result, now: Measurement, comparison: Comparison) -> tuple[Result, bytes | None]:
         return explained(result, now, lambda: self._job(now), comparison, self._request, self._space)

@@ -12,6 +12,7 @@ from typing import Any
 import onnxruntime as ort
 
 from ..messages import CodeSpec, SessionUse
+from ..runtime import set_options
 from .files import Files
 from .tree import Tree
 
@@ -41,6 +42,7 @@ class Sessions:
             source = self._tree.moved(path_or_bytes)
             if self._spec.threads is not None:
                 options.intra_op_num_threads = self._spec.threads
+            set_options(options, self._spec.overrides)
             use = session._ortperf_use = self._use(source, options)
             self._adjust(session, use, options)
             with self._timed("create", use):

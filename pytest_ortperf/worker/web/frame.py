@@ -83,7 +83,8 @@ class FrameWorker:
         not_finite = [name for name, output in first["outputs"].items() if not output["finite"]]
         return m.FirstRan(m.Taken(first["ms"], min(first["ms"], taken.cpu_ms)), shapes, not_finite)
 
-    def outputs(self) -> dict[str, Any]:
+    def outputs(self, feed: int) -> dict[str, Any]:
+        assert not feed, "the page returns the outputs of its first feed only"
         return {name: from_page(output) for name, output in self._call("first", True)["outputs"].items()}
 
     def warm_up(self, feeds: list[int]) -> bool:

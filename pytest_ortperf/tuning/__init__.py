@@ -1,0 +1,1 @@
+"""Finding what makes a model, or a pipeline's sessions, cheaper to run."""

@@ -1,0 +1,180 @@
+"""The tuner: its search on the scripted back end, and its rewrites and advice with the real runtime."""
+
+import itertools
+import json
+import re
+import sys
+from pathlib import Path
+
+import models
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from project import measure, request, runtime_is_older_than
+from test_cli import QUICK
+
+from pytest_ortperf.cli import main
+from pytest_ortperf.errors import OrtPerfError
+from pytest_ortperf.host.machine import cpu_quotas
+from pytest_ortperf.host.workspace import workspace
+from pytest_ortperf.report import terminal
+from pytest_ortperf.settings.wishes import Wishes
+from pytest_ortperf.subjects.model.agreement import agreement_of
+from pytest_ortperf.subjects.model.job import prepare
+from pytest_ortperf.tuning.patients import changed
+from pytest_ortperf.tuning.remedies import REMEDIES, Case, Change
+from pytest_ortperf.worker import messages
+
+ROOT = Path(__file__).parent.parent
+FLUSH, UNOPTIMISED = "session.set_denormal_as_zero", {"graph_optimization_level": "off", "logid": "mine"}
+
+
+def tuned(world, wishes=(), **given):
+    world.save(20)
+    return world.gate(request={"tuning": Wishes(**{"skip": ("threads",), **dict(wishes)})}, **given)
+
+
+def outcomes(result):
+    return {trial.label: trial.outcome for trial in result.tuning.trials}
+
+
+def test_winners_are_combined_and_confirmed_and_the_user_s_own_options_stay(world):
+    world.option_cost = lambda spec: 0.5 if spec.options.get(FLUSH) else 1.3 if spec.fixed_dims else 1
+    result = tuned(world, options=UNOPTIMISED)
+    assert outcomes(result) == {"optimisation all": "gain", "static-shapes": "loss", "denormals flushed": "gain"}
+    best = result.tuning.best
+    assert (best.remedies, best.ratio, best.model) == (["optimisation", "denormals"], round(0.5 / 1.2, 4), None)
+    assert best.settings == {"options": {"graph_optimization_level": "ORT_ENABLE_ALL", "logid": "mine", FLUSH: "1"}}
+    assert not world.baseline.exists()
+
+
+def test_remedies_that_spoil_each_other_give_way_to_the_best_one(world):
+    world.option_cost = lambda spec: {(1, 0): 0.5, (0, 1): 0.8}.get((FLUSH in spec.options, len(spec.fixed_dims)), 1)
+    assert tuned(world).tuning.best.remedies == ["denormals"]
+
+
+def test_a_gain_that_fresh_pairs_do_not_show_is_not_claimed(world):
+    def lucky_at_first(worker, request):
+        if isinstance(request, messages.Load) and FLUSH in request.spec.options:
+            worker.luck = next(luck)
+
+    luck, world.fault = itertools.chain([0.5] * 2, itertools.repeat(1)), lucky_at_first
+    result = tuned(world)
+    assert outcomes(result)["denormals flushed"] == "gain" and result.tuning.best is None
+    assert "not confirmed" in result.tuning.advice[0] and "time goes to MatMul 100%" in result.tuning.advice[1]
+
+
+def test_a_gain_with_other_outputs_is_no_gain(world):
+    world.option_cost = lambda spec: 0.5 if FLUSH in spec.options else 1
+    world.outputs = lambda spec: np.array([[1.0, 0 if FLUSH in spec.options else 2]])
+    result = tuned(world)
+    assert outcomes(result)["denormals flushed"] == "outputs differ" and result.tuning.best is None
+
+
+@pytest.mark.parametrize(
+    ("fault", "outcome"), [(OrtPerfError("the worker crashed"), "failed"), (KeyboardInterrupt(), "not tried")]
+)
+def test_a_crash_is_one_row_and_ctrl_c_shows_what_is_known(world, fault, outcome):
+    def breaks(worker, request):
+        if isinstance(request, messages.Load) and request.spec.fixed_dims:
+            raise fault
+
+    world.fault = breaks
+    result = tuned(world, options=UNOPTIMISED)
+    assert list(outcomes(result).values()) == ["gain", outcome, "no gain" if outcome == "failed" else outcome]
+    shown = "\n".join(terminal.summary([result], 120, False, False))
+    assert ("static-shapes failed: the worker crashed" if outcome == "failed" else "interrupted before") in shown
+
+
+def test_what_the_budget_did_not_reach_is_listed(world):
+    world.compile_ms = 3000
+    assert list(outcomes(tuned(world, {"budget": 20})).values()) == ["no gain", "not tried"]
+
+
+@pytest.mark.parametrize(("other_cores", "outcome"), [(0, "gain"), (2, "not tried")])
+def test_threads_are_judged_only_on_a_quiet_machine(world, other_cores, outcome):
+    world.other_cores = other_cores
+    assert outcomes(tuned(world, {"skip": ()}))["threads 2"] == outcome
+
+
+def test_an_unknown_remedy_is_refused_with_the_real_ones(world):
+    assert "did you mean 'threads'" in tuned(world, {"skip": ("thread",)}).error
+
+
+def test_a_container_s_quota_is_read(tmp_path):
+    for name, text in {"proc/self/cgroup": "0::/a/b", "sys/fs/cgroup/a/cpu.max": "250000 100000"}.items():
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).write_text(text)
+    (tmp_path / "sys/fs/cgroup/cpu.max").write_text("max 100000")
+    assert cpu_quotas(tmp_path) == [2]
+    assert [change.value for change in REMEDIES[0].changes(Case("time", [64], 2, [{}]))] == ["1", "2"]
+
+
+def test_the_manual_lists_every_remedy():
+    assert [each.name for each in REMEDIES if f"`{each.name}`" not in (ROOT / "docs/tuning.md").read_text()] == []
+
+
+@pytest.mark.parametrize(
+    ("tool", "mark"),
+    [
+        ("quantise_products", "MatMulInteger"),
+        ("quantise_convolutions_too", "MatMulInteger"),
+        ("quantise_statically", "DequantizeLinear"),
+        ("halve", "Cast"),
+        ("fuse_transformer", "MatMul"),
+        ("save_optimised", "MatMul"),
+    ],
+)
+@pytest.mark.slow
+def test_each_tool_writes_a_model_with_nearly_the_same_outputs(tmp_path, tool, mark):
+    onnx.save(models.dense(), tmp_path / "m.onnx", save_as_external_data=True, location="weights")
+    before = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
+    with workspace() as space:
+        job = prepare(tmp_path / "m.onnx", request(), space)
+        other = changed(job, [Change(tool=tool)], "tuned", space)
+        assert mark in {node.op_type for node in onnx.load(other.model.path).graph.node}
+        assert all(found.cosine > 0.99 for found in agreement_of(job, other, space).values())
+    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_the_example_s_mistake_is_found_and_the_advice_works_when_pasted(tmp_path, monkeypatch, capsys):
+    if runtime_is_older_than(1, 20):
+        pytest.skip("the size of the gain is known for later releases")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", ["mistake.py"])
+    exec((ROOT / "examples/mistake.py").read_text(), {"__name__": "__main__"})
+    skips = [f"--skip={each.name}" for each in REMEDIES if each.name != "weights-as-inputs"]
+    assert main(["tune", "mistake.onnx", "--write=.", *QUICK]) == 2 and "overwrite" in capsys.readouterr().err
+    assert main(["tune", "mistake.onnx", "--write=tuned", "-o=r.json", "-o=r.html", "-o=r.md", *skips, *QUICK]) == 0
+    (tuning,) = json.loads(Path("r.json").read_text())["tuning"]
+    assert (tuning["best"]["remedies"], tuning["best"]["model"]) == (["weights-as-inputs"], "tuned/mistake.onnx")
+    assert all("times as fast" in Path(name).read_text() for name in ("r.html", "r.md"))
+    code = "\n".join(re.findall(r"^  ((?:options|session|ortperf)\b.*)", capsys.readouterr().out, re.MULTILINE))
+    results = []
+    names = {"onnxruntime": onnxruntime, "ortperf": lambda *model, **more: results.append(measure(*model, **more))}
+    exec(code, names)
+    assert names["session"].get_overridable_initializers() == [] and results[0].verdict == "pass"
+
+
+@pytest.mark.slow
+def test_pytest_tunes_a_pipeline_s_sessions_under_xdist_and_leaves_the_baseline_alone(project):
+    wasted = [models.node("Erf", ["table"], ["folded"]), models.node("Gather", ["folded", "ids"], ["y"])]
+    ids = models.value("ids", [1], "int64")
+    project.save(models.model(wasted, [ids], ["y"], [models.weight("table", 2000, 256)]))
+    project.tests("""
+        import numpy, onnxruntime
+        def service():
+            options = onnxruntime.SessionOptions()
+            options.intra_op_num_threads = 1
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+            session = onnxruntime.InferenceSession("model.onnx", options)
+            return lambda: session.run(None, {"ids": numpy.zeros(1, "int64")})
+        def test_service(ortperf): ortperf.pipeline(service)
+    """)
+    run = project.gate("--ortperf-tune", "--ortperf-skip=threads", "--ortperf-skip=denormals", "-pxdist", "-n1")
+    assert (
+        run.ret == 0 and run.result["tuning"]["best"]["remedies"] == ["optimisation"] and not project.baseline.exists()
+    )
+    assert "options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL" in run.text
+    assert "Run it by itself" in project.update("--ortperf-tune").text
