@@ -20,7 +20,7 @@ FAMILIES = ("gemm", "weights", "chain")  # conv takes over 20 ms a call in wasm
 DEPTHS = {"retrained": 20, "+10%": 22, "+15%": 23}
 SETTINGS = f"browser='chromium', web_runtime={str(WEB)!r}"
 BARE = """async (dims) => {
-    const ort = await import("/web/dist/ort.wasm.min.mjs");
+    const ort = await import("/web/dist/ort.min.mjs");
     ort.env.wasm.numThreads = 1;
     const session = await ort.InferenceSession.create("/model.onnx");
     const feed = {v0: new ort.Tensor("float32", new Float32Array(dims.reduce((a, b) => a * b)).map(Math.random), dims)};

@@ -1,11 +1,12 @@
 """Every figure, declared once. Limits, columns and reports follow from this table."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, get_type_hints
 
 import msgspec
 
-from .units import number, rounded
+from .units import MANIFOLD, number, rounded
 
 
 @dataclass(frozen=True)
@@ -17,18 +18,21 @@ class Metric:
     higher_is_better: bool = False
     needs: str | None = None  # the setting without which it is not measured
     runs: int = 0  # that a limit on it asks for
+    table: str = "on this machine"  # that has its column
 
     def breaks(self, value: float, limit: float) -> bool:
         return value < limit if self.higher_is_better else value > limit
 
 
 Figure = float | None
+_generating = partial(Metric, needs="generate", table="generating here")
+_serving = partial(Metric, needs="callers", table="serving here")
 
 
 class Metrics(msgspec.Struct, frozen=True, kw_only=True):
     load_ms: Annotated[Figure, Metric("ms", "a load time", "load_ms", "load")] = None
     compile_ms: Annotated[Figure, Metric("ms", "a compile time", "compile_ms", "compile")] = None
-    first_run_ms: Annotated[Figure, Metric("ms", "a first run", "first_run_ms", "first")] = None
+    first_run_ms: Annotated[Figure, Metric("ms", "a first run", "first_run_ms", "first run")] = None
     min_ms: Annotated[Figure, Metric("ms")] = None
     mean_ms: Annotated[Figure, Metric("ms")] = None
     p50_ms: Annotated[Figure, Metric("ms", "a p50", "p50_ms", "p50")] = None
@@ -40,20 +44,14 @@ class Metrics(msgspec.Struct, frozen=True, kw_only=True):
     runs: Annotated[int | None, Metric()] = None
     cpu_ms: Annotated[Figure, Metric("ms")] = None
     ram_mb: Annotated[Figure, Metric("MB", "peak RAM", "max_ram_mb", "RAM")] = None
-    vram_mb: Annotated[Figure, Metric("MB", "peak VRAM", "max_vram_mb", "VRAM")] = None
+    vram_mb: Annotated[Figure, Metric("MB", "peak VRAM", "max_vram_mb", "VRAM", table="on its device")] = None
     leak_mb: Annotated[Figure, Metric("MB", "a leak", "max_leak_mb")] = None
     cpu_nodes: Annotated[int | None, Metric()] = None
-    first_token_ms: Annotated[Figure, Metric("ms", "a first token", "first_token_ms", "token 1", needs="generate")] = (
-        None
-    )
-    tokens_per_s: Annotated[Figure, Metric("tokens/s", "a speed", "min_tokens_per_s", "tokens/s", True, "generate")] = (
-        None
-    )
-    token_kb: Annotated[Figure, Metric("KB", column="KB/token", needs="generate")] = None
-    calls_per_s: Annotated[Figure, Metric("calls/s", "a throughput", "min_calls_per_s", "calls/s", True, "callers")] = (
-        None
-    )
-    cpu_percent: Annotated[Figure, Metric("%", "a CPU use", "max_cpu_percent", "CPU %", needs="rate")] = None
+    first_token_ms: Annotated[Figure, _generating("ms", "a first token", "first_token_ms", "first token")] = None
+    tokens_per_s: Annotated[Figure, _generating("tokens/s", "a speed", "min_tokens_per_s", "speed", True)] = None
+    token_kb: Annotated[Figure, _generating("KB", column="cache for a token")] = None
+    calls_per_s: Annotated[Figure, _serving("calls/s", "a throughput", "min_calls_per_s", "served", True)] = None
+    cpu_percent: Annotated[Figure, _serving("%", "a CPU use", "max_cpu_percent", "CPU use", needs="rate")] = None
     size_mb: Annotated[Figure, Metric("MB", "a size", "max_size_mb")] = None
 
 
@@ -73,20 +71,23 @@ class Quantity:
     floor: float  # a change of less than this never counts
     worse: str
     better: str
-    label: str = ""  # before its ratio in the summary
+    label: str = ""  # says in the summary what was compared, unless that is the time of a call
 
     def allowed(self, tolerance: float, reference: float) -> float:
         """The largest ratio that passes."""
         return 1 + max(tolerance, self.floor / max(reference, 1e-9))
 
     def sentence(self, ratio: float, before: float, after: float, than: str, *facts: str) -> str:
-        change = (self.worse if ratio >= 1 else self.better).format(f"{abs(ratio - 1):.1%}")
+        amount = f"{ratio:.1f} times" if ratio >= MANIFOLD else f"{abs(ratio - 1):.1%}"
+        change = (self.worse if ratio >= 1 else self.better).format(amount)
         figures = f"{number(rounded(before, self.unit))} to {number(rounded(after, self.unit))} {self.unit}"
         return f"{change} than {than} ({'; '.join([figures, *facts])})"
 
 
 INFER = Quantity("infer", "ms", "tolerance", 0.001, "is {} slower", "takes {} less time")
-STARTUP = Quantity("startup", "ms", "startup_tolerance", 10, "starts {} slower", "takes {} less time to start", "start")
+STARTUP = Quantity(
+    "startup", "ms", "startup_tolerance", 10, "starts {} slower", "takes {} less time to start", "start-up"
+)
 RAM = Quantity("ram", "MB", "memory_tolerance", 4, "uses {} more RAM", "uses {} less RAM", "RAM")
 VRAM = Quantity("vram", "MB", "memory_tolerance", 16, "uses {} more VRAM", "uses {} less VRAM", "VRAM")
 FIRST_TOKEN = Quantity(

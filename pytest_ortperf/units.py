@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 MB = 2**20
+MANIFOLD = 3  # from this ratio on, a change is told as a multiple
 
 
 def round_ms(value: float) -> float:
@@ -22,6 +23,18 @@ def number(value: float | None) -> str:
 
 def percent(ratio: float) -> str:
     return f"{round((ratio - 1) * 100, 1) + 0.0:+.1f}%"
+
+
+def change(ratio: float, low: float | None = None, high: float | None = None) -> str:
+    """With half of its interval, where it has one."""
+    margin = None if low is None or high is None else (high - low) / 2
+    if ratio >= MANIFOLD:
+        return f"{ratio:.1f}x" + ("" if margin is None else f" ± {margin:.1f}")
+    return percent(ratio) + ("" if margin is None else f" ± {margin:.1%}" if margin < 1 else " ± over 100%")
+
+
+def with_unit(value: float | None, unit: str) -> str:
+    return "?" if value is None else f"{number(value)}{' ' * (unit != '%')}{unit}".strip()
 
 
 def size(count: float) -> str:

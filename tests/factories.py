@@ -115,3 +115,26 @@ def littering(folder):
     kept = tempfile.TemporaryDirectory(dir=folder), tempfile.NamedTemporaryFile(dir=folder), SharedMemory(None, True, 8)  # noqa: SIM115
     Path(folder, "name").write_text(kept[2].name)
     return lambda: kept[0].name
+
+
+def feeding(path, rows=8):
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session, feed = onnxruntime.InferenceSession(str(path), options), {"v0": np.ones((rows, 256), "f")}
+    return lambda: session.run(None, feed)
+
+
+def feeding_much(path):
+    return feeding(path, 512)
+
+
+def napping(naps):
+    calls = itertools.count()
+
+    def nap():
+        if next(calls) % 25 == 0:
+            naps.append(time.sleep(0.2))
+
+    return nap

@@ -14,8 +14,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pytest_ortperf.baseline import conflicts
 from pytest_ortperf.baseline import replay as setups
-from pytest_ortperf.baseline.file import dump, parse, read_baseline, twin_name
+from pytest_ortperf.baseline.file import MOST_TWIN_BYTES, dump, parse, read_baseline, twin_name
 from pytest_ortperf.baseline.merge import merge, store
 from pytest_ortperf.baseline.schema import ModelEntry, RuntimeRecord, Update
 from pytest_ortperf.errors import OrtPerfError
@@ -85,6 +86,7 @@ def test_a_baseline_reads_the_same_however_it_was_saved(saved):
         (dump([ENTRY, ENTRY]).decode(), "a second entry"),
         ("[" * 100_000, "nested deeper than the limit"),
         ("[]", "at the top"),
+        ("[" + "[]," * 2_000_000, "over 3,000,000 values"),
     ],
     ids=lambda value: value[:12],
 )
@@ -176,3 +178,30 @@ def test_the_user_s_own_libraries_are_stored_without_folders_and_replayed():
     today = Setup(CPU, 1, {"custom_op_libraries": ["/home/me/my ops/lib.so", "C:\\Users\\me\\ops.dll"]})
     assert setups.portable(today).options == {"custom_op_libraries": [".../lib.so", ".../ops.dll"]}
     assert setups.replay(setups.portable(today), today) == today
+
+
+def test_a_twin_over_the_limit_is_called_too_large(tmp_path):
+    (tmp_path / "b.twins").mkdir()
+    (tmp_path / "b.twins" / twin_name(b"")).write_bytes(bytes(MOST_TWIN_BYTES + 1))
+    with pytest.raises(OrtPerfError, match="larger than the limit of 16 MB"):
+        read_baseline(tmp_path / "b.json").twin(twin_name(b""))
+
+
+def test_conflict_markers_that_never_close_are_refused(tmp_path):
+    (tmp_path / "b.json").write_text("<<<<<<< ours\n=======\n" * 20_000)
+    with pytest.raises(OrtPerfError, match="conflict"):
+        read_baseline(tmp_path / "b.json", mend=True)
+
+
+lines = st.lists(st.sampled_from([b"a\n", b"  b,\r\n", b"== c\n"]), max_size=3).map(b"".join)
+
+
+@given(st.lists(st.tuples(lines, lines, lines | st.none(), lines), max_size=3))
+def test_each_side_of_a_conflict_is_recovered(hunks):
+    text = b"".join(
+        b"%s<<<<<<< a\n%s%s=======\n%s>>>>>>> b\n"
+        % (same, ours, b"" if base is None else b"||||||| c\n" + base, theirs)
+        for same, ours, base, theirs in hunks
+    )
+    assert conflicts._side(text, b"<") == b"".join(hunk[0] + hunk[1] for hunk in hunks)
+    assert conflicts._side(text, b"=") == b"".join(hunk[0] + hunk[3] for hunk in hunks)

@@ -61,6 +61,22 @@ def test_an_upgrade_of_the_web_runtime_is_paired_on_request(project, monkeypatch
     assert (result["reference"], result["unchecked"], result["error"]) == ("twin", [], None)
 
 
+def test_the_bundle_is_named_and_an_entry_from_before_bundles_keeps_its_own(project):
+    project.ini(**IN_BROWSER)
+    run = project.record(models.unary("Tanh"))
+    assert run.result["runtime"].endswith("importing onnxruntime-web")
+    assert project.entries()[0]["setup"]["web_bundle"] == "onnxruntime-web"
+    project.edit(lambda entry: entry["setup"].pop("web_bundle"))
+    result = project.gate().result
+    assert result["runtime"].endswith("importing onnxruntime-web/wasm") and result["reference"] == "unchanged"
+    assert project.gate("--ortperf-web-bundle=webgpu").result["compared_with"] == "its old setup"
+
+
+def test_generation_in_software_webgpu():
+    result = measure(models.decoder(), generate=4, dims={"sequence_length": 8}, **ON_WEBGPU)
+    assert result.tokens_per_s > 0 and "in software" in result.machine
+
+
 def test_every_type_of_the_web_runtime_goes_in_and_comes_back():
     given = {"float16": [0.5], "double": [0.1], "bool": [True], "string": ["é"], "int64": [-(2**40)], "uint8": [200]}
     given |= {"int8": [-3], "uint16": [9], "int16": [-9], "int32": [-7], "uint32": [7], "uint64": [2**40], "float": [1]}
@@ -97,7 +113,7 @@ def test_software_webgpu_validates_and_fails_when_tripled(io_binding):
 def test_an_absent_or_idle_provider_is_never_wasm_in_silence():
     assert "does not offer webnn" in measure(models.tiny(), providers="webnn", **IN_BROWSER).error
     result = measure(models.tiny(), providers=["webnn", "wasm"], allow_fallback=True, **IN_BROWSER)
-    assert result.provider == "chromium:wasm" and "fell back" in result.notes[0]
+    assert result.provider == "chromium:wasm" and any("fell back" in note for note in result.notes)
     only_cpu = models.model([node("Det", ["x"], ["y"])], [value("x", [4, 4])], ["y"])
     assert "took no node" in measure(only_cpu, **ON_WEBGPU).error
 

@@ -1,13 +1,16 @@
 """Every row of the reference table, through the whole engine, at the default tolerances. Workers are scripted."""
 
+import itertools
 import shutil
 import subprocess
 import sys
 from collections import Counter
 
+import models
+import onnx
 import pytest
 import scripted
-from project import verdicts
+from project import git, verdicts
 
 from pytest_ortperf.worker import messages as m
 
@@ -59,7 +62,8 @@ def test_a_changed_model_is_held_to_five_percent_of_its_twin_on_any_machine(worl
     result = world.gate()
     assert outcome(result) == (verdict, "twin") and infer(result).ratio == depth / 50
     if verdict == "regressed":
-        assert result.explanation[1].split() == ["MatMul", "50", "nodes", "53", "nodes", "+9", "ms"]
+        assert result.explanation[0] == "cause: the graph has other nodes: MatMul 50 to 53"
+        assert " ".join(result.explanation[2].split()) == "MatMul 150 ms 159 ms +9 ms 50 to 53 nodes"
 
 
 @pytest.mark.parametrize(
@@ -86,7 +90,7 @@ def test_a_changed_runtime_is_paired_on_request(world, flag):
     assert world.gate().reference == "stored"
     result = world.gate(request=flag)
     assert outcome(result) == ("regressed", "twin")
-    assert result.explanation[-1] == "changed: onnxruntime 1.0.0 to onnxruntime 2.0.0"
+    assert result.explanation[0] == "cause: the setup changed: onnxruntime 1.0.0 to onnxruntime 2.0.0"
 
 
 def test_against_needs_no_baseline(world):
@@ -124,9 +128,10 @@ def test_compare_stored_holds_percentiles_to_the_tolerance(world, slowness, verd
 
 
 @pytest.mark.parametrize(
-    ("dear", "noise", "turns"), [(True, [1], 6), (True, [1, 1.3, 1.6], 36), (False, [1, 1.3, 1.6], 6)]
+    ("dear", "noise", "turns"), [(True, [1], 6), (True, [1, 1.3, 1.6], 36), (False, [1, 1.3, 1.6], 13)]
 )
 def test_a_pair_that_is_dear_to_set_up_takes_more_turns_while_they_disagree(world, monkeypatch, dear, noise, turns):
+    """One that is cheap takes them until they have cost twice its set-up."""
     monkeypatch.setattr(scripted.Backend, "dear_pairs", dear)
     world.record(4)
     world.save(4, seed=1)
@@ -140,3 +145,37 @@ def test_a_pair_that_is_dear_to_set_up_takes_more_turns_while_they_disagree(worl
     world.fault = disturb
     world.gate(tolerance="40%")
     assert set(taken.values()) == {turns}
+
+
+def test_a_stored_time_is_tried_on_other_cpus_before_an_unchanged_model_fails(world):
+    world.record()
+    world.noise = itertools.chain([3, 3, 3], itertools.repeat(1))
+    assert outcome(world.gate()) == ("pass", "unchanged")
+
+
+def test_load_does_not_fail_an_unchanged_model(world):
+    world.record()
+    world.slowness, world.other_cores = 3, 1
+    result = world.gate()
+    assert outcome(result) == ("pass", "unchanged") and "the machine was busy" in result.notes[0]
+
+
+@pytest.mark.parametrize("repository", ["sha256", "lfs"])
+def test_the_old_model_is_found_where_its_blob_ids_are_of_no_use(world, repository):
+    def save(depth):
+        (world.folder / "weights.bin").unlink(missing_ok=True)
+        external = {"save_as_external_data": True, "location": "weights.bin", "size_threshold": 0}
+        onnx.save(models.dense(depth, 16), world.folder / "model.onnx", **external)
+
+    git(world.folder, "init", *["--object-format=sha256"] * (repository == "sha256"))
+    if repository == "lfs":
+        if not shutil.which("git-lfs"):
+            pytest.skip("needs Git LFS")
+        git(world.folder, "lfs", "install", "--local")
+        git(world.folder, "lfs", "track", "*.onnx", "*.bin")
+    save(20)
+    world.update(twin=False)
+    git(world.folder, "add", "-A")
+    git(world.folder, "commit", "-m", "step")
+    save(22)
+    assert outcome(world.gate(twin=False)) == ("regressed", "model")

@@ -1,5 +1,8 @@
 """ortperf.pipeline on one tree: what a factory may do, and what is measured."""
 
+import cProfile
+import time
+import types
 from pathlib import Path
 
 import factories
@@ -13,6 +16,8 @@ from test_unchecked import TICKING
 
 from pytest_ortperf.engine.entry import assess
 from pytest_ortperf.subjects import pipeline_subject
+from pytest_ortperf.worker.code.profiler import Profiler
+from pytest_ortperf.worker.code.tree import Tree
 
 
 def measure(factory, *args, against=None, **given):
@@ -40,9 +45,18 @@ def test_printing_reading_stdin_and_threads_do_no_harm():
 def test_waiting_is_a_regression_even_in_one_call_of_25(seconds, every):
     result = measure(factories.sleeping, seconds, every, against=factories.not_sleeping, min_runs=60)
     assert (verdicts(result)["infer"], result.reference) == ("regressed", "model")
-    assert "sleeping.<lambda>" in result.explanation[1] or "<lambda>" in result.explanation[1]
-    # A short profile may meet too few rare sleeps to rank them above the rest of the function.
-    assert every > 1 or "time.sleep" in result.explanation[1]
+
+
+def test_a_wait_is_charged_to_its_function_and_named():
+    """The profile's clock moves only in the sleep, so its figures are exact."""
+    spec = types.SimpleNamespace(profile="time", root=(here := str(Path(__file__).parent)), tree=here, homes={})
+    profiler, clock = Profiler(spec, Tree(spec), time.thread_time_ns), []
+    profiler._clock = lambda: len(clock) * 100_000_000
+    profiler._profile = cProfile.Profile(profiler._clock, 1e-6, builtins=False)
+    profiler.run(factories.napping(clock), 25)
+    (cost, rest) = profiler.costs({}).call
+    assert cost.name.endswith("nap") and (cost.amount, rest.amount) == (pytest.approx(4), pytest.approx(0))
+    assert cost.where.endswith("mostly in time.sleep")
 
 
 def test_a_stray_tick_of_a_coarse_clock_is_no_second_thread(tmp_path, monkeypatch):
@@ -100,3 +114,13 @@ def test_temporary_files_and_shared_memory_are_removed_as_in_a_script(tmp_path):
     assert measure(factories.littering, tmp_path).error is None
     assert [file.name for file in tmp_path.iterdir()] == ["name"]
     assert not Path("/dev/shm", (tmp_path / "name").read_text()).exists()
+
+
+def test_a_pipeline_s_failure_names_what_its_model_is_fed(tmp_path):
+    onnx.save(models.dense(4, rows="n"), path := tmp_path / "m.onnx")
+    result = measure(factories.feeding_much, path, against=factories.feeding)
+    assert result.explanation[0] == "cause: m.onnx is fed v0 of 512x256, and was fed 8x256"
+    assert [line.split(" ms")[0].rpartition("  ")[0].rstrip() for line in result.explanation[2:4]] == [
+        "m.onnx",
+        "  MatMul",
+    ]

@@ -110,7 +110,8 @@ def test_a_renamed_test_is_compared_with_its_old_entry_on_a_check_and_an_update(
     project.replace("test_it.py", "test_old(ortperf): ortperf('model.onnx')", "test_other(): pass")
     project.tests("def test_new(ortperf): ortperf('model.onnx')", "test_moved")
     project.save(models.unary(*["Tanh"] * 20))
-    result = project.gate("test_moved.py").result
+    assert project.gate("test_moved.py").result["verdict"] == "stale"  # test_it.py was not collected
+    result = project.gate("-k", "test_new").result
     assert result["verdict"] == "regressed" and "the entry of test_it.py::test_old" in result["notes"][0]
     project.update().stdout.fnmatch_lines(["*renamed from test_it.py::test_old*", "    accepted: infer +*"])
     assert [entry["test"] for entry in project.entries()] == ["test_moved.py::test_new"]
@@ -239,3 +240,25 @@ def test_bisect_skips_and_names_what_cannot_run_and_explains_the_step(world, cap
     )
     assert shown.splitlines()[-1] == "first bad release: 1.6.0 (or one that was skipped: 1.4.0, 1.5.0)"
     assert (main([*arguments, "1.3.0"]), main([*arguments, "1.3"]), main([*arguments, "1.0.0"])) == (1, 2, 2)
+
+
+def test_a_version_over_the_limit_is_skipped_and_named(world, monkeypatch):
+    world.record()
+    monkeypatch.setattr("pytest_ortperf.baseline.history.MOST_BYTES", 5000)
+    git(world.folder, "init")
+    small = world.baseline.read_text()
+    for text in (small + " " * 20_000, small):
+        world.baseline.write_text(text)
+        git(world.folder, "add", "-A")
+        git(world.folder, "commit", "-m", "step")
+    history = read_history(world.baseline)
+    assert len(history.entries) == len(history.notes) == 1 and "larger than the limit" in history.notes[0]
+
+
+def test_an_update_keeps_the_entry_of_a_test_that_inherits_the_same_method(project):
+    project.save(models.tiny())
+    project.write("base.py", "class Base:\n    def test_perf(self, ortperf): ortperf('model.onnx')")
+    for name in "ab":
+        project.tests("from base import Base\nclass TestIt(Base): pass", f"test_{name}")
+        project.update(f"test_{name}.py")
+    assert [entry["test"] for entry in project.entries()] == [f"test_{name}.py::TestIt::test_perf" for name in "ab"]

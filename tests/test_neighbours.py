@@ -143,3 +143,11 @@ def test_subtests_and_fixtures_report_each_measurement_once(project):
                     ortperf("model.onnx", name=name)
     """)
     assert [result["name"] for result in project.gate().results] == ["early", "a", "b"]
+
+
+def test_a_suite_that_forbids_sockets_is_paired_all_the_same(project):
+    project.save(models.unary("Tanh"), "old.onnx")
+    project.save(models.unary(*["Tanh"] * 20))
+    project.tests("def test_model(ortperf): ortperf('model.onnx', against='old.onnx')")
+    run = project.gate("-p", "pytest_socket", "--disable-socket")
+    assert (run.result["verdict"], run.result["reference"]) == ("regressed", "model")

@@ -1,6 +1,7 @@
 """Providers and systems that are not at hand. Their drivers are fakes, written from the vendors' sources."""
 
 import collections
+import shlex
 import sys
 import types
 from xml.etree import ElementTree
@@ -10,12 +11,15 @@ import psutil
 import pytest
 from project import git, measure
 
+from pytest_ortperf.backends.fetch import pip_for
 from pytest_ortperf.backends.process import ProcessWorker
 from pytest_ortperf.host import resident, vram
 from pytest_ortperf.host.machine import room_in_cgroups
 from pytest_ortperf.host.spawn import Launch
 from pytest_ortperf.host.workspace import workspace
+from pytest_ortperf.plugin.rerun import command_line
 from pytest_ortperf.worker import calls, messages, runtime
+from pytest_ortperf.worker.engines import with_engines_in
 
 GB = 2**30
 CUDA, TENSORRT = "CUDAExecutionProvider", "TensorrtExecutionProvider"
@@ -143,3 +147,55 @@ def test_junit_properties_stand_where_the_schema_allows_them(project, family, pa
     root = ElementTree.parse(project.path / "j.xml").getroot()
     found = root.findall(f"{parent}/properties/property")
     assert found == root.findall(".//property") and "ortperf.model.p50_ms" in [item.get("name") for item in found]
+
+
+def test_vram_that_the_driver_hides_is_unchecked_and_room_goes_by_the_files(gpus, world, monkeypatch):
+    world.placement = {CUDA: 20}
+    world.save(20)
+    world.save(20, name="old.onnx")
+    assert "does not list this process" in world.gate(against="old.onnx", providers="cuda").unchecked[0]
+    assert world.gate(against="old.onnx", providers="cuda", memory=False).unchecked == []
+    monkeypatch.setattr(vram, "free_bytes", lambda device: 1000)
+    assert "of VRAM and 1000 B is free" in world.gate(against="old.onnx", providers="cuda").unchecked[0]
+
+
+def test_the_two_sides_of_a_pair_share_no_tensorrt_engines(gpus, world):
+    world.placement = {TENSORRT: 20}
+    world.save(20)
+    world.save(20, name="old.onnx")
+    given = {"trt_engine_cache_enable": "True", "trt_engine_cache_path": "mine"}
+    world.gate(against="old.onnx", providers=("trt", given))
+    sides = {(worker.spec.path, worker.spec.engines) for worker in world.workers if worker.spec.engines}
+    assert len(sides) == len({folder for _, folder in sides}) == 2 and world.workers[0].spec.engines == ""
+    assert with_engines_in("own", [(TENSORRT, given), CUDA]) == [
+        (TENSORRT, given | {"trt_engine_cache_path": "own"}),
+        CUDA,
+    ]
+    assert with_engines_in("", given) == given
+
+
+def test_a_captured_graph_is_refused_where_inputs_vary(world):
+    world.save(2)
+    error = world.gate(providers=("cuda", {"enable_cuda_graph": 1}), dims={"n": [1, 8]}).error
+    assert "enable_cuda_graph replays the first call" in error
+
+
+def test_a_fetched_runtime_looks_for_cuda_s_libraries_in_the_environment_too(monkeypatch, tmp_path):
+    (tmp_path / "nvidia").mkdir()
+    monkeypatch.setattr(sys, "path", [str(tmp_path)])
+    homes, own = [], runtime.ort.__file__
+    monkeypatch.setattr(runtime.ort, "preload_dlls", lambda: homes.append(runtime.ort.__file__), raising=False)
+    runtime.find_libraries([CUDA])
+    assert homes == [str(tmp_path / "onnxruntime/__init__.py"), own]
+
+
+def test_the_printed_command_is_quoted_for_its_shell():
+    words = ["pytest", "--ortperf-update", "t.py::test_a[x y]"]
+    assert command_line(words, windows=True) == 'pytest --ortperf-update "t.py::test_a[x y]"'
+    assert shlex.split(command_line(words, windows=False)) == words
+
+
+def test_without_pip_releases_are_listed_through_uv(monkeypatch):
+    monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
+    monkeypatch.setattr("shutil.which", lambda name: name)
+    assert pip_for("python3") == ["uv", "tool", "run", "--python", "python3", "pip"]

@@ -7,7 +7,7 @@ from models import node, value
 from onnx import helper
 from project import measure
 
-from pytest_ortperf.judge.profiles import operator_changes, totals
+from pytest_ortperf.judge.profiles import operator_changes
 from pytest_ortperf.measure.trace import merge_openvino
 from pytest_ortperf.report import operators as explain
 from pytest_ortperf.results import Operator
@@ -89,19 +89,6 @@ def test_profile_files_stay_inside_their_folder(project):
     assert {row["node"] for row in csv.DictReader(operators.read_text().splitlines())} == {"layer0", "layer1"}
     assert memory.read_text().startswith("name,kind,producer,shape,type,bytes,percent")
     assert "model_run" in trace.read_text()
-
-
-def test_a_fused_operator_is_netted_against_its_plain_form():
-    before = [Operator("m", "MatMul", "CPU", 1, 5.9, 1)]
-    after = [Operator("f", "FusedMatMul", "CPU", 1, 6.0, 0.6), Operator("s", "Sin", "CPU", 1, 4.4, 0.4)]
-    changes = operator_changes(totals(before), totals(after))
-    assert [change.type for change in changes] == ["Sin", "FusedMatMul", "MatMul"]
-    assert [line.split()[0] for line in explain.change_table(changes, 9, 0)] == [
-        "operator",
-        "Sin",
-        "MatMul+FusedMatMul",
-    ]
-    assert explain.node_changes(before, after, 1) == ["node s (Sin): +4.4 ms"]
 
 
 def test_a_profile_that_a_full_disk_cut_short_is_a_note_on_an_update(world, monkeypatch):

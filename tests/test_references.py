@@ -35,10 +35,12 @@ def test_the_twin_judges_on_a_machine_that_never_saw_the_baseline(project):
     assert verdicts(run.result)["infer"] == verdicts(run.result)["ram"] == "regressed"
     run.stdout.fnmatch_lines(
         [
-            "model is *% slower than its baseline (*95% interval*tolerance 80%; twin, * time, * pairs)",
-            "  MatMul*2 nodes*12 nodes*+* ms",
+            "model is * slower than its baseline (* to * ms)",
+            "  cause: the graph has other nodes: MatMul 2 to 12",
+            "  MatMul * ms * ms*+* ms  2 to 12 nodes",
             "  memory grew in *",
             "  changed: weights 4.5 MB to 27.0 MB",
+            "  measured (time): 95% interval*tolerance 80%; twin, * time, * pairs",
             "If this is intended: pytest --ortperf-update test_it.py::test_model",
         ]
     )
@@ -143,7 +145,7 @@ def test_bisect_finds_the_release_that_made_where_slower(project, monkeypatch, t
 def test_against_compares_with_another_model_even_with_two_threads():
     result = measure(models.dense(10), models.dense(1), threads=2)
     assert (result.verdict, result.reference) == ("regressed", "model")
-    assert set(result.latencies) == {"before", "after"}
+    assert set(result.latencies) == {"before", "after", "alone"}
 
 
 def test_models_that_do_not_fit_together_run_one_after_the_other(monkeypatch):

@@ -3,16 +3,19 @@ import html.parser
 import json
 import re
 import shutil
+from pathlib import Path
 
 import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from pytest_ortperf.metrics import QUANTITIES
 from pytest_ortperf.report import terminal, writing
 from pytest_ortperf.report.markdown import markdown_report
 from pytest_ortperf.report.page import html_report
 from pytest_ortperf.report.spreadsheets import results_csv
+from pytest_ortperf.report.text import message
 from pytest_ortperf.results import Check, InputInfo, OperatorChange, PhaseMemory, Result, Scaling
 
 NASTY = "=1+1|<img src=x onerror=alert(1)>`[a](http://b)\x1b[31m\n@someone ```"
@@ -21,10 +24,11 @@ SLOW = Result(
     name="encoder",
     verdict="regressed",
     reference="twin",
-    **dict.fromkeys(["load_ms", "compile_ms", "first_run_ms", "p50_ms", "p95_ms", "ram_mb"], 1234.5),
+    **dict.fromkeys(["load_ms", "compile_ms", "first_run_ms", "p50_ms", "p95_ms", "ram_mb"], 123.4),
+    runs=30,
     checks=[Check("infer", "regressed", "is 12.3% slower", 1.123, 1.11, 1.136, 5.0, 4.5, 0.05)],
     memory={"load": PhaseMemory(10, 9), "compile": PhaseMemory(30, 20), "infer": PhaseMemory(25, 25)},
-    latencies={"before": [4.4, 4.5, 4.6], "after": [4.9, 5.0, 5.2]},
+    latencies={"before": [4.4, 4.5, 4.6], "after": [4.9, 5.0, 5.2], "alone": [120, 123.4, 130]},
     timeline=[(0, 0, "load"), (0.1, 30, "compile"), (0.2, 25, "infer")],
     operator_changes=[OperatorChange("Conv", 9, 10, 4.0, 4.5)],
 )
@@ -43,17 +47,74 @@ def named(name):
 RESULTS = [GROWING, SLOW, named(NASTY), Result(id="t.py::test_broken", name="gone", verdict="error", error="not found")]
 
 
+def result(test, verdict="pass", reference="unchanged", **given):
+    figures = {"load_ms": 25, "compile_ms": 10.4, "first_run_ms": 40.12, "p50_ms": 21.3, "p95_ms": 31, "ram_mb": 34}
+    return Result(id=f"t.py::{test}", name="model", verdict=verdict, reference=reference, runs=30, **figures | given)
+
+
+def paired(metric, verdict, before, after):
+    ratio, quantity = after / before, QUANTITIES[metric]
+    said = quantity.sentence(ratio, before, after, "its baseline", "tolerance 5%", "4 pairs")
+    return Check(metric, verdict, said, ratio, ratio * 0.99, ratio * 1.01, after, before, 0.05)
+
+
+MIX = [
+    SLOW,
+    result("test_detector"),
+    result(
+        "test_embedding",
+        "regressed",
+        "commit",
+        compared_with="3f2a91c",
+        checks=[paired("infer", "regressed", 1.2, 11.8), paired("ram", "regressed", 30, 45)],
+    ),
+    result(
+        "TestChat::test_generation_with_a_long_prompt[smollm2-135m-instruct]",
+        reference="twin",
+        checks=[paired("decode", "pass", 20, 20.1)],
+        first_token_ms=310.5,
+        tokens_per_s=48.2,
+        token_kb=45,
+    ),
+    result("test_service", "inconclusive", unchecked=["the runtime changed"], calls_per_s=20, cpu_percent=45.5),
+    result("test_budget", "over-limit", checks=[Check("p95_ms", "over-limit", "", 1.03, value=31, against=30)]),
+    result("test_faster", "improved", "twin", checks=[paired("infer", "improved", 9, 4.5)], accept="pytest -k faster"),
+    result("test_on_the_gpu", "new", "none", on_device=True),
+    GROWING,
+    RESULTS[-1],
+]
+
+
 @pytest.mark.parametrize("width", [80, 120])
-def test_the_summary_fits_and_cuts_nothing(width):
-    lines = terminal.summary([SLOW, GROWING], width, colour=False, verbose=True)
-    text = "\n".join(lines)
-    assert max(map(len, lines)) <= width
-    assert "test_encoder[a-rather-long-parameter-name]" in text and "+12.3% twin" in text
-    assert re.search(r"\+10 +\+20 +\+0 +30 +25", text) and "skipped" in text
+def test_the_summary_is_as_in_its_snapshot(width):
+    lines = terminal.summary(MIX, width, colour=False, verbose=False)
+    assert max(map(len, lines)) <= width and not any(" - " in f"{line} " for line in lines)
+    assert lines == (Path(__file__).with_name("snapshots") / f"summary{width}.txt").read_text("utf-8").splitlines()
+
+
+def test_colour_moves_nothing():
+    coloured, plain = ("\n".join(terminal.summary(MIX, 80, colour, False)) for colour in (True, False))
+    assert re.sub(r"\x1b\[\d+m", "", coloured) == plain != coloured
+
+
+def test_memory_by_phase_adds_up():
+    assert re.search(r"\+10 +\+20 +\+0 +30 +25", "\n".join(terminal.summary([SLOW], 80, False, verbose=True)))
 
 
 def test_an_unknown_figure_is_never_zero():
-    assert terminal.summary(RESULTS[3:], 120, False, False)[1].split()[-7:] == [*"??????", "-"]
+    assert terminal.summary([result("test_it", load_ms=None)], 120, False, False)[4].split()[:2] == ["test_it", "?"]
+
+
+def test_a_failure_says_by_how_much_then_why_then_what_to_do():
+    failed = msgspec.structs.replace(MIX[2], explanation=["cause: it is fed more"], accept="pytest --ortperf-update")
+    assert message(failed).splitlines() == [
+        "model is 9.8 times slower than its baseline (1.2 to 11.8 ms)",
+        "model uses 50.0% more RAM than its baseline (30 to 45 MB)",
+        "  cause: it is fed more",
+        "  measured (time): tolerance 5%; 4 pairs",
+        "  measured (RAM): tolerance 5%; 4 pairs",
+        "If this is intended: pytest --ortperf-update",
+    ]
 
 
 class Tags(html.parser.HTMLParser):
@@ -73,13 +134,14 @@ def test_names_stay_text_in_every_format(name):
     assert Tags(html_report(results)).seen <= Tags(html_report([named("plain")])).seen
     (row,) = csv.DictReader(results_csv(results).splitlines())
     assert not any(cell.lstrip().startswith(("=", "+", "-", "@")) for cell in row.values())
-    table = [line for line in markdown_report(results).splitlines() if line.startswith("| ")][-3:]
-    assert {line.count("|") for line in table} == {10} and not re.search(r"[<@]|://|(?<!\\)[`\[]", table[-1])
+    lines = markdown_report(results).splitlines()
+    for table, bars in ((lines[2:5], 7), (lines[-3:], 8)):
+        assert {line.count("|") for line in table} == {bars} and not re.search(r"[<@]|://|(?<!\\)[`\[]", table[-1])
 
 
 def test_markdown_puts_failures_first_and_csv_keeps_errors():
     text = markdown_report(RESULTS)
-    assert text.startswith("## ortperf: 1 error, 2 regressed, 1 pass")
+    assert text.startswith("## ortperf: 3 failed (1 error, 2 regressed), 1 passed")
     assert text.index("test_broken") < text.index("test_encoder") < text.index("test_growth") and "````text" in text
     assert "t.py::TestA::test_b" in markdown_report([msgspec.structs.replace(SLOW, id="t.py::TestA::test_b")] * 2)
     last = list(csv.DictReader(results_csv(RESULTS).splitlines()))[-1]
@@ -89,7 +151,7 @@ def test_markdown_puts_failures_first_and_csv_keeps_errors():
 def test_a_json_report_reads_back(tmp_path):
     writing.write_report(tmp_path / "r.JSON", RESULTS)
     assert writing.read_report(tmp_path / "r.JSON") == RESULTS
-    assert json.loads((tmp_path / "r.JSON").read_text())["results"][1]["metrics"]["p50_ms"] == 1234.5
+    assert json.loads((tmp_path / "r.JSON").read_text())["results"][1]["metrics"]["p50_ms"] == 123.4
 
 
 @pytest.mark.browser

@@ -128,7 +128,8 @@ def test_six_bit_weights_are_removed(tmp_path):
 
 def test_structure_ignores_weight_values_only(tmp_path):
     same, retrained, deeper = (
-        structure(twin_of(m, tmp_path)) for m in (models.dense(), models.dense(seed=1), models.dense(3))
+        structure(twin_of(m, tmp_path), Model(tmp_path / "model.onnx"))
+        for m in (models.dense(), models.dense(seed=1), models.dense(3))
     )
     assert same == retrained != deeper
 
@@ -202,3 +203,28 @@ def test_a_twin_is_fused_as_its_model_is_or_the_operator_is_named(tmp_path, monk
         twin = replace(job, model=refill(make_twin(job.model), space.new_folder(), job.model))
         found = _optimised_otherwise(twin, job, space)
     assert "does not fuse its Conv into QLinearConv" in found if scales_drawn_apart else found == ""
+
+
+def routes(descriptor, goal, depth):
+    """Every way that the format has from one kind of message down to another."""
+    for field in (field for field in descriptor.fields if field.message_type and depth):
+        yield from [[field]] * (field.message_type.name == goal)
+        yield from ([field, *rest] for rest in routes(field.message_type, goal, depth - 1))
+
+
+ROUTES = [route for goal in ("TensorProto", "NodeProto") for route in routes(onnx.ModelProto.DESCRIPTOR, goal, 6)]
+
+
+@settings(max_examples=len(ROUTES), suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.sampled_from(ROUTES))
+def test_no_field_can_hide_external_data_or_compiled_code(tmp_path, route):
+    message = skeleton = models.tiny()
+    for field in route:
+        message = getattr(message, field.name) if field.has_presence else getattr(message, field.name).add()
+    if isinstance(message, TensorProto):
+        message.data_location = TensorProto.EXTERNAL
+        message.external_data.add(key="location", value="elsewhere")
+    else:
+        message.op_type = "EPContext"
+    with pytest.raises(OrtPerfError, match=r"names a file|precompiled"):
+        refilled(lzma.compress(skeleton.SerializeToString(), preset=0), tmp_path)

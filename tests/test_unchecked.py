@@ -19,7 +19,7 @@ time.process_time = lambda: time.process_time_ns() / 1e9
 def test_the_flag_fails_new_and_unchecked_and_every_report_names_the_change(project):
     project.save(models.tiny())
     project.tests()
-    assert "--ortperf-fail-unchecked fails new" in project.gate("--ortperf-fail-unchecked").text
+    assert "does not allow a measurement without a baseline" in project.gate("--ortperf-fail-unchecked").text
     project.update()
     project.edit(lambda entry: entry["runtime"].update(version="1.0.0"))
     reports = [f"--ortperf-report=r.{suffix}" for suffix in ("md", "csv", "html")]
@@ -29,7 +29,10 @@ def test_the_flag_fails_new_and_unchecked_and_every_report_names_the_change(proj
     assert "the runtime changed from onnxruntime 1.0.0" in run.text
     assert [sentence in path.read_text() for path in project.path.glob("r.*")] == [True] * 4
     project.ini(fail_unchecked=True)
-    project.gate().assert_outcomes(failed=1)
+    run = project.gate("--ortperf-report=r.md", "-rN")
+    run.assert_outcomes(failed=1)
+    assert run.text.count("the runtime changed") == 1
+    assert (project.path / "r.md").read_text().startswith("## ortperf: 1 failed (1 inconclusive)")
 
 
 def test_a_skip_does_not_hide_what_was_measured(project):
@@ -50,6 +53,12 @@ def test_a_cpu_clock_that_ticks_every_10_ms_gives_way_to_wall_time(tmp_path, mon
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     result = measure(models.dense(12), models.dense(2))
     assert verdicts(result)["infer"] == "regressed" and "wall time" in result.checks[0].message and result.cpu_ms > 0
+
+
+def test_a_rate_is_judged_under_a_coarse_clock_too(tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text(TICKING)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    assert verdicts(measure(models.dense(40), models.dense(2), rate=50))["cpu"] == "regressed"
 
 
 def test_a_list_is_not_the_model_s_ram_and_its_hungriest_input_is_explained():

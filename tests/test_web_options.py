@@ -11,10 +11,11 @@ from project import measure
 from pytest_ortperf import settings
 from pytest_ortperf.backends.browser import BrowserBackend
 from pytest_ortperf.backends.fetch import fetch_web_runtime
+from pytest_ortperf.backends.web_bundles import described, require_known_to
 from pytest_ortperf.backends.web_options import web_spec
 from pytest_ortperf.errors import OrtPerfError
 from pytest_ortperf.settings.setup import setup_of
-from pytest_ortperf.worker.messages import ModelSpec
+from pytest_ortperf.worker.messages import Hello, ModelSpec, Recurrence
 from pytest_ortperf.worker.web.site import Site
 
 
@@ -46,6 +47,8 @@ def test_settings_become_the_web_runtime_s_options():
         ({"providers": ("webgpu", {"preferredLayout": "nhwc"})}, "did you mean 'NHWC'"),
         ({"options": {"enable_mem_reuse": False}}, "has no enable_mem_reuse"),
         ({"io_binding": True}, "needs the webgpu provider"),
+        ({"providers": "webgpu", "options": {"enable_mem_pattern": True}}, "turns enable_mem_pattern off"),
+        ({"web_bundle": "onnxruntime-web/webgl"}, "web_bundle"),
     ],
 )
 def test_what_cannot_work_is_refused_by_name(given, cause):
@@ -83,3 +86,36 @@ def test_the_server_gives_only_its_files_under_its_secret_path_on_loopback(tmp_p
             opener.open(other)
     site.server.shutdown()
     site.server.server_close()
+
+
+@pytest.mark.parametrize(
+    ("given", "bundle"),
+    [
+        ({}, ""),
+        ({"providers": "webgpu"}, "/webgpu"),
+        ({"providers": "webnn"}, "/all"),
+        ({"web_bundle": "wasm"}, "/wasm"),
+    ],
+)
+def test_the_bundle_is_the_one_that_a_page_would_import(given, bundle):
+    assert adapted(browser="chromium", **given).web_bundle == f"onnxruntime-web{bundle}"
+
+
+def test_an_option_that_a_bundle_would_ignore_is_refused(tmp_path):
+    (old := tmp_path / "ort.min.mjs").write_text("preferredLayout")
+    setup = adapted(providers=("webgpu", {"preferredLayout": "NHWC", "validationMode": "full"}))
+    with pytest.raises(OrtPerfError, match="would ignore validationMode"):
+        require_known_to(old, ModelSpec("m.onnx", setup.providers, 1, {}, False, {}))
+
+
+def test_the_adapter_and_the_switches_are_part_of_the_machine_class():
+    hello = Hello(1, "onnxruntime-web", "1", [], [], [], True, "firefox 140", "llvmpipe in software")
+    found = described(hello, "onnxruntime-web", ["--enable-gpu", "--js-flags=--liftoff"])
+    assert found.device == "llvmpipe in software --js-flags=--liftoff"
+    assert ["in software" in found.notes[0], "Firefox" in found.notes[1]] == [True, True]
+
+
+def test_under_webgpu_a_cache_stays_on_the_gpu():
+    spec = ModelSpec("m.onnx", adapted(providers="webgpu").providers, 1, {}, False, {})
+    spec.recurrence = Recurrence({"present": "past"})
+    assert web_spec(spec).options["preferredOutputLocation"] == {"present": "gpu-buffer"}

@@ -24,6 +24,7 @@ from ..settings.setup import Setup
 from ..worker import messages as m
 from .fetch import fetch_web_runtime, list_releases
 from .protocol import Refusal, Start, Worker
+from .web_bundles import USE_GPU, bundle_file, described, require_known_to, smallest_bundle, usual_bundle
 from .web_options import require_fit_for_web, web_name, web_spec
 
 if TYPE_CHECKING:
@@ -69,7 +70,10 @@ class BrowserBackend:
         if os.path.dirname(browser):
             places = [folder / os.path.expanduser(browser) for folder in folders]
             browser = str(next((place for place in places if place.is_file()), places[-1]))
-        return BrowserBackend(browser, settings.browser_args, str(_web_runtime(settings.web_runtime, folders)))
+        # Without it, headless Chromium has only software for a GPU.
+        wants_gpu = browser not in ("firefox", "webkit") and not settings.providers.keys() <= {CPU, WASM}
+        switches = (*[USE_GPU] * wants_gpu, *settings.browser_args)
+        return BrowserBackend(browser, switches, str(_web_runtime(settings.web_runtime, folders)))
 
     def adapt(self, setup: Setup) -> Setup:
         """wasm is the runtime's CPU provider."""
@@ -77,7 +81,7 @@ class BrowserBackend:
             setup, providers={CPU if name == WASM else name: given for name, given in setup.providers.items()}
         )
         require_fit_for_web(setup)
-        return setup
+        return replace(setup, web_bundle=setup.web_bundle or usual_bundle(setup.providers))
 
     def label(self, setup: Setup) -> str:
         device = setup.providers[setup.provider].get("deviceType")
@@ -136,8 +140,13 @@ class BrowserWorker:
     def receive(self, request: m.Command[m.Answer], phase: str, tick: Callable[[], None], interval: float) -> m.Answer:
         sent: m.Command[Any] = request
         if isinstance(request, m.Greet):
-            sent = m.Greet(list(map(web_name, request.providers)), request.threads)
+            bundle = request.web_bundle or smallest_bundle(request.providers)
+            self._script = bundle_file(Path(self._frame.runtime), bundle, request.providers)
+            sent = m.Greet(list(map(web_name, request.providers)), request.threads, self._script.name)
+            hello = self._ask(sent, phase, tick, interval).answer
+            return described(hello, bundle, self._frame.switches)  # type: ignore[return-value]
         elif isinstance(request, m.Load) and isinstance(request.spec, m.ModelSpec):
+            require_known_to(self._script, request.spec)
             sent = m.Load(web_spec(request.spec))
         answer: m.Answer = self._ask(sent, phase, tick, interval).answer
         return answer

@@ -90,7 +90,15 @@ def _cached(name: str, runtime: str, command: Callable[[Path], list[str]]) -> Pa
 
 
 def pip_for(python: str) -> list[str]:
-    return [sys.executable, "-m", "pip", *([] if python == sys.executable else ["--python", python])]
+    if importlib.util.find_spec("pip"):
+        return [sys.executable, "-m", "pip", *([] if python == sys.executable else ["--python", python])]
+    return [_uv(), "tool", "run", "--python", python, "pip"]  # uv cannot list releases itself
+
+
+def _uv() -> str:
+    if (uv := shutil.which("uv")) is None:
+        raise OrtPerfError(f"fetching needs pip or uv, and found neither. {_ALTERNATIVE}")
+    return uv
 
 
 def list_releases(command: list[str]) -> list[str]:
@@ -103,9 +111,7 @@ def _installer(python: str) -> list[str]:
     flags = ["--quiet", "--no-deps", "--only-binary", ":all:"]
     if importlib.util.find_spec("pip"):
         return [*pip_for(python), "install", *flags]
-    if uv := shutil.which("uv"):
-        return [uv, "pip", "install", "--python", python, "--compile-bytecode", *flags]
-    raise OrtPerfError(f"--ortperf-fetch needs pip or uv, and found neither. {_ALTERNATIVE}")
+    return [_uv(), "pip", "install", "--python", python, "--compile-bytecode", *flags]
 
 
 def _run(runtime: str, command: list[str], cache: Path) -> str:

@@ -61,6 +61,8 @@ def require_fit_for_web(setup: Setup) -> None:
     for key in setup.options:
         if "." not in key and key not in SESSION_OPTIONS:
             raise OrtPerfError(f"options: onnxruntime-web has no {key}. Leave it out in a browser.")
+    if setup.options.get("enable_mem_pattern") and web_name(setup.provider) == "webgpu":
+        raise OrtPerfError("options: under webgpu, onnxruntime-web turns enable_mem_pattern off. Leave it out.")
     if setup.io_binding and web_name(setup.provider) != "webgpu":
         raise OrtPerfError("in a browser, io_binding keeps tensors in GPU buffers, which needs the webgpu provider.")
 
@@ -77,6 +79,10 @@ def web_spec(spec: ModelSpec) -> WebSpec:
     options["freeDimensionOverrides"] = spec.fixed_dims
     if spec.io_binding:
         options["preferredOutputLocation"] = "gpu-buffer"
+    elif web_name(next(iter(spec.providers))) == "webgpu" and spec.recurrence.feedback:
+        # The cache stays on the GPU from token to token, as in transformers.js.
+        fed_back = [*spec.recurrence.feedback, *spec.recurrence.kept]
+        options["preferredOutputLocation"] = dict.fromkeys(fed_back, "gpu-buffer")
     external = {Path(path).relative_to(Path(spec.path).parent).as_posix(): path for path in spec.external}
     on_device, trace = next(iter(spec.providers)) != CPU, spec.options.get("profile_file_prefix", "")
     return WebSpec(spec.path, external, options, spec.io_binding, on_device, trace, spec.recurrence, spec.run_options)

@@ -12,12 +12,13 @@ import msgspec
 
 from .. import json_file
 from ..errors import OrtPerfError
-from ..host.git import GitError, git
+from ..host.git import GitError, Repository, git
 from . import conflicts
 from .schema import FORMAT, Entry, Key, ModelEntry
 
 MOST_BYTES = 64 * 2**20
 MOST_TWIN_BYTES = 16 * 2**20
+_MOST_VALUES = 3_000_000
 _LINE = 110
 _FIRST = ("kind", "test", "name", "provider", "renamed_from", "accepted", "intervals", "not_compared", "trend")
 
@@ -39,16 +40,17 @@ class Baseline:
         return {entry.twin for entry in self.entries.values() if isinstance(entry, ModelEntry) and entry.twin}
 
     def raw_twin(self, name: str) -> bytes | None:
-        """None if it is missing; empty if it is not a plain file within the limit."""
+        """None if it is missing; empty if it is not a plain file; cut off just beyond the limit."""
         if not isinstance(self.twins, Path):
             return self.twins.get(name)
         path = self.twins / name
         if self.twins.is_symlink() or path.is_symlink():
             return b""
-        try:
-            return json_file.read_bytes(path, MOST_TWIN_BYTES) if path.exists() else None
-        except OrtPerfError:
-            return b""
+        with contextlib.suppress(OSError):
+            if path.is_file():
+                with path.open("rb") as stream:
+                    return stream.read(MOST_TWIN_BYTES + 1)
+        return b"" if path.exists() else None
 
     def twin_from_git(self, name: str) -> bytes | None:
         """One branch may delete a twin that another has begun to use. Its name vouches for its content."""
@@ -57,13 +59,18 @@ class Baseline:
             with contextlib.suppress(GitError):
                 log = ("--literal-pathspecs", "log", "--all", "--full-history", "--no-renames", "--diff-filter=A", "-1")
                 if commit := git(home, *log, "--format=%H", "--", path).decode().strip():
-                    data = git(home, "cat-file", "blob", f"{commit}:{path}")
-                    return data if twin_name(data) == name and len(data) <= MOST_TWIN_BYTES else None
+                    data = Repository(home).read(f"{commit}:{path}", MOST_TWIN_BYTES)
+                    return data if twin_name(data) == name else None
         return None
 
     def twin(self, name: str) -> bytes | None:
         if (data := self.raw_twin(name)) is None:
             return self.twin_from_git(name)
+        if len(data) > MOST_TWIN_BYTES:
+            raise OrtPerfError(
+                f"the twin {name} is larger than the limit of {MOST_TWIN_BYTES // 2**20} MB, which no update writes. "
+                "Restore it from git, or record it again with --ortperf-update."
+            )
         if twin_name(data) != name:
             raise OrtPerfError(
                 f"the twin {name} is damaged: it is a link, or its content does not match its name. Restore it from "
@@ -91,7 +98,7 @@ def read_baseline(path: Path, mend: bool = False) -> Baseline:
         except json_file.MergeConflict:
             if not mend:
                 raise
-        sides = (parse(side, str(path)) if side else {} for side in conflicts.sides(path, data))
+        sides = (parse(side, str(path)) if side else {} for side in conflicts.sides(path, data, MOST_BYTES))
         entries, contested = conflicts.union(*sides)
         return Baseline(entries, True, twins_folder(path), contested, conflicted=True)
     except OrtPerfError as error:
@@ -101,7 +108,14 @@ def read_baseline(path: Path, mend: bool = False) -> Baseline:
         raise OrtPerfError(f"cannot use the baseline {error}{step}") from None
 
 
+def require_few_values(data: bytes, label: str) -> None:
+    """Parsed, three bytes of "[]," take twenty times their size."""
+    if sum(map(data.count, b",[{")) > _MOST_VALUES:
+        raise OrtPerfError(f"{label}: it has over {_MOST_VALUES:,} values, which is the limit")
+
+
 def parse(data: bytes, label: str) -> dict[Key, Entry]:
+    require_few_values(data, label)
     top = json_file.loads(data, label)
     version = top.get("format") if isinstance(top, dict) else None
     if type(version) is int and version > FORMAT:

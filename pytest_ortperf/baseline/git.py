@@ -12,10 +12,10 @@ from ..workload.model import Model, external_locations, inspect, is_ort, parse, 
 from .schema import ModelRecord
 
 
-def old_model(record: ModelRecord, folders: tuple[Path, ...], scratch: Path) -> Model:
+def old_model(record: ModelRecord, today: Path, baseline: Path, folders: tuple[Path, ...], scratch: Path) -> Model:
     """Raises GitError, with the reason."""
     reason = "git does not have the old model (if it is in Git LFS, run git lfs fetch for the commit that has it)"
-    for folder in folders if record.git else ():
+    for folder in (today.parent, *folders) if record.git else ():
         try:
             repository = Repository.around(folder)
         except GitError as error:
@@ -24,6 +24,9 @@ def old_model(record: ModelRecord, folders: tuple[Path, ...], scratch: Path) -> 
             continue
         with contextlib.suppress(OrtPerfError):
             if (model := _extracted(record, repository, scratch)).digest == record.sha256:
+                return model
+        with contextlib.suppress(OrtPerfError, ValueError):
+            if (model := _as_committed(record, repository, today, baseline, scratch)).digest == record.sha256:
                 return model
     raise GitError(reason)
 
@@ -37,6 +40,8 @@ def model_in(trees: Trees, commit: str, path: str, scratch: Path) -> Model:
         )
 
     write([path])
+    if not (scratch / path).is_file():
+        raise GitError(f"{commit[:7]} has no {path}")
     if locations := _external(scratch / path):
         write([(Path(path).parent / location).as_posix() for location in locations])
     return inspect(scratch / path, f"the model at {commit[:7]}")
@@ -53,6 +58,14 @@ def _extracted(record: ModelRecord, repository: Repository, scratch: Path) -> Mo
     for blob, location in zip(record.git[1:], _external(path)):
         _extract(blob, repository, scratch / location)
     return inspect(path, "the old model")
+
+
+def _as_committed(record: ModelRecord, repository: Repository, today: Path, baseline: Path, scratch: Path) -> Model:
+    """At the commit that brought its entry. Blob ids are of no use in a SHA-256 repository, nor for files in LFS."""
+    model, entries = (path.resolve().relative_to(repository.root).as_posix() for path in (today, baseline))
+    if (commit := repository.first_to_add(record.sha256, entries)) is None:
+        raise GitError("no commit has its entry")
+    return model_in(Trees(repository), commit, model, scratch / "commit")
 
 
 def _external(path: Path) -> list[str]:

@@ -5,14 +5,14 @@ import math
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import msgspec
 
 from ..errors import OrtPerfError
 from ..host.git import GitError, Repository, git
 from ..results import EntryHistory, History, Step
-from .file import read_baseline
+from .file import MOST_BYTES, read_baseline, require_few_values
 from .schema import Key, MeasuredEntry, Trend
 
 _UNPAIRED = "it was recorded without a comparison, as format 1 was"
@@ -30,22 +30,26 @@ def read_history(path: Path) -> History:
     steps: dict[Key, list[Step]] = {}
     for commit, date, data in _versions(repository, path.resolve()):
         try:
+            if data is None:
+                raise OrtPerfError(f"the file was larger than the limit of {MOST_BYTES // 2**20} MB")
+            require_few_values(data, "the file")
             now = {
                 (e["test"], e["name"], e["provider"]): e for e in json.loads(data)["entries"] if e["kind"] != "scaling"
             }
             found = {
                 key: _arrival(item, items, now, commit, date) for key, item in now.items() if items.get(key) != item
             }
-        except (ValueError, LookupError, TypeError, RecursionError):
-            notes.append(f"the file could not be read at {commit[:7]}, so that commit was skipped")
+        except (OrtPerfError, ValueError, LookupError, TypeError, RecursionError) as error:
+            why = error if isinstance(error, OrtPerfError) else "the file could not be read"
+            notes.append(f"{commit[:7]} was skipped: {why}")
             continue
         steps |= {key: [*steps.get(former, ()), *new] if former else [] for key, (former, new) in found.items()}
         items = now
     return History([_summed(key, steps[key]) for key in sorted(items)], notes)
 
 
-def _versions(repository: Repository, path: Path) -> Iterator[tuple[str, str, bytes]]:
-    """Along the first parents, so that a branch's steps count once, at its merge. One is in memory at a time."""
+def _versions(repository: Repository, path: Path) -> Iterator[tuple[str, str, bytes | None]]:
+    """Along the first parents, so that a branch's steps count once, at its merge. None if too large."""
     log = (
         "log",
         "--first-parent",
@@ -66,8 +70,16 @@ def _versions(repository: Repository, path: Path) -> Iterator[tuple[str, str, by
                 reader.stdin.write(f"{words[5]}\n".encode())
                 reader.stdin.flush()
                 size = reader.stdout.readline().split()[-1]
-                yield words[0], words[1], reader.stdout.read(int(size) + 1)[:-1] if size.isdigit() else b""
+                yield words[0], words[1], _blob(reader.stdout, int(size)) if size.isdigit() else b""
     yield "uncommitted", "", path.read_bytes()
+
+
+def _blob(stream: IO[bytes], size: int) -> bytes | None:
+    if size <= MOST_BYTES:
+        return stream.read(size + 1)[:-1]
+    for left in range(size + 1, 0, -MOST_BYTES):
+        stream.read(min(left, MOST_BYTES))
+    return None
 
 
 def _arrival(

@@ -20,7 +20,8 @@ def portable(setup: Setup) -> SetupRecord:
     """Without the folders of absolute paths."""
     providers = {name: _without_folders(given) for name, given in setup.providers.items()}
     options, run_options = _without_folders(setup.options), _without_folders(setup.run_options)
-    return SetupRecord(providers, setup.threads, options, setup.io_binding, setup.static_shapes, run_options)
+    rest = setup.io_binding, setup.static_shapes, run_options, setup.web_bundle
+    return SetupRecord(providers, setup.threads, options, *rest)
 
 
 def replay(recorded: SetupRecord, today: Setup) -> Setup:
@@ -48,7 +49,8 @@ def replay(recorded: SetupRecord, today: Setup) -> Setup:
     }
     options = merged(recorded.options, today.options, runtime.option)
     run_options = merged(recorded.run_options, today.run_options, lambda key, value: value)
-    return Setup(providers, recorded.threads, options, recorded.io_binding, recorded.static_shapes, run_options)
+    rest = recorded.io_binding, recorded.static_shapes, run_options, recorded.web_bundle
+    return Setup(providers, recorded.threads, options, *rest)
 
 
 def differences(before: SetupRecord, after: SetupRecord) -> dict[str, str]:
@@ -67,6 +69,7 @@ def _flat(setup: SetupRecord) -> dict[str, Any]:
         flat
         | setup.run_options
         | {name: getattr(setup, name) for name in ("threads", "io_binding", "static_shapes")}
+        | ({"web_bundle": setup.web_bundle} if setup.web_bundle else {})
         | setup.options
     )
 

@@ -41,6 +41,7 @@ class SetupRecord(Stored, frozen=True):
     io_binding: bool = False
     static_shapes: bool = False
     run_options: dict[str, str] = {}  # from format 2
+    web_bundle: Annotated[str, msgspec.Meta(pattern=r"^onnxruntime-web(/[a-z]{1,20})?\Z")] | None = None  # format 3
 
 
 class ModelRecord(Stored, frozen=True):
@@ -146,7 +147,8 @@ class ModelEntry(Measured, frozen=True, tag="model"):
     @property
     def format(self) -> int:
         later = self.input_sets is not None or any(f.values or f.parts for f in self.machines.values())
-        return 3 if self.twin_known or self.model.file_bytes else 2 if later or self.renamed_from else 1
+        latest = self.twin_known or self.model.file_bytes or self.setup.web_bundle
+        return 3 if latest else 2 if later or self.renamed_from else 1
 
     @property
     def knows_values(self) -> bool:

@@ -69,9 +69,9 @@ def has_recipes(twin: bytes) -> bool:
     return any(tensor.doc_string for _, tensor in proto.tensors(_unpack(twin)))
 
 
-def structure(twin: bytes) -> str:
+def structure(twin: bytes, beside: Model) -> str:
     """A digest that retraining leaves as it is, unless it changes the share of denormal weights."""
-    skeleton = _unpack(twin)
+    skeleton = _unpack(twin, _allowance(beside))
     flow = Flow(skeleton, bodies=True)
     for name, tensor in proto.tensors(skeleton):
         if _is_weight(name, tensor, flow):
@@ -84,8 +84,7 @@ def structure(twin: bytes) -> str:
 def refill(twin: bytes, folder: Path, beside: Model) -> Model:
     """Write a model with random weights. Nothing in the twin decides where."""
     model_bytes = sum(file.stat().st_size for file in beside.files)
-    # Parsing can take many times a graph's size in memory, so a small model gets a small allowance.
-    skeleton = _unpack(twin, min(MOST_GRAPH_BYTES, max(_LEAST_GRAPH_LIMIT, 2 * model_bytes)))
+    skeleton = _unpack(twin, _allowance(beside))
     _require_plain(skeleton)
     own, stored = list(skeleton.graph.initializer), [tensor for _, tensor in proto.tensors(skeleton)]
     if any(proto.external_info(tensor) or min(tensor.dims, default=0) < 0 for tensor in stored):
@@ -192,6 +191,11 @@ def _require_plain(model: proto.ModelProto) -> None:
 def _require_small(count: int, most: int) -> None:
     if count > most:
         raise NoTwin(f"even without its weights it is {size(count)}, over the limit of {size(most)}")
+
+
+def _allowance(beside: Model) -> int:
+    """Parsing can take many times a graph's size in memory, so a small model's twin may be only small."""
+    return min(MOST_GRAPH_BYTES, max(_LEAST_GRAPH_LIMIT, 2 * sum(file.stat().st_size for file in beside.files)))
 
 
 def _unpack(twin: bytes, most: int = MOST_GRAPH_BYTES) -> proto.ModelProto:

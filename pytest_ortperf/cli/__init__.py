@@ -12,14 +12,14 @@ from typing import Any
 from .. import graphs, settings
 from ..errors import OrtPerfError
 from ..files import require_writable
-from ..judge.verdict import fails
-from ..metrics import LIMITS
+from ..judge.verdict import fails, is_red
 from ..report import spreadsheets, terminal, writing
 from ..report.progress import Progress
 from ..report.text import message, plain
 from ..settings import wishes
 from ..subjects import model_subject
 from . import measuring
+from .flags import add_settings
 from .shared import BAD_INPUT, INTERRUPTED, OK, WORSE, numbers_in, request_from, summary
 
 _TOLERANCES = "--tolerances-of-validate"
@@ -65,49 +65,47 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="ortperf", description="Measure and compare ONNX Runtime models.")
     commands = parser.add_subparsers(dest="command", required=True)
 
-    def command(name: str, run: Callable[[Any], tuple[int, list[str]]], text: str) -> argparse.ArgumentParser:
-        sub = commands.add_parser(name, help=text, description=text)
+    def command(
+        name: str, run: Callable[[Any], tuple[int, list[str]]], text: str, operands: str = ""
+    ) -> argparse.ArgumentParser:
+        sub = commands.add_parser(name, help=text, description=text, usage=f"%(prog)s {operands}[options]")
         sub.set_defaults(run=run, reference_python=None, fail_unchecked=False)
         return sub
 
-    run = command("run", measuring.run, "Measure one model.")
+    run = command("run", measuring.run, "Measure one model.", "MODEL ")
     run.add_argument("model")
-    compare = command("compare", measuring.compare, "Compare candidates with a model. Exits with 1 on a regression.")
+    about = "Compare candidates with a model. Exits with 1 on a regression."
+    compare = command("compare", measuring.compare, about, "OLD [NEW ...] ")
     compare.add_argument("old")
     compare.add_argument("new", nargs="*")
     try_help = 'Also compare the old model with itself under these flags, such as "--threads 2". Repeatable.'
     compare.add_argument("--try", dest="tries", action="append", default=[], metavar="FLAGS", help=try_help)
     compare.add_argument("--reference-python", metavar="PATH", help="Run the old model under this interpreter.")
     compare.add_argument("--fail-unchecked", action="store_true", help="Exit with 1 if something was not compared.")
-    tune = command("tune", measuring.tune, "Find what makes a model faster or smaller.")
+    tune = command("tune", measuring.tune, "Find what makes a model faster or smaller.", "MODEL ")
     tune.add_argument("model")
+    search = tune.add_argument_group("the search")
     for name, keywords in wishes.FLAGS.items():
-        tune.add_argument(f"--{name}", **keywords)
-    report = command("report", _report, "Show a JSON report, or convert it.")
+        search.add_argument(f"--{name}", **keywords)
+    report = command("report", _report, "Show a JSON report, or convert it.", "RESULTS ")
     report.add_argument("results", type=Path)
-    bisect = command("bisect", _bisect, "Find the first release of the runtime that made a model worse.")
+    about = "Find the first release of the runtime that made a model worse."
+    bisect = command("bisect", _bisect, about, "MODEL --good VERSION --bad VERSION ")
     bisect.add_argument("model")
     bisect.add_argument("--good", required=True, metavar="VERSION")
     bisect.add_argument("--bad", required=True, metavar="VERSION")
-    history = command("history", _history, "Show what the updates of a baseline have accepted, from git.")
+    history = command(
+        "history", _history, "Show what the updates of a baseline have accepted, from git.", "[BASELINE] "
+    )
     history.add_argument("baseline", type=Path, nargs="?", default=Path("ortperf-baseline.json"))
     for sub in (run, compare, tune, bisect, report, history):
         sub.add_argument(
             "--report", "-o", action="append", type=Path, default=[], help="Write .json, .csv, .md or .html."
         )
-        sub.add_argument("--verbose", "-v", action="store_true")
+        sub.add_argument("--verbose", "-v", action="store_true", help="Say more.")
     for sub in (run, compare, tune, bisect):
         sub.add_argument("--profile", nargs="?", const="", metavar="DIR", help="Show a profile, and write it to DIR.")
-        sub.add_argument("--dims", "--dim", action="append", metavar="NAME=SIZE[,SIZE...]", help="Repeatable.")
-        sub.add_argument("--shapes", "--shape", action="append", metavar="INPUT=1,3,224,224", help="Repeatable.")
-        sub.add_argument("--options", "--option", action="append", metavar="KEY=VALUE", help="Repeatable.")
-        sub.add_argument("--inputs", action="append", metavar="FILE.npz", help="Repeatable; used in turn.")
-        sub.add_argument("--run-options", "--run-option", action="append", metavar="KEY=VALUE", help="Repeatable.")
-        sub.add_argument("--feedback", action="append", metavar="OUTPUT=INPUT", help="Repeatable.")
-        for name in ("past", "generate", "callers", "rate", "min_cosine", "min_top1", *LIMITS):
-            sub.add_argument(f"--{name.replace('_', '-')}", metavar="N", help=settings.DECLARED[name].help)
-        for flag, keywords in settings.command_line_flags("").items():
-            sub.add_argument(flag, **keywords)
+        add_settings(sub)
         sub.add_argument(_TOLERANCES, dest="validate", help=argparse.SUPPRESS)
 
     audit = command("audit", _audit, "Find the stages of building a session that grow faster than the graph.")
@@ -153,7 +151,7 @@ def _report(given: argparse.Namespace) -> tuple[int, list[str]]:
     results = writing.read_report(given.results)
     for path in given.report:
         writing.write_report(path, results)
-    failures = [f"\n{message(result, given.verbose)}" for result in results if fails(result)]
+    failures = [f"\n{message(result, given.verbose)}" for result in results if is_red(result)]
     return OK, summary(results, given.verbose) + failures if results else ["Nothing was measured."]
 
 

@@ -10,7 +10,7 @@ from typing import NoReturn
 import msgspec
 
 from ..errors import OrtPerfError
-from ..judge.verdict import fails
+from ..judge.verdict import fails, is_red
 from ..report import choices, writing
 from ..report.text import message, plain
 from ..request import Outcome, Request
@@ -24,7 +24,7 @@ _PROFILE_ROWS = 10
 
 def run(given: argparse.Namespace) -> tuple[int, list[str]]:
     (result,) = _measure(given, [(given.model, request_from(given, Path(given.model).stem))])
-    return _code(given, [result]), [*summary([result], verbose=True, remarks=False), *_details(result, given.verbose)]
+    return _code([result]), [*summary([result], verbose=True, remarks=False), *_details(result, given.verbose)]
 
 
 def compare(given: argparse.Namespace) -> tuple[int, list[str]]:
@@ -33,7 +33,7 @@ def compare(given: argparse.Namespace) -> tuple[int, list[str]]:
     results = _measure(given, candidates, given.old)
     lines = summary(results, given.verbose, remarks=False)
     lines += [line for result in results for line in _details(result, given.verbose, every_check=len(results) == 1)]
-    return _code(given, results), lines
+    return _code(results), lines
 
 
 def tune(given: argparse.Namespace) -> tuple[int, list[str]]:
@@ -41,7 +41,7 @@ def tune(given: argparse.Namespace) -> tuple[int, list[str]]:
     (result,) = _measure(given, [(given.model, request)])
     assert result.tuning
     lines = summary([result], given.verbose) + (_details(result, given.verbose) if fails(result) else [])
-    return INTERRUPTED if result.tuning.interrupted else _code(given, [result]), lines
+    return INTERRUPTED if result.tuning.interrupted else _code([result]), lines
 
 
 class _TryParser(argparse.ArgumentParser):
@@ -51,14 +51,14 @@ class _TryParser(argparse.ArgumentParser):
         super().__init__(add_help=False, argument_default=argparse.SUPPRESS)
         for flags in (["--options", "--option"], ["--run-options", "--run-option"]):
             self.add_argument(*flags, action="append")
-        for flag in ("--threads", "--providers", "--python"):
+        for flag in ("--threads", "--providers", "--python", "--web-bundle"):
             self.add_argument(flag)
         for flag in ("--io-binding", "--static-shapes"):
             self.add_argument(flag, action="store_true")
 
     def error(self, message: str) -> NoReturn:
-        flags = "--threads, --option, --run-option, --providers, --python, --io-binding and --static-shapes"
-        raise ValueError(f"{message}. It takes {flags}")
+        flags = "--threads, --option, --run-option, --providers, --python, --web-bundle, --io-binding"
+        raise ValueError(f"{message}. It takes {flags} and --static-shapes")
 
 
 def _candidates(given: argparse.Namespace) -> Iterator[tuple[str, Request]]:
@@ -88,7 +88,9 @@ def _measure(given: argparse.Namespace, models: Sequence[tuple[str, Request]], o
     for model, request in models:
         request = replace(request, keep_trace=bool(folder), always_explain=bool(old) and not several)
         outcomes.append((tune if request.tuning else assess)(model_subject(model, old), request))
+    flag = "--fail-unchecked" * given.fail_unchecked
     results = [outcome.result for outcome in outcomes]
+    results = [msgspec.structs.replace(r, failed_by=flag) if r.unchecked and not fails(r) else r for r in results]
     if old and several:
         results = choices.ranked([msgspec.structs.replace(result, candidate_of=Path(old).stem) for result in results])
     for path in given.report:
@@ -113,7 +115,7 @@ def _details(result: Result, verbose: bool, every_check: bool = False) -> list[s
     return lines + (["", *named, said] if said else [])
 
 
-def _code(given: argparse.Namespace, results: Sequence[Result]) -> int:
+def _code(results: Sequence[Result]) -> int:
     if any(result.error for result in results):
         return BAD_INPUT
-    return WORSE if any(fails(result) or (given.fail_unchecked and result.unchecked) for result in results) else OK
+    return WORSE if any(map(is_red, results)) else OK

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from .. import settings
 from ..errors import OrtPerfError
-from ..report import table, terminal
+from ..report import terminal
 from ..request import Request
 from ..results import Result
 
@@ -37,4 +37,4 @@ def numbers_in(text: str) -> list[str]:
 def summary(results: Sequence[Result], verbose: bool, remarks: bool = True) -> list[str]:
     colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
     width = shutil.get_terminal_size().columns
-    return [f"All {table.UNITS}.", *terminal.summary(results, width, colour, verbose, remarks)]
+    return terminal.summary(results, width, colour, verbose, remarks)

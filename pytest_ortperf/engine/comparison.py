@@ -20,6 +20,7 @@ from ..subjects.protocol import Comparison, StandIn
 THAN = "its baseline"
 STORED = [name for name in Figures.__struct_fields__ if name in METRICS]
 _UNDOUBTED_GAIN = 0.55
+_OTHER_SIDES = {"twin": "its twin", "same model": "its old setup", "old model from git": "its old file"}
 
 
 def metrics_of(figures: Figures) -> Metrics:
@@ -44,7 +45,8 @@ def in_pairs(
 ) -> Comparison:
     """With `kept`, the ratios go into the baseline, and so must be precise."""
     today = stand_in.today or now.job
-    comparison = Comparison(reference, before=stand_in.job, after=today)
+    other_side = _OTHER_SIDES.get(via) or stand_in.than.removeprefix("at ")
+    comparison = Comparison(reference, before=stand_in.job, after=today, other_side=other_side)
     for settings in (today.settings, *today.way.also_paired()):
         assert comparison.before
         before, after = (replace(job, settings=settings) for job in (comparison.before, today))
@@ -62,6 +64,8 @@ def in_pairs(
     comparison.notes += agreement.other_shapes(
         comparison.pairs[0].before.output_shapes, comparison.pairs[0].after.output_shapes
     )
+    if now.seen.on_device and today.settings.memory and "vram" not in {check.metric for check in comparison.checks}:
+        (comparison.unchecked if now.on_nvidia else comparison.notes).append(coverage.unread_vram(now.on_nvidia))
     runtimes = comparison.pairs[0].before.runtime, comparison.pairs[0].after.runtime
     comparison.changes = [" to ".join(runtimes)] if len(set(runtimes)) > 1 else []
     return comparison

@@ -33,6 +33,7 @@ def judged(seen: Observation, checks: list[Check], comparison: Comparison, reque
         reference=comparison.reference,
         checks=checks,
         unchecked=comparison.unchecked,
+        compared_with=comparison.other_side,
         accept=request.accept if request.baseline and not request.update else None,
     )
 
@@ -71,8 +72,10 @@ def run_gate(subject: Subject, request: Request, space: Workspace) -> Outcome:
         update, checks = None if any(check.verdict in FAILING for check in on_outputs) else update, checks + on_outputs
 
     result = msgspec.structs.replace(judged(now.seen, checks, comparison, request), agreement=agreement)
-    for side in ("before", "after") if comparison.pairs else ():
-        result.latencies[side] = spread([ms for pair in comparison.pairs for ms in getattr(pair, side).latencies])
+    if comparison.pairs:
+        result.latencies["alone"] = result.latencies["after"]
+        for side in ("before", "after"):
+            result.latencies[side] = spread([ms for pair in comparison.pairs for ms in getattr(pair, side).latencies])
     result, trace = subject.explained(result, now, comparison)
     return Outcome(msgspec.structs.replace(result, _fetch_outputs=functools.cache(subject.outputs)), update, trace)
 

@@ -19,6 +19,9 @@ from ..subjects.protocol import Comparison, StandIn, Subject, Unavailable
 from .comparison import THAN, in_pairs, stored_memory_checks, stored_time_checks
 from .lookup import look_up
 
+_TRIES_IF_IDENTICAL = 3
+_BUSY = 0.25  # of the machine
+
 
 def unrecorded(request: Request, why: str | None = None) -> Comparison:
     assert request.baseline
@@ -160,14 +163,17 @@ def _stored_checks(
     def time_checks(measurement: Measurement) -> list[Check]:
         return [] if covered else stored_time_checks(figures, measurement)
 
-    now = second_opinion(first, space, time_checks)
+    identical = comparison.reference == "unchanged" and first.job.settings.compare != "stored"
+    now = second_opinion(first, space, time_checks, _TRIES_IF_IDENTICAL if identical else 1)
     paired = {check.metric for check in comparison.checks}
     settled = covered and any(check.metric == "ram" and check.verdict != "pass" for check in comparison.checks)
     checks = []
     for check in time_checks(now) + ([] if settled else stored_memory_checks(figures, now, space, "ram" in paired)):
         # Where pairs or identical bytes speak, a stored figure adds only bad news.
-        if check.verdict == "improved" and comparison.reference == "unchanged" and check.metric not in ("ram", "vram"):
-            check = msgspec.structs.replace(check, verdict="pass")
+        if check.verdict != "pass" and comparison.reference == "unchanged" and check.metric not in ("ram", "vram"):
+            crowded = identical and check.verdict == "regressed" and now.solo.busy > _BUSY
+            comparison.notes += [f"it {check.message}, but nothing changed and the machine was busy"] * crowded
+            check = msgspec.structs.replace(check, verdict="pass") if crowded or check.verdict == "improved" else check
         if check.metric not in paired or check.verdict == "regressed":
             checks.append(check)
     return now, checks

@@ -5,6 +5,7 @@ import functools
 import itertools
 import os
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
@@ -62,7 +63,7 @@ class Workspace:
             self._spares.append((launch, self._spawn(launch)))
 
     def start(self, launch: Launch) -> "subprocess.Popen[bytes] | Forked":
-        if launch.forked and (child := self.lasting._nursery(launch).fork()):
+        if launch.forked and (nursery := self.lasting._nursery(launch)) and (child := nursery.fork()):
             self.adopt(child.pid)
             return child
         with self._lock:
@@ -89,7 +90,9 @@ class Workspace:
     def release(self, pid: int) -> None:
         self._tell(f"-{pid}")
 
-    def _nursery(self, launch: Launch) -> Nursery:
+    def _nursery(self, launch: Launch) -> Nursery | None:
+        if socket.socket.__module__ != "socket":  # the suite forbids sockets, and a nursery is reached by one
+            return None
         # A test may have changed what a new process would inherit.
         inherited = {key: value for key, value in os.environ.items() if key != "PYTEST_CURRENT_TEST"}
         wanted = (launch, inherited, os.getcwd())
@@ -99,7 +102,10 @@ class Workspace:
                 return self._nurseries[-1][1]
             if len(self._nurseries) >= _MOST_NURSERIES:
                 self._end_nursery()
-            self._nurseries.append((wanted, Nursery(launch)))
+            try:
+                self._nurseries.append((wanted, Nursery(launch)))
+            except Exception:  # another guard, which may raise anything. A fresh interpreter names any real fault
+                return None
             self.adopt(self._nurseries[-1][1].pid)
             return self._nurseries[-1][1]
 

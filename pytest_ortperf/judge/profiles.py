@@ -22,13 +22,18 @@ def totals(operators: Sequence[Operator]) -> dict[str, tuple[int, float]]:
 
 
 def operator_changes(before: Totals, after: Totals) -> list[OperatorChange]:
-    """By added time, largest first. An operator that took over another's work goes by what the two add together."""
+    """By added time, largest first."""
     changes = []
     for kind in {**before, **after}:
         (nodes_before, ms_before), (nodes_after, ms_after) = before.get(kind, (0, 0.0)), after.get(kind, (0, 0.0))
-        changes.append(OperatorChange(kind, nodes_before, nodes_after, round(ms_before, 5), round(ms_after, 5)))
-    net = {kind: change.added_ms for change in netted(changes) for kind in change.type.split("+")}
-    return sorted(changes, key=lambda change: (-net.get(change.type, change.added_ms), -change.added_ms))
+        changes.append(OperatorChange(kind, nodes_before, nodes_after, ms_before, ms_after))
+    return sorted(changes, key=lambda change: -change.added_ms)
+
+
+def with_other_work(before: Sequence[Operator], after: Sequence[Operator]) -> set[str]:
+    """The types whose nodes differ in number, shapes, calls or provider."""
+    old, new = (Counter((o.type, o.shapes, o.calls, o.provider) for o in side) for side in (before, after))
+    return {kind for kind, *_ in (old - new) + (new - old)}
 
 
 def plain_form(kind: str) -> str:

@@ -33,6 +33,10 @@ def fails(result: Result) -> bool:
     return result.verdict in FAILING
 
 
+def is_red(result: Result) -> bool:
+    return fails(result) or bool(result.failed_by)
+
+
 def failing_flag(result: Result, strict: bool, fail_unchecked: bool) -> str | None:
     """The flag under which a result fails that would pass without it."""
     if fail_unchecked and not fails(result) and (result.verdict == "new" or result.unchecked):

@@ -1,5 +1,6 @@
 """Everything that decides what a worker runs. Each kind of subject has its own kind of job."""
 
+import hashlib
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -32,6 +33,7 @@ class Job(ABC):
     extra_options: Mapping[str, Any] = field(default_factory=dict)
     start: Start = Start()
     brief: bool = False  # its figures are only shown, so timing may end once they are steady
+    compared: bool = False  # it is one side of a comparison
     keeps_spinning: bool = False  # in pairs, its pools spin as they do when deployed
 
     @property
@@ -50,7 +52,13 @@ class Job(ABC):
         # Sets then iterate alike on both sides.
         seed = {"PYTHONHASHSEED": os.environ.get("PYTHONHASHSEED") or "1"} if self.runs_code else {}
         environment = {**self.start.environment, **steady_memory_and_time(), **seed}
-        return replace(self, extra_options=options, start=Start(environment, warm=self.setup.provider == CPU))
+        start = Start(environment, warm=self.setup.provider == CPU)
+        return replace(self, extra_options=options, start=start, compared=True)
+
+    def engines_folder(self, scratch: str | os.PathLike[str], *identity: object) -> str:
+        """Each side keeps its own, from one pair to the next. Alone, a job uses the user's cache, as when deployed."""
+        side = hashlib.sha256(repr((self.backend, *identity)).encode(errors="replace")).hexdigest()[:12]
+        return os.path.join(scratch, f"engines-{side}") if self.compared else ""
 
     # A user's code keeps state, starts threads and depends on the hash seed, which measuring must allow for.
     runs_code: ClassVar[bool] = False

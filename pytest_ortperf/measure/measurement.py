@@ -1,5 +1,6 @@
 """One job measured alone, with everything that its settings ask for."""
 
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -19,10 +20,12 @@ from ..worker.messages import Hello
 from .job import Job
 from .leaks import watch_growth
 from .pairs import Pairing
+from .session import Session
 from .solo import Solo, measure_alone
 from .turns import drill_for
 
 _HEADROOM = 1.2
+_SECOND_OPINION_SECONDS = 0.5
 _IDLE_WORKERS_MB = 4 * 50  # a pair's own, and the next pair's
 
 
@@ -44,6 +47,10 @@ class Measurement:
     def limit_checks(self) -> list[Check]:
         return limit_checks(self.seen, self.job.settings, self.seen.on_device, self.solo.busy)
 
+    @property
+    def on_nvidia(self) -> bool:
+        return _is_nvidia(self.solo.session)
+
     def pair_bytes(self, other_bytes: int | None = None) -> float:
         own_mb = self.seen.ram_mb or self.job.file_bytes() / MB
         return (own_mb + max(own_mb, (other_bytes or 0) / MB) + _IDLE_WORKERS_MB) * MB * _HEADROOM
@@ -55,8 +62,10 @@ class Measurement:
         return Pairing(before, after, drill_for(after, self.solo), lanes=max(1, lanes))
 
     def no_room_for_two(self, space: Workspace, other_bytes: int | None = None) -> str | None:
-        free_vram = vram.free_bytes(_device_id(self.job.setup)) if self.seen.vram_mb else None
-        if free_vram is not None and (needed := 2 * (self.seen.vram_mb or 0) * MB) > free_vram:
+        free_vram = vram.free_bytes(_device_id(self.job.setup)) if self.on_nvidia else None
+        # Where the process's own figure is hidden, the weights are the least that it needs.
+        needed = 2 * (self.seen.vram_mb * MB if self.seen.vram_mb else self.job.file_bytes())
+        if free_vram is not None and needed > free_vram:
             return f"two copies need {size(needed)} of VRAM and {size(free_vram)} is free"
         needed = self.pair_bytes(other_bytes)
         if needed <= (free := space.machine.free_memory()):
@@ -98,9 +107,15 @@ def _on_the_first_provider_that_starts(job: Job, space: Workspace) -> Solo:
 
 
 def second_opinion(
-    first: Measurement, space: Workspace, stored: Callable[[Measurement], list[Check]] = lambda measurement: []
+    first: Measurement,
+    space: Workspace,
+    stored: Callable[[Measurement], list[Check]] = lambda measurement: [],
+    tries: int = 1,
 ) -> Measurement:
-    """A time over its limit, or over the stored one, may be the machine's doing: measure once more."""
+    """A time over its limit, or over the stored one, may be the machine's doing: measure again, at full length.
+
+    One CPU can be half as fast as another for seconds, so a stored figure is given `tries`, each on the next CPU.
+    """
 
     def doubts(measurement: Measurement) -> int:
         times = [check for check in measurement.limit_checks if METRICS[LIMITS[check.metric]].unit != "MB"]
@@ -108,7 +123,15 @@ def second_opinion(
 
     if not doubts(first):
         return first
-    return min(_observed(measure_alone(replace(first.job, brief=False), space), first.seen, space), first, key=doubts)
+    least = _SECOND_OPINION_SECONDS if tries > 1 else 0
+    longer = replace(first.job.settings, min_time=max(first.job.settings.min_time, least))
+    best, cpus = first, itertools.cycle(space.machine.some_cpus(len(space.machine.cpus())))
+    for cpu in itertools.islice(cpus, tries):
+        again = measure_alone(replace(first.job, brief=False, settings=longer), space, cpu if tries > 1 else None)
+        best = min(_observed(again, first.seen, space), best, key=doubts)
+        if not any(check.verdict in FAILING for check in stored(best)):
+            break
+    return best
 
 
 def _observed(solo: Solo, rest: Observation, space: Workspace) -> Measurement:
@@ -122,7 +145,7 @@ def _observed(solo: Solo, rest: Observation, space: Workspace) -> Measurement:
         provider=job.label,
         on_device=job.setup.on_device,
         runtime=solo.session.hello.runtime,
-        machine=space.machine.kind(_device(job.setup)),
+        machine=space.machine.kind(_device(solo.session)),
         latencies={"after": solo.latencies},
     )
     if watch:
@@ -131,10 +154,17 @@ def _observed(solo: Solo, rest: Observation, space: Workspace) -> Measurement:
     return Measurement(solo, seen)
 
 
-def _device(setup: Setup) -> str | None:
-    if not setup.on_device:
-        return None
-    return vram.device_name(_device_id(setup)) or short_name(setup.provider)
+def _is_nvidia(session: Session) -> bool:
+    """Other providers may run on another card, or in software, unless the driver is seen to hold their memory."""
+    own = session.job.setup.provider.startswith(("CUDA", "Tensorrt", "NvTensorRT"))
+    return own or bool(session.watch and session.watch.vram_mb)
+
+
+def _device(session: Session) -> str | None:
+    setup = session.job.setup
+    if session.hello.browser or not setup.on_device:
+        return session.hello.device
+    return (vram.device_name(_device_id(setup)) if _is_nvidia(session) else None) or short_name(setup.provider)
 
 
 def _device_id(setup: Setup) -> int:

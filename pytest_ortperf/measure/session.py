@@ -56,9 +56,12 @@ class Session:
             others = " and ".join("the CPU" if name == CPU else name for name in self.nodes)
             self._complain(f"{provider} took no node of the model, so all of it fell back to {others}.")
 
+    def greeting(self) -> m.Greet:
+        return m.Greet(list(self.job.setup.providers), self.job.setup.threads, self.job.setup.web_bundle)
+
     def greeted(self, hello: m.Hello) -> None:
         self.hello = hello
-        self.notes += check_config_keys(self.job.setup.options, hello.version)
+        self.notes += hello.notes + check_config_keys(self.job.setup.options, hello.version)
         if missing := self.job.backend.missing_providers(self.job.setup, hello):
             self._fall_back(" ".join(missing.values()), list(missing))
 
@@ -184,9 +187,7 @@ def hired(jobs: Sequence[Job], space: Workspace) -> Iterator[Crew]:
             stack.callback(crew[-1].worker.close)
         for session in crew:  # all are dismissed before any is waited for, so that they exit at the same time
             stack.callback(session.worker.dismiss)
-        for session, hello in zip(
-            crew, crew.ask(lambda s: m.Greet(list(s.job.setup.providers), s.job.setup.threads), "start-up")
-        ):
+        for session, hello in zip(crew, crew.ask(Session.greeting, "start-up")):
             session.greeted(hello)
         yield crew
         for session in crew:

@@ -40,10 +40,12 @@ class Solo:
         return self.feed_ms.index(max(self.feed_ms))
 
 
-def measure_alone(job: Job, space: Workspace) -> Solo:
+def measure_alone(job: Job, space: Workspace, cpu_to_use: int | None = None) -> Solo:
     with started(job, space, memory=job.settings.memory) as crew:
         (session,) = crew
         job.check_outputs(session.output_shapes)
+        if cpu_to_use is not None and job.serial:
+            crew.share_one_cpu(cpu_to_use)
         _warm_up(crew, space)
         meter = LoadMeter(space.machine)
         chunks = _timed_runs(session, space)

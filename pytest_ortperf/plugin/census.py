@@ -1,6 +1,5 @@
-"""Which tests exist, whether or not this run selected them. Pruning goes by this alone."""
+"""Which tests exist, whether or not this run selected them. Pruning and renames go by this alone."""
 
-import re
 from collections.abc import Generator, Mapping
 from pathlib import Path
 from typing import Any
@@ -28,16 +27,6 @@ def no_longer_exists(test: str, home: Path, children: Children) -> bool:
         if parent in children and children[parent].isdisjoint([*ancestry[depth + 1 :], test.partition("[")[0] + "["]):
             return True
     return False
-
-
-def is_orphaned(test: str, home: Path, children: Children) -> bool:
-    """Also where its file was not collected in this run, but does not so much as mention it."""
-    file, _, rest = test.partition("::")
-    if no_longer_exists(test, home, children):
-        return True
-    function = rest.partition("[")[0].rpartition("::")[2]
-    unread = file not in children and (home / file).is_file()
-    return unread and not re.search(rf"\b{re.escape(function)}\b", (home / file).read_text(errors="replace"))
 
 
 class Census:

@@ -116,7 +116,7 @@ class Controller:
         results = self._results()
         if not (results or self._written or self._faults):
             return
-        terminalreporter.section(f"ortperf ({table.UNITS})" if results else "ortperf")
+        terminalreporter.section(f"ortperf: {table.headline(results)}" if results else "ortperf")
         writer = self._config.get_terminal_writer()
         verbose = self._config.getoption("verbose", 0) > 0
         for line in terminal.summary(results, writer.fullwidth, writer.hasmarkup, verbose) if results else ():
@@ -136,6 +136,7 @@ class Controller:
             note = missing_baseline_note(self._options.baseline, {test for test, _ in new}, here)
             for _, result in new:
                 result.notes.append(note)
+            self._written += [note] * any(result.failed_by for _, result in new)  # their failures came before it
 
     def _update_baseline(self) -> None:
         path = self._shown(self._options.baseline)

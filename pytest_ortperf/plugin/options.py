@@ -1,17 +1,23 @@
 """Flags and ini keys."""
 
 import os
-import warnings
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import iniconfig
 import pytest
 
 from .. import settings
 from ..errors import OrtPerfError, unknown_name
 from ..settings import values, wishes
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
 
 _SUITE = [name for name, item in settings.DECLARED.items() if item.suite]
 _INI_KEYS = {f"ortperf_{name}": settings.DECLARED[name].help for name in _SUITE}
@@ -129,11 +135,20 @@ def _interpreter(home: Path, given: str) -> str:
     return str(_path(home, given)) if os.path.dirname(given) else given
 
 
+def _as_written(config: pytest.Config) -> dict[str, Any]:
+    """getini() shows neither unknown keys nor a TOML value of another type than text."""
+    if (path := config.inipath) is None:
+        return {}
+    if path.suffix != ".toml":
+        sections = iniconfig.IniConfig(path).sections
+        return dict(sections.get("pytest") or sections.get("tool:pytest") or {})
+    tables = tomllib.loads(path.read_text(encoding="utf-8"))
+    own = tables.get("pytest") or tables.get("tool", {}).get("pytest", {})
+    return dict(own.get("ini_options", own))
+
+
 def _ini_values(config: pytest.Config) -> dict[str, Any]:
-    # getini() shows neither unknown keys nor a TOML value of another type than text.
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        written = dict(getattr(config, "inicfg", {}))
+    written = _as_written(config)
     for key in written:
         if key.lower().startswith(("ortperf_", "ortperf-")) and key not in _INI_KEYS:
             raise OrtPerfError(f"{config.inipath}: {unknown_name('key', key, _INI_KEYS, listed=0)}")

@@ -1,5 +1,7 @@
 """The command that records a measurement again, into the same baseline and with the same settings."""
 
+import os
+import re
 import shlex
 from pathlib import Path
 
@@ -22,6 +24,7 @@ _RECORDED = (
     "seed",
     "browser",
     "web_runtime",
+    "web_bundle",
     "browser_args",
     "ignore_dependencies",
 )
@@ -56,4 +59,13 @@ def update_command(config: pytest.Config, baseline: Path, item: pytest.Item) -> 
         value = getattr(given, keywords["dest"])
         if value is not None and keywords["dest"].removeprefix("ortperf_") in _RECORDED:
             words.append(flag if "const" in keywords else f"{flag}={value}")
-    return shlex.join([*words, key_of(item, here)])
+    return command_line([*words, key_of(item, here)], os.name == "nt")
+
+
+def command_line(words: list[str], windows: bool) -> str:
+    """cmd.exe knows only double quotes, which PowerShell takes too."""
+    if not windows:
+        return shlex.join(words)
+    return " ".join(
+        word if re.fullmatch(r"[\w:=./\\-]+", word) else '"{}"'.format(word.replace('"', '""')) for word in words
+    )

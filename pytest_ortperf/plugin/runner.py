@@ -6,21 +6,22 @@ import glob
 import unittest
 import warnings
 from collections.abc import Generator, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+import msgspec
 import pytest
 
 from .. import settings
 from ..errors import OrtPerfError
 from ..host.workspace import workspace
-from ..judge.verdict import failing_flag, fails
+from ..judge.verdict import failing_flag, is_red
 from ..metrics import COLUMNS, LIMITS
 from ..report.progress import Progress
-from ..report.text import findings, message, plain
+from ..report.text import message, plain
 from ..request import Outcome, Request
 from . import handover
-from .census import Census, is_orphaned, key_of
+from .census import Census, key_of, no_longer_exists
 from .fixture import OrtPerf
 from .options import Options
 from .rerun import update_command
@@ -79,7 +80,7 @@ class Runner:
             outputs=(*options.reports, *filter(None, [options.profiles])),
             verbose=self._config.getoption("verbose", 0) > 0,
             accept=update_command(self._config, options.baseline, item),
-            is_gone=lambda test: is_orphaned(test, self._briefing.home, self._census.children),
+            is_gone=lambda test: no_longer_exists(test, self._briefing.home, self._census.children),
             lasting=self._lasting,
             update=options.update,
             reference_python=options.reference_python,
@@ -155,7 +156,7 @@ class Runner:
 
     def _collect(self, item: pytest.Item) -> list[Outcome]:
         attempt = item.stash.get(_ATTEMPT, _Attempt())
-        outcomes, attempt.pending[:] = list(attempt.pending), []
+        outcomes, attempt.pending[:] = list(map(self._under_the_flags, attempt.pending)), []
         attempt.judged += outcomes
         for result in (outcome.result for outcome in outcomes):
             figures = {name: getattr(result, name) for name in _JUNIT}
@@ -166,22 +167,24 @@ class Runner:
             item.user_properties += [(f"ortperf.{name}.{key}", v) for key, v in figures.items() if v is not None]
         return outcomes
 
+    def _under_the_flags(self, outcome: Outcome) -> Outcome:
+        options = self._options
+        if options.update or not (flag := failing_flag(outcome.result, options.strict, options.fail_unchecked)):
+            return outcome
+        return replace(outcome, result=msgspec.structs.replace(outcome.result, failed_by=f"--ortperf-{flag}"))
+
     def _judge(self, item: pytest.Item, outcomes: list[Outcome]) -> None:
         results = [outcome.result for outcome in outcomes]
-        options, verbose, texts = self._options, self._config.getoption("verbose", 0) > 0, []
+        verbose = self._config.getoption("verbose", 0) > 0
         for result in results:
             if result.tuning and result.tuning.interrupted:  # the test ends first, so that what is known is shown
                 item.session.shouldstop = "tuning was interrupted"
-            if fails(result):
-                texts.append(message(result, verbose))
-            elif not options.update and (flag := failing_flag(result, options.strict, options.fail_unchecked)):
-                texts.append(f"{message(result, verbose)}\n--ortperf-{flag} fails {result.verdict}")
-        if texts:
+        if texts := [message(result, verbose) for result in results if is_red(result)]:
             pytest.fail("\n\n".join(texts), pytrace=False)
         for result in results:
             if result.verdict == "inconclusive":
                 # Recorded, not raised: with -W error, a noisy machine would otherwise fail the test.
-                warning = UserWarning(f"ortperf is inconclusive: {'; '.join(findings(result))}")
+                warning = UserWarning(f"ortperf is inconclusive on {plain(result.name)}. Its summary says why.")
                 record = warnings.WarningMessage(warning, UserWarning, str(item.path), (item.location[1] or 0) + 1)
                 recorded = {"warning_message": record, "when": "runtest", "nodeid": item.nodeid, "location": None}
                 item.ihook.pytest_warning_recorded.call_historic(kwargs=recorded)

@@ -4,8 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from html import escape
 
-from ..judge.profiles import netted
-from ..metrics import METRICS
+from ..metrics import METRICS, QUANTITIES
 from ..results import Check, OperatorChange, Scaling, Step
 from ..units import percent
 from .text import plain
@@ -55,10 +54,14 @@ def intervals(checks: Sequence[Check]) -> str:
     parts = _x_axis(x, height, "change in %; dashed: tolerance") + _line(x(0), _TOP, x(0), height - _BOTTOM, "zero")
     for index, ((check, change), (low, high), bar) in enumerate(zip(shown, spans, bars)):
         y = _TOP + _ROW * (index + 0.5)
-        parts += _label(122, y + 4, f"{check.metric} {percent(check.ratio or 1)}", "end")
+        parts += _label(122, y + 4, f"{_noun(check)} {percent(check.ratio or 1)}", "end")
         parts += _line(x(bar), y - 10, x(bar), y + 10, "limit") + _line(x(low), y, x(high), y, f"bar {check.verdict}")
         parts += f'<circle class="{check.verdict}" cx="{x(change)}" cy="{y}" r="4"/>'
     return _figure("Changes and their intervals", parts, height)
+
+
+def _noun(check: Check) -> str:
+    return (QUANTITIES[check.metric].label or "time") if check.metric in QUANTITIES else check.metric
 
 
 def trade_off(points: Mapping[str, tuple[float, float]]) -> str:
@@ -76,19 +79,13 @@ def trade_off(points: Mapping[str, tuple[float, float]]) -> str:
     return _figure("The trade-off: lower left is better", parts)
 
 
-def latencies(sides: Mapping[str, Sequence[float]]) -> str:
-    known = {side: ms for side in ("before", "after") if (ms := sides.get(side))}
-    if not known:
+def latencies(ms: Sequence[float]) -> str:
+    if not ms:
         return ""
-    # The slowest few calls would squeeze the rest into a corner.
-    known = {side: ms[: max(1, math.ceil(len(ms) * 0.97))] for side, ms in known.items()}
-    x, y, parts = _plane([value for ms in known.values() for value in ms], [0, 100], "ms for one call", "% of calls")
-    for index, (side, ms) in enumerate(known.items()):
-        parts += _path([(x(value), y(100 * (rank + 1) / len(sides[side]))) for rank, value in enumerate(ms)], side)
-        parts += (
-            _label(_WIDTH - _RIGHT - 50 * (len(known) - 1 - index), 14, side, "end", side) if len(known) > 1 else ""
-        )
-    return _figure("Latency distribution", parts)
+    shown = ms[: max(1, math.ceil(len(ms) * 0.97))]  # the slowest few calls would squeeze the rest into a corner
+    x, y, parts = _plane(shown, [0, 100], "wall time of a call, in ms", "% of calls")
+    line = _path([(x(value), y(100 * (rank + 1) / len(ms))) for rank, value in enumerate(shown)], "after")
+    return _figure("Calls that took at most this long", parts + line)
 
 
 def memory(timeline: Sequence[tuple[float, float, str]]) -> str:
@@ -105,20 +102,18 @@ def memory(timeline: Sequence[tuple[float, float, str]]) -> str:
 
 
 def operator_bars(changes: Sequence[OperatorChange]) -> str:
-    shown = sorted(
-        sorted(netted(changes), key=lambda change: -abs(change.added_ms))[:8], key=lambda change: -change.added_ms
-    )
+    shown = sorted(changes, key=lambda change: -abs(change.added_ms))[:8]
     if not shown:
         return ""
     height = _TOP + _ROW * len(shown) + _BOTTOM
-    x = _Axis([0, *(change.added_ms for change in shown)], 215, _WIDTH - _RIGHT)
+    x = _Axis([0, *(change.added_ms for change in shown)], 150, _WIDTH - _RIGHT)
     parts = _x_axis(x, height, "ms added to a call")
     for index, change in enumerate(shown):
         y = _TOP + _ROW * index
-        parts += _label(207, y + 17, f"{change.type[:22]} ({change.nodes_before} to {change.nodes_after})", "end")
+        parts += _label(142, y + 17, change.type[:24], "end")
         left, right = sorted((x(0), x(change.added_ms)))
         parts += _box(left, y + 5, max(right - left, 1), _ROW - 10, "regressed" if change.added_ms > 0 else "pass")
-    return _figure("Operator difference (node counts in brackets)", parts, height)
+    return _figure("Where the change comes from", parts, height)
 
 
 def growth(scaling: Scaling) -> str:

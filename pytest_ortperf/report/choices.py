@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ..judge.agreement import in_brief
 from ..results import Check, Result, Trial
-from ..units import number, percent, rounded
+from ..units import change, number, percent, rounded
 from .table import Table
 from .text import plain
 
@@ -31,16 +31,16 @@ def ranked(results: Sequence[Result]) -> list[Result]:
 
 
 def ranking(results: Sequence[Result]) -> Table:
-    def change(result: Result, metric: str) -> str:
+    def moved(result: Result, metric: str) -> str:
         return next((percent(check.ratio) for check in result.checks if check.metric == metric and check.ratio), "?")
 
     candidates = ranked(results)
     head = f"against {plain(candidates[0].candidate_of)}" if candidates else ""
     rows = [[head, "verdict", "time", "start-up", "RAM", "size in MB", "outputs"]]
     for result in candidates:
-        time = _with_margin(check.ratio, check.low, check.high) if (check := time_check(result)) else "?"
+        time = change(check.ratio or 1, check.low, check.high) if (check := time_check(result)) else "?"
         size = number(result.size_mb and round(result.size_mb, 1 if result.size_mb > 1 else 3))
-        figures = [time, change(result, "startup"), change(result, "ram"), size, plain(in_brief(result.agreement))]
+        figures = [time, moved(result, "startup"), moved(result, "ram"), size, plain(in_brief(result.agreement))]
         rows.append([plain(result.name), result.verdict, *figures])
     return rows
 
@@ -71,7 +71,7 @@ def trials(result: Result) -> Table:
     rows = [["remedy", "outcome", *(_GOALS[name][0] for name in (goal, *others)), "outputs"]]
     for trial in listed:
         price = [percent(trial.costs[name]) if name in trial.costs else "" for name in others]
-        figure = _with_margin(trial.ratio, trial.low, trial.high) if trial.ratio else ""
+        figure = change(trial.ratio, trial.low, trial.high) if trial.ratio else ""
         rows.append([plain(trial.label), trial.outcome, figure, *price, plain(trial.outputs)])
     return rows
 
@@ -83,8 +83,3 @@ def tuning_advice(result: Result) -> list[str]:
         by_remark.setdefault(f"{trial.outcome}: {trial.remark}", []).append(trial.label)
     remarks = [f"{', '.join(labels)} {remark}" for remark, labels in by_remark.items()]
     return list(map(plain, remarks + result.tuning.advice))
-
-
-def _with_margin(ratio: float | None, low: float | None, high: float | None) -> str:
-    margin = "" if low is None or high is None else f" ± {(high - low) / 2:.1%}"
-    return percent(ratio or 1) + margin

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from tabulate import tabulate
 
-from ..results import Result
+from ..judge.attribution import apportion
+from ..results import Check, OperatorChange, Result
 from ..settings import Settings
 from ..units import number, rounded
 from ..worker.messages import Cost
@@ -12,29 +13,30 @@ from ..worker.messages import Cost
 _WORTH_NAMING = 0.1  # of the largest change
 
 
-def growth(before: Sequence[Cost], after: Sequence[Cost]) -> list[tuple[float, Cost, Cost]]:
-    """What each cost added, the most first."""
-    old, new = ({cost.name: cost for cost in side} for side in (before, after))
-    rows = [(old.get(name, Cost(name, 0)), new.get(name, Cost(name, 0))) for name in new | old]
-    return sorted(((now.amount - then.amount, then, now) for then, now in rows), key=lambda row: -row[0])
-
-
 def cost_table(title: str, before: Sequence[Cost] | None, after: Sequence[Cost], unit: str, most: int) -> list[str]:
-    """Without `before`, the largest of today's costs."""
-    rows, changes = [], growth(before or (), after)
-    for added, then, now in changes[:most]:
-        if added <= changes[0][0] * _WORTH_NAMING / (1 if most < 10 else 10):
+    """What grew most, as profiled. Without `before`, the largest of today's costs."""
+    old = {cost.name: cost.amount for cost in before or ()}
+    grown = sorted(after, key=lambda cost: old.get(cost.name, 0) - cost.amount)[:most]
+    rows: list[list[str]] = []
+    for cost in grown:
+        then = old.get(cost.name, 0)
+        if cost.amount - then <= (grown[0].amount - old.get(grown[0].name, 0)) * _WORTH_NAMING / (
+            1 if most < 10 else 10
+        ):
             break
-        figures = [f"{number(rounded(cost.amount, unit))} {unit}" for cost in (then, now)]
-        if before is None:
-            rows.append([now.name, figures[1], now.where])
-            continue
-        if now.count is not None:
-            figures = [number(round(cost.count or 0, 2)) for cost in (then, now)]
-        rows.append([now.name, *figures, f"+{number(rounded(added, unit))} {unit}", now.where])
-    head = [title, "today", ""] if before is None else [title, "before", "after", "", ""]
+        figures = [f"{number(rounded(amount, unit))} {unit}" for amount in (then, cost.amount, cost.amount - then)]
+        rows.append([cost.name, *(figures[1:2] if before is None else [*figures[:2], f"+{figures[2]}"]), cost.where])
+    head = [title, "profiled", ""] if before is None else [title, "old profile", "new profile", "", ""]
     align = ["left", *["right"] * (len(head) - 2), "left"]
     return tabulate(rows, head, tablefmt="plain", disable_numparse=True, colalign=align).splitlines() if rows else []
+
+
+def shared_out(before: Sequence[Cost], after: Sequence[Cost], measured: Check, most: int) -> list[OperatorChange]:
+    """The costs that account for a measured change."""
+    old, new = ({cost.name: cost for cost in side} for side in (before, after))
+    sides = {name: (old.get(name, Cost(name, 0)), new.get(name, Cost(name, 0))) for name in new | old}
+    rows = [OperatorChange(name, 0, 0, max(a.amount, 0), max(b.amount, 0)) for name, (a, b) in sides.items()]
+    return apportion(rows, [name for name, (a, b) in sides.items() if a.count != b.count], measured, most)
 
 
 def deployment_hints(result: Result, settings: Settings) -> list[str]:

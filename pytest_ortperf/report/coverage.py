@@ -17,6 +17,15 @@ def parallelism_notes(view: str, least: float) -> list[str]:
     return [f"other work kept the cores busy, so {seen[view]}"] if view in seen else []
 
 
+def unread_vram(has_remedy: bool) -> str:
+    if not has_remedy:
+        return "VRAM was not compared, since it cannot be read for this device"
+    return (
+        "VRAM was not compared, since the driver does not list this process. Give the container the host's PID "
+        f"namespace (--pid=host), set memory=False, or {_ACCEPT}"
+    )
+
+
 def plan_notes(plan: Plan) -> list[str]:
     return (
         [f"compared with the {plan.source}, since {' and '.join(plan.reasons)}"] if plan.source and plan.reasons else []

@@ -3,11 +3,11 @@
 import re
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
-from tabulate import tabulate
+from tabulate import simple_separated_format, tabulate
 
-from ..judge.profiles import netted, operator_changes, plain_form, totals
+from ..judge.profiles import totals
 from ..results import Operator, OperatorChange, Peak
 from ..samples import Pair
 from ..settings.runtime import short_name
@@ -18,21 +18,32 @@ _FUSED = re.compile(
     r"Fused|Attention|LayerNormalization|RMSNorm|Gelu|^Gemm|^QLinear|^QGemm|DynamicQuantize[ML][aS]|ToFloat|^Bias|NBits"
 )
 _OVERHEAD = re.compile(r"^(Cast|Transpose|Memcpy\w*|Reorder\w+|(De)?[qQ]uantizeLinear|DynamicQuantizeLinear)$")
-_WORTH_NAMING = 0.05  # of the largest change
 
 
-def change_table(changes: Sequence[OperatorChange], most: int, least: float = _WORTH_NAMING) -> list[str]:
-    """At most `most` rows: what moved the total, largest first, then the largest change the other way."""
-    changes = netted(changes)
-    largest = max((abs(change.added_ms) for change in changes), default=0)
-    sign = 1 if sum(change.added_ms for change in changes) >= 0 else -1
-    named = [change for change in changes if abs(change.added_ms) >= largest * least]
-    named.sort(key=lambda change: -sign * change.added_ms)
-    if len(named) > most:
-        opposed = min(sum(sign * change.added_ms < 0 for change in named), most // 2 - 1)
-        named = named[: most - opposed] + named[len(named) - opposed :]
-    rows = [[c.type, plural(c.nodes_before, "node"), plural(c.nodes_after, "node"), _signed(c.added_ms)] for c in named]
-    return _table(rows, ["operator", "before", "after", "time"])
+def change_table(title: str, rows: Sequence[OperatorChange], remarks: Sequence[str]) -> list[str]:
+    cells = [
+        [row.type, _ms(row.ms_before), _ms(row.ms_after), _signed(row.added_ms), remark]
+        for row, remark in zip(rows, remarks)
+    ]
+    return _table(cells, [title, "before", "after", "change", ""], left=(0, 4))
+
+
+def node_counts(rows: Sequence[OperatorChange]) -> list[str]:
+    return [
+        f"{row.nodes_before} to " * (row.nodes_before != row.nodes_after) + plural(row.nodes_after, "node")
+        for row in rows
+    ]
+
+
+def share_table(changes: Sequence[OperatorChange], most: int) -> list[str]:
+    """The two profiles as they are, noise included."""
+    before, after = sum(c.ms_before for c in changes) or 1, sum(c.ms_after for c in changes) or 1
+    shown = sorted(changes, key=lambda c: -max(c.ms_before / before, c.ms_after / after))[:most]
+    rows = [
+        [c.type, f"{c.ms_before / before:.1%}", f"{c.ms_after / after:.1%}", nodes]
+        for c, nodes in zip(shown, node_counts(shown))
+    ]
+    return _table(rows, ["operator", "old share", "new share", ""], left=(0, 3))
 
 
 def graph_changes(changes: Sequence[OperatorChange]) -> list[str]:
@@ -41,8 +52,9 @@ def graph_changes(changes: Sequence[OperatorChange]) -> list[str]:
         return ", ".join(f"{c.type} {c.nodes_before} to {c.nodes_after}" for c in found[:5])
 
     fused = [change for change in changes if _FUSED.search(change.type)]
-    # Fewer fused nodes are lost fusions only if plain nodes took their place.
-    replaced = any(c.nodes_after > c.nodes_before and c.added_ms > 0 for c in changes if c not in fused)
+    # Fewer fused nodes are lost fusions only if plain nodes took their place, and no larger fusion.
+    grown = sum(change.nodes_after - change.nodes_before for change in changes) > 0
+    replaced = grown and not any(change.nodes_after > change.nodes_before for change in fused)
     groups = {
         "fusions lost": [c for c in fused if replaced and c.nodes_after < c.nodes_before],
         "conversions and copies added": [
@@ -52,28 +64,31 @@ def graph_changes(changes: Sequence[OperatorChange]) -> list[str]:
     return [f"{title}: {listed(found)}" for title, found in groups.items() if found]
 
 
-def node_changes(before: Sequence[Operator], after: Sequence[Operator], most: int) -> list[str]:
-    """Nodes are matched by type and input shapes, since the optimiser renames them."""
-    merged = (change.type.split("+") for change in netted(operator_changes(totals(before), totals(after))))
-    swapped = {kind for kinds in merged if len(kinds) > 1 for kind in kinds}
-    added = defaultdict[tuple[str, str], float](float)
-    for sign, operators in ((-1, before), (1, after)):
-        for operator in operators:
-            added[operator.type, operator.shapes] += sign * operator.time_ms
-    # A node whose operator only took over another's work is not the one to name.
-    net = defaultdict[str, float](float)
-    for (kind, _), ms in added.items():
-        net[plain_form(kind)] += ms
-    added.update({key: min(ms, net[plain_form(key[0])]) for key, ms in added.items() if key[0] in swapped})
-    old_ms = {operator.node: operator.time_ms for operator in before}
-    lines = []
-    for key in sorted(added, key=lambda key: -added[key])[:most]:
-        group = [operator for operator in after if (operator.type, operator.shapes) == key]
-        if group and added[key] > max(added.values()) * _WORTH_NAMING:
-            first = max(group, key=lambda operator: operator.time_ms - old_ms.get(operator.node, 0))
-            others = f" and {len(group) - 1} like it" if len(group) > 1 else ""
-            lines.append(f"node {first.node}{others} ({' on '.join(filter(None, key))}): {_signed(added[key])}")
-    return lines
+def node_change(before: Sequence[Operator], after: Sequence[Operator], row: OperatorChange) -> list[str]:
+    """The nodes that account for most of one row. They are matched by input shapes, and else by name."""
+    old, new = ([o for o in side if o.type in row.type.split("+")] for side in (before, after))
+    if not new or row.added_ms <= 0:
+        return []
+    old_scale, new_scale = (
+        ms / (sum(o.time_ms for o in side) or 1) for ms, side in ((row.ms_before, old), (row.ms_after, new))
+    )
+    groups, formers = defaultdict(list), defaultdict(list)
+    for operator in new:
+        groups[operator.shapes].append(operator)
+    shapes_now = {operator.node: operator.shapes for operator in new}
+    for operator in old:
+        formers[operator.shapes if operator.shapes in groups else shapes_now.get(operator.node)].append(operator)
+    added = {
+        shapes: sum(o.time_ms for o in group) * new_scale - sum(o.time_ms for o in formers[shapes]) * old_scale
+        for shapes, group in groups.items()
+    }
+    shapes = max(added, key=lambda shapes: added[shapes])
+    old_ms = {operator.node: operator.time_ms * old_scale for operator in old}
+    first = max(groups[shapes], key=lambda operator: operator.time_ms * new_scale - old_ms.get(operator.node, 0))
+    others = f" and {len(groups[shapes]) - 1} like it" * (len(groups[shapes]) > 1)
+    was = next((f", was {operator.shapes}" for operator in formers[shapes] if operator.shapes != shapes), "")
+    what = " on ".join(filter(None, (first.type, shapes)))
+    return [f"node {first.node}{others} ({what}{was}): {_signed(min(added[shapes], row.added_ms))}"]
 
 
 def provider_changes(before: Sequence[Operator], after: Sequence[Operator]) -> list[str]:
@@ -106,7 +121,7 @@ def top_operators(operators: Sequence[Operator], most: int) -> list[str]:
         [kind, str(nodes), f"{number(round_ms(ms))} ms", f"{ms / whole:.0%}"]
         for kind, (nodes, ms) in list(totals(operators).items())[:most]
     ]
-    return _table(rows, ["operator", "nodes", "time", "share"])
+    return _table(rows, ["operator", "nodes", "profiled time", "share"])
 
 
 def top_tensors(peak: Peak, most: int) -> list[str]:
@@ -117,19 +132,26 @@ def top_tensors(peak: Peak, most: int) -> list[str]:
         [_tail(t.name), _tail(t.producer or t.kind), f"{t.type}{t.shape}", size(t.bytes), f"{t.share:.0%}"]
         for t in peak.tensors[:most]
     ]
-    return [head, *_table(rows, ["tensor (estimated)", "from", "shape", "size", "share"], left=3)]
+    return [head, *_table(rows, ["tensor (estimated)", "from", "shape", "size", "share"], left=(0, 1, 2))]
 
 
 def _tail(name: str) -> str:
     return name if len(name) <= 32 else f"...{name[-29:]}"
 
 
+def _ms(ms: float) -> str:
+    return f"{number(round_ms(ms))} ms"
+
+
 def _signed(ms: float) -> str:
-    return f"{'-' if ms < 0 else '+'}{number(round_ms(abs(ms)))} ms"
+    return f"{'-' if ms < 0 else '+'}{_ms(abs(ms))}"
 
 
-def _table(rows: list[list[str]], headers: list[str], left: int = 1) -> list[str]:
+def _table(rows: list[list[str]], headers: list[str], left: Collection[int] = (0,)) -> list[str]:
     if not rows:
         return []
-    align = ["left"] * left + ["right"] * (len(headers) - left)
-    return tabulate(rows, headers, tablefmt="plain", disable_numparse=True, colalign=align).splitlines()
+    align = ["left" if at in left else "right" for at in range(len(headers))]
+    layout = {"tablefmt": simple_separated_format("  "), "disable_numparse": True, "colalign": align}
+    # tabulate strips its cells, and a nested row is indented.
+    cells = [[name.replace(" ", "\0"), *rest] for name, *rest in (headers, *rows)]
+    return [line.replace("\0", " ").rstrip() for line in tabulate(cells, **layout).splitlines()]  # type: ignore[arg-type]

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from html import escape
 from importlib.resources import files
 
-from ..judge.verdict import fails
+from ..judge.verdict import fails, is_red
 from ..results import Result
 from ..units import number, size
 from . import charts, choices, table
-from .markdown import headline
 from .text import message, plain
 
 _ROWS = 15
@@ -16,14 +15,14 @@ _ROWS = 15
 
 def html_report(results: Sequence[Result]) -> str:
     results = table.failures_first(results)
-    head, *rows = [[escape(cell) for cell in row] for row in table.overview(results)]
-    for index, (row, result) in enumerate(zip(rows, results)):
-        row[:2] = f'<a href="#m{index}">{row[0]}</a>', _verdict(result)
-    sections = [_section(index, *named) for index, named in enumerate(zip(table.labels(results), results))]
-    units = f'<p class="muted">All {table.UNITS}.</p>'
-    return document(
-        f"ortperf: {headline(results)}", [markup_table([head, *rows]), units, *_choices(results), *sections]
-    )
+    named, rows = list(enumerate(zip(table.labels(results), results))), [list(table.COMPARISON)]
+    for index, (label, result) in named:
+        (_, *first), *more = [list(map(escape, row)) for row in table.comparison(result)]
+        rows += [[f'<a href="#m{index}">{escape(label)}</a>', _verdict(result), *first], *(["", *row] for row in more)]
+    about = [f'<p class="muted">{table.ABOUT_COMPARISON}</p>'] * any(row[2] for row in rows[1:])
+    sections = [_section(index, *each) for index, each in named]
+    body = [markup_table(rows, "comparison"), *about, *_choices(results), *sections]
+    return document(f"ortperf: {table.headline(results)}", body)
 
 
 def _choices(results: Sequence[Result]) -> list[str]:
@@ -69,23 +68,28 @@ def document(title: str, body: Sequence[str]) -> str:
 def _section(index: int, label: str, result: Result) -> str:
     facts = " · ".join(filter(None, [result.id, result.runtime, result.provider, result.machine]))
     said = message(result)
-    figures = [
-        charts.intervals(result.checks),
+    compared = [
+        charts.intervals(result.checks) if result.reference != "unchanged" or fails(result) else "",
         charts.operator_bars(result.operator_changes),
         charts.growth(result.scaling) if result.scaling else "",
-        charts.latencies(result.latencies),
-        charts.memory(result.timeline),
     ]
+    # Beside "before", "after" is from the pairs, whose sides share a CPU.
+    alone = result.latencies.get("alone" if "before" in result.latencies else "after", [])
+    here = [
+        markup_table([list(map(escape, row[1:])) for row in rows], "words") for rows in table.figures([result], [label])
+    ]
+    here += [f'<div class="charts">{charts.latencies(alone)}{charts.memory(result.timeline)}</div>'] * bool(here)
     tables = {"Memory by phase, in MB": table.memory_by_phase([result]), "Inputs": table.inputs(result)}
     if result.scaling:
         tables["Sizes"] = table.sizes(result)
     if profile := result.profile:
         rows = [[o.node, o.type, number(o.time_ms), f"{o.share:.1%}"] for o in profile.operators[:_ROWS]]
-        tables["Slowest nodes"] = [["node", "type", "ms", "share"], *rows]
+        tables["Slowest nodes"] = [["node", "type", "profiled ms", "share"], *rows]
         tensors = profile.peak.tensors[:_ROWS] if profile.peak else []
         rows = [[t.name, t.producer or t.kind, f"{t.type}{t.shape}", size(t.bytes), f"{t.share:.1%}"] for t in tensors]
         tables["Tensors at the peak (estimated)"] = [["tensor", "from", "shape", "size", "share"], *rows]
-    folded = [
+    folded = [_folded("On this machine", f'<p class="muted">{table.ABOUT_FIGURES}</p>{"".join(here)}')] * bool(here)
+    folded += [
         _folded(title, markup_table([[_text(cell) for cell in row] for row in rows], "words"))
         for title, rows in tables.items()
         if rows[1:]
@@ -96,7 +100,7 @@ def _section(index: int, label: str, result: Result) -> str:
     return (
         f'<section id="m{index}"><h2>{escape(label)}: {_verdict(result)}</h2><p class="muted">{_text(facts)}</p>'
         + (f"<pre>{escape(said)}</pre>" if said else "")
-        + f'<div class="charts">{"".join(figures)}</div>{"".join(folded)}</section>'
+        + f'<div class="charts">{"".join(compared)}</div>{"".join(folded)}</section>'
     )
 
 
@@ -109,7 +113,7 @@ def _text(text: str) -> str:
 
 
 def _verdict(result: Result) -> str:
-    return f'<b class="{result.verdict}">{result.verdict}</b>'
+    return f'<b class="{"error" if is_red(result) else result.verdict}">{result.verdict}</b>'
 
 
 def markup_table(rows: table.Table, style: str = "figures") -> str:

@@ -3,10 +3,12 @@
 import textwrap
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import zip_longest
 
+import msgspec
 from tabulate import simple_separated_format, tabulate
 
-from ..judge.verdict import FAILING, UNDECIDED
+from ..judge.verdict import FAILING, UNDECIDED, is_red
 from ..results import AuditRow, Result
 from . import choices, table
 from .text import findings, next_step, plain
@@ -14,15 +16,14 @@ from .text import findings, next_step, plain
 _COLOURS = dict.fromkeys(FAILING, 31) | dict.fromkeys(UNDECIDED, 33) | {"pass": 32, "improved": 32}
 _LISTED = 3  # beyond this many, one command for all is more use than one each
 _STEEP = 1.5
+_LEAST_FOR_NAMES = 15  # columns
+_LAYOUTS = (("  ", 6), (" ", 6), (" ", 5))  # the gap, and the columns of the comparison that are kept
 
 
 def summary(results: Sequence[Result], width: int, colour: bool, verbose: bool, remarks: bool = True) -> list[str]:
-    rows = table.overview(results)
-    if colour:
-        for row, result in zip(rows[1:], results):
-            row[1] = f"\x1b[{_COLOURS[result.verdict]}m{row[1]}\x1b[0m"
-    lines = render(rows, width, left=(0, 1, len(rows[0]) - 1))
+    """What a failure has said is not said again."""
     named = list(zip(table.labels(results), results))
+    lines = _overview(results, width, colour)
     for label, result in named:
         if scaling := result.scaling:
             growth = f"exponent {scaling.exponent:.2f} (95% interval {scaling.low:.2f} to {scaling.high:.2f})"
@@ -43,6 +44,47 @@ def summary(results: Sequence[Result], width: int, colour: bool, verbose: bool, 
             for part in ([line] if line[0] == " " else _wrap(line, width))
         ]
     return lines
+
+
+def _overview(results: Sequence[Result], width: int, colour: bool) -> list[str]:
+    """A name that would break its row is cut short there, and given whole below."""
+
+    def laid_out(names: Sequence[str], gap: str, columns: int, colour: bool = False) -> list[str]:
+        rows = [list(table.COMPARISON)]
+        for name, result in zip(names, results):
+            (verdict, *first), *more = table.comparison(result)
+            rows += [[name, f"\x1b[{_COLOURS[result.verdict]}m{verdict}\x1b[0m" if colour else verdict, *first]]
+            rows += [["", *row] for row in more]
+        rows[0] = [head * any(cells) for head, *cells in zip(*rows)]
+        compared = any(result.reference != "none" or result.verdict != "pass" or result.scaling for result in results)
+        blocks = [_lay_out([row[:columns] for row in rows], (0, 1, 4, 5), gap)] * compared
+        blocks += [_lay_out(rows, (0,), gap) for rows in table.figures(results, names)]
+        return [line for block in blocks for line in ("", *block)][1:]
+
+    labels = table.labels(results)
+    for layout in _LAYOUTS:
+        room = (
+            width
+            + _LEAST_FOR_NAMES
+            - max(map(len, laid_out(["x" * _LEAST_FOR_NAMES] * len(labels), *layout)), default=0)
+        )
+        if room >= _LEAST_FOR_NAMES:
+            break
+    room = max(room, _LEAST_FOR_NAMES)
+    marks = {label: f"({at})" for at, label in enumerate((label for label in labels if len(label) > room), 1)}
+    names = [
+        f"{label[: room - len(marks[label]) - 3]}...{marks[label]}" if label in marks else label for label in labels
+    ]
+    lines = laid_out(names, *layout, colour)
+    lines += _wrap(table.ABOUT_FIGURES, width) if any(result.runs is not None for result in results) else []
+    return lines + [""] * bool(marks) + [f"{mark} {label}" for label, mark in marks.items()]
+
+
+def _lay_out(rows: table.Table, left: Sequence[int], gap: str = "  ") -> list[str]:
+    used = [at for at, cells in enumerate(zip_longest(*rows)) if any(cells)]
+    cells = [[row[at] if at < len(row) else "" for at in used] for row in rows]
+    align = ["left" if at in left else "right" for at in used]
+    return tabulate(cells, tablefmt=simple_separated_format(gap), disable_numparse=True, colalign=align).splitlines()
 
 
 def memory_and_inputs(results: Sequence[Result], width: int) -> list[str]:
@@ -77,31 +119,26 @@ def audit_summary(rows: Sequence[AuditRow], width: int) -> list[str]:
 
 def render(rows: table.Table, width: int, left: Sequence[int] = (0,)) -> list[str]:
     """Where the table is too wide, each row's name gets a line of its own: nothing is cut."""
-
-    def lay_out(cells: table.Table, skip: int, gap: str = "  ") -> list[str]:
-        align = ["left" if column in left else "right" for column in range(skip, len(rows[0]))]
-        return tabulate(
-            cells, tablefmt=simple_separated_format(gap), disable_numparse=True, colalign=align
-        ).splitlines()
-
     for gap in ("  ", " "):
-        lines = lay_out(rows, 0, gap)
-        if max(len(line) - (9 if "\x1b" in line else 0) for line in lines) <= width:
+        if max(map(len, lines := _lay_out(rows, left, gap))) <= width:
             return lines
-    header, *figures = lay_out([row[1:] for row in rows], 1)
+    header, *figures = _lay_out([row[1:] for row in rows], [at - 1 for at in left])
     return [f"  {header}", *(line for row, rest in zip(rows[1:], figures) for line in (row[0], f"  {rest}"))]
 
 
 def _remarks(named: list[tuple[str, Result]], width: int) -> list[str]:
     lines, commands = [], []
     by_note = defaultdict(list)
-    for label, result in named:
+    for label, result in (each for each in named if not is_red(each[1])):
         for note in result.notes:
             by_note[note].append(label)
         if result.verdict in ("improved", "inconclusive"):
-            lines += [line for finding in findings(result) for line in _wrap(finding, width)]
-        if result.verdict not in FAILING:
-            commands += next_step(result)
+            lines += [
+                line
+                for finding in findings(msgspec.structs.replace(result, name=label))
+                for line in _wrap(finding, width)
+            ]
+        commands += next_step(result)
     for note, labels in by_note.items():
         who = ", ".join(labels) if len(labels) <= _LISTED else f"{labels[0]} and {len(labels) - 1} more"
         lines += _wrap(f"{who}: {plain(note)}", width)

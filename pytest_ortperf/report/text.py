@@ -1,9 +1,14 @@
 """A result in sentences."""
 
+import re
 import unicodedata
 
 from ..judge.verdict import FAILING
+from ..metrics import QUANTITIES
 from ..results import Check, Result, Verdict
+
+# A check's sentence up to its two figures, and how they were found.
+_HOW = re.compile(r"(.* \([\d.]+ to [\d.]+ \S+); (.*)\)", re.DOTALL)
 
 
 def plain(text: str, keep: str = "") -> str:
@@ -16,15 +21,11 @@ def plain(text: str, keep: str = "") -> str:
     )
 
 
-def findings(result: Result, every_check: bool = False) -> list[str]:
+def findings(result: Result, every_check: bool = False, brief: bool = False) -> list[str]:
     """Why the verdict is not a plain pass."""
     if result.error:
         return _lines(f"{plain(result.name)}: {result.error}")
-    verdicts: tuple[Verdict, ...] = FAILING if result.verdict in FAILING else (result.verdict,)
-    checks = [
-        check for check in result.checks if every_check or (check.verdict in verdicts and check.verdict != "pass")
-    ]
-    lines = [line for check in checks for line in _lines(_sentence(result, check))]
+    lines = [line for check in _to_tell(result, every_check) for line in _lines(_sentence(result, check, brief))]
     lines += [f"{plain(result.name)} was not fully compared: {plain(sentence)}" for sentence in result.unchecked]
     if result.verdict == "new" and result.accept:
         lines.append(f"{plain(result.name)} has no baseline yet")
@@ -45,16 +46,37 @@ def next_step(result: Result) -> list[str]:
 
 
 def message(result: Result, verbose: bool = False, every_check: bool = False) -> str:
+    """By how much, why, how sure that is, and what to do."""
     below = list(result.explanation)
     if verbose and result.details:
         below += ["in full:", *result.details]
+    ways = [(check, found[2]) for check in _to_tell(result, every_check) if (found := _HOW.fullmatch(check.message))]
+    below += [f"measured{f' ({_subject(check)})' * (len(ways) > 1)}: {how}" for check, how in ways]
     below += [f"note: {note}" for note in result.notes]
-    return "\n".join([*findings(result, every_check), *(f"  {plain(line)}" for line in below), *next_step(result)])
+    said = [*findings(result, every_check, brief=True), *(f"  {plain(line)}" for line in below)]
+    return "\n".join([*said, *_why_it_fails(result), *next_step(result)])
 
 
-def _sentence(result: Result, check: Check) -> str:
+def _why_it_fails(result: Result) -> list[str]:
+    what = "a change that was not compared" if result.unchecked else "a result that is too close to call"
+    what = "a measurement without a baseline" if result.verdict == "new" else what
+    return [f"It fails because {plain(result.failed_by)} does not allow {what}."] * bool(result.failed_by)
+
+
+def _to_tell(result: Result, every_check: bool) -> list[Check]:
+    verdicts: tuple[Verdict, ...] = FAILING if result.verdict in FAILING else (result.verdict,)
+    return [check for check in result.checks if every_check or (check.verdict in verdicts and check.verdict != "pass")]
+
+
+def _subject(check: Check) -> str:
+    label = QUANTITIES[check.metric].label if check.metric in QUANTITIES else check.metric
+    return ", ".join(filter(None, [label or "time", check.part]))
+
+
+def _sentence(result: Result, check: Check, brief: bool) -> str:
     doubt = check.verdict == "inconclusive" and check.low is not None
-    return f"{plain(result.name)} {check.message}" + ("; too close to call" if doubt else "")
+    said = f"{found[1]})" if brief and (found := _HOW.fullmatch(check.message)) else check.message
+    return f"{plain(result.name)} {said}" + ("; too close to call" if doubt else "")
 
 
 def _lines(text: str) -> list[str]:

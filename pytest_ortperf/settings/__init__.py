@@ -93,6 +93,9 @@ class Settings:
         None, values.path, "Run in this browser: a Playwright name or channel, or a path.", suite=True, model=True
     )
     web_runtime: str | None = _setting(None, values.path, "The folder of onnxruntime-web.", suite=True, model=True)
+    web_bundle: str | None = _setting(
+        None, values.web_bundle, "What the page imports, such as onnxruntime-web/wasm.", suite=True, model=True
+    )
     browser_args: tuple[str, ...] = _setting("", values.words, "More switches for the browser.", suite=True, model=True)
 
     warmup: int = _setting(3, values.whole(0), "Untimed runs after the first.", suite=True)

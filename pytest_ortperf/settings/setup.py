@@ -9,6 +9,7 @@ from . import Settings
 from .runtime import CPU, LIBRARIES, OPENVINO, Providers
 
 _CPU_PROVIDERS = (CPU, "DnnlExecutionProvider", "XnnpackExecutionProvider", "ACLExecutionProvider")
+_CAPTURES = ("enable_cuda_graph", "cuda_graph_enable", "enable_graph_capture", "enableGraphCapture")
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Setup:
     io_binding: bool = False
     static_shapes: bool = False
     run_options: dict[str, str] = field(default_factory=dict)
+    web_bundle: str | None = None  # None in a browser: the smallest that has its provider, as format 2 implies
 
     @property
     def provider(self) -> str:
@@ -28,6 +30,12 @@ class Setup:
     def on_device(self) -> bool:
         device = self.providers[self.provider].get("device_type", "CPU" if self.provider == OPENVINO else "")
         return self.provider not in _CPU_PROVIDERS and not device.upper().startswith("CPU")
+
+    @property
+    def replays_a_graph(self) -> str | None:
+        """The option, if one is on, under which a device repeats the work that it has captured."""
+        given = [*self.options.items(), *(item for options in self.providers.values() for item in options.items())]
+        return next((key for key, on in given if key.endswith(_CAPTURES) and str(on).lower() in ("1", "true")), None)
 
     @property
     def serial(self) -> bool:
@@ -44,4 +52,5 @@ def setup_of(settings: Settings, folders: tuple[Path, ...]) -> Setup:
     for given in providers.values():
         if "library" in given:
             given["library"] = str(locate(given["library"], folders, "provider library"))
-    return Setup(providers, threads, options, settings.io_binding, settings.static_shapes, settings.run_options)
+    bundle = settings.web_bundle if settings.browser else None
+    return Setup(providers, threads, options, settings.io_binding, settings.static_shapes, settings.run_options, bundle)

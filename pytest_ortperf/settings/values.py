@@ -71,6 +71,13 @@ def choice(*choices: str) -> Callable[[Any], str]:
     return parse
 
 
+def web_bundle(value: Any) -> str:
+    """As a page imports it, or only the end of that."""
+    name = str(value).strip().lower().removeprefix("onnxruntime-web").strip("/") or "default"
+    name = choice("default", "wasm", "webgpu", "all", "jspi")(name)
+    return "onnxruntime-web" + ("" if name == "default" else f"/{name}")
+
+
 def path(value: Any) -> str:
     if not isinstance(value, str | os.PathLike) or not os.fspath(value):
         raise ValueError("expected a path")

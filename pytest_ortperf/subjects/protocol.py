@@ -31,6 +31,7 @@ class Comparison:
     after: Job | None = None
     pairs: list[Pair] = field(default_factory=list)
     changes: list[str] = field(default_factory=list)
+    other_side: str = ""  # in a few words
     covered: bool = False  # pairs have shown every change
     same_content: bool = False  # the pairs differ only in their options or runtime
 

@@ -41,6 +41,9 @@ class Hello:
     python: list[int]
     fine_clock: bool = True  # else CPU time ticks too coarsely, and wall time is given in its place
     browser: str | None = None  # with its version
+    device: str | None = None  # as a browser names its adapter
+    bundle: str | None = None
+    notes: list[str] = field(default_factory=list)
 
     @property
     def release(self) -> str:
@@ -48,7 +51,7 @@ class Hello:
 
     @property
     def runtime(self) -> str:
-        return self.release + (f" in {self.browser}" if self.browser else "")
+        return self.release + (f" in {self.browser}, importing {self.bundle}" if self.browser else "")
 
 
 @dataclass
@@ -57,6 +60,7 @@ class Greet(Command[Hello]):
 
     providers: list[str]
     threads: int
+    web_bundle: str | None = None
 
 
 @dataclass
@@ -99,6 +103,7 @@ class ModelSpec:
     recurrence: Recurrence = field(default_factory=Recurrence)
     run_options: dict[str, str] = field(default_factory=dict)
     pace: Pace = field(default_factory=Pace)
+    engines: str = ""  # a folder for compiled engines, in place of the user's cache
 
 
 @dataclass
@@ -119,6 +124,7 @@ class CodeSpec:
     threads: int | None = None  # of every session
     hidden: list[str] = field(default_factory=list)  # top-level modules that it may not import
     overrides: dict[str, Any] = field(default_factory=dict)  # options of every session, over the code's own
+    engines: str = ""  # as for a model
 
 
 @dataclass
@@ -279,6 +285,9 @@ class Usage(Command[Used]):
     """What the user's code has used so far."""
 
 
+CREATING = "creating sessions"  # the cost of that in a call
+
+
 @dataclass
 class Cost:
     name: str
@@ -293,6 +302,7 @@ class Costs:
     startup: list[Cost]
     memory: list[Cost]
     traces: dict[str, str]  # by model
+    feeds: dict[str, dict[str, list[str]]] = field(default_factory=dict)  # by model and input: shapes in the calls
 
 
 @dataclass

@@ -12,12 +12,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .clocks import QueueWatch, Stopwatch
+from .clocks import FINE, QueueWatch, Stopwatch, cpu_clock_step_ns
 from .loop import Loop, spent_seconds
 from .messages import Batches, Pace, Taken, Timed, Turned
 
 _Result = TypeVar("_Result")
 _CALLERS_TURN, _RATE_TURN = 0.04, 0.1  # seconds, at least
+_TICKS_IN_A_TURN = 12  # of a coarse CPU clock
 _LONGEST_IDLE = 0.5  # seconds after a call that a turn waits; a pool has stopped spinning by then
 
 
@@ -68,30 +69,38 @@ class Rate(Callers):
         super().__init__(calls, own_ns, pace)
         self._period, self._lock = 1 / (pace.rate or 1), threading.Lock()
         self._due: float | None = None
+        self._tick = 0 if FINE else cpu_clock_step_ns() / 1e9
+        self._in_calls: list[float] = []  # seconds, of the schedule that was last kept
 
     def time(self, most: int, seconds: float) -> Timed:
         began, cpu = time.perf_counter(), spent_seconds()
         self._due = began if self._due is None else self._due
         latencies = self._keep_schedule(self._order, most, began + seconds)
         _sleep_until(min(self._due, began + seconds))
-        taken = Taken((time.perf_counter() - began) * 1e3, (spent_seconds() - cpu) * 1e3)
+        taken = Taken((time.perf_counter() - began) * 1e3, self._resolved(spent_seconds() - cpu) * 1e3)
         return Timed(taken, (np.array(latencies) * 1e9).astype(np.int64))
 
     def turn(self, parts: list[list[int]], seconds: float, calls: int) -> Turned:
         """Its figure is the percent of a core that the schedule takes."""
         chosen = [self.calls[feed] for feed in parts[0]]
-        count = max(len(chosen), math.ceil(_RATE_TURN / self._period))
+        count = max(len(chosen), math.ceil(max(_RATE_TURN, _TICKS_IN_A_TURN * self._tick) / self._period))
         began, cpu = time.perf_counter(), spent_seconds()
         self._due = began
         # A rate that cannot be kept must not make the turn endless.
         latencies = self._keep_schedule(itertools.cycle(chosen), count, began + count * self._period)
         _sleep_until(min(self._due, time.perf_counter() + _LONGEST_IDLE))
-        cpu = spent_seconds() - cpu
+        cpu = self._resolved(spent_seconds() - cpu)
         percent = cpu / (len(latencies) * self._period) * 100
         return Turned([Batches([percent], [percent], 1)], cpu * 1e3)
 
+    def _resolved(self, cpu: float) -> float:
+        """A coarse clock misses short calls. Their own time stands in, unless it saw clearly more, such as spinning."""
+        in_calls = float(np.median(self._in_calls)) * len(self._in_calls) if self._tick and self._in_calls else 0
+        return in_calls if self._tick and cpu < 1.5 * in_calls + 2.5 * self._tick else cpu
+
     def _keep_schedule(self, order: Any, most: int, end: float) -> list[float]:
         latencies: list[float] = []
+        self._in_calls = []
         taken = itertools.count()
 
         def caller() -> None:
@@ -102,8 +111,10 @@ class Rate(Callers):
                         return
                     self._due, call = due + self._period, next(order)
                 _sleep_until(due)
+                began = time.perf_counter()
                 call()
-                latencies.append(time.perf_counter() - due)
+                latencies.append((ended := time.perf_counter()) - due)
+                self._in_calls.append(ended - began)
 
         self._in_each(caller)
         return latencies

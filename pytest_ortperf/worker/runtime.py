@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import importlib
+import importlib.util
 import os
 import sys
 from collections.abc import Callable
@@ -12,6 +12,7 @@ from typing import Any
 import onnxruntime as ort
 
 from .clocks import FINE, Stopwatch
+from .engines import keep_engines_in, with_engines_in
 from .messages import Hello, ModelSpec, Taken
 
 _CPU = "CPUExecutionProvider"
@@ -26,10 +27,23 @@ _registered: set[str] = set()
 def find_libraries(providers: list[str]) -> None:
     """Those that pip installed lie where the system's loader does not look."""
     if any(name.startswith(("CUDA", "Tensorrt")) for name in providers) and hasattr(ort, "preload_dlls"):
+        _preload_from_the_environment()
         ort.preload_dlls()
     if sys.platform == "win32" and any(name.startswith("OpenVINO") for name in providers):
         with contextlib.suppress(ImportError, OSError, SystemExit):  # then the provider fails to start, and says why
             importlib.import_module("onnxruntime.tools.add_openvino_win_libs").add_openvino_libs_to_path()
+
+
+def _preload_from_the_environment() -> None:
+    """The runtime looks for pip's CUDA libraries beside its own file. One that was fetched lies elsewhere."""
+    found, own = importlib.util.find_spec("nvidia"), ort.__file__
+    homes = [os.path.dirname(folder) for folder in (found and found.submodule_search_locations) or ()]
+    if homes and os.path.dirname(os.path.dirname(own)) not in homes:
+        ort.__file__ = os.path.join(homes[0], "onnxruntime", "__init__.py")
+        try:
+            ort.preload_dlls()
+        finally:
+            ort.__file__ = own
 
 
 def describe() -> Hello:
@@ -48,7 +62,9 @@ def create(spec: ModelSpec, loaded: Callable[[Taken | None], None]) -> tuple[Any
     binding is this package's only touch on a private part of the runtime.
     """
     options = _session_options(spec)
-    keywords = _provider_keywords(spec.providers, options)
+    keep_engines_in(spec.engines)
+    providers = {name: with_engines_in(spec.engines, given) for name, given in spec.providers.items()}
+    keywords = _provider_keywords(providers, options)
     binding: Any = getattr(getattr(ort, "capi", None), "_pybind_state", None)
     load: Any = getattr(binding, "InferenceSession", None)
     watches = [Stopwatch()]

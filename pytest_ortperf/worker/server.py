@@ -48,7 +48,7 @@ class Server:
     def _reply(self, answer: Any, error: str | None = None) -> None:
         channel.send(self._replies, m.Reply(answer, error, _lifetime_peak()))
 
-    def greet(self, providers: list[str], threads: int) -> m.Hello:
+    def greet(self, providers: list[str], threads: int, web_bundle: None) -> m.Hello:
         if log := os.environ.get("ORTPERF_WORKER_LOG"):  # more than the last words that the parent keeps
             os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT), 2)
         runtime.find_libraries(providers)

@@ -4,6 +4,7 @@
 module needs only protobuf, so it is loaded by itself where that yields the very classes that onnx will use.
 """
 
+import functools
 import importlib
 import importlib.util
 import math
@@ -65,36 +66,54 @@ def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
 
 
 def nodes(model: ModelProto) -> Iterator[NodeProto]:
-    """Every node, in subgraphs and functions too."""
-    pending = [model.graph.node, *(function.node for function in model.functions)]
-    for group in pending:
-        for node in group:
-            yield node
-            pending.extend(graph.node for graph in subgraphs(node))
+    """Every node, wherever the format lets one stand."""
+    return (node for node, _, _ in _within(model, "NodeProto"))
 
 
 def graphs(model: ModelProto) -> Iterator[GraphProto]:
-    yield model.graph
-    for node in nodes(model):
-        yield from subgraphs(node)
+    return (graph for graph, _, _ in _within(model, "GraphProto"))
 
 
 def tensors(model: ModelProto) -> Iterator[tuple[str, TensorProto]]:
     """Every stored tensor, with the name under which nodes read it."""
-    for graph in graphs(model):
-        yield from ((tensor.name, tensor) for tensor in graph.initializer)
-        for sparse in graph.sparse_initializer:
-            yield from ((sparse.values.name, sparse.values), ("", sparse.indices))
-    attributes = [("", item) for function in model.functions for item in function.attribute_proto]
-    for node in nodes(model):
-        name = node.output[0] if node.op_type == "Constant" and node.output else ""
-        attributes.extend((name, item) for item in node.attribute)
-    for name, item in attributes:
-        if item.HasField("t"):
-            yield name, item.t
-        yield from (("", tensor) for tensor in item.tensors)
-        for sparse in [item.sparse_tensor] if item.HasField("sparse_tensor") else item.sparse_tensors:
-            yield from ((name, sparse.values), ("", sparse.indices))
+    for tensor, field, owner in _within(model, "TensorProto"):
+        if isinstance(owner, NodeProto):
+            name = owner.output[0] if owner.op_type == "Constant" and owner.output else ""
+        else:
+            name = tensor.name if isinstance(owner, GraphProto) else ""
+        yield "" if field == "indices" else name, tensor
+
+
+def _within(model: ModelProto, kind: str) -> Iterator[tuple[Any, str, Any]]:
+    """Each message of that type, outermost first, with its field and the nearest node or graph around it.
+
+    The walk follows the descriptors, so that no field can be forgotten, nor one that a later onnx adds.
+    """
+    pending: list[tuple[Any, Any]] = [(model, None)]
+    for message, owner in pending:
+        owner = message if isinstance(message, NodeProto | GraphProto) else owner
+        for field, repeated, wanted, leads_on in _fields_towards(message.DESCRIPTOR, kind):
+            if repeated or message.HasField(field):
+                for item in getattr(message, field) if repeated else [getattr(message, field)]:
+                    if wanted:
+                        yield item, field, owner
+                    if leads_on:
+                        pending.append((item, owner))
+
+
+@functools.cache
+def _fields_towards(descriptor: Any, kind: str) -> list[tuple[str, bool, bool, bool]]:
+    """Name; whether it is repeated; whether it is of that type; whether it can hold one."""
+
+    def holds(start: Any) -> bool:
+        reached = [field.message_type for field in start.fields if field.message_type]
+        for each in reached:
+            reached += {field.message_type for field in each.fields if field.message_type} - set(reached)
+        return any(each.name == kind for each in reached)
+
+    typed = [(field, field.message_type) for field in descriptor.fields if field.message_type]
+    found = [(field.name, not field.has_presence, held.name == kind, holds(held)) for field, held in typed]
+    return [each for each in found if any(each[2:])]
 
 
 def external_info(tensor: TensorProto) -> dict[str, str] | None:

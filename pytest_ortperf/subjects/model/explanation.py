@@ -6,9 +6,13 @@ from pathlib import Path
 
 import msgspec
 
+from ...baseline import replay
+from ...baseline.denormals import count_denormals
 from ...baseline.schema import ModelEntry
 from ...errors import OrtPerfError
 from ...host.workspace import Workspace
+from ...judge.attribution import change_to_explain
+from ...judge.causes import Cause, feed_causes
 from ...judge.profiles import operator_changes, totals
 from ...measure.allocator import STEADY_MEMORY
 from ...measure.measurement import Measurement
@@ -19,8 +23,9 @@ from ...report.costs import deployment_hints
 from ...request import Request
 from ...results import Profile, Result
 from ...units import number, size
+from ..difference import causes_between, difference
 from ..protocol import Comparison
-from .job import model_job
+from .job import ModelJob, model_job
 from .profiling import Profiled, take_profiles
 
 _FEW, _MANY = 4, 20
@@ -59,10 +64,9 @@ def explained(
     found = request.entry(result.provider)
     entry = found if isinstance(found, ModelEntry) and comparison.reference != "none" else None
     if regressed:
-        result = _difference(result, failed, now.profile, before[0].profile if before else None, entry, comparison)
-        old_model = old.model if old else entry.model if entry else None
-        old_weights = old_model.weight_bytes if old_model else None
-        result.explanation.extend(_what_changed(old_weights, job.model.weight_bytes, comparison))
+        result = _difference(
+            result, failed, (old, job), now.profile, before[0].profile if before else None, entry, comparison
+        )
     elif failed and failed <= {"load_ms", "compile_ms"}:  # the time of inference says nothing about these
         model, kernels = job.model, len(now.profile.operators)
         graph = (
@@ -74,7 +78,7 @@ def explained(
     elif failed - _MEMORY:
         result.explanation.extend(explain.top_operators(now.profile.operators, _FEW + 1))
         result.details.extend(explain.top_operators(now.profile.operators, _MANY))
-    result.explanation[:0] = deployment_hints(result, job.settings)
+    result.explanation.extend(deployment_hints(result, job.settings))
     if failed & _MEMORY and now.profile.peak:
         # Beside a slowdown, the tensors would crowd out the operators.
         if not failed & _CALLS:
@@ -112,32 +116,24 @@ def _with_highest_peak(profiled: Profiled, feed: int, measurement: Measurement, 
 def _difference(
     result: Result,
     failed: set[str],
+    jobs: tuple[ModelJob | None, ModelJob],
     now: Profile,
     before: Profile | None,
     entry: ModelEntry | None,
     comparison: Comparison,
 ) -> Result:
-    today = totals(now.operators)
-    figures = entry.machines.get(result.machine) if entry else None
     if before:
         then = totals(before.operators)
-    elif entry:
-        # Stored shares, of the time that today's profile would have taken at the stored speed.
-        slowdown = (result.cpu_ms or 1) / (figures.cpu_ms or 1) if figures and result.cpu_ms else 1
-        ratios = [check.ratio or 1 for check in result.checks if check.part and check.verdict == "regressed"]
-        whole = sum(ms for _, ms in today.values()) / max(ratios, default=slowdown)
-        then = {kind: (item.nodes, item.share * whole) for kind, item in entry.operators.items()}
     else:
-        return result
-    changes = operator_changes(then, today)
-    about_time = not failed or bool(failed - _MEMORY - {"startup"})
-    lines = explain.change_table(changes, _FEW) if about_time else []
-    details = explain.change_table(changes, _MANY, least=0)
-    if before:
-        lines += explain.node_changes(before.operators, now.operators, 1) if lines and failed & _CALLS else []
-        lines += explain.provider_changes(before.operators, now.operators)
-        details += explain.node_changes(before.operators, now.operators, _MANY // 2)
-    lines += explain.graph_changes(changes)
+        then = {kind: (item.nodes, item.share) for kind, item in entry.operators.items()} if entry else {}
+    changes = operator_changes(then, totals(now.operators)) if then else []
+    about_time = changes and (not failed or failed & _CALLS) and not deployment_hints(result, jobs[1].settings)
+    measured = change_to_explain(result.checks) if about_time else None
+    profiles = (before.operators, now.operators) if before else None
+    found = difference(changes, profiles, _causes(*jobs, comparison), measured)
+    lines = [f"cause: {cause}" if failed else f"changed: {cause}" for cause in found.causes]
+    lines += explain.change_table("operator", found.rows, explain.node_counts(found.rows)) + found.remarks
+    figures = entry.machines.get(result.machine) if entry else None
     for metric, field, unit in (("startup", "startup", "ms"), ("ram", "peaks", "MB")):
         if metric in failed and comparison.pairs:
             sides = [explain.median_by_phase(comparison.pairs, side, field) for side in ("before", "after")]
@@ -145,14 +141,27 @@ def _difference(
         elif metric in failed and metric == "startup" and figures:
             sides = [{phase: getattr(side, f"{phase}_ms") or 0 for phase in _STARTUP} for side in (figures, result)]
             lines += explain.phase_growth(sides[0], sides[1], unit)
-    return msgspec.structs.replace(result, explanation=lines, details=details, operator_changes=changes)
+    old = jobs[0].model if jobs[0] else entry.model if entry else None
+    weights = [
+        size(count) for count in (old and old.weight_bytes, jobs[1].model.weight_bytes) if isinstance(count, int)
+    ]
+    if len(set(weights)) > 1 and (failed - _CALLS or not found.causes):
+        lines.append(f"changed: weights {' to '.join(weights)}")
+    details = explain.share_table(changes, _MANY)
+    return msgspec.structs.replace(result, explanation=lines, details=details, operator_changes=found.rows)
 
 
-def _what_changed(old_weights: int | None, new_weights: int | None, comparison: Comparison) -> list[str]:
-    changes = list(comparison.changes)
-    if old_weights is not None and new_weights is not None and size(old_weights) != size(new_weights):
-        changes.append(f"weights {size(old_weights)} to {size(new_weights)}")
-    return [f"changed: {'; '.join(changes)}"] if changes else []
+def _causes(old: ModelJob | None, new: ModelJob, comparison: Comparison) -> list[Cause]:
+    options = replay.differences(replay.portable(old.setup), replay.portable(new.setup)).values() if old else ()
+    changed = list(dict.fromkeys([*comparison.changes, *options]))
+    causes = [Cause(f"the setup changed: {'; '.join(changed)}")] * bool(changed)
+    if old is None:
+        return causes
+    fed = [{name: ["x".join(map(str, info.shape))] for name, info in job.inputs().items()} for job in (old, new)]
+    causes += feed_causes("it", *fed) + causes_between(old.model.path, new.model.path)
+    if old.model.path != new.model.path and (count := count_denormals(new.model)) > 2 * count_denormals(old.model):
+        causes.append(Cause(f"{count:,} of its weights are now denormal", fallback=True))
+    return causes
 
 
 def _kept_by_allocator(measurement: Measurement, space: Workspace) -> list[str]:

@@ -38,6 +38,7 @@ _NO_WORK = Workload([], {}, {}, frozenset(), {}, {})
 class ModelJob(Job):
     model: Model
     folders: tuple[Path, ...]
+    scratch: Path
     workload: Workload = _NO_WORK
 
     @property
@@ -53,9 +54,8 @@ class ModelJob(Job):
         external = list(map(str, self.model.external))
         fixed = self.workload.dims if setup.static_shapes else {}
         spec = m.ModelSpec(str(self.model.path), providers, setup.threads, options, setup.io_binding, fixed, external)
-        return m.Load(
-            replace(spec, recurrence=self.workload.recurrence, run_options=setup.run_options, pace=self.way.pace)
-        )
+        spec = replace(spec, recurrence=self.workload.recurrence, run_options=setup.run_options, pace=self.way.pace)
+        return m.Load(replace(spec, engines=self.engines_folder(self.scratch, self.model.path, setup)))
 
     def feeds(self) -> list[m.Feed]:
         return self.workload.feeds + self.workload.steps
@@ -127,6 +127,12 @@ class ModelJob(Job):
             if settings.static_shapes:
                 raise OrtPerfError("static_shapes= fixes the lengths that generate= must grow. Leave one out.")
             workload = recurrence.with_generation(workload, signature, facts, settings.generate, settings.seed)
+        varies = len(workload.feeds) > 1 or workload.recurrence.feedback
+        if varies and (key := self.setup.replays_a_graph):
+            raise OrtPerfError(
+                f"{key} replays the first call without looking at later inputs, so a list of inputs, generate= and "
+                "feedback= would all time that call. Measure each shape in a call of its own, or leave it out."
+            )
         return replace(self, workload=workload)
 
 
@@ -176,10 +182,10 @@ def _like(job: ModelJob, other: ModelJob, space: Workspace) -> ModelJob:
 
 def unfed(source: Any, request: Request, space: Workspace) -> ModelJob:
     settings, folders = request.settings, request.folders
-    model = open_model(source, folders, space.new_folder() / "model")
+    model = open_model(source, folders, (scratch := space.new_folder()) / "model")
     backend = backend_for(settings, folders)
     setup = backend.adapt(setup_of(settings, folders))
-    job = ModelJob(settings=settings, setup=setup, backend=backend, model=model, folders=folders)
+    job = ModelJob(settings=settings, setup=setup, backend=backend, model=model, folders=folders, scratch=scratch)
     if model.signature is None:
         anywhere = replace(job, setup=replace(setup, providers={CPU: {}})) if settings.allow_fallback else job
         with started(anywhere, space, until="compile") as (session,):

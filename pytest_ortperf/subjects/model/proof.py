@@ -38,7 +38,7 @@ def faithful_twin(now: Measurement, old: Twin | None, space: Workspace) -> Twin:
     weightless = not has_recipes(new)  # then the twin is the model's very computation
     if weightless and (old is None or old.data == new):
         return Twin(new)
-    if old and _same_structure(old.data, new):
+    if old and _same_structure(old.data, new, now):
         try:
             return _noted(old.data, _prove(old.data, now, space), now)
         except Unfaithful:
@@ -69,9 +69,10 @@ def _noted(data: bytes, known: twins.Known, now: Measurement) -> Twin:
     return Twin(data, known, [] if twins.is_narrow(known, now.job.settings) else [note])
 
 
-def _same_structure(old: bytes, new: bytes) -> bool:
+def _same_structure(old: bytes, new: bytes, now: Measurement) -> bool:
+    model = model_job(now.job).model
     try:
-        return structure(old) == structure(new)
+        return structure(old, model) == structure(new, model)
     except OrtPerfError:
         return False
 

@@ -13,7 +13,7 @@ import msgspec
 from ...backends.protocol import Backend
 from ...baseline import git, replay
 from ...baseline.denormals import count_denormals
-from ...baseline.file import twin_name
+from ...baseline.file import Baseline, twin_name
 from ...baseline.schema import ModelEntry, ModelRecord, OperatorShare, RuntimeRecord
 from ...baseline.twin import NoTwin, refill
 from ...errors import OrtPerfError
@@ -61,7 +61,19 @@ class ModelSubject:
             self.rival_name = "the other model"
 
     def job(self) -> Job:
-        return prepare(self._source, self._request, self._space)
+        job, request = prepare(self._source, self._request, self._space), self._request
+        if not job.settings.browser or job.settings.web_bundle:
+            return job
+        if request.baseline and not self.rival_name and self._predates_bundles(job, request.baseline):
+            self._notes.append("it runs the bundle that its entry was recorded with. To choose one, set web_bundle")
+            return replace(job, setup=replace(job.setup, web_bundle=None))
+        self._notes.append(f"it ran the bundle {job.setup.web_bundle}. If your page imports another, set web_bundle")
+        return job
+
+    def _predates_bundles(self, job: Job, baseline: Baseline) -> bool:
+        own = self._request.entry(job.label)
+        former = (e for e in baseline.entries.values() if e.provider == job.label and self._request.is_gone(e.test))
+        return any(isinstance(entry, ModelEntry) and not entry.setup.web_bundle for entry in ([own] if own else former))
 
     def looks_changed(self, job: Job) -> bool:
         entry = self._request.entry(job.label)
@@ -69,8 +81,8 @@ class ModelSubject:
 
     def rival(self, job: Job) -> tuple[Job, Job]:
         other = unfed(self._against, self._request, self._space).model
-        old, today, self._notes = on_the_same_work(other, model_job(job), self._space)
-        self._notes += growth_notes(old.file_bytes(), today.file_bytes(), today.settings)
+        old, today, notes = on_the_same_work(other, model_job(job), self._space)
+        self._notes += notes + growth_notes(old.file_bytes(), today.file_bytes(), today.settings)
         if settings := self._request.rival_settings:
             own = unfed(self._against, replace(self._request, settings=settings), self._space)
             spins = any(spinning_differs(key, own.setup.options, today.setup.options) for key in NO_SPINNING)
@@ -231,7 +243,8 @@ class ModelSubject:
     def _from_git(self, source: Source, entry: ModelEntry | None, job: ModelJob) -> Model:
         try:
             if entry and source == "old model from git":
-                return git.old_model(entry.model, (job.model.path.parent, *job.folders), self._space.new_folder())
+                places = job.model.path, self._request.baseline_path, job.folders
+                return git.old_model(entry.model, *places, self._space.new_folder())
             return self._base.model(self._space.new_folder())
         except OrtPerfError as error:
             raise Unavailable(str(error)) from None

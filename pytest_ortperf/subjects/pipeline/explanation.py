@@ -1,48 +1,40 @@
-"""Profiling a pipeline that failed, and saying where its time or memory went."""
+"""Saying what was changed in a pipeline that failed, and where its time or memory went."""
 
 import json
 import os
-import re
 import zlib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
 
 from ...errors import OrtPerfError
 from ...host.workspace import Workspace
+from ...judge.attribution import change_to_explain
+from ...judge.causes import Cause, feed_causes
 from ...judge.profiles import operator_changes, totals
 from ...measure import trace
-from ...measure.allocator import steady_memory_and_time
-from ...measure.job import NO_SPINNING, Job
+from ...measure.job import Job
 from ...measure.measurement import Measurement
-from ...measure.session import Session, hired
-from ...measure.turns import shuffled
 from ...report import operators
-from ...report.costs import cost_table, deployment_hints, growth
+from ...report.costs import cost_table, deployment_hints, shared_out
 from ...request import Request
-from ...results import Operator, Profile, Result
+from ...results import Check, Operator, OperatorChange, Profile, Result
 from ...worker import messages as m
+from ..difference import causes_between, difference
 from ..protocol import Comparison
 from .job import CodeJob, code_job
+from .profiling import Profiled, take_profiles
 
 _FEW, _MANY = 4, 20
-_ROUNDS = 16
-_MEMORY_SECONDS = 1
 _SECONDS = 0.3  # of calls on each side
 _MOST_CALLS = 200
+_SAME_COUNT = 0.1  # a run that only some calls make is not met equally often
 _MEMORY = {"ram", "max_ram_mb", "max_leak_mb"}
 _STARTUP = {"startup", "load_ms", "compile_ms", "first_run_ms"}
-_IMPORT = re.compile(r"^import time: +(\d+) \| +\d+ \| +(\S+)", re.MULTILINE)
 
 SessionOptions = Mapping[str, Mapping[str, str]]
-
-
-@dataclass
-class _Profiled:
-    costs: m.Costs
-    operators: dict[str, list[Operator]]  # by model
 
 
 def sessions_of(job: Job) -> dict[str, dict[str, str]]:
@@ -78,30 +70,43 @@ def explained(
     # Enough calls to meet a rare slow one twice.
     calls = max(2 * now.solo.slow_call_every, int(_SECONDS * 1e3 / max(now.seen.mean_ms or 1, 1e-3)), 2)
     try:
-        timed = _profiles(jobs, "time", min(calls, _MOST_CALLS), space) if wanted or failed - _MEMORY else []
-        held = _profiles(jobs, "memory", min(calls, 32), space) if failed & _MEMORY else []
+        timed = take_profiles(jobs, "time", min(calls, _MOST_CALLS), space) if wanted or failed - _MEMORY else []
+        held = take_profiles(jobs, "memory", min(calls, 32), space) if failed & _MEMORY else []
     except OrtPerfError as error:
         if wanted:
             raise
         return msgspec.structs.replace(result, notes=[*result.notes, f"could not be profiled: {error}"]), None
 
-    def add(title: str, sides: list[_Profiled], field: str, unit: str) -> None:
+    def add(title: str, sides: list[Profiled], field: str, unit: str, explained: bool = False) -> None:
         after, *before = (getattr(side.costs, field) for side in sides)
-        result.explanation.extend(cost_table(title, before[0] if before else None, after, unit, _FEW))
+        result.explanation.extend(
+            [] if explained else cost_table(title, before[0] if before else None, after, unit, _FEW)
+        )
         result.details.extend(cost_table(title, before[0] if before else None, after, unit, _MANY))
 
+    options = session_changes(sessions_of(jobs[1]), sessions_of(jobs[0])) if jobs[1:] else []
+    causes = [f"a session's options changed: {'; '.join(options)}"] * bool(options)
     if failed - _MEMORY - _STARTUP:
-        result.explanation.extend(deployment_hints(result, now.job.settings))
-        add("where", timed, "call", "ms")
-        result = _with_operators(result, timed)
+        result.explanation.extend(hints := deployment_hints(result, now.job.settings))
+        if timed[1:] and not hints and (measured := change_to_explain(result.checks)):
+            result, found = _with_the_change_in_a_call(result, timed[1], timed[0], measured)
+            causes += found
+        add("where", timed, "call", "ms", explained=bool(timed[1:]))
+        if not timed[1:]:
+            result.explanation.extend(_operators_of_the_dearest(timed[0]))
     if failed & _MEMORY:
         add("memory", held, "memory", "MB")
     if failed & _STARTUP:
-        add("start-up", timed, "startup", "ms")
+        start = next((c for c in result.checks if c.metric == "startup" and c.verdict == "regressed"), None)
+        if paired := start and timed[1:]:
+            rows = shared_out(timed[1].costs.startup, timed[0].costs.startup, start, _FEW)
+            result.explanation.extend(operators.change_table("start-up", rows, _places(rows, timed[0].costs.startup)))
+        add("start-up", timed, "startup", "ms", explained=bool(paired))
     if regressed:
-        options = session_changes(sessions_of(jobs[1]), sessions_of(jobs[0])) if jobs[1:] else []
-        changes = list(dict.fromkeys(comparison.changes + options))
-        result.explanation.extend([f"changed: {'; '.join(changes)}"] if changes else [])
+        changes = [change for change in comparison.changes if change not in options]
+        result.explanation[:0] = [f"cause: {cause}" for cause in causes] + [f"changed: {'; '.join(changes)}"] * bool(
+            changes
+        )
     if not wanted:
         return result, None
     events = [event for path in timed[0].costs.traces.values() for event in trace.read_events(Path(path))]
@@ -109,23 +114,48 @@ def explained(
     return msgspec.structs.replace(result, profile=_joined(timed[0].operators)), packed
 
 
-def _with_operators(result: Result, sides: list[_Profiled]) -> Result:
-    """Those of the model that grew, if one accounts for much."""
-    now, *before = sides
-    grown = growth(before[0].costs.call if before else (), now.costs.call)
-    model = next(
-        (cost.name for added, _, cost in grown if cost.name in now.operators and added > grown[0][0] / 2), None
-    )
-    if model is None:
-        return result
-    changes = (
-        operator_changes(totals(before[0].operators.get(model, [])), totals(now.operators[model])) if before else []
-    )
-    lines = operators.change_table(changes, _FEW) + operators.graph_changes(changes)
-    result.explanation.extend(
-        [f"in {model}:", *(lines if before else operators.top_operators(now.operators[model], _FEW))]
-    )
-    return msgspec.structs.replace(result, operator_changes=changes)
+def _with_the_change_in_a_call(
+    result: Result, old: Profiled, new: Profiled, measured: Check
+) -> tuple[Result, list[str]]:
+    """Its rows, with the operators of the first model among them beneath it; and the causes."""
+    rows = shared_out(old.costs.call, new.costs.call, measured, _FEW)
+    places, grown = _places(rows, new.costs.call), [row for row in rows if row.added_ms > 0]
+    causes = [
+        f"each call creates a session, at {place}"
+        for row, place in zip(rows, places)
+        if row.type == m.CREATING and not row.ms_before
+    ]
+    row = next((row for row in grown if row.type in new.operators), None)
+    remarks: list[str] = []
+    if row and row.type not in old.operators:
+        causes.append(f"a call now runs {row.type}")
+    elif row:
+        model, profiles = row.type, (old.operators[row.type], new.operators[row.type])
+        known = feed_causes(model, old.costs.feeds.get(model, {}), new.costs.feeds.get(model, {}))
+        runs = [next((cost.count or 0 for cost in side.costs.call if cost.name == model), 0) for side in (old, new)]
+        if abs(runs[1] - runs[0]) > _SAME_COUNT * runs[0]:
+            known.append(Cause(f"the runs of {model} in a call went from {runs[0]:.3g} to {runs[1]:.3g}"))
+        if model in old.files and model in new.files:
+            known += [replace(c, text=f"{model}: {c.text}") for c in causes_between(old.files[model], new.files[model])]
+        own = msgspec.structs.replace(measured, against=row.ms_before, value=row.ms_after)
+        found = difference(operator_changes(*map(totals, profiles)), profiles, known, own)
+        at, nested = rows.index(row) + 1, [msgspec.structs.replace(each, type=f"  {each.type}") for each in found.rows]
+        rows[at:at], places[at:at] = nested, operators.node_counts(nested)
+        causes, remarks = causes + found.causes, found.remarks
+        result = msgspec.structs.replace(result, operator_changes=found.rows)
+    result.explanation.extend(operators.change_table("where", rows, places) + remarks)
+    return result, causes
+
+
+def _places(rows: list[OperatorChange], costs: list[m.Cost]) -> list[str]:
+    return [next((cost.where for cost in costs if cost.name == row.type), "") for row in rows]
+
+
+def _operators_of_the_dearest(side: Profiled) -> list[str]:
+    """If a model accounts for much."""
+    costs = sorted(side.costs.call, key=lambda cost: -cost.amount)
+    models = [cost.name for cost in costs if cost.name in side.operators and cost.amount > costs[0].amount / 2]
+    return [f"in {models[0]}:", *operators.top_operators(side.operators[models[0]], _FEW)] if models else []
 
 
 def _joined(by_model: Mapping[str, list[Operator]]) -> Profile:
@@ -136,55 +166,3 @@ def _joined(by_model: Mapping[str, list[Operator]]) -> Profile:
         for operator in listed
     ]
     return Profile(sorted(rows, key=lambda operator: -operator.time_ms))
-
-
-def _profiles(jobs: list[CodeJob], what: str, calls: int, space: Workspace) -> list[_Profiled]:
-    space.progress(f"profiling {what}")
-    logs = [space.new_folder() / "log" for _ in jobs]
-    environment = steady_memory_and_time() | ({"PYTHONPROFILEIMPORTTIME": "1"} if what == "time" else {})
-    profiling = [
-        job.within(profile=what).tuned(NO_SPINNING, environment | {"ORTPERF_WORKER_LOG": str(log)})
-        for job, log in zip(jobs, logs)
-    ]
-    with hired(profiling, space) as crew:
-        crew.start()
-        if what == "time":
-            crew.warm_up()
-            crew.tell(m.RelaxAllocator(), "profiling")
-        if all(job.setup.serial for job in jobs):
-            crew.share_one_cpu()
-        # Tracing memory can make a call a hundred times slower.
-        end = space.machine.now() + (_MEMORY_SECONDS if what == "memory" else jobs[0].settings.max_time)
-        rounds = calls if what == "memory" else min(_ROUNDS, calls)
-        for done in range(rounds):
-            if done and space.machine.now() > end:
-                break
-            for session in shuffled(crew):
-                session.ask(m.ProfileCalls(-(-calls // rounds)), "profiling")
-        found = crew.tell(m.Breakdown(), "profiling")
-    return [_read(*each) for each in zip(found, crew, logs)]
-
-
-def _read(costs: m.Costs, session: Session, log: Path) -> _Profiled:
-    used = code_job(session.job).used
-    foreign = {name for name, file in used.modules.items() if "-packages" in file} if used else set()
-    own = {name.partition(".")[0] for name in (used.modules if used else ()) if name not in foreign}
-    own |= set(code_job(session.job).spec.homes)
-    imports: dict[str, m.Cost] = {}
-    for micros, module in _IMPORT.findall(log.read_text(errors="replace")):
-        name = module if module.partition(".")[0] in own else module.partition(".")[0]
-        imports.setdefault(name, m.Cost(f"importing {name}", 0)).amount += int(micros) / 1e3
-    # Import times are wall time. They are scaled to leave out what other work took.
-    load = session.taken["load"]
-    for cost in imports.values():
-        cost.amount *= min(1, load.cpu_ms / max(load.wall_ms, 1e-6))
-    rest = max(0, load.cpu_ms - sum(cost.amount for cost in imports.values()))
-    costs.startup = [cost for cost in costs.startup if cost.where] + list(imports.values())
-    costs.startup += [
-        m.Cost("the rest of the factory", rest),
-        m.Cost("the first call", session.taken["first_run"].cpu_ms),
-    ]
-    by_model = {
-        model: trace.operators(trace.split_runs(trace.read_events(Path(path)))) for model, path in costs.traces.items()
-    }
-    return _Profiled(costs, by_model)

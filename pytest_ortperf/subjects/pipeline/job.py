@@ -33,7 +33,9 @@ class CodeJob(Job):
     runs_code = True
 
     def load(self) -> m.Load:
-        return m.Load(replace(self.spec, options=dict(self.extra_options), pace=self.way.pace))
+        spec = self.spec
+        engines = self.engines_folder(spec.scratch, spec.tree, spec.function, spec.overrides)
+        return m.Load(replace(spec, options=dict(self.extra_options), pace=self.way.pace, engines=engines))
 
     def advice(self, phase: str, complaint: str) -> str:
         return ""

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from ..clocks import Stopwatch, schedule_of, schedules
-from ..messages import CodeSpec, Cost, Costs, SessionUse
+from ..messages import CREATING, CodeSpec, Cost, Costs, SessionUse
 from .sessions import label_of
 from .tree import Tree
 
@@ -67,9 +67,9 @@ class Profiler:
         finally:
             taken, label = watch.read(), label_of(use)
             if step == "run":
-                _add(self._sessions[self._phase], label, taken.cpu_ms, None, "")
+                _add(self._sessions[self._phase], label, taken.cpu_ms, 1, "")
             elif self._phase == "call":
-                _add(self._sessions["call"], "creating sessions, a call", taken.cpu_ms, 1, use.line)
+                _add(self._sessions["call"], CREATING, taken.cpu_ms, 1, use.line)
             else:
                 _add(self._sessions[self._phase], f"creating the session of {label}", taken.cpu_ms, None, use.line)
             _add(self._sessions["memory"], label, (_resident() - resident) / _MB, None, use.line)

@@ -72,6 +72,7 @@ class CodeProgram:
 
     def first_run(self, feeds: Any) -> m.FirstRan:
         untimed, call = m.Taken(**vars(self._untimed)), self._call
+        self._sessions.feeds.clear()  # those of the factory
         watch = Stopwatch(self._clock)
         returned = call()
         awaits, returned = inspect.isawaitable(returned), self._awaited(returned)
@@ -129,7 +130,9 @@ class CodeProgram:
         self._profiler.run(self.driver.calls[0], calls)
 
     def breakdown(self) -> Any:
-        return self._profiler.costs({name: one.end_profiling() for name, one in self._sessions.profiled.items()})
+        costs = self._profiler.costs({name: one.end_profiling() for name, one in self._sessions.profiled.items()})
+        costs.feeds = self._sessions.feeds
+        return costs
 
     def leave(self) -> None:
         """Threads and children that would keep a script from ending are not waited for."""

@@ -11,6 +11,7 @@ from typing import Any
 
 import onnxruntime as ort
 
+from ..engines import keep_engines_in, with_engines_in
 from ..messages import CodeSpec, SessionUse
 from ..runtime import set_options
 from .files import Files
@@ -18,6 +19,7 @@ from .tree import Tree
 
 _ATTRIBUTES = """intra_op_num_threads inter_op_num_threads graph_optimization_level execution_mode execution_order
     enable_cpu_mem_arena enable_mem_pattern enable_mem_reuse use_deterministic_compute""".split()  # noqa: SIM905
+_MOST_SHAPES = 64
 
 Timer = Callable[[str, SessionUse], AbstractContextManager[None]]
 
@@ -30,10 +32,12 @@ class Sessions:
         self.runs = 0
         self.uses: dict[tuple[str, str], SessionUse] = {}
         self.profiled: dict[str, Any] = {}  # the first session of each model
+        self.feeds: dict[str, dict[str, list[str]]] = {}  # of a profile's runs: shapes by model and input
         self._entries: dict[int, tuple[Any, dict[str, str]]] = {}  # the options, and the user's config entries
         self._defaults = ort.SessionOptions()
 
     def watch(self) -> None:
+        keep_engines_in(self._spec.engines)
         create, self._add_entry = ort.InferenceSession.__init__, ort.SessionOptions.add_session_config_entry
 
         @functools.wraps(create)
@@ -45,6 +49,8 @@ class Sessions:
             set_options(options, self._spec.overrides)
             use = session._ortperf_use = self._use(source, options)
             self._adjust(session, use, options)
+            rest = with_engines_in(self._spec.engines, rest)
+            keywords = {key: with_engines_in(self._spec.engines, value) for key, value in keywords.items()}
             with self._timed("create", use):
                 create(session, source, options, *rest, **keywords)
             use.settings["providers"] = " ".join(session.get_providers())
@@ -63,10 +69,19 @@ class Sessions:
             self.runs += 1
             if not self._spec.profile:
                 return run(session, *arguments, **keywords)
+            feed = arguments[1] if len(arguments) > 1 else keywords.get("input_feed")
+            self._note_shapes(label_of(session._ortperf_use), feed if isinstance(feed, dict) else {})
             with self._timed("run", session._ortperf_use):
                 return run(session, *arguments, **keywords)
 
         return watched
+
+    def _note_shapes(self, model: str, feed: dict[str, Any]) -> None:
+        for name, value in feed.items():
+            if isinstance(shape := getattr(value, "shape", None), tuple):
+                seen = self.feeds.setdefault(model, {}).setdefault(name, [])
+                if (text := "x".join(map(str, shape))) not in seen and len(seen) < _MOST_SHAPES:
+                    seen.append(text)
 
     def _entries_of(self, options: Any) -> dict[str, str]:
         if id(options) not in self._entries and len(self._entries) > 64:  # made anew for each call

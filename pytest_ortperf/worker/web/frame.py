@@ -15,7 +15,6 @@ from .site import Site
 from .tab import Tab, browser_cpu_ms
 from .values import from_page, to_page
 
-_BUNDLES = {"wasm": "ort.wasm.min.mjs", "webgpu": "ort.webgpu.min.mjs", "webnn": "ort.all.min.mjs"}
 _CALL = """async ([script, name, given]) => {
     const page = await import(script);
     return JSON.stringify((await page[name](JSON.parse(given))) ?? null);
@@ -40,21 +39,20 @@ class FrameWorker:
     def heap_peak(self) -> int:
         return int(self._call("heapPeak"))
 
-    def greet(self, providers: list[str], threads: int) -> m.Hello:
+    def greet(self, providers: list[str], threads: int, web_bundle: str) -> m.Hello:
         folder = Path(self._given.runtime)
         version = json.loads((folder / "package.json").read_bytes())["version"]
         home = f"runtime{abs(hash(folder))}"
-        files = [*folder.glob("dist/ort-wasm*"), *(folder / "dist" / name for name in _BUNDLES.values())]
+        files = [*folder.glob("dist/ort-wasm*"), folder / "dist" / web_bundle]
         addresses = {file.name: self._site.add(f"{home}/{file.name}", file) for file in files}
-        bundles = {provider: addresses[name] for provider, name in _BUNDLES.items()}
-        found = self._call("greet", {"bundles": bundles, "providers": providers, "threads": threads})
+        found = self._call("greet", {"bundle": addresses[web_bundle], "providers": providers, "threads": threads})
         if threads and found["threads"] != threads:
             raise RuntimeError(f"this browser gives the runtime {found['threads']} thread, not {threads}")
         self._threaded = found["threads"] != 1
         if self._given.own_page:
             self._tab.settle()
-        fine = self._tab.has_cpu_clock
-        return m.Hello(self._tab.pid, "onnxruntime-web", version, found["offered"], [], [], fine, self._browser)
+        where = self._tab.has_cpu_clock, self._browser, found["adapter"]
+        return m.Hello(self._tab.pid, "onnxruntime-web", version, found["offered"], [], [], *where)
 
     def hold(self, feeds: dict[int, m.Feed]) -> None:
         self._count = max(self._count, max(feeds, default=-1) + 1)

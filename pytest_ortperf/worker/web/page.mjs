@@ -37,18 +37,19 @@ const ARRAYS = {
 /** @type {number[]} */ const bestMs = [];
 let runs = 0;
 
-/** @param {{bundles: Record<string, string>, providers: string[], threads: number}} given */
-export async function greet({ bundles, providers, threads }) {
+/** @param {{bundle: string, providers: string[], threads: number}} given */
+export async function greet({ bundle, providers, threads }) {
   const browser = /** @type {any} */ (navigator);
   const wanted = (/** @type {string} */ name) => providers.includes(name);
   const offered = ["wasm"];
-  if (wanted("webgpu") && (await browser.gpu?.requestAdapter())) offered.push("webgpu");
+  const adapter = wanted("webgpu") && (await browser.gpu?.requestAdapter());
+  if (adapter) offered.push("webgpu");
   if (wanted("webnn") && (await browser.ml?.createContext().catch(() => null))) offered.push("webnn");
   console.log = (line) => printed.push(line); // the runtime prints its profile
   WebAssembly.Memory = new Proxy(WebAssembly.Memory, {
     construct: (original, [limits]) => (memory = new original(limits)),
   });
-  ort = await import(bundles[offered[offered.length - 1]]);
+  ort = await import(bundle);
   ort.env.wasm.numThreads = threads;
   const tiny = Uint8Array.from(atob(TINY_MODEL), (char) => char.charCodeAt(0));
   const first = await ort.InferenceSession.create(tiny, { executionProviders: [offered[offered.length - 1]] });
@@ -56,7 +57,14 @@ export async function greet({ bundles, providers, threads }) {
   // WebGPU's device would go with the last session.
   if (offered.includes("webgpu")) device = await ort.env.webgpu.device;
   else await first.release();
-  return { offered, threads: ort.env.wasm.numThreads };
+  return { offered, threads: ort.env.wasm.numThreads, adapter: adapter ? nameOf(adapter) : null };
+}
+
+/** @param {any} adapter */
+function nameOf({ info = {}, isFallbackAdapter = false }) {
+  const name = [info.vendor, info.architecture, info.device].filter(Boolean).join(" ") || "webgpu";
+  const software = isFallbackAdapter || info.isFallbackAdapter || /swiftshader|llvmpipe|lavapipe|warp/i.test(name);
+  return software ? `${name} in software` : name;
 }
 
 /** The runtime's heap never shrinks, so the last byte that was written marks its peak. */
@@ -80,6 +88,7 @@ export async function compile() {
 }
 
 export function signature() {
+  if (!session.inputMetadata) throw new Error("an .ort file's inputs can be read only from onnxruntime-web 1.22 on");
   /** @type {Record<string, string>} */
   const names = { float32: "float", float64: "double" };
   return [session.inputMetadata, session.outputMetadata].map((side) =>
@@ -198,11 +207,12 @@ async function call(at, keep = false) {
   const spent = state;
   const outputs = await session.run({ ...(spec.sequence && feeds[0]), ...feeds[at], ...(!restarts && state) }, spec.run);
   // With its outputs left on the GPU, run() returns once the work is queued.
-  if (spec.bound) await device.queue.onSubmittedWorkDone();
+  const resident = spec.options.preferredOutputLocation;
+  if (resident) await device.queue.onSubmittedWorkDone();
   state = restarts ? {} : { ...state };
   for (const from in spec.feedback) state[spec.feedback[from]] = outputs[from];
   for (const from in restarts ? spec.kept : {}) state[spec.kept[from]] = outputs[from];
-  if (spec.bound) {
+  if (resident) {
     const live = Object.values(state);
     for (const tensor of [...Object.values(spent), ...(keep ? [] : Object.values(outputs))]) {
       if (!live.includes(tensor)) tensor.dispose();

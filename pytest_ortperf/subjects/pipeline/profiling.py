@@ -1,0 +1,80 @@
+"""Profiles of a pipeline, taken in processes of their own."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...host.workspace import Workspace
+from ...measure import trace
+from ...measure.allocator import steady_memory_and_time
+from ...measure.job import NO_SPINNING
+from ...measure.session import Session, hired
+from ...measure.turns import shuffled
+from ...results import Operator
+from ...worker import messages as m
+from .job import CodeJob, code_job
+
+_ROUNDS = 16
+_MEMORY_SECONDS = 1
+_IMPORT = re.compile(r"^import time: +(\d+) \| +\d+ \| +(\S+)", re.MULTILINE)
+
+
+@dataclass
+class Profiled:
+    costs: m.Costs
+    operators: dict[str, list[Operator]]  # by model
+    files: dict[str, Path]
+
+
+def take_profiles(jobs: list[CodeJob], what: str, calls: int, space: Workspace) -> list[Profiled]:
+    space.progress(f"profiling {what}")
+    logs = [space.new_folder() / "log" for _ in jobs]
+    environment = steady_memory_and_time() | ({"PYTHONPROFILEIMPORTTIME": "1"} if what == "time" else {})
+    profiling = [
+        job.within(profile=what).tuned(NO_SPINNING, environment | {"ORTPERF_WORKER_LOG": str(log)})
+        for job, log in zip(jobs, logs)
+    ]
+    with hired(profiling, space) as crew:
+        crew.start()
+        if what == "time":
+            crew.warm_up()
+            crew.tell(m.RelaxAllocator(), "profiling")
+        if all(job.setup.serial for job in jobs):
+            crew.share_one_cpu()
+        # Tracing memory can make a call a hundred times slower.
+        end = space.machine.now() + (_MEMORY_SECONDS if what == "memory" else jobs[0].settings.max_time)
+        rounds = calls if what == "memory" else min(_ROUNDS, calls)
+        for done in range(rounds):
+            if done and space.machine.now() > end:
+                break
+            for session in shuffled(crew):
+                session.ask(m.ProfileCalls(-(-calls // rounds)), "profiling")
+        found = crew.tell(m.Breakdown(), "profiling")
+    return [_read(*each) for each in zip(found, crew, logs)]
+
+
+def _read(costs: m.Costs, session: Session, log: Path) -> Profiled:
+    used = code_job(session.job).used
+    foreign = {name for name, file in used.modules.items() if "-packages" in file} if used else set()
+    own = {name.partition(".")[0] for name in (used.modules if used else ()) if name not in foreign}
+    own |= set(code_job(session.job).spec.homes)
+    imports: dict[str, m.Cost] = {}
+    for micros, module in _IMPORT.findall(log.read_text(errors="replace")):
+        name = module if module.partition(".")[0] in own else module.partition(".")[0]
+        imports.setdefault(name, m.Cost(f"importing {name}", 0)).amount += int(micros) / 1e3
+    # Import times are wall time. They are scaled to leave out what other work took.
+    load = session.taken["load"]
+    for cost in imports.values():
+        cost.amount *= min(1, load.cpu_ms / max(load.wall_ms, 1e-6))
+    rest = max(0, load.cpu_ms - sum(cost.amount for cost in imports.values()))
+    costs.startup = [cost for cost in costs.startup if cost.where] + list(imports.values())
+    costs.startup += [
+        m.Cost("the rest of the factory", rest),
+        m.Cost("the first call", session.taken["first_run"].cpu_ms),
+    ]
+    by_model = {
+        model: trace.operators(trace.split_runs(trace.read_events(Path(path)))) for model, path in costs.traces.items()
+    }
+    files = {os.path.basename(use.model): Path(use.model) for use in (used.sessions if used else ()) if use.model}
+    return Profiled(costs, by_model, files)
