@@ -62,7 +62,7 @@ def top(k):
 
 def spare_output(kept):
     nodes = [node("MatMul", ["x", "w"], ["y"]), node("Softmax", ["y"], ["s"]), node("Sin", ["s"], ["debug"])]
-    return model(nodes, [256, 256], ["y", "debug"][: 1 + kept], w=weight(256, 256))
+    return model(nodes[: 1 + 2 * kept], [256, 256], ["y", "debug"][: 1 + kept], w=weight(256, 256))
 
 
 def sound():

@@ -84,7 +84,7 @@ def _edits(kind: str, before: Sequence[NodeOutline], after: Sequence[NodeOutline
     """Nodes that have no like on the other side are matched in order. Their commonest difference stands for all."""
     pairs = list(zip(_unmatched(before, after), _unmatched(after, before)))
     for text, count in Counter(_difference(*pair) for pair in pairs).most_common(1):
-        others = f"; {len(pairs) - count} more differ otherwise" * (len(pairs) > count)
+        others = f"; {len(pairs) - count} more changed in other ways" * (len(pairs) > count)
         return [Cause(f"in {plural(count, f'{kind} node')}, {text}{others}", frozenset([plain_form(kind)]))]
     return []
 

@@ -35,6 +35,7 @@ def difference(
     profiles: tuple[Sequence[Operator], Sequence[Operator]] | None,
     causes: Sequence[Cause],
     measured: Check | None,
+    otherwise_explained: bool = False,
 ) -> Difference:
     """Without `profiles`, the old side is known only by the baseline's shares."""
     reshaped = with_other_work(*profiles) if profiles else set()
@@ -46,6 +47,12 @@ def difference(
     remarks += explain.provider_changes(*profiles) if profiles else []
     remarks += explain.graph_changes(changes) if sum(row.added_ms for row in rows) > 0 else []
     named = likeliest(causes, rows)
-    if not named and profiles and rows and rows[0].type in reshaped and rows[0].nodes_before == rows[0].nodes_after:
+    if (
+        not (named or otherwise_explained)
+        and profiles
+        and rows
+        and rows[0].type in reshaped
+        and rows[0].nodes_before == rows[0].nodes_after
+    ):
         named = [f"the graph is the same, but its {rows[0].type} nodes are given other work"]
     return Difference(named, rows, remarks)

@@ -89,7 +89,7 @@ def explained(
     if failed - _MEMORY - _STARTUP:
         result.explanation.extend(hints := deployment_hints(result, now.job.settings))
         if timed[1:] and not hints and (measured := change_to_explain(result.checks)):
-            result, found = _with_the_change_in_a_call(result, timed[1], timed[0], measured)
+            result, found = _with_the_change_in_a_call(result, timed[1], timed[0], measured, bool(causes))
             causes += found
         add("where", timed, "call", "ms", explained=bool(timed[1:]))
         if not timed[1:]:
@@ -115,7 +115,7 @@ def explained(
 
 
 def _with_the_change_in_a_call(
-    result: Result, old: Profiled, new: Profiled, measured: Check
+    result: Result, old: Profiled, new: Profiled, measured: Check, other_options: bool
 ) -> tuple[Result, list[str]]:
     """Its rows, with the operators of the first model among them beneath it; and the causes."""
     rows = shared_out(old.costs.call, new.costs.call, measured, _FEW)
@@ -138,7 +138,7 @@ def _with_the_change_in_a_call(
         if model in old.files and model in new.files:
             known += [replace(c, text=f"{model}: {c.text}") for c in causes_between(old.files[model], new.files[model])]
         own = msgspec.structs.replace(measured, against=row.ms_before, value=row.ms_after)
-        found = difference(operator_changes(*map(totals, profiles)), profiles, known, own)
+        found = difference(operator_changes(*map(totals, profiles)), profiles, known, own, other_options)
         at, nested = rows.index(row) + 1, [msgspec.structs.replace(each, type=f"  {each.type}") for each in found.rows]
         rows[at:at], places[at:at] = nested, operators.node_counts(nested)
         causes, remarks = causes + found.causes, found.remarks

@@ -41,6 +41,9 @@ class Profiler:
         if self._memory:
             tracemalloc.start(_FRAMES)
 
+    def end_startup(self) -> None:
+        self._phase = ""
+
     def run(self, call: Callable[[], Any], calls: int) -> None:
         self._phase, self._calls, self._call = "call", self._calls + calls, call
         for _ in range(calls):

@@ -72,7 +72,9 @@ class CodeProgram:
 
     def first_run(self, feeds: Any) -> m.FirstRan:
         untimed, call = m.Taken(**vars(self._untimed)), self._call
-        self._sessions.feeds.clear()  # those of the factory
+        if self._profiler:
+            self._profiler.end_startup()
+            self._sessions.feeds.clear()
         watch = Stopwatch(self._clock)
         returned = call()
         awaits, returned = inspect.isawaitable(returned), self._awaited(returned)
