@@ -82,3 +82,11 @@ def test_a_pass_is_not_charged_for_resolving_the_one_before():
     ]
     log = "".join(f"2026-01-01 {time} [I:onnxruntime:, a.cc:1 Apply] {text}\n" for time, text in lines)
     assert build_log.spans(log) == pytest.approx({"Folding": 25, build_log.AFTER_WEIGHTS: 7})
+
+
+def test_the_help_groups_its_flags(capsys):
+    with pytest.raises(SystemExit):
+        main(["run", "--help"])
+    text = capsys.readouterr().out
+    order = ["inputs:", "--dims", "the runtime:", "--threads", "limits:", "--p95-ms", "comparing:", "--tolerance "]
+    assert sorted(order, key=text.index) == order and text.startswith("usage: ortperf run MODEL [options]")

@@ -106,6 +106,7 @@ def test_an_edit_is_paired_with_the_commit_that_was_recorded(app):
     ],
     ids=["sessions", "cache", "import", "model"],
 )
+@pytest.mark.slow
 def test_a_failure_names_its_cause(app, old, new, lines):
     app.write("slow.py", "import time\ntime.sleep(1.5)")
     app.save(models.dense(30), "myapp/deep.onnx")
@@ -116,6 +117,7 @@ def test_a_failure_names_its_cause(app, old, new, lines):
 
 
 @pytest.mark.parametrize("install", ["pythonpath", "editable", "ordinary"])
+@pytest.mark.slow
 def test_the_old_side_runs_old_code_however_the_project_is_installed(project, tmp_path, monkeypatch, install):
     site = tmp_path / "site-packages"
     site.mkdir()
@@ -134,6 +136,7 @@ def test_the_old_side_runs_old_code_however_the_project_is_installed(project, tm
     assert "src/myapp/steps.py prepare" in run.result["explanation"][1] and not project.baseline.exists()
 
 
+@pytest.mark.slow
 def test_a_factory_that_the_old_code_cannot_run_is_stale_until_it_is_accepted(app):
     app.replace("myapp/__init__.py", "class App", "class Service")
     app.replace("test_it.py", "App", "Service")
@@ -145,6 +148,7 @@ def test_a_factory_that_the_old_code_cannot_run_is_stale_until_it_is_accepted(ap
     assert run.ret == 0 and "accepted in the baseline" in run.result["notes"][0]
 
 
+@pytest.mark.slow
 def test_a_shallow_clone_says_what_it_could_not_do(app, tmp_path, monkeypatch):
     app.replace("myapp/steps.py", "1000", "1001")
     app.commit()
@@ -158,6 +162,7 @@ def test_a_shallow_clone_says_what_it_could_not_do(app, tmp_path, monkeypatch):
     assert outcome(app.gate()) == ("pass", "commit")
 
 
+@pytest.mark.slow
 def test_a_changed_dependency_or_ignored_model_is_unchecked(project):
     make_app(project)
     project.replace("myapp/__init__.py", 'with_name("model.onnx")', 'parents[1] / "ignored/model.onnx"')
@@ -268,6 +273,7 @@ def test_all_tests_share_one_copy_and_a_product_file_may_be_called_test(project,
     assert (tmp_path / "trace").read_text().count("git checkout-index") == 1
 
 
+@pytest.mark.slow
 def test_a_package_that_moved_and_a_submodule_are_led_to_their_old_selves(project, tmp_path):
     make_app(project)
     git(tmp_path, "init", "-b", "main")
@@ -286,6 +292,7 @@ def test_a_package_that_moved_and_a_submodule_are_led_to_their_old_selves(projec
     assert [(result["verdict"], result["unchecked"]) for result in run.results] == [("regressed", [])] * 2
 
 
+@pytest.mark.slow
 def test_threads_in_the_call_are_set_in_every_session_and_an_edited_factory_is_unchecked(app):
     app.replace("test_it.py", "pipeline(service)", "pipeline(service, threads=2)")
     app.replace("test_it.py", "App().answer", "lambda app=App(): app.answer()")

@@ -54,6 +54,7 @@ def test_a_new_version_is_unchecked_until_one_of_the_remedies_is_taken(project, 
     assert result["verdict"] == "pass" and "imaging 1.0 to 2.0" in result["notes"][0]
 
 
+@pytest.mark.slow
 def test_a_removed_dependency_is_named_and_fetched_if_the_old_commit_declared_it(project, index):
     shutil.rmtree(index.site)
     project.write("app.py", "def call(): return sum(range(10_000))")
@@ -65,6 +66,7 @@ def test_a_removed_dependency_is_named_and_fetched_if_the_old_commit_declared_it
     assert "imports imaging, which is not installed" in run.result["unchecked"][0]
 
 
+@pytest.mark.slow
 def test_a_swapped_distribution_is_paired_and_a_name_from_the_baseline_alone_is_not_fetched(project, index):
     index.install_only("stranger", "1.0")
     index.install_only("imaging_slow", "1.0", 300_000)

@@ -128,6 +128,7 @@ def test_an_ambiguous_match_names_its_candidates_and_a_living_test_keeps_its_ent
 
 
 @pytest.mark.parametrize("staged", [False, True], ids=["from the index", "from the text"])
+@pytest.mark.slow
 def test_an_update_mends_a_conflict_that_a_check_refuses(project, staged):
     def add(name):
         project.tests(f"def test_{name}(ortperf): ortperf('model.onnx')", f"test_{name}")

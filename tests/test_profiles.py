@@ -67,6 +67,7 @@ def test_a_lost_fusion_is_named():
     assert "fusions lost: QuickGelu 1 to 0" in result.explanation and len(result.explanation) <= 10
 
 
+@pytest.mark.slow
 def test_a_start_up_regression_names_its_phase(faulty_library, monkeypatch):
     monkeypatch.setenv("FAULT", "slow-start")
     options = {"custom_op_libraries": faulty_library}

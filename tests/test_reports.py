@@ -174,3 +174,9 @@ def test_the_page_in_a_browser(tmp_path, scheme, background):
         assert page.evaluate("document.documentElement.scrollWidth") <= 420
         assert (page.locator("svg").count(), page.locator("img").count()) == (9, 0)
         assert "<img src=x" in page.inner_text("table")
+
+
+if __name__ == "__main__":
+    for columns in (80, 120):
+        text = "\n".join([*terminal.summary(MIX, columns, colour=False, verbose=False), ""])
+        Path(__file__).with_name("snapshots").joinpath(f"summary{columns}.txt").write_text(text, "utf-8")

@@ -42,6 +42,7 @@ def test_an_update_keeps_what_did_not_run_or_pass(project, monkeypatch):
     assert len(list(project.twins.iterdir())) == 2
 
 
+@pytest.mark.slow
 def test_pruning_drops_only_what_no_longer_exists(project):
     project.save(models.tiny("Tanh"), "other.onnx")
     project.tests("def test_gone(ortperf): ortperf('other.onnx')", "test_other")

@@ -49,6 +49,7 @@ export async function greet({ bundle, providers, threads }) {
   WebAssembly.Memory = new Proxy(WebAssembly.Memory, {
     construct: (original, [limits]) => (memory = new original(limits)),
   });
+  shareCompiledRuntime();
   ort = await import(bundle);
   ort.env.wasm.numThreads = threads;
   const tiny = Uint8Array.from(atob(TINY_MODEL), (char) => char.charCodeAt(0));
@@ -58,6 +59,22 @@ export async function greet({ bundle, providers, threads }) {
   if (offered.includes("webgpu")) device = await ort.env.webgpu.device;
   else await first.release();
   return { offered, threads: ort.env.wasm.numThreads, adapter: adapter ? nameOf(adapter) : null };
+}
+
+/** The runtime's wasm file has up to 30 MB. The page fetches and compiles it once, for all its frames. */
+function shareCompiledRuntime() {
+  const page = /** @type {any} */ (parent);
+  const modules = (page.compiledRuntimes ??= new page.Map());
+  const fetchAnew = fetch;
+  globalThis.fetch = async (url, options) => {
+    return modules.has(String(url)) ? /** @type {any} */ ({ url: String(url) }) : fetchAnew(url, options);
+  };
+  WebAssembly.instantiateStreaming = async (fetched, imports) => {
+    const response = await fetched;
+    if (!modules.has(response.url)) modules.set(response.url, await page.WebAssembly.compileStreaming(response));
+    const module = /** @type {WebAssembly.Module} */ (modules.get(response.url));
+    return { module, instance: await WebAssembly.instantiate(module, imports) };
+  };
 }
 
 /** @param {any} adapter */
