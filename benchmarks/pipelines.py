@@ -53,7 +53,7 @@ def test_gate(ortperf): ortperf.pipeline(service)
 def test_bench(benchmark): benchmark(service())
 """
 RETURN = "    return scores.argmax()"
-# The text to replace, its replacement, and what the first line of the explanation must name.
+# The text to replace, its replacement, and what the first row of the explanation must name.
 EDITS = {
     "harmless": ("ROUNDS = 20", "ROUNDS = 20  # edit {n}\nUNUSED_{n} = {n}", ""),
     "+10%": ("ROUNDS = 20", "ROUNDS = {rounds}", "tokenise"),
@@ -102,7 +102,8 @@ def error_rates(folder, given):
                 for _ in range(given.harmless if name == "harmless" else given.planted):
                     edit(folder, name, n=next(numbers), rounds=rounds)
                     seconds, (result,) = common.gate(folder, "-k", "gate")
-                    first = "".join(result["explanation"][1:2])
+                    rows = [line for line in result["explanation"] if not line.startswith(("cause:", "changed:"))]
+                    first = "".join(rows[1:2])
                     counts[name].update(
                         ["runs", result["verdict"], *["named first"] * bool(first and EDITS[name][2] in first)]
                     )

@@ -82,10 +82,10 @@ def test_an_edit_is_paired_with_the_commit_that_was_recorded(app):
     state = app.git("status", "--porcelain"), (app.path / ".git/index").read_bytes()
     app.gate().stdout.fnmatch_lines(
         [
-            f"service is *% slower than at {app.recorded} (*",
+            f"service is * slower than at {app.recorded} (*",
+            "  changed: myapp/steps.py",
             "  where*before*after",
             "  myapp/steps.py prepare*+* ms*line 1*",
-            "  changed: myapp/steps.py",
             "If this is intended: pytest --ortperf-update test_it.py::test_service",
         ]
     )
@@ -98,11 +98,11 @@ def test_an_edit_is_paired_with_the_commit_that_was_recorded(app):
         (
             "self.session.run",
             "[session() for _ in 'abc'][0].run",
-            ["  creating sessions, a call*0*3*myapp/__init__.py:10"],
+            ["  cause: each call creates a session, at myapp/__init__.py:10", "  creating sessions * 0 ms*"],
         ),
         ("class App:", "CACHE = np.ones(2**24)\nclass App:", ["  memory*", "  myapp/__init__.py: CACHE = *+128 MB*"]),
         ("import numpy as np", "import numpy as np, slow", ["  start-up*", "  importing slow*"]),
-        ("model.onnx", "deep.onnx", ["  deep.onnx*", "  in deep.onnx:", "  MatMul*"]),
+        ("model.onnx", "deep.onnx", ["  cause: a call now runs deep.onnx", "  deep.onnx * 0 ms*"]),
     ],
     ids=["sessions", "cache", "import", "model"],
 )
@@ -133,7 +133,7 @@ def test_the_old_side_runs_old_code_however_the_project_is_installed(project, tm
         shutil.copytree(project.path / "src/myapp", site / "myapp")
     run = project.gate("--ortperf-base=main")
     assert outcome(run) == ("regressed", "commit") and run.result["unchecked"] == []
-    assert "src/myapp/steps.py prepare" in run.result["explanation"][1] and not project.baseline.exists()
+    assert "src/myapp/steps.py prepare" in run.result["explanation"][2] and not project.baseline.exists()
 
 
 @pytest.mark.slow

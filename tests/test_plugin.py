@@ -44,7 +44,7 @@ def test_a_first_run_is_new_and_writes_nothing(project):
     assert "To record it: pytest --ortperf-update test_it.py::test_model" in run.text
     assert "VRAM" not in run.text and "\x1b" not in run.text
     assert not project.baseline.exists()
-    assert "--ortperf-strict fails new" in project.gate("--ortperf-strict").text
+    assert "--ortperf-strict does not allow a measurement without a baseline" in project.gate("--ortperf-strict").text
 
 
 def test_markers_merge_from_the_closest_outward_and_the_call_wins(project):

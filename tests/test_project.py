@@ -48,4 +48,4 @@ def test_the_examples_pass_on_another_machine_and_show_a_failure(project):
     project.move_to_another_machine()
     project.gate().assert_outcomes(passed=5)
     project.gate("--extra-layers=24", "-k", "classifier").assert_outcomes(failed=1, deselected=4)
-    assert "creating sessions, a call" in project.gate("--session-per-call", "-k", "service").text
+    assert "each call creates a session" in project.gate("--session-per-call", "-k", "service").text

@@ -60,7 +60,7 @@ def test_changed_options_are_paired_with_the_recorded_ones(project):
     project.tests("def test_model(ortperf): ortperf('model.onnx', options={'graph_optimization_level': 'off'})")
     run = project.gate()
     assert (run.result["verdict"], run.result["reference"]) == ("regressed", "twin")
-    assert "changed: graph_optimization_level default to ORT_DISABLE_ALL" in run.text
+    assert "cause: the setup changed: graph_optimization_level default to ORT_DISABLE_ALL" in run.text
 
 
 def test_without_a_twin_stored_figures_judge_and_explain(project):
@@ -70,7 +70,7 @@ def test_without_a_twin_stored_figures_judge_and_explain(project):
     project.save(models.unary("Abs", *["Erf"] * 50))
     run = project.gate()
     assert (run.result["verdict"], run.result["reference"]) == ("regressed", "stored")
-    run.stdout.fnmatch_lines(["*nothing could be paired with it: there is no twin*", "  Erf*0 nodes*50 nodes*"])
+    run.stdout.fnmatch_lines(["*nothing could be paired with it: there is no twin*", "  Erf * 0 to 50 nodes"])
     assert "stored p50" in project.gate("--ortperf-compare=stored").text
 
     project.move_to_another_machine()

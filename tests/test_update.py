@@ -1,6 +1,7 @@
 import socket
 
 import models
+import pytest
 
 THREE_TESTS = """
     import os

@@ -22,7 +22,7 @@ from ...report.costs import cost_table, deployment_hints, shared_out
 from ...request import Request
 from ...results import Check, Operator, OperatorChange, Profile, Result
 from ...worker import messages as m
-from ..difference import causes_between, difference
+from ..difference import Difference, causes_between, difference
 from ..protocol import Comparison
 from .job import CodeJob, code_job
 from .profiling import Profiled, take_profiles
@@ -77,36 +77,27 @@ def explained(
             raise
         return msgspec.structs.replace(result, notes=[*result.notes, f"could not be profiled: {error}"]), None
 
-    def add(title: str, sides: list[Profiled], field: str, unit: str, explained: bool = False) -> None:
-        after, *before = (getattr(side.costs, field) for side in sides)
-        result.explanation.extend(
-            [] if explained else cost_table(title, before[0] if before else None, after, unit, _FEW)
-        )
-        result.details.extend(cost_table(title, before[0] if before else None, after, unit, _MANY))
-
     options = session_changes(sessions_of(jobs[1]), sessions_of(jobs[0])) if jobs[1:] else []
-    causes = [f"a session's options changed: {'; '.join(options)}"] * bool(options)
+    causes, lines = [f"a session's options changed: {'; '.join(options)}"] * bool(options), []
     if failed - _MEMORY - _STARTUP:
-        result.explanation.extend(hints := deployment_hints(result, now.job.settings))
-        if timed[1:] and not hints and (measured := change_to_explain(result.checks)):
-            result, found = _with_the_change_in_a_call(result, timed[1], timed[0], measured, bool(causes))
-            causes += found
-        add("where", timed, "call", "ms", explained=bool(timed[1:]))
+        lines += (hints := deployment_hints(result, now.job.settings))
+        result.details.extend(_as_profiled("where", timed, "call", "ms", _MANY))
         if not timed[1:]:
-            result.explanation.extend(_operators_of_the_dearest(timed[0]))
+            lines += _as_profiled("where", timed, "call", "ms", _FEW) + _operators_of_the_dearest(timed[0])
+        elif not hints and (measured := change_to_explain(result.checks)):
+            found = _change_in_a_call(timed[1], timed[0], measured, bool(options))
+            causes, lines = causes + found.causes, lines + found.remarks
+            result.operator_changes.extend(found.rows)
     if failed & _MEMORY:
-        add("memory", held, "memory", "MB")
+        lines += _as_profiled("memory", held, "memory", "MB", _FEW)
+        result.details.extend(_as_profiled("memory", held, "memory", "MB", _MANY))
     if failed & _STARTUP:
-        start = next((c for c in result.checks if c.metric == "startup" and c.verdict == "regressed"), None)
-        if paired := start and timed[1:]:
-            rows = shared_out(timed[1].costs.startup, timed[0].costs.startup, start, _FEW)
-            result.explanation.extend(operators.change_table("start-up", rows, _places(rows, timed[0].costs.startup)))
-        add("start-up", timed, "startup", "ms", explained=bool(paired))
-    if regressed:
-        changes = [change for change in comparison.changes if change not in options]
-        result.explanation[:0] = [f"cause: {cause}" for cause in causes] + [f"changed: {'; '.join(changes)}"] * bool(
-            changes
-        )
+        lines += _start_up(timed, result.checks)
+        result.details.extend(_as_profiled("start-up", timed, "startup", "ms", _MANY))
+    changes = "; ".join(change for change in comparison.changes if regressed and change not in options)
+    result.explanation.extend(
+        [*(f"cause: {cause}" for cause in causes), *[f"changed: {changes}"] * bool(changes), *lines]
+    )
     if not wanted:
         return result, None
     events = [event for path in timed[0].costs.traces.values() for event in trace.read_events(Path(path))]
@@ -114,10 +105,21 @@ def explained(
     return msgspec.structs.replace(result, profile=_joined(timed[0].operators)), packed
 
 
-def _with_the_change_in_a_call(
-    result: Result, old: Profiled, new: Profiled, measured: Check, other_options: bool
-) -> tuple[Result, list[str]]:
-    """Its rows, with the operators of the first model among them beneath it; and the causes."""
+def _as_profiled(title: str, sides: list[Profiled], field: str, unit: str, most: int) -> list[str]:
+    after, *before = (getattr(side.costs, field) for side in sides)
+    return cost_table(title, before[0] if before else None, after, unit, most)
+
+
+def _start_up(sides: list[Profiled], checks: list[Check]) -> list[str]:
+    measured = next((check for check in checks if (check.metric, check.verdict) == ("startup", "regressed")), None)
+    if not (measured and sides[1:]):
+        return _as_profiled("start-up", sides, "startup", "ms", _FEW)
+    rows = shared_out(sides[1].costs.startup, sides[0].costs.startup, measured, _FEW)
+    return operators.change_table("start-up", rows, _places(rows, sides[0].costs.startup))
+
+
+def _change_in_a_call(old: Profiled, new: Profiled, measured: Check, other_options: bool) -> Difference:
+    """Its remarks are the table of costs, with the operators of the first model among them beneath that model."""
     rows = shared_out(old.costs.call, new.costs.call, measured, _FEW)
     places, grown = _places(rows, new.costs.call), [row for row in rows if row.added_ms > 0]
     causes = [
@@ -126,25 +128,28 @@ def _with_the_change_in_a_call(
         if row.type == m.CREATING and not row.ms_before
     ]
     row = next((row for row in grown if row.type in new.operators), None)
-    remarks: list[str] = []
+    within = Difference([], [], [])
     if row and row.type not in old.operators:
         causes.append(f"a call now runs {row.type}")
     elif row:
-        model, profiles = row.type, (old.operators[row.type], new.operators[row.type])
-        known = feed_causes(model, old.costs.feeds.get(model, {}), new.costs.feeds.get(model, {}))
-        runs = [next((cost.count or 0 for cost in side.costs.call if cost.name == model), 0) for side in (old, new)]
-        if abs(runs[1] - runs[0]) > _SAME_COUNT * runs[0]:
-            known.append(Cause(f"the runs of {model} in a call went from {runs[0]:.3g} to {runs[1]:.3g}"))
-        if model in old.files and model in new.files:
-            known += [replace(c, text=f"{model}: {c.text}") for c in causes_between(old.files[model], new.files[model])]
+        profiles = old.operators[row.type], new.operators[row.type]
         own = msgspec.structs.replace(measured, against=row.ms_before, value=row.ms_after)
-        found = difference(operator_changes(*map(totals, profiles)), profiles, known, own, other_options)
-        at, nested = rows.index(row) + 1, [msgspec.structs.replace(each, type=f"  {each.type}") for each in found.rows]
+        known = _causes_in(row.type, old, new)
+        within = difference(operator_changes(*map(totals, profiles)), profiles, known, own, other_options)
+        at, nested = rows.index(row) + 1, [msgspec.structs.replace(each, type=f"  {each.type}") for each in within.rows]
         rows[at:at], places[at:at] = nested, operators.node_counts(nested)
-        causes, remarks = causes + found.causes, found.remarks
-        result = msgspec.structs.replace(result, operator_changes=found.rows)
-    result.explanation.extend(operators.change_table("where", rows, places) + remarks)
-    return result, causes
+    return Difference(
+        causes + within.causes, within.rows, operators.change_table("where", rows, places) + within.remarks
+    )
+
+
+def _causes_in(model: str, old: Profiled, new: Profiled) -> list[Cause]:
+    causes = feed_causes(model, old.costs.feeds.get(model, {}), new.costs.feeds.get(model, {}))
+    runs = [next((cost.count or 0 for cost in side.costs.call if cost.name == model), 0) for side in (old, new)]
+    if abs(runs[1] - runs[0]) > _SAME_COUNT * runs[0]:
+        causes.append(Cause(f"the runs of {model} in a call went from {runs[0]:.3g} to {runs[1]:.3g}"))
+    edits = causes_between(old.files[model], new.files[model]) if model in old.files and model in new.files else []
+    return causes + [replace(cause, text=f"{model}: {cause.text}") for cause in edits]
 
 
 def _places(rows: list[OperatorChange], costs: list[m.Cost]) -> list[str]:
