@@ -37,7 +37,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--changed", type=int, default=50, help="explanations of a change")
     parser.add_argument("--unchanged", type=int, default=12, help="comparisons with a retrained model")
-    given, errors, with_rows, loads = parser.parse_args(), [], 0, itertools.cycle(["cpu", "bursts", "cpu"])
+    parser.add_argument("--loads", nargs="+", default=["cpu", "bursts", "cpu"], help="used in turn")
+    given = parser.parse_args()
+    errors, with_rows, loads = [], 0, itertools.cycle(given.loads)
     with tempfile.TemporaryDirectory() as scratch:
         changed = itertools.cycle([each for name in MODELS for each in candidates(name, Path(scratch))])
         while len(errors) < given.changed:

@@ -16,7 +16,7 @@ Table = list[list[str]]  # the first row holds the headers
 COMPARISON = ("measurement", "verdict", "before", "after", "change", "compared with")
 ABOUT_COMPARISON = (
     "Before and after are the two sides of one comparison. Times in it are mostly the best CPU time of a call. "
-    "The margin is half of the 95% interval."
+    "The margin is half of the 95% interval. A twin is the old model's graph, with random weights."
 )
 ABOUT_FIGURES = "These are of today's side alone, in wall time. Limits are held against them."
 _CALLS = ("infer", "decode", "throughput", "cpu")
@@ -58,7 +58,8 @@ def comparison(result: Result) -> Table:
     elif result.unchecked:
         rows.append(["", "", "partly unchecked" if rows else "unchecked", ""])
     elif not rows:
-        rows = [["", "", "unchanged" * (result.reference == "unchanged"), ""]]
+        uncompared = {("unchanged", result.verdict): "unchanged", ("none", "pass"): "limits only"}
+        rows = [["", "", uncompared.get((result.reference, result.verdict), ""), ""]]
     return [[verdict, *row] for verdict, row in itertools.zip_longest([result.verdict], rows, fillvalue="")]
 
 
