@@ -16,6 +16,7 @@ import common
 import exports
 import numpy as np
 import onnx
+import onnxruntime
 import twins
 from onnx import helper
 
@@ -64,6 +65,8 @@ def narrow_products():
 gemm, chain = (functools.partial(common.family_model, family, 20) for family in ("gemm", "chain"))
 # The model and its keywords, then the same without the mistake, and the tuner's flags.
 MISTAKES = {
+    "too many threads": (gemm, {"threads": 8}, None, {"threads": 2}, ["threads"]),
+    "one thread": (gemm, {"threads": 1}, None, {"threads": 2}, ["threads"]),
     "weights as inputs": (mistake.model, {}, sound_convolutions, {}, []),
     "optimisation off": (sound_convolutions, {"options": {"graph_optimization_level": "off"}}, None, {}, []),
     "basic optimisation": (sound_convolutions, {"options": {"graph_optimization_level": "basic"}}, None, {}, []),
@@ -71,8 +74,6 @@ MISTAKES = {
     "no prepacking": (narrow_products, {"options": {"session.disable_prepacking": 1}}, None, {}, []),
     "no arena": (large_activations, {"options": {"enable_cpu_mem_arena": 0}}, None, {}, []),
     "free shapes": (shape_arithmetic, {}, None, {"static_shapes": True}, []),
-    "too many threads": (gemm, {"threads": 8}, None, {"threads": 2}, ["threads"]),
-    "one thread": (gemm, {"threads": 1}, None, {"threads": 2}, ["threads"]),
 }
 
 
@@ -94,10 +95,18 @@ def plain_call(path, given):
     return functools.partial(session.run, None, job.feeds()[0])
 
 
+def best_of_a_loop(call):
+    """A single call would find the caches as the other side left them."""
+    times, end = [], time.perf_counter() + 0.03
+    while len(times) < 2 or time.perf_counter() < end:
+        times.append(twins.seconds_of(call))
+    return min(times)
+
+
 def by_loop(before, after, seconds=2):
     calls, ratios, end = [plain_call(*side) for side in (before, after)], [], time.perf_counter() + seconds
     while len(ratios) < 12 or time.perf_counter() < end:
-        old, new = map(twins.seconds_of, calls)
+        old, new = map(best_of_a_loop, calls)
         ratios.append(new / old)
     return statistics.median(ratios[2:])
 
@@ -160,6 +169,7 @@ if __name__ == "__main__":
     parser.add_argument("--models", nargs="+", default=list(exports.SETTINGS)[:9], choices=exports.SETTINGS)
     parser.add_argument("--lossy", action="store_true")
     arguments = parser.parse_args()
+    onnxruntime.set_default_logger_severity(3)
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
         {"mistakes": mistakes, "healthy": healthy, "real": real}[arguments.part](arguments)

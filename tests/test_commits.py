@@ -84,7 +84,7 @@ def test_an_edit_is_paired_with_the_commit_that_was_recorded(app):
         [
             f"service is * slower than at {app.recorded} (*",
             "  changed: myapp/steps.py",
-            "  where*before*after",
+            "  where*before*after*change",
             "  myapp/steps.py prepare*+* ms*line 1*",
             "If this is intended: pytest --ortperf-update test_it.py::test_service",
         ]

@@ -206,8 +206,8 @@ def test_the_command_line_has_every_way_of_calling(tmp_path, capsys):
     onnx.save(models.decoder(), tmp_path / "d.onnx")
     onnx.save(models.counter(), tmp_path / "c.onnx")
     for arguments, shown in (
-        ("d.onnx --generate 4", "token 1 +tokens/s +KB/token"),
-        ("c.onnx --feedback state_out=state --rate 100", "CPU %"),
+        ("d.onnx --generate 4", "first token +speed +cache for a token"),
+        ("c.onnx --feedback state_out=state --rate 100", "CPU use"),
         ("d.onnx --callers 2 --dim sequence_length=4,8", "calls/s"),
     ):
         assert main(["run", *f"{tmp_path}/{arguments}".split(), "--min-time=0", "--min-runs=5"]) == 0

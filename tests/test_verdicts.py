@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from pytest_ortperf.growth import exponent as growth
 from pytest_ortperf.judge import limits, paired, stats, stored, twins
+from pytest_ortperf.judge.verdict import worst
 from pytest_ortperf.measure.solo import percentile
 from pytest_ortperf.metrics import METRICS, Metric, Metrics
 from pytest_ortperf.samples import Clocks, Pair, Part, Ratio, Side, Timing
@@ -240,3 +241,11 @@ def test_a_flat_figure_does_not_grow():
 @pytest.mark.parametrize(("third", "served"), [((0, 0), 1 / 3), ((3, 1500), 1 / 3), ((250, 1500), 1 / 4)])
 def test_a_thread_that_only_yields_is_no_parallel_work(third, served):
     assert share_served([(500, 1000), (250, 500), third]) == pytest.approx(served, abs=0.005)
+
+
+@pytest.mark.parametrize(("unqueued", "verdict"), [(1.0, "pass"), (1.3, "regressed")])
+def test_threads_that_an_idle_machine_left_on_one_cpu_are_no_loss_of_parallelism(unqueued, verdict):
+    timing = Timing(Part(), Ratio(12, 1), Ratio(6, 1.3), Ratio(12, 1), Ratio(6, unqueued))
+    side = Side(startup={"load": 50})
+    found = paired.checks([Pair(side, side, [timing], THREADED, True)] * 6, None, Settings(), "before", "")
+    assert worst(check.verdict for check in found) == verdict

@@ -8,7 +8,7 @@ from typing import Literal
 
 from ..metrics import QUANTITIES, RAM, STARTUP, VRAM, Quantity
 from ..results import Check, Verdict
-from ..samples import Offset, Pair, Part, Ratio
+from ..samples import Offset, Pair, Part, Ratio, Timing
 from ..settings import Settings
 from ..units import percent, plural, rounded
 from . import stats
@@ -73,7 +73,8 @@ def series_of(pairs: Sequence[Pair]) -> list[Series]:
             least = _UNQUEUED_TOLERANCE if clocks.cpu else _UNQUEUED_TOLERANCE_ACROSS_COUNTS
             add(quantity, part, UNQUEUED, unqueued, bool(clocks.cpu), least)
         elif clocks.wall:
-            add(quantity, part, _WALL, [pair.timings[index].wall for pair in undisturbed], bool(clocks.cpu))
+            walls = [_wall(pair.timings[index], bool(clocks.cpu)) for pair in undisturbed]
+            add(quantity, part, _WALL, walls, bool(clocks.cpu))
         if clocks.cpu or clocks.wall:
             # Wall time that other work took would drown a mean, unless that has grown grossly.
             gross = statistics.geometric_mean(pair.timings[index].mean.ratio for pair in pairs) > _GROSS_MEAN
@@ -84,6 +85,13 @@ def series_of(pairs: Sequence[Pair]) -> list[Series]:
     add_amounts(RAM, [(pair.before.ram_mb, pair.after.ram_mb) for pair in pairs])
     add_amounts(VRAM, [(pair.before.vram_mb, pair.after.vram_mb) for pair in pairs])
     return found
+
+
+def _wall(timing: Timing, same_threads: bool) -> Ratio:
+    """Even an idle machine may leave a process's threads on one CPU. That is luck, and shows as waiting."""
+    if same_threads and timing.unqueued and abs(math.log(timing.unqueued.ratio)) < abs(math.log(timing.wall.ratio)):
+        return Ratio(timing.wall.before, timing.unqueued.ratio)
+    return timing.wall
 
 
 def _is_busy(pairs: Sequence[Pair]) -> bool:
