@@ -18,9 +18,9 @@ import onnx
 WEB = Path(__file__).resolve().parents[1] / "node_modules/onnxruntime-web"
 FAMILIES = ("gemm", "weights", "chain")  # conv takes over 20 ms a call in wasm
 DEPTHS = {"retrained": 20, "+10%": 22, "+15%": 23}
-SETTINGS = f"browser='chromium', web_runtime={str(WEB)!r}"
+SETTINGS = f"browser='chromium', web_bundle='wasm', web_runtime={str(WEB)!r}"
 BARE = """async (dims) => {
-    const ort = await import("/web/dist/ort.min.mjs");
+    const ort = await import("/web/dist/ort.wasm.min.mjs");
     ort.env.wasm.numThreads = 1;
     const session = await ort.InferenceSession.create("/model.onnx");
     const feed = {v0: new ort.Tensor("float32", new Float32Array(dims.reduce((a, b) => a * b)).map(Math.random), dims)};
@@ -111,9 +111,10 @@ if __name__ == "__main__":
     parser.add_argument("part", choices=["errors", "cost"])
     parser.add_argument("--runs", nargs="+", default=["retrained=17", "+15%=7", "+10%=3"], help="under each load")
     parser.add_argument("--repeats", type=int, default=3, help="of each measurement of cost")
+    parser.add_argument("--families", nargs="+", default=FAMILIES, help="for cost")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        recorded = {family: record(Path(scratch), family) for family in FAMILIES}
+        recorded = {family: record(Path(scratch), family) for family in given.families}
         if given.part == "cost":
             cost(recorded, given.repeats)
         else:

@@ -49,7 +49,7 @@ class World(Machine):
         self.sees_queue, self.parallelism = True, lambda nodes, threads: threads  # that could run at once
         self.outputs, self.option_cost = lambda spec: np.array([[1.0, 2.0]]), lambda spec: 1
         self.installed = {}  # versions by distribution
-        self.clock, self.busy, self.workers = 0.0, 0.0, []
+        self.clock, self.busy, self.spun_ms, self.workers = 0.0, 0.0, 0.0, []
         monkeypatch.setattr(Workspace, "machine", self)
         monkeypatch.setattr(backends, "BACKENDS", [lambda *_: Backend(self, self.runtime)])
 
@@ -70,6 +70,9 @@ class World(Machine):
 
     def busy_seconds(self):
         return self.busy
+
+    def cpu_ms_of(self, pids):
+        return self.spun_ms
 
     def pin(self, pids, cpu):
         pass

@@ -19,9 +19,13 @@ from pytest_ortperf.backends.web_options import PROVIDER_OPTIONS, SESSION_OPTION
 
 pytestmark = pytest.mark.browser
 WEB = Path(__file__).parents[1] / "node_modules/onnxruntime-web"
-IN_BROWSER = {"browser": "chromium", "web_runtime": WEB}
+IN_BROWSER = {"browser": "chromium", "web_runtime": WEB, "web_bundle": "wasm"}  # the bundle that compiles soonest
 SOFTWARE = "--enable-unsafe-webgpu --use-webgpu-adapter=swiftshader --use-angle=swiftshader"
-ON_WEBGPU = IN_BROWSER | {"providers": ("webgpu", {"preferredLayout": "NHWC"}), "browser_args": SOFTWARE}
+ON_WEBGPU = IN_BROWSER | {
+    "providers": ("webgpu", {"preferredLayout": "NHWC"}),
+    "browser_args": SOFTWARE,
+    "web_bundle": None,
+}
 
 
 def test_quick_a_slower_model_fails_with_its_operator_named():
@@ -62,14 +66,14 @@ def test_an_upgrade_of_the_web_runtime_is_paired_on_request(project, monkeypatch
 
 
 def test_the_bundle_is_named_and_an_entry_from_before_bundles_keeps_its_own(project):
-    project.ini(**IN_BROWSER)
+    project.ini(browser="chromium", web_runtime=WEB, twin=False)
     run = project.record(models.unary("Tanh"))
     assert run.result["runtime"].endswith("importing onnxruntime-web")
     assert project.entries()[0]["setup"]["web_bundle"] == "onnxruntime-web"
     project.edit(lambda entry: entry["setup"].pop("web_bundle"))
     result = project.gate().result
     assert result["runtime"].endswith("importing onnxruntime-web/wasm") and result["reference"] == "unchanged"
-    assert project.gate("--ortperf-web-bundle=webgpu").result["compared_with"] == "its old setup"
+    assert project.gate("--ortperf-web-bundle=wasm").result["compared_with"] == "its old setup"
 
 
 def test_generation_in_software_webgpu():
@@ -111,8 +115,12 @@ def test_software_webgpu_validates_and_fails_when_tripled(io_binding):
 
 
 def test_an_absent_or_idle_provider_is_never_wasm_in_silence():
-    assert "does not offer webnn" in measure(models.tiny(), providers="webnn", **IN_BROWSER).error
-    result = measure(models.tiny(), providers=["webnn", "wasm"], allow_fallback=True, **IN_BROWSER)
+    assert (
+        "does not offer webnn" in measure(models.tiny(), providers="webnn", **IN_BROWSER | {"web_bundle": None}).error
+    )
+    result = measure(
+        models.tiny(), providers=["webnn", "wasm"], allow_fallback=True, **IN_BROWSER | {"web_bundle": None}
+    )
     assert result.provider == "chromium:wasm" and any("fell back" in note for note in result.notes)
     only_cpu = models.model([node("Det", ["x"], ["y"])], [value("x", [4, 4])], ["y"])
     assert "took no node" in measure(only_cpu, **ON_WEBGPU).error

@@ -12,6 +12,7 @@ import pytest
 import scripted
 from project import git, verdicts
 
+from pytest_ortperf.host.machine import LoadMeter
 from pytest_ortperf.worker import messages as m
 
 
@@ -179,3 +180,9 @@ def test_the_old_model_is_found_where_its_blob_ids_are_of_no_use(world, reposito
     git(world.folder, "commit", "-m", "step")
     save(22)
     assert outcome(world.gate(twin=False)) == ("regressed", "model")
+
+
+def test_a_pool_that_spins_between_turns_is_no_other_work(world):
+    meter = LoadMeter(world, [1])
+    world.clock, world.busy, world.spun_ms = 1, 1.9, 1900
+    assert meter.other_cores(timed_cpu_ms=1200) == 0

@@ -8,6 +8,7 @@ import re
 import subprocess
 import sys
 import time
+from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
 import psutil
@@ -49,6 +50,12 @@ class Machine:
         times = [every[cpu] for cpu in self.cpus() if cpu < len(every)]
         busy = sum(getattr(item, kind, 0) for item in times for kind in ("user", "nice", "system", "steal"))
         return float(busy - time.process_time())
+
+    def cpu_ms_of(self, pids: Sequence[int]) -> float:
+        try:
+            return 1e3 * sum(sum(psutil.Process(pid).cpu_times()[:2]) for pid in pids)
+        except psutil.Error:
+            return 0
 
     def pin(self, pids: list[int], cpu: int) -> None:
         for pid in pids:
@@ -121,9 +128,12 @@ def _cpu_model() -> str:
 class LoadMeter:
     """Counts the cores that other work occupied since it was made."""
 
-    def __init__(self, machine: Machine) -> None:
+    def __init__(self, machine: Machine, workers: Sequence[int] = ()) -> None:
         self._machine, self._busy, self._start = machine, machine.busy_seconds(), machine.now()
+        self._workers, self._own_ms = workers, machine.cpu_ms_of(workers)
 
-    def other_cores(self, worker_cpu_ms: float) -> float:
-        busy = self._machine.busy_seconds() - self._busy - worker_cpu_ms / 1e3
+    def other_cores(self, timed_cpu_ms: float) -> float:
+        """A worker's pool goes on spinning between its timed calls, and that is no other work."""
+        own_ms = max(timed_cpu_ms, self._machine.cpu_ms_of(self._workers) - self._own_ms)
+        busy = self._machine.busy_seconds() - self._busy - own_ms / 1e3
         return max(0.0, busy / max(self._machine.now() - self._start, 1e-3))

@@ -113,7 +113,7 @@ def _take_pair(pairing: Pairing, first: bool, cpu: int, space: Workspace) -> tup
             both.share_one_cpu()
         elif not serial and not way.own_callers and not passing_threads:
             space.machine.pin_calling_threads(both.pids())
-        meter = LoadMeter(space.machine)
+        meter = LoadMeter(space.machine, both.pids())
         if serial and cpus > 1:  # the turns use one CPU, so the next two workers can start on another
             for job in jobs:
                 job.backend.start_ahead(job.start, space)
