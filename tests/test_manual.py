@@ -124,7 +124,8 @@ def test_its_samples_run(reader, page):
     if source := "\n".join(fences(page, "python")):
         # Limits on time are the reader's to choose; here they could only flake.
         source = re.sub(r"(_ms|max_exponent|_percent)=[\d.]+", r"\1=1e6", source)
-        reader.tests(re.sub(r"_per_s=[\d.]+", "_per_s=0.001", source))
+        source = re.sub(r"_per_s=[\d.]+", "_per_s=0.001", source)
+        reader.tests(source.replace("test_speed", "test_embedding"))  # which a command selects
     reader.update().assert_outcomes(passed=source.count("def test_") or 1)
     if runnable := [command for command in commands(page) if not command.startswith(NOT_RUN)]:
         reader.commit()
