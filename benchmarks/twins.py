@@ -123,6 +123,7 @@ def in_format_2(name, folder):
     shutil.copytree(PROJECTS / name, folder, dirs_exist_ok=True)
     (entry,) = json.loads((folder / "ortperf-baseline.json").read_text())["entries"]
     entry.pop("twin_known", None)
+    del entry["model"]["file_bytes"]
     (folder / "ortperf-baseline.json").write_text(json.dumps({"format": 2, "entries": [entry]}))
     # It may guess other sizes.
     shapes = {port: value.shape for port, value in feed_of(name).items()}
