@@ -16,7 +16,7 @@ from ..host.workspace import Workspace
 from ..samples import Clocks, Offset, Pair, Side
 from ..worker import messages as m
 from .job import NO_SPINNING, Job
-from .session import Crew, Session, hired
+from .session import Crew, Session, hired, started
 from .turns import Drill, Turns, take_turns, timings, turns_together
 
 _MOST_LANES = 4
@@ -41,30 +41,37 @@ class Paired:
 
 def take_pairs(pairing: Pairing, space: Workspace, enough: Callable[[list[Pair], int | None], bool]) -> Paired:
     """Take pairs until `enough(pairs, deadline)`."""
+    if pairing.before.runs_code:
+        pairing = replace(pairing, before=_rehearsed(pairing.before, space))
     taken = Paired([], None, pairing.before)
     end = space.machine.now() + pairing.after.settings.max_time
     while not taken.pairs or not enough(taken.pairs, taken.deadline):
         space.progress(f"pair {len(taken.pairs) + 1}")
         began = space.machine.now()
-        for pair, ran in _take_round(replace(pairing, before=taken.before), not taken.pairs, space):
-            taken.pairs.append(pair)
-            if ran.runs_code:
-                taken.before = replace(ran, extra_options={}, start=pairing.before.start)
+        taken.pairs += _take_round(pairing, space)
         if taken.deadline is None and 2 * space.machine.now() - began > end:  # another round would not fit
             taken.deadline = len(taken.pairs)
     return taken
 
 
-def _take_round(pairing: Pairing, first: bool, space: Workspace) -> list[tuple[Pair, Job]]:
+def _rehearsed(job: Job, space: Workspace) -> Job:
+    """Run once, as today's side has been. That fills its caches, and tells whether the two can share a CPU."""
+    with started(job.for_comparing({} if job.spins else NO_SPINNING), space) as crew:
+        (session,) = crew
+        crew.warm_up()
+        return job.learned(session.ask)
+
+
+def _take_round(pairing: Pairing, space: Workspace) -> list[Pair]:
     """Where a pair needs one CPU, several run at once. What they do to each other, they do to both sides."""
     after = pairing.after
     alone = not (pairing.before.serial and after.serial and after.backend.own_processes) or after.runs_code
     cpus = space.machine.some_cpus(1 if alone else min(pairing.lanes, len(space.machine.cpus()), _MOST_LANES))
-    done: queue.SimpleQueue[tuple[Pair, Job] | BaseException] = queue.SimpleQueue()
+    done: queue.SimpleQueue[Pair | BaseException] = queue.SimpleQueue()
 
     def take(cpu: int) -> None:
         try:
-            done.put(_take_pair(pairing, first, cpu, space))
+            done.put(_take_pair(pairing, cpu, space))
         except BaseException as error:
             done.put(error)
 
@@ -72,7 +79,7 @@ def _take_round(pairing: Pairing, first: bool, space: Workspace) -> list[tuple[P
     for cpu in cpus[1:]:
         threading.Thread(target=take, args=(cpu,), daemon=True).start()
     try:
-        found = [_take_pair(pairing, first, cpus[0], space)]
+        found = [_take_pair(pairing, cpus[0], space)]
     except OrtPerfError:
         for _ in cpus[1:]:
             done.get()
@@ -84,34 +91,30 @@ def _take_round(pairing: Pairing, first: bool, space: Workspace) -> list[tuple[P
     return found
 
 
-def _take_pair(pairing: Pairing, first: bool, cpu: int, space: Workspace) -> tuple[Pair, Job]:
+def _take_pair(pairing: Pairing, cpu: int, space: Workspace) -> Pair:
     before, after, drill = pairing.before, pairing.after, pairing.drill
     order = random.SystemRandom().choice([1, -1])
     way, began = after.way, space.machine.now()
     options = {} if after.spins else NO_SPINNING
     jobs = [job.only(drill.feeds).for_comparing(options) for job in (before, after)][::order]
-    pinned, cpus = before.serial and after.serial, len(space.machine.cpus())
+    serial, cpus = before.serial and after.serial, len(space.machine.cpus())
     with hired(jobs, space) as both:
         if after.settings.memory:
             both.watch_memory()
-        if pinned:
+        if serial:
             both.share_one_cpu(cpu)
         both.start()
         old, new = both[::order]
-        together = bool(drill.pieces) and pinned and _share_a_cpu_clock(both, space)
+        together = bool(drill.pieces) and serial and _share_a_cpu_clock(both, space)
         cold = together and way.warms_itself
         if not cold:
             both.warm_up()
         for session in () if cold else both:
             session.end_phase()
             session.ask(m.RelaxAllocator())
-        if first:
-            old.learn()
 
-        serial, passing_threads = old.job.serial and after.serial, any(side.job.starts_threads() for side in both)
-        if serial and not pinned:
-            both.share_one_cpu()
-        elif not serial and not way.own_callers and not passing_threads:
+        passing_threads = any(side.job.starts_threads() for side in both)
+        if not serial and not way.own_callers and not passing_threads:
             space.machine.pin_calling_threads(both.pids())
         meter = LoadMeter(space.machine, both.pids())
         if serial and cpus > 1:  # the turns use one CPU, so the next two workers can start on another
@@ -136,7 +139,7 @@ def _take_pair(pairing: Pairing, first: bool, cpu: int, space: Workspace) -> tup
     timed, clocks = timings(drill, turns, None if together else best, cpus), way.clocks(_clocks(old, new, cpus))
     if passing_threads:  # their time in the run queue is not known
         timed = [msgspec.structs.replace(timing, unqueued=None) for timing in timed]
-    return Pair(_side(old, turns[0]), _side(new, turns[1]), timed, clocks, quiet, dict(pairing.offsets)), old.job
+    return Pair(_side(old, turns[0]), _side(new, turns[1]), timed, clocks, quiet, dict(pairing.offsets))
 
 
 def _share_a_cpu_clock(both: Crew, space: Workspace) -> bool:
