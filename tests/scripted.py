@@ -117,7 +117,7 @@ class Backend:
     world: World
     runtime: str
     fetched: tuple = ()
-    own_processes = dear_pairs = collects_garbage = False
+    own_processes = collects_garbage = False
 
     def adapt(self, setup):
         return setup

@@ -9,7 +9,6 @@ from collections import Counter
 import models
 import onnx
 import pytest
-import scripted
 from project import git, verdicts
 
 from pytest_ortperf.host.machine import LoadMeter
@@ -129,11 +128,11 @@ def test_compare_stored_holds_percentiles_to_the_tolerance(world, slowness, verd
 
 
 @pytest.mark.parametrize(
-    ("dear", "noise", "turns"), [(True, [1], 6), (True, [1, 1.3, 1.6], 36), (False, [1, 1.3, 1.6], 13)]
+    ("compile_ms", "noise", "turns"), [(500, [1], 6), (500, [1, 1.3, 1.6], 36), (20, [1, 1.3, 1.6], 13)]
 )
-def test_a_pair_that_is_dear_to_set_up_takes_more_turns_while_they_disagree(world, monkeypatch, dear, noise, turns):
+def test_a_pair_that_is_dear_to_set_up_takes_more_turns_while_they_disagree(world, compile_ms, noise, turns):
     """One that is cheap takes them until they have cost twice its set-up."""
-    monkeypatch.setattr(scripted.Backend, "dear_pairs", dear)
+    world.compile_ms = compile_ms
     world.record(4)
     world.save(4, seed=1)
     taken = Counter()

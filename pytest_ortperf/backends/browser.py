@@ -55,7 +55,6 @@ class BrowserBackend:
     runtime: str
 
     own_processes: ClassVar[bool] = False
-    dear_pairs: ClassVar[bool] = True
     collects_garbage: ClassVar[bool] = True
 
     @staticmethod

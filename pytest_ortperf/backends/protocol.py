@@ -52,7 +52,6 @@ class Worker(Protocol):
 
 class Backend(Protocol):
     own_processes: ClassVar[bool]  # each worker is one, which can be pinned to a CPU
-    dear_pairs: ClassVar[bool]  # setting one up takes far longer than its turns
     collects_garbage: ClassVar[bool]  # a worker's size follows that, so only the runtime's heap can be compared
 
     def adapt(self, setup: Setup) -> Setup:

@@ -26,7 +26,6 @@ class PythonBackend:
     runtime_folders: tuple[str, ...] = ()  # searched before the interpreter's own packages
 
     own_processes: ClassVar[bool] = True
-    dear_pairs: ClassVar[bool] = False
     collects_garbage: ClassVar[bool] = False
 
     @staticmethod

@@ -65,8 +65,7 @@ def take_turns(
 ) -> tuple[Turns, Turns]:
     turns: dict[Session, Turns] = {old: [], new: []}
     seconds, began = _TURN_SECONDS, space.machine.now()
-    ample = math.inf if new.job.backend.dear_pairs or drill.tail_calls else max(_AMPLE_SECONDS, set_up_seconds)
-    worthwhile = math.inf if new.job.backend.dear_pairs else 2 * set_up_seconds
+    ample = math.inf if drill.tail_calls else max(_AMPLE_SECONDS, set_up_seconds)
     # A user's threads may go on working, or spinning, into the other side's turn.
     free = new.job.runs_code or new.job.spins
     restless = [session for session in (old, new) if free and not session.job.serial]
@@ -81,7 +80,7 @@ def take_turns(
         both = [list(zip(a.parts, b.parts)) for a, b in zip(turns[old], turns[new])]
         ratios = [min(after.wall_ms) / max(min(before.wall_ms), 1e-6) for turn in both for before, after in turn]
         obvious, spent = min(ratios) > _OBVIOUS or max(ratios) < 1 / _OBVIOUS, space.machine.now() - began
-        sharp = done >= _TURNS and (spent > worthwhile or all(_is_sharp(part) for part in zip(*both)))
+        sharp = done >= _TURNS and (spent > 2 * set_up_seconds or all(_is_sharp(part) for part in zip(*both)))
         late = done >= _FEWEST_TURNS and spent > new.job.settings.max_time / 6
         if sharp or late or (done > _FEWEST_TURNS and (obvious or spent > ample)):
             break
