@@ -1,6 +1,8 @@
 """Generation, feedback, several callers, a fixed rate, and changing shapes."""
 
 import re
+import threading
+import time
 
 import factories
 import models
@@ -17,6 +19,8 @@ from pytest_ortperf.cli import main
 from pytest_ortperf.judge import paired
 from pytest_ortperf.samples import Clocks, Pair, Part, Ratio, Side, Timing
 from pytest_ortperf.settings import Settings
+from pytest_ortperf.worker.messages import Pace
+from pytest_ortperf.worker.paced import driver_for
 from pytest_ortperf.worker.recurrent import recurrent_calls
 from pytest_ortperf.workload.recurrence import generation_parts
 
@@ -149,6 +153,15 @@ def test_a_limit_names_the_setting_that_it_needs():
 def test_callers_of_a_pipeline_overlap(factory):
     result = measure_pipeline(factory, callers=8, min_time=0.2)
     assert result.calls_per_s * result.mean_ms / 1e3 > 3  # calls in flight
+
+
+@pytest.mark.parametrize("rate", [None, 1000])
+def test_callers_are_started_before_any_call_is_timed(rate):
+    earlier, calling = set(threading.enumerate()), set()
+    driver = driver_for([lambda: calling.add(threading.current_thread())], time.process_time_ns, Pace(8, rate))
+    ready = set(threading.enumerate()) - earlier
+    driver.time(64, 0.05)
+    assert len(ready) == 8 and calling and calling <= ready
 
 
 def test_a_slower_model_fails_throughput():

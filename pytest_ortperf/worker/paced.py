@@ -29,6 +29,8 @@ class Callers:
         self.calls, self._own_ns, self._count = list(calls), own_ns, pace.callers or 1
         self._pool = ThreadPoolExecutor(self._count)
         self._order = itertools.cycle(self.calls)
+        # The pool makes its threads when they are first needed, and that time would count against the first calls.
+        self._in_each(threading.Barrier(self._count).wait)
 
     def time(self, most: int, seconds: float) -> Timed:
         return self._serve(self._order, math.ceil(most / self._count), seconds, 1)
