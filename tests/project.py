@@ -28,6 +28,7 @@ class Project:
         monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
         monkeypatch.setenv("PYTEST_PLUGINS", "pytest_ortperf.plugin")
         monkeypatch.setenv("COLUMNS", "200")
+        monkeypatch.setenv("PYTHONIOENCODING", "utf-8")  # as pytester reads it, whatever the code page
         for name in ("WORKER", "WORKER_COUNT", "TESTRUNUID"):  # other plugins would take the project for a worker
             monkeypatch.delenv(f"PYTEST_XDIST_{name}", raising=False)
         self.ini()

@@ -63,7 +63,7 @@ def commands(page):
 
 def run(command):
     program, *arguments = shlex.split(command)
-    return subprocess.run([*PROGRAMS[program], *arguments], capture_output=True, text=True)
+    return subprocess.run([*PROGRAMS[program], *arguments], capture_output=True, encoding="utf-8")
 
 
 @pytest.fixture
