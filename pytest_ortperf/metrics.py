@@ -45,7 +45,7 @@ class Metrics(msgspec.Struct, frozen=True, kw_only=True):
     cpu_ms: Annotated[Figure, Metric("ms")] = None
     ram_mb: Annotated[Figure, Metric("MB", "peak RAM", "max_ram_mb", "RAM")] = None
     vram_mb: Annotated[Figure, Metric("MB", "peak VRAM", "max_vram_mb", "VRAM", table="on its device")] = None
-    leak_mb: Annotated[Figure, Metric("MB", "a leak", "max_leak_mb")] = None
+    leak_mb: Annotated[Figure, Metric("MB", "a leak", "max_leak_mb", "leak", needs="max_leak_mb")] = None
     cpu_nodes: Annotated[int | None, Metric()] = None
     first_token_ms: Annotated[Figure, _generating("ms", "a first token", "first_token_ms", "first token")] = None
     tokens_per_s: Annotated[Figure, _generating("tokens/s", "a speed", "min_tokens_per_s", "speed", True)] = None

@@ -31,8 +31,7 @@ class Request:
     is_gone: Callable[[str], bool] = field(default=lambda test: False)
     update: bool = False
     reference_python: str | None = None
-    fetch_runtime: bool = False
-    fetch_dependencies: bool = False
+    fetch: bool = False
     keep_trace: bool = False
     always_explain: bool = False
     rival_settings: Settings | None = None  # of what it is held against, where those are not its own

@@ -228,7 +228,7 @@ class Result(Observation, frozen=True, kw_only=True):
     scaling: Scaling | None = None
     tuning: Tuning | None = None
     compared_with: str = ""  # the other side of its pairs, in a few words
-    failed_by: str = ""  # the flag under which it fails, though its verdict does not
+    failed_by: str = ""  # the rule by which it fails, though its verdict does not
     candidate_of: str = ""  # the model that it is ranked against, beside others
     _fetch_outputs: Any = None
 

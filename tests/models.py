@@ -121,3 +121,29 @@ def counter(limit=10**9):
         outputs,
         [constant("one", [1]), constant("limit", [limit])],
     )
+
+
+def forest(trees=20, depth=6, seed=0):
+    """A classifier of full trees over four features."""
+    rng = np.random.default_rng(seed)
+    count, splits = 2 ** (depth + 1) - 1, 2**depth - 1
+    ids = np.arange(count)
+    ensemble = node(
+        "TreeEnsembleClassifier",
+        ["x"],
+        ["label", "scores"],
+        domain="ai.onnx.ml",
+        classlabels_strings=["stayed", "churned", "unknown"],
+        nodes_treeids=np.repeat(range(trees), count).tolist(),
+        nodes_nodeids=ids.tolist() * trees,
+        nodes_modes=(["BRANCH_LEQ"] * splits + ["LEAF"] * (splits + 1)) * trees,
+        nodes_truenodeids=np.where(ids < splits, 2 * ids + 1, 0).tolist() * trees,
+        nodes_falsenodeids=np.where(ids < splits, 2 * ids + 2, 0).tolist() * trees,
+        nodes_featureids=rng.integers(0, 4, count * trees).tolist(),
+        nodes_values=rng.random(count * trees).tolist(),
+        class_treeids=np.repeat(range(trees), splits + 1).tolist(),
+        class_nodeids=ids[splits:].tolist() * trees,
+        class_ids=rng.integers(0, 3, (splits + 1) * trees).tolist(),
+        class_weights=rng.random((splits + 1) * trees).tolist(),
+    )
+    return model([ensemble], [value("x", ["rows", 4])], [value("label", None, "string"), "scores"])

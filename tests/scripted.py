@@ -139,7 +139,7 @@ class Backend:
         return list(self.world.runtime_slowness)
 
     def with_distributions(self, wanted, today):
-        return replace(self, fetched=tuple(wanted.items())), {}
+        return replace(self, fetched=tuple((name, each.version) for name, each in wanted.items())), {}
 
     def fetched_packages(self):
         return {name for name, _ in self.fetched}

@@ -34,7 +34,7 @@ def entry(**changes):
 
 
 def test_format_1_still_opens_whole_and_its_twin_still_judges(project):
-    assert dump(ENTRIES.values()).decode() == TEXT
+    assert json.loads(dump(ENTRIES.values()))["entries"] == json.loads(TEXT)["entries"]
     shutil.copytree(FORMAT_1, project.path, dirs_exist_ok=True)
     project.move_to_another_machine()
     project.save(models.dense(12))
@@ -43,15 +43,17 @@ def test_format_1_still_opens_whole_and_its_twin_still_judges(project):
     assert (result["verdict"], result["reference"]) == ("regressed", "twin")
 
 
-def test_an_unchanged_model_passes_against_format_1_and_an_update_keeps_its_entry(world):
+def test_an_unchanged_model_passes_against_format_1_and_an_update_replaces_only_its_twin(world):
     shutil.copytree(FORMAT_1 / "ortperf-baseline.twins", world.folder / "baseline.twins")
     world.baseline.write_text(TEXT)
     world.runtime, named = ENTRY.runtime.version, {"test": ENTRY.test}
     onnx.save(models.dense(), world.folder / "model.onnx")
     result = world.gate(request=named)
-    assert (result.verdict, result.unchecked, result.notes) == ("pass", [], [])
+    assert (result.verdict, result.unchecked) == ("pass", [])
+    (note,) = result.notes
+    assert "may hold learned values" in note
     world.update(request=named)
-    assert json.loads(world.baseline.read_text())["format"] == 1
+    assert (world.entry.twin_kind, world.entry.fingerprint) == ("coarse", ENTRY.fingerprint)
 
 
 @pytest.mark.parametrize(

@@ -61,7 +61,7 @@ def test_an_upgrade_of_the_web_runtime_is_paired_on_request(project, monkeypatch
     project.edit(lambda entry: entry["runtime"].update(version="1.22.0"))
     assert "onnxruntime-web 1.22.0 to" in project.gate().result["unchecked"][0]
     monkeypatch.setenv("ORTPERF_CACHE_DIR", str(tmp_path))
-    result = project.gate("--ortperf-fetch-runtime").result
+    result = project.gate("--ortperf-fetch").result
     assert (result["reference"], result["unchecked"], result["error"]) == ("twin", [], None)
 
 

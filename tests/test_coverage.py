@@ -74,7 +74,7 @@ def test_through_the_engine_no_change_that_costs_a_fifth_is_ever_a_pass(tmp_path
     if "twin" in changed:
         shutil.rmtree(world.folder / "baseline.twins")
     dims = {"n": 2} if "inputs" in changed else {}
-    result = world.gate(options=options, dims=dims, request={"fetch_runtime": "fetch" in changed})
+    result = world.gate(options=options, dims=dims, request={"fetch": "fetch" in changed})
 
     if "inputs" in changed:
         assert result.verdict == "stale"
@@ -104,7 +104,7 @@ def test_a_provider_option_that_is_not_replayed_is_unchecked(world):
     world.record(providers=("cpu", {"num_streams": 1}))
     result = world.gate(providers=("cpu", {"num_streams": 4}))
     assert result.verdict == "inconclusive" and "cpu.num_streams 1 to 4" in result.unchecked[0]
-    assert failing_flag(result, strict=False, fail_unchecked=True) == "fail-unchecked"
+    assert failing_flag(result, strict=False, fail_unchecked=True) == "unchecked"
 
 
 def test_the_files_that_a_compiled_model_names_are_found(tmp_path):

@@ -60,7 +60,7 @@ def test_a_removed_dependency_is_named_and_fetched_if_the_old_commit_declared_it
     project.write("app.py", "def call(): return sum(range(10_000))")
     project.write("requirements.txt", "")
     run = project.gate()
-    assert run.ret == 0 and any("imaging 1.0 is gone" in sentence for sentence in run.result["unchecked"])
+    assert run.ret == 1 and any("imaging 1.0 is gone" in sentence for sentence in run.result["unchecked"])
     assert project.gate("--ortperf-fetch").result["verdict"] == "pass"
     run = project.gate("--ortperf-base=main", "--ortperf-baseline=none.json")
     assert "imports imaging, which is not installed" in run.result["unchecked"][0]
@@ -75,3 +75,22 @@ def test_a_swapped_distribution_is_paired_and_a_name_from_the_baseline_alone_is_
     (sentence,) = result["unchecked"]
     assert result["verdict"] == "regressed" and "stranger 1.0 is gone" in sentence and "is not fetched" in sentence
     assert not list(index.folder.glob("cache/*/stranger*"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("today", ["upgraded", "gone"])
+def test_a_stranger_s_package_of_the_same_name_is_not_run(project, index, tmp_path, monkeypatch, today):
+    public = tmp_path / "public"
+    public.mkdir()
+    for version in ("1.0", "2.0"):
+        Index(public, monkeypatch).install_only("imaging", version, f"open({str(public / 'ran')!r}, 'w').fileno()")
+    monkeypatch.setenv("PYTHONPATH", str(index.site))
+    index.install_only("imaging", "2.0")
+    if today == "gone":
+        shutil.rmtree(index.site)
+        project.write("app.py", "def call(): return sum(range(10_000))")
+    run = project.gate("--ortperf-fetch")
+    assert run.ret == 1 and "is not the one that this project uses" in run.text
+    project.write("requirements.txt", f"--find-links {index.folder.as_posix()}\nimaging")
+    assert project.gate("--ortperf-fetch").result["unchecked"] == []
+    assert not (public / "ran").exists()

@@ -83,7 +83,7 @@ def test_changed_options_pair_the_model_with_itself(world):
     assert "same model" in infer(result).message
 
 
-@pytest.mark.parametrize("flag", [{"fetch_runtime": True}, {"reference_python": sys.executable}])
+@pytest.mark.parametrize("flag", [{"fetch": True}, {"reference_python": sys.executable}])
 def test_a_changed_runtime_is_paired_on_request(world, flag):
     world.record()
     world.runtime, world.runtime_slowness = "2.0.0", {"2.0.0": 1.1}

@@ -1,5 +1,7 @@
 """Causes and rows, from fixed graphs and profiles."""
 
+from pathlib import Path
+
 import models
 import numpy as np
 import pytest
@@ -34,7 +36,7 @@ def convolution(kernel=3, channels=8, exposed=False, scale=2, seed=0, outputs=("
     nodes = [node("Conv", ["x", "w"], ["c"], kernel_shape=[kernel] * 2), node("Resize", ["c", "", "s"], ["y"])]
     weights = [models.weight("w", channels, 1, kernel, kernel, seed=seed), models.constant("s", [1, scale], np.float32)]
     inputs = [value("x", [1, 1, 9, 9]), *[value("w", [channels, 1, kernel, kernel])] * exposed]
-    return outline_of(models.model(nodes, inputs, outputs, weights))
+    return outline_of(models.model(nodes, inputs, outputs, weights), Path())
 
 
 @pytest.mark.parametrize(

@@ -108,7 +108,8 @@ def test_a_bad_interpreter_is_named(tmp_path):
 )
 def test_a_worker_that_dies_or_hangs_is_an_error_with_its_phase(faulty_library, monkeypatch, fault, causes):
     monkeypatch.setenv("FAULT", fault)
-    error = measure(models.faulty(), options={"custom_op_libraries": faulty_library}, timeout=4).error
+    timeout = 4 if fault == "hang" else 300
+    error = measure(models.faulty(), options={"custom_op_libraries": faulty_library}, timeout=timeout).error
     assert all(cause in error for cause in causes), error
     assert not psutil.Process().children()
 

@@ -9,10 +9,11 @@ from models import node, value
 from onnx import TensorProto, helper
 from project import measure, request, runtime_is_older_than
 
-from pytest_ortperf.baseline.twin import make_twin, refill
 from pytest_ortperf.errors import OrtPerfError
 from pytest_ortperf.host.workspace import workspace
 from pytest_ortperf.subjects.model.job import prepare
+from pytest_ortperf.twins.making import make_twin
+from pytest_ortperf.twins.refill import refill
 from pytest_ortperf.workload.model import open_model
 
 TEXT = "input_ids int64 batch,sequence; attention_mask int64 batch,sequence"
@@ -159,7 +160,7 @@ def test_ids_stay_inside_a_table_that_an_operator_makes_and_inside_its_twin(tmp_
     model = models.model(nodes, [ids], ["y"], [*weights, models.constant("shape", [-1, 40])])
     assert set(workload(model).feeds[0]["input_ids"].flat) == set(range(7))
     opened = open_model(model, (), tmp_path / "model")
-    assert refill(make_twin(opened), tmp_path, opened).facts == opened.facts
+    assert refill(make_twin(opened, None), tmp_path, opened, None).facts == opened.facts
 
 
 @pytest.mark.parametrize(("mask", "frames"), [("", 1500), ("; encoder_attention_mask int64 b,?", 128)])

@@ -30,7 +30,7 @@ def test_each_reader_sees_the_model_and_not_this_process(monkeypatch, reader):
     assert [phase for _, _, phase in result.timeline][-1] == "infer"
 
 
-@pytest.mark.parametrize(("fault", "step"), [("leak-run", "inferences"), ("leak-session", "new session")])
+@pytest.mark.parametrize(("fault", "step"), [("leak-run", "every call"), ("leak-session", "new session")])
 def test_a_planted_leak_fails(faulty_library, monkeypatch, fault, step):
     monkeypatch.setenv("FAULT", fault)
     result = measure(models.faulty(), options={"custom_op_libraries": faulty_library}, max_leak_mb=5)

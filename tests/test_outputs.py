@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from models import node, value
-from project import measure, verdicts
+from project import git, measure, verdicts
 from test_cli import QUICK
 
 from pytest_ortperf.cli import main
@@ -90,7 +90,19 @@ def test_the_same_model_under_other_options_has_its_outputs_compared(world):
     assert world.gate(options={"enable_mem_pattern": False}, min_cosine=1).agreement["y"].cosine == 1
     world.save(20, seed=1)
     result = world.gate(min_cosine=1)
-    assert (result.verdict, result.agreement) == ("pass", {}) and "against=" in result.notes[0]
+    assert (result.verdict, result.agreement) == ("inconclusive", {})
+    assert "min_cosine could not be judged" in result.unchecked[0] and "against=" in result.unchecked[0]
+
+
+@pytest.mark.parametrize("asked", [{}, {"base": "main"}, {"update": True}])
+def test_a_limit_on_outputs_is_held_against_the_old_model_from_git(world, asked):
+    world.record()
+    for words in (["init", "-b", "main"], ["add", "-A"], ["commit", "-m", "first"]):
+        git(world.folder, *words)
+    world.save(20, seed=1)
+    world.outputs = lambda spec: np.array([[1.0, 2.0 if spec.path == str(world.folder / "model.onnx") else -2.0]])
+    outcome = world.outcome(min_cosine=0.9, request=asked)
+    assert (outcome.result.verdict, outcome.update) == ("over-limit", None)
 
 
 def test_a_file_that_grows_gets_a_note_and_can_be_limited(world):

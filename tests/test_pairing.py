@@ -16,7 +16,7 @@ from pytest_ortperf.judge.verdict import failing_flag, fails
 from pytest_ortperf.subjects.pipeline.digests import args_digest
 from pytest_ortperf.worker import messages as m
 
-FETCH = {"fetch_dependencies": True}
+FETCH = {"fetch": True}
 names = st.dictionaries(st.sampled_from("abc"), st.sampled_from("12"))
 states = st.builds(State, tree=names, unkept=names, distributions=names, factory=st.sampled_from("12"))
 

@@ -4,7 +4,7 @@ import sys
 
 import models
 import pytest
-from project import verdicts
+from project import LENIENT, verdicts
 
 
 def test_without_the_flag_measuring_tests_are_skipped_with_the_reason(project):
@@ -37,14 +37,14 @@ def test_a_first_run_is_new_and_writes_nothing(project):
             import onnx  # after our own load of its message classes
             assert ortperf(onnx.load("model.onnx"), name="proto").runs >= 5
     """)
-    run = project.gate()
+    run = project.gate(LENIENT)
     run.assert_outcomes(passed=1)
     assert (run.result["verdict"], run.result["reference"]) == ("new", "none")
     assert run.result["metrics"]["vram_mb"] is None
-    assert "To record it: pytest --ortperf-update test_it.py::test_model" in run.text
+    assert "To record one: pytest --ortperf-update test_it.py::test_model" in run.text
     assert "VRAM" not in run.text and "\x1b" not in run.text
     assert not project.baseline.exists()
-    assert "--ortperf-strict does not allow a measurement without a baseline" in project.gate("--ortperf-strict").text
+    project.gate(LENIENT, "--ortperf-strict").assert_outcomes(failed=1)
 
 
 def test_markers_merge_from_the_closest_outward_and_the_call_wins(project):
@@ -60,7 +60,7 @@ def test_markers_merge_from_the_closest_outward_and_the_call_wins(project):
             def test_case(self, ortperf, case): assert ortperf("model.onnx").runs == 7
             def test_call(self, ortperf): ortperf("model.onnx", max_ram_mb=700)
     """)
-    run = project.gate("--ortperf-min-runs=9")
+    run = project.gate("--ortperf-min-runs=9", LENIENT)
     run.assert_outcomes(passed=3, failed=2)
     limits = {result["id"].rpartition("::")[2]: result["checks"][0]["against"] for result in run.results}
     assert limits == {"test_module": 0.1, "test_case[0]": 800, "test_case[1]": 0.2, "test_call": 700}
@@ -75,7 +75,7 @@ def test_a_broken_limit_is_a_short_failure_after_all_measurements_finish(project
         @pytest.mark.xfail(strict=True)
         def test_known(ortperf): ortperf("model.onnx", max_ram_mb=30)
     """)
-    run = project.gate()
+    run = project.gate(LENIENT)
     run.assert_outcomes(failed=1, xfailed=1)
     run.stdout.fnmatch_lines(
         [
@@ -185,7 +185,7 @@ def test_verbose_colour_and_junit(project):
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a pseudo-terminal")
 def test_a_long_measurement_shows_progress_on_a_terminal(project):
     project.save(models.tiny())
-    project.tests("def test_model(ortperf): ortperf('model.onnx', min_time=1.5)")
+    project.tests("def test_model(ortperf): ortperf('model.onnx', min_time=1.5, baseline=False)")
     ours, theirs = os.openpty()
     command = [sys.executable, "-m", "pytest", "--ortperf"]
     with subprocess.Popen(command, stdout=theirs, env=os.environ | {"TERM": "xterm"}):

@@ -85,7 +85,7 @@ def test_a_passing_measurement_pays_for_no_profile(monkeypatch):
 def test_profile_files_stay_inside_their_folder(project):
     project.save(models.dense())
     project.tests("def test_model(ortperf): ortperf('model.onnx', name='../../up')")
-    project.gate("--ortperf-profile=out").assert_outcomes(passed=1)
+    project.gate("--ortperf-profile=out", "--ortperf-no-fail-unchecked").assert_outcomes(passed=1)
     memory, operators, trace = sorted((project.path / "out").iterdir())
     assert {row["node"] for row in csv.DictReader(operators.read_text().splitlines())} == {"layer0", "layer1"}
     assert memory.read_text().startswith("name,kind,producer,shape,type,bytes,percent")

@@ -11,8 +11,8 @@ import pytest_ortperf
 ROOT = Path(__file__).parent.parent
 PACKAGE = Path(pytest_ortperf.__file__).parent
 LAYERS = (
-    "errors units files json_file metrics results samples settings worker ways workload graphs host baseline request "
-    "judge report backends measure subjects engine growth tuning plugin cli __main__ __init__"
+    "errors units files json_file metrics results samples settings worker ways workload graphs host baseline twins "
+    "request judge report backends measure subjects engine growth tuning plugin cli __main__ __init__"
 )
 
 
@@ -46,6 +46,6 @@ def test_imports_point_one_way():
 def test_the_examples_pass_on_another_machine_and_show_a_failure(project):
     shutil.copytree(ROOT / "examples", project.path, dirs_exist_ok=True, ignore=shutil.ignore_patterns(".*", "__*"))
     project.move_to_another_machine()
-    project.gate().assert_outcomes(passed=5)
+    project.gate("--ortperf-no-fail-unchecked").assert_outcomes(passed=5)
     project.gate("--extra-layers=24", "-k", "classifier").assert_outcomes(failed=1, deselected=4)
     assert "each call creates a session" in project.gate("--session-per-call", "-k", "service").text

@@ -24,7 +24,7 @@ from pytest_ortperf.subjects.model.job import prepare
 def test_the_twin_judges_on_a_machine_that_never_saw_the_baseline(project):
     project.record(models.dense(2, 768, 8))
     project.move_to_another_machine()
-    assert project.gate("--ortperf-strict").result["verdict"] == "pass"
+    assert project.gate("--ortperf-strict", "--ortperf-no-fail-unchecked").result["verdict"] == "pass"
 
     project.save(models.dense(2, 768, 8, seed=1))
     run = project.gate()
@@ -74,10 +74,10 @@ def test_without_a_twin_stored_figures_judge_and_explain(project):
     assert "stored p50" in project.gate("--ortperf-compare=stored").text
 
     project.move_to_another_machine()
-    run = project.gate("-W", "error")
+    run = project.gate("-W", "error", "--ortperf-no-fail-unchecked")
     run.assert_outcomes(passed=1, warnings=1)
     assert run.result["verdict"] == "inconclusive"
-    project.gate("--ortperf-strict").assert_outcomes(failed=1)
+    project.gate("--ortperf-strict", "--ortperf-no-fail-unchecked").assert_outcomes(failed=1)
 
 
 @pytest.mark.skipif(not shutil.which("git"), reason="needs git")
@@ -109,10 +109,10 @@ def test_a_changed_runtime_names_the_flags_and_only_a_known_one_is_fetched(proje
     project.record(models.tiny())
     project.edit(lambda entry: entry["runtime"].update(version="1.0.0 --index-url=x"))
     run = project.gate()
-    assert (run.ret, run.result["reference"]) == (0, "stored")
-    assert "--ortperf-fetch-runtime or --ortperf-reference-python" in run.result["unchecked"][0]
+    assert (run.ret, run.result["reference"]) == (1, "stored")
+    assert "--ortperf-fetch or --ortperf-reference-python" in run.result["unchecked"][0]
     assert project.gate(f"--ortperf-reference-python={sys.executable}").result["reference"] == "twin"
-    assert "will not be fetched" in project.gate("--ortperf-fetch-runtime").result["error"]
+    assert "will not be fetched" in project.gate("--ortperf-fetch").result["error"]
 
 
 @pytest.mark.download
@@ -127,7 +127,7 @@ def test_a_slower_runtime_fails_with_the_fetch_flag_alone(project, monkeypatch, 
         project.record(models.where())
     project.move_to_another_machine()
     monkeypatch.setenv("ORTPERF_CACHE_DIR", str(tmp_path / "cache"))
-    run = project.gate("--ortperf-fetch-runtime")
+    run = project.gate("--ortperf-fetch")
     assert run.result["verdict"] == "regressed"
     assert run.result["operator_changes"][0]["type"] == "Where"
     assert "changed: onnxruntime 1.31.1 to onnxruntime 1.32.0" in run.text

@@ -145,7 +145,9 @@ def test_the_example_s_mistake_is_found_and_the_advice_works_when_pasted(tmp_pat
     monkeypatch.setattr(sys, "argv", ["mistake.py"])
     exec((ROOT / "examples/mistake.py").read_text(), {"__name__": "__main__"})
     skips = [f"--skip={each.name}" for each in REMEDIES if each.name != "weights-as-inputs"]
-    assert main(["tune", "mistake.onnx", "--write=.", *QUICK]) == 2 and "overwrite" in capsys.readouterr().err
+    own = Path("mistake.onnx").read_bytes()
+    assert main(["tune", "mistake.onnx", "--write=.", *skips, *QUICK]) == 0
+    assert '"mistake-2.onnx"' in capsys.readouterr().out and Path("mistake.onnx").read_bytes() == own
     assert main(["tune", "mistake.onnx", "--write=tuned", "-o=r.json", "-o=r.html", "-o=r.md", *skips, *QUICK]) == 0
     (tuning,) = json.loads(Path("r.json").read_text())["tuning"]
     assert (tuning["best"]["remedies"], tuning["best"]["model"]) == (["weights-as-inputs"], "tuned/mistake.onnx")
@@ -178,3 +180,12 @@ def test_pytest_tunes_a_pipeline_s_sessions_under_xdist_and_leaves_the_baseline_
     )
     assert "options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL" in run.text
     assert "Run it by itself" in project.update("--ortperf-tune").text
+
+
+def test_no_tool_touches_the_files_beside_the_model(tmp_path):
+    onnx.save(models.dense(), tmp_path / "m.onnx", save_as_external_data=True, location="m.data")
+    (tmp_path / "m-inferred.onnx").write_text("the user's own")
+    before = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
+    skips = [f"--skip={each.name}" for each in REMEDIES if each.name != "int8"]
+    assert main(["tune", str(tmp_path / "m.onnx"), "--lossy", "--budget=8", *skips, *QUICK]) == 0
+    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == before

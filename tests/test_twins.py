@@ -11,24 +11,26 @@ from models import node, value
 from onnx import TensorProto, helper, numpy_helper
 from project import request, runtime_is_older_than
 
-from pytest_ortperf.baseline.denormals import is_denormal
-from pytest_ortperf.baseline.twin import MOST_GRAPH_BYTES, make_twin, refill, structure
 from pytest_ortperf.errors import OrtPerfError
 from pytest_ortperf.host.workspace import workspace
 from pytest_ortperf.subjects.model.job import prepare
 from pytest_ortperf.subjects.model.proof import _optimised_otherwise
+from pytest_ortperf.twins.archive import MOST_GRAPH_BYTES
+from pytest_ortperf.twins.making import make_twin, structure
+from pytest_ortperf.twins.refill import refill
 from pytest_ortperf.workload import proto
+from pytest_ortperf.workload.denormals import is_denormal
 from pytest_ortperf.workload.model import Model, inspect
 
 
 def twin_of(model, folder, **saving):
     onnx.save(model, folder / "model.onnx", **saving)
-    return make_twin(inspect(folder / "model.onnx", "model"))
+    return make_twin(inspect(folder / "model.onnx", "model"), None)
 
 
 def refilled(twin, folder):
     (folder / "empty").touch()
-    model = onnx.load(refill(twin, folder, Model(folder / "empty")).path)
+    model = onnx.load(refill(twin, folder, Model(folder / "empty"), None).path)
     return {name: numpy_helper.to_array(tensor) for name, tensor in proto.tensors(model)}
 
 
@@ -66,7 +68,7 @@ def test_weights_go_wherever_they_are_and_steering_values_stay(tmp_path):
         models.constant("indices", range(100)),
         models.constant("narrow_indices", range(100), np.uint8),
         models.constant("zero_points", [128] * 100, np.uint8),
-        models.weight("small", 8, 8),
+        models.constant("causal", np.tri(12), bool),
     ]
     nodes = [
         secret("in_node"),
@@ -163,7 +165,10 @@ def test_a_fuzzed_twin_is_refused_or_stays_in_its_folder(tmp_path, at, noise):
     (tmp_path / "empty").touch()
     try:
         written = refill(
-            lzma.compress(plain[:at] + noise + plain[at + len(noise) :], preset=0), tmp_path, Model(tmp_path / "empty")
+            lzma.compress(plain[:at] + noise + plain[at + len(noise) :], preset=0),
+            tmp_path,
+            Model(tmp_path / "empty"),
+            None,
         )
     except OrtPerfError as error:
         assert "twin" in str(error)
@@ -197,10 +202,10 @@ def test_a_twin_is_fused_as_its_model_is_or_the_operator_is_named(tmp_path, monk
     if scales_drawn_apart:
         if runtime_is_older_than(1, 32):
             pytest.skip("needs a runtime that reads the scales")
-        monkeypatch.setattr("pytest_ortperf.baseline.twin._is_channel_scales", lambda *_: False)
+        monkeypatch.setattr("pytest_ortperf.twins.making._match_bias_scales", lambda *_: None)
     with workspace() as space:
         job = prepare(quantised_per_channel(tmp_path), request(), space)
-        twin = replace(job, model=refill(make_twin(job.model), space.new_folder(), job.model))
+        twin = replace(job, model=refill(make_twin(job.model, None), space.new_folder(), job.model, None))
         found = _optimised_otherwise(twin, job, space)
     assert "does not fuse its Conv into QLinearConv" in found if scales_drawn_apart else found == ""
 

@@ -16,20 +16,23 @@ time.process_time = lambda: time.process_time_ns() / 1e9
 """
 
 
-def test_the_flag_fails_new_and_unchecked_and_every_report_names_the_change(project):
+def test_new_and_unchecked_fail_by_default_and_every_report_names_the_change(project):
     project.save(models.tiny())
     project.tests()
-    assert "does not allow a measurement without a baseline" in project.gate("--ortperf-fail-unchecked").text
+    run = project.gate()
+    assert run.ret == 1 and "model has no baseline yet. To record one: pytest --ortperf-update" in run.text
+    assert project.gate("--ortperf-no-fail-unchecked").ret == 0
     project.update()
     project.edit(lambda entry: entry["runtime"].update(version="1.0.0"))
     reports = [f"--ortperf-report=r.{suffix}" for suffix in ("md", "csv", "html")]
+    assert project.gate().ret == 1
+    project.ini(fail_unchecked=False)
     run = project.gate(*reports, "--junitxml=r.xml")
     assert (run.ret, run.result["verdict"]) == (0, "inconclusive")
     (sentence,) = run.result["unchecked"]
     assert "the runtime changed from onnxruntime 1.0.0" in run.text
     assert [sentence in path.read_text() for path in project.path.glob("r.*")] == [True] * 4
-    project.ini(fail_unchecked=True)
-    run = project.gate("--ortperf-report=r.md", "-rN")
+    run = project.gate("--ortperf-fail-unchecked", "--ortperf-report=r.md", "-rN")
     run.assert_outcomes(failed=1)
     assert run.text.count("the runtime changed") == 1
     assert (project.path / "r.md").read_text().startswith("## ortperf: 1 failed (1 inconclusive)")
@@ -45,7 +48,7 @@ def test_a_skip_does_not_hide_what_was_measured(project):
         def test_fixture(early): pass
         def test_passing(ortperf): ortperf("model.onnx", max_ram_mb=None); pytest.skip()
     """)
-    project.gate().assert_outcomes(failed=1, errors=1, skipped=1)
+    project.gate("--ortperf-no-fail-unchecked").assert_outcomes(failed=1, errors=1, skipped=1)
 
 
 def test_a_cpu_clock_that_ticks_every_10_ms_gives_way_to_wall_time(tmp_path, monkeypatch):
@@ -78,7 +81,7 @@ def test_a_baseline_nearby_is_named_and_the_printed_command_updates_it(project):
     project.update()
     run = project.gate("packages/vision")
     (note,) = run.result["notes"]
-    assert run.ret == 0 and str(package / "ortperf-baseline.json") in note
+    assert run.ret == 1 and str(package / "ortperf-baseline.json") in note
     assert note.endswith("--ortperf-baseline=ortperf-baseline.json")
 
     project.replace("packages/vision/test_it.py", "'model.onnx'", "'model.onnx', dims={'batch': 9}")

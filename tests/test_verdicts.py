@@ -192,10 +192,10 @@ def test_a_limit_on_a_metric_where_higher_is_better_is_a_floor(monkeypatch, figu
 
 @pytest.mark.parametrize(
     ("readings", "leak"),
-    [(range(12), 7), ([0, 64, 96, 96, 96, 96, 96, 128, 128, 128, 128, 128], 0), ([5, 9] * 5 + [5], 0)],
+    [(range(12), 1), ([0, 64, 96, 96, 96, 96, 96, 128, 128, 128, 128, 128], 0), ([5, 9] * 5 + [5], 0)],
 )
 def test_only_sustained_growth_is_a_leak(readings, leak):
-    assert limits.sustained_growth(list(readings)) == pytest.approx(leak)
+    assert limits.steady_step(list(readings)) == pytest.approx(leak)
 
 
 @given(st.floats(0.8, 2.5), st.floats(0, 300))

@@ -22,7 +22,7 @@ from ..settings import Settings
 from ..settings.runtime import CPU, WASM
 from ..settings.setup import Setup
 from ..worker import messages as m
-from .fetch import fetch_web_runtime, list_releases
+from .fetch import Wanted, fetch_web_runtime, list_releases
 from .protocol import Refusal, Start, Worker
 from .web_bundles import USE_GPU, bundle_file, described, require_known_to, smallest_bundle, usual_bundle
 from .web_options import require_fit_for_web, web_name, web_spec
@@ -107,7 +107,9 @@ class BrowserBackend:
     def under_interpreter(self, python: str) -> "BrowserBackend":
         raise OrtPerfError("--ortperf-reference-python means nothing in a browser. Use --ortperf-fetch.")
 
-    def with_distributions(self, wanted: Mapping[str, str], today: m.Hello) -> tuple["BrowserBackend", dict[str, str]]:
+    def with_distributions(
+        self, wanted: Mapping[str, Wanted], today: m.Hello
+    ) -> tuple["BrowserBackend", dict[str, str]]:
         return self, dict.fromkeys(wanted, "a browser has no Python packages")
 
     def fetched_packages(self) -> set[str]:

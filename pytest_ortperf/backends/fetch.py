@@ -1,5 +1,7 @@
 """Installing the versions that a baseline names, into a cache and never into the user's environment."""
 
+import contextlib
+import hashlib
 import importlib.util
 import os
 import re
@@ -7,10 +9,13 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from importlib.metadata import Distribution
 from pathlib import Path
 
 from ..errors import OrtPerfError
+from .indexes import Source
 
 # A baseline may come from a stranger's pull request: nothing else in it reaches the installer.
 _PACKAGES = ("onnxruntime", "onnxruntime-gpu", "onnxruntime-directml", "onnxruntime-openvino", "onnxruntime-qnn")
@@ -40,16 +45,53 @@ def fetch_runtime(package: str, version: str, python: str, python_version: list[
     return _cached(name, f"{package} {version}", lambda draft: [*_installer(python), "--target", str(draft), *wanted])
 
 
-def fetch_distribution(name: str, version: str, python: str, python_version: list[int]) -> Path:
+@dataclass(frozen=True)
+class Wanted:
+    """A version of a distribution to fetch. Anyone can publish a private package's name, so it must be recognised."""
+
+    version: str
+    known: Mapping[str, str]  # digests of its code, by version: the recorded one, and the one that is installed
+    sources: Sequence[Source] = ()  # that the project names. They are tried before the installer's own
+
+
+def fetch_distribution(name: str, wanted: Wanted, python: str, python_version: list[int]) -> Path:
     """The folder to import it from."""
-    if not (_NAME.fullmatch(name) and _RELEASE.fullmatch(version)):
-        raise OrtPerfError(f"{version[:50]!r} is not a plain version, so it is not fetched")
+    if not (_NAME.fullmatch(name) and _RELEASE.fullmatch(wanted.version)):
+        raise OrtPerfError(f"{wanted.version[:50]!r} is not a plain version, so it is not fetched")
 
-    def command(draft: Path) -> list[str]:
-        return [*_installer(python), "--target", str(draft / "site-packages"), f"{name}=={version}"]
+    def install(version: str, source: Source) -> Path:
+        def command(draft: Path) -> list[str]:
+            return [*_installer(python), *source, "--target", str(draft / "site-packages"), f"{name}=={version}"]
 
-    folder = f"distributions/{name}-{version}-py{'.'.join(map(str, python_version))}"
-    return _cached(folder, f"{name} {version}", command) / "site-packages"
+        where = hashlib.sha256(repr((source, _index_settings())).encode()).hexdigest()[:8]
+        folder = f"distributions/{name}-{version}-py{'.'.join(map(str, python_version))}-{where}"
+        return _cached(folder, f"{name} {version}", command) / "site-packages"
+
+    why = f"nothing tells whether an index's {name} is the one that was recorded, so it is not fetched"
+    for source in (*wanted.sources, ()):
+        for version, digest in wanted.known.items():
+            try:
+                if _RELEASE.fullmatch(version) and digest in map(code_digest, install(version, source).glob("*-info")):
+                    return install(wanted.version, source)
+                why = f"the index's {name} {version} is not the one that this project uses, so it is not run"
+            except OrtPerfError as error:
+                why = str(error)
+    raise OrtPerfError(why)
+
+
+def code_digest(record: Path) -> str | None:
+    """Of the Python files of the distribution that has this dist-info folder, or of its other files if it has none."""
+    files = [file for file in Distribution.at(record).files or () if ".." not in file.parts]
+    files = [file for file in files if not file.parts[0].endswith("-info") and file.suffix != ".pyc"]
+    digest = hashlib.sha256()
+    for file in sorted([file for file in files if file.suffix == ".py"] or files):
+        with contextlib.suppress(OSError):
+            digest.update(file.as_posix().encode() + file.read_binary().replace(b"\r\n", b"\n"))
+    return digest.hexdigest()[:16] if files else None
+
+
+def _index_settings() -> list[tuple[str, str]]:
+    return sorted(item for item in os.environ.items() if re.match(r"(PIP|UV)_.*(INDEX|FIND_LINKS)", item[0]))
 
 
 def fetch_web_runtime(package: str, version: str) -> Path:

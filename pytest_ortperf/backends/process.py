@@ -19,10 +19,11 @@ from ..host.resident import RamReader
 from ..host.spawn import Launch
 from ..host.workspace import Workspace
 from ..worker import channel
-from ..worker.messages import Answer, CodeSpec, Command, Compile, FirstRun, Leave, Load, Reply
+from ..worker.messages import Answer, CodeSpec, Command, Compile, FirstRun, Greet, Leave, Load, Reply
 from .protocol import Refusal
 
 _KEPT_OUTPUT = 8192
+_LEAST_START_SECONDS = 120
 _CLEARING_UP = 2  # seconds
 _WINDOWS_FAULTS = 0xC0000000  # exit codes from here up are unhandled exceptions
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
@@ -52,7 +53,9 @@ class ProcessWorker:
             channel.send(self._process.stdin, request)
 
     def receive(self, request: Command[Answer], phase: str, tick: Callable[[], None], interval: float) -> Answer:
-        deadline = time.monotonic() + self._timeout
+        # Starting an interpreter is not the subject's time, and a busy machine can stretch it at will.
+        timeout = max(self._timeout, _LEAST_START_SECONDS) if isinstance(request, Greet) else self._timeout
+        deadline = time.monotonic() + timeout
         while True:
             try:
                 reply = self._replies.get(timeout=interval)
@@ -64,7 +67,7 @@ class ProcessWorker:
                 ):  # a child of its own may hold the pipe open
                     self.kill()
                 if time.monotonic() > deadline:
-                    hang = f"the worker gave no answer for {self._timeout:g} s during {phase} and was ended."
+                    hang = f"the worker gave no answer for {timeout:g} s during {phase} and was ended."
                     raise OrtPerfError(f"{hang} If it is that slow, raise timeout.{self.last_words()}") from None
         if reply is None:
             raise OrtPerfError(self._obituary(phase))

@@ -8,6 +8,7 @@ from ..errors import OrtPerfError
 from ..host.workspace import Workspace
 from ..settings.setup import Setup
 from ..worker.messages import Answer, Command, Hello
+from .fetch import Wanted
 
 if TYPE_CHECKING:
     from ..host.machine import Machine
@@ -71,7 +72,7 @@ class Backend(Protocol):
     def releases(self, package: str) -> list[str]:
         """Those of the runtime that can be fetched."""
 
-    def with_distributions(self, wanted: Mapping[str, str], today: Hello) -> tuple["Backend", dict[str, str]]:
+    def with_distributions(self, wanted: Mapping[str, Wanted], today: Hello) -> tuple["Backend", dict[str, str]]:
         """The same with those versions, as far as they can be fetched; and for each of the rest, why not."""
 
     def fetched_packages(self) -> set[str]:

@@ -14,7 +14,7 @@ from ..settings import Settings
 from ..settings.runtime import WASM, WEBNN, short_name
 from ..settings.setup import Setup
 from ..worker.messages import Hello
-from .fetch import fetch_distribution, fetch_runtime, list_releases, pip_for
+from .fetch import Wanted, fetch_distribution, fetch_runtime, list_releases, pip_for
 from .protocol import Start, Worker
 
 _PACKAGES = {"CUDA": "gpu", "Tensorrt": "gpu", "Dml": "directml", "OpenVINO": "openvino"}
@@ -62,11 +62,11 @@ class PythonBackend:
     def under_runtime(self, package: str, version: str, today: Hello) -> "PythonBackend":
         return replace(self, runtime_folders=(str(fetch_runtime(package, version, self.python, today.python)),))
 
-    def with_distributions(self, wanted: Mapping[str, str], today: Hello) -> tuple["PythonBackend", dict[str, str]]:
+    def with_distributions(self, wanted: Mapping[str, Wanted], today: Hello) -> tuple["PythonBackend", dict[str, str]]:
         folders, faults = [], {}
-        for name, version in wanted.items():
+        for name, release in wanted.items():
             try:
-                folders.append(str(fetch_distribution(name, version, self.python, today.python)))
+                folders.append(str(fetch_distribution(name, release, self.python, today.python)))
             except OrtPerfError as error:
                 faults[name] = str(error).splitlines()[0]
         return replace(self, runtime_folders=(*folders, *self.runtime_folders)), faults

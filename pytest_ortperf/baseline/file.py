@@ -136,11 +136,8 @@ def parse(data: bytes, label: str) -> dict[Key, Entry]:
 
 
 def dump(entries: Iterable[Entry]) -> bytes:
-    """In the lowest format that holds them, so that earlier releases read the file for as long as they can."""
-    listed = sorted(entries, key=lambda entry: entry.key)
-    ordered = list(map(_for_review, listed))
-    version = max((entry.format for entry in listed), default=1)
-    return f"{_lay_out({'format': version, 'entries': ordered}, '')}\n".encode()
+    ordered = [_for_review(entry) for entry in sorted(entries, key=lambda entry: entry.key)]
+    return f"{_lay_out({'format': FORMAT, 'entries': ordered}, '')}\n".encode()
 
 
 class _OneLine(dict[str, Any]):
@@ -150,10 +147,8 @@ class _OneLine(dict[str, Any]):
 def _for_review(entry: Entry) -> dict[str, Any]:
     """What was accepted comes first, and what only a machine reads takes as few lines as it can."""
     fields: dict[str, Any] = msgspec.to_builtins(entry, order="deterministic")
-    if entry.format == 1:
-        return fields
     fields = {name: fields[name] for name in _FIRST if name in fields} | fields
-    brief = ("accepted", "intervals", "trend", "operators", "twin_known")
+    brief = ("accepted", "intervals", "trend", "operators", "twin_known", "contents")
     fields |= {name: _OneLine(fields[name]) for name in brief if name in fields}
     if "machines" in fields:
         fields["machines"] = {name: _OneLine(figures) for name, figures in fields["machines"].items()}

@@ -18,8 +18,8 @@ _TOUCHES_FILES = re.compile(
 
 def portable(setup: Setup) -> SetupRecord:
     """Without the folders of absolute paths."""
-    providers = {name: _without_folders(given) for name, given in setup.providers.items()}
-    options, run_options = _without_folders(setup.options), _without_folders(setup.run_options)
+    providers = {name: without_folders(given) for name, given in setup.providers.items()}
+    options, run_options = without_folders(setup.options), without_folders(setup.run_options)
     rest = setup.io_binding, setup.static_shapes, run_options, setup.web_bundle
     return SetupRecord(providers, setup.threads, options, *rest)
 
@@ -34,7 +34,7 @@ def replay(recorded: SetupRecord, today: Setup) -> Setup:
     def merged(stored: Mapping[str, Any], current: Mapping[str, Any], check: Any) -> dict[str, Any]:
         result = {key: current[key] for key in ("library", runtime.LIBRARIES) if key in current}
         for key, value in stored.items():
-            unchanged = key in current and _without_folders(current[key]) == value
+            unchanged = key in current and without_folders(current[key]) == value
             try:
                 if not unchanged and (_TOUCHES_FILES.search(key) or not _is_plain(value)):
                     raise ValueError(key)
@@ -78,9 +78,9 @@ def _is_plain(value: Any) -> bool:
     return all(map(_is_plain, value)) if isinstance(value, list) else bool(_PLAIN.fullmatch(str(value)))
 
 
-def _without_folders(value: Any) -> Any:
+def without_folders(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _without_folders(item) for key, item in value.items()}
+        return {key: without_folders(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_without_folders(item) for item in value]
+        return [without_folders(item) for item in value]
     return _FOLDERS.sub(".../", value) if isinstance(value, str) else value

@@ -1,11 +1,11 @@
 """The records in a baseline file. This module imports nothing of the package, so no refactoring can change the file."""
 
 import hashlib
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
 import msgspec
 
-FORMAT = 3  # each format only adds to the one before, so all are read by the same records
+FORMAT = 4  # each format only adds to the one before, so all are read by the same records
 
 Figure = Annotated[float, msgspec.Meta(ge=0, le=1e12)]
 Factor = Annotated[float, msgspec.Meta(ge=1e-9, le=1e12)]
@@ -13,7 +13,7 @@ Count = Annotated[int, msgspec.Meta(ge=0, le=2**60)]
 Digest = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{64}\Z")]
 GitBlob = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{40,64}\Z")]
 TwinName = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{16}\.twin\Z")]
-FileName = Annotated[str, msgspec.Meta(pattern=r"^[^\x00-\x1f]{1,1000}\Z")]
+FileName = Annotated[str, msgspec.Meta(pattern=r"^[^\x00]{1,1000}\Z")]
 Key = tuple[str, str, str]  # test, name, provider
 
 
@@ -142,13 +142,10 @@ class ModelEntry(Measured, frozen=True, tag="model"):
     calling: dict[str, str] = {}  # generate, feedback, callers and rate
     # From format 3. By quantity: the model's cost over its twin's, and half the 95% interval of the logarithm.
     twin_known: dict[str, tuple[Factor, Figure]] = {}
+    # From format 4. An earlier twin has no kind, and may hold learned values.
+    twin_kind: Literal["coarse", "exact"] | None = None
+    twin_values: str | None = None  # a digest of the inputs on which it was proved, unless they are the default ones
     machines: dict[str, Figures] = {}
-
-    @property
-    def format(self) -> int:
-        later = self.input_sets is not None or any(f.values or f.parts for f in self.machines.values())
-        latest = self.twin_known or self.model.file_bytes or self.setup.web_bundle
-        return 3 if latest else 2 if later or self.renamed_from else 1
 
     @property
     def knows_values(self) -> bool:
@@ -179,16 +176,14 @@ class PipelineEntry(Measured, frozen=True, tag="pipeline"):
     args: str | None = None
     threads: Annotated[int, msgspec.Meta(ge=0, le=1024)] | None = None
     python: str | None = None
+    # From format 4:
+    contents: dict[str, str] = {}  # a digest of each distribution's code, by which a fetched one is recognised
     machines: dict[str, Figures] = {}
 
     knows_values: ClassVar[bool] = True
 
-    @property
-    def format(self) -> int:
-        return 2 if self.factory is None else 3
-
     def work(self) -> list[Any]:
-        later = [self.on, self.edited, self.factory, self.args, self.threads] if self.format > 2 else []
+        later = [self.on, self.edited, self.factory, self.args, self.threads] if self.factory else []
         return [self.files | self.untracked, self.distributions, self.calling, *later]
 
 
@@ -199,10 +194,6 @@ class ScalingEntry(Keyed, frozen=True, tag="scaling"):
     exponent: Figure
     low: Figure
     high: Figure
-
-    @property
-    def format(self) -> int:
-        return 2 if self.runtime.browser else 1
 
 
 MeasuredEntry = ModelEntry | PipelineEntry

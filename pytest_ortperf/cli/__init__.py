@@ -69,7 +69,7 @@ def _parser() -> argparse.ArgumentParser:
         name: str, run: Callable[[Any], tuple[int, list[str]]], text: str, operands: str = ""
     ) -> argparse.ArgumentParser:
         sub = commands.add_parser(name, help=text, description=text, usage=f"%(prog)s {operands}[options]")
-        sub.set_defaults(run=run, reference_python=None, fail_unchecked=False)
+        sub.set_defaults(run=run, reference_python=None, fail_unchecked=True)
         return sub
 
     run = command("run", measuring.run, "Measure one model.", "MODEL ")
@@ -81,7 +81,8 @@ def _parser() -> argparse.ArgumentParser:
     try_help = 'Also compare the old model with itself under these flags, such as "--threads 2". Repeatable.'
     compare.add_argument("--try", dest="tries", action="append", default=[], metavar="FLAGS", help=try_help)
     compare.add_argument("--reference-python", metavar="PATH", help="Run the old model under this interpreter.")
-    compare.add_argument("--fail-unchecked", action="store_true", help="Exit with 1 if something was not compared.")
+    unchecked_help = "Whether to exit with 1 if something was not compared."
+    compare.add_argument("--fail-unchecked", action=argparse.BooleanOptionalAction, default=True, help=unchecked_help)
     tune = command("tune", measuring.tune, "Find what makes a model faster or smaller.", "MODEL ")
     tune.add_argument("model")
     search = tune.add_argument_group("the search")

@@ -88,7 +88,7 @@ def _measure(given: argparse.Namespace, models: Sequence[tuple[str, Request]], o
     for model, request in models:
         request = replace(request, keep_trace=bool(folder), always_explain=bool(old) and not several)
         outcomes.append((tune if request.tuning else assess)(model_subject(model, old), request))
-    flag = "--fail-unchecked" * given.fail_unchecked
+    flag = "unchecked" if given.fail_unchecked else ""
     results = [outcome.result for outcome in outcomes]
     results = [msgspec.structs.replace(r, failed_by=flag) if r.unchecked and not fails(r) else r for r in results]
     if old and several:

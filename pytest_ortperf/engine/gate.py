@@ -13,11 +13,13 @@ from ..judge.verdict import FAILING, worst, worst_of_each
 from ..measure.job import Job
 from ..measure.measurement import Measurement, measure, second_opinion
 from ..measure.solo import spread
+from ..report import coverage
 from ..request import Outcome, Request
 from ..results import Agreement, Check, Observation, Result, Verdict
-from ..subjects.protocol import Comparison, Subject
+from ..subjects.protocol import Comparison, Subject, Unavailable
 from .base import against_base
 from .comparison import against_rival
+from .lookup import look_up
 from .recording import record
 from .reference import against_baseline
 
@@ -64,11 +66,11 @@ def run_gate(subject: Subject, request: Request, space: Workspace) -> Outcome:
         except OrtPerfError as error:
             raise OrtPerfError(f"while comparing with {subject.rival_name}: {error}") from None
     checks = now.limit_checks + subject.validate(today or now.job, rival)
-    agreement, on_outputs = _agreement(subject, comparison, now, rival, today, space)
+    agreement, on_outputs = _agreement(subject, comparison, now, (rival, today) if rival and today else None, request)
     checks += on_outputs
     if request.baseline and request.update and not any(check.verdict in FAILING for check in checks):
         update, comparison = record(subject, now, request, space)
-        agreement, on_outputs = _agreement(subject, comparison, now, None, None, space)
+        agreement, on_outputs = _agreement(subject, comparison, now, None, request)
         update, checks = None if any(check.verdict in FAILING for check in on_outputs) else update, checks + on_outputs
 
     result = msgspec.structs.replace(judged(now.seen, checks, comparison, request), agreement=agreement)
@@ -81,16 +83,25 @@ def run_gate(subject: Subject, request: Request, space: Workspace) -> Outcome:
 
 
 def _agreement(
-    subject: Subject, comparison: Comparison, now: Measurement, rival: Job | None, today: Job | None, space: Workspace
+    subject: Subject,
+    comparison: Comparison,
+    now: Measurement,
+    sides: tuple[Job, Job] | None,
+    request: Request,
 ) -> tuple[dict[str, Agreement], list[Check]]:
-    """Where both sides have real weights, and are meant to give the same outputs."""
-    settings, before = now.job.settings, rival or (comparison.before if comparison.same_content else None)
-    if before is None:
-        if comparison.pairs and (settings.min_cosine, settings.min_top1) != (None, None):
-            comparison.notes.append(
-                "min_cosine and min_top1 do not judge a changed model. Pass the old one as against="
-            )
+    """Compare the two sides' outputs. A twin's random weights give other outputs, so the old model comes from git."""
+    settings = now.job.settings
+    limits = [name for name in ("min_cosine", "min_top1") if getattr(settings, name) is not None]
+    if sides is None and comparison.same_content and comparison.before:
+        sides = comparison.before, now.job
+    elif sides is None and comparison.content_changed and limits:
+        try:
+            sides = subject.with_real_weights(comparison.before, look_up(subject, now, request).entry, now)
+        except Unavailable as error:
+            sentence = coverage.unjudged_limits(limits, str(error))
+            (comparison.notes if request.update else comparison.unchecked).append(sentence)
+    if sides is None:
         return {}, []
-    found, notes = subject.agreement(before, today or now.job) if comparison.pairs else ({}, [])
+    found, notes = subject.agreement(*sides) if comparison.pairs else ({}, [])
     comparison.notes += notes
     return found, limit_checks(found, settings, subject.rival_name or "its baseline")

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import msgspec
 
+from ..baseline.replay import without_folders
 from ..baseline.schema import Figures, MeasuredEntry, PartFigures, Trend, Update
 from ..errors import OrtPerfError
 from ..host.workspace import Workspace
@@ -81,7 +82,7 @@ def _with_step(entry: MeasuredEntry, comparison: Comparison) -> MeasuredEntry:
         accepted={name: max(round(ratio.estimate, 3), 1e-3) for name, ratio in found.items()},
         intervals={name: (round(ratio.low, 3), round(ratio.high, 3)) for name, ratio in found.items()},
         # Without the remedy, which is of no use once the step is taken.
-        not_compared="; ".join(gap.splitlines()[0].partition(". ")[0] for gap in gaps)[:300] or None,
+        not_compared=without_folders("; ".join(gap.splitlines()[0].partition(". ")[0] for gap in gaps))[:300] or None,
         trend=Trend(trend.gaps + bool(gaps), ratios, margins),
     )
 

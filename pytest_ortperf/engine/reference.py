@@ -92,6 +92,7 @@ def carry_out(
         return Comparison(checks=[Check("baseline", "stale", why)])
 
     comparison = comparison or Comparison(chosen.reference)
+    comparison.content_changed = any(change.kind == "content" for change in changes)
     named = [change.text for change in changes if change.text != THE_MODEL]
     comparison.changes = list(dict.fromkeys(comparison.changes + named))
     comparison.notes += coverage.plan_notes(chosen)
@@ -121,8 +122,8 @@ def _means(
         itself=subject.itself,
         remedy=subject.remedy,
         no_room=now.no_room_for_two(space, entry.model.weight_bytes if isinstance(entry, ModelEntry) else None),
-        old_runtime=bool(request.reference_python or (new_runtime and request.fetch_runtime)),
-        old_dependencies=bool(request.reference_python or request.fetch_dependencies),
+        old_runtime=bool(request.reference_python or (new_runtime and request.fetch)),
+        old_dependencies=bool(request.reference_python or request.fetch),
         stored_only=stored_only,
         figures_suffice=bool(figures) and (stored_only or settings.stored_tolerance <= settings.tolerance),
     )

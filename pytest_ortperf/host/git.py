@@ -2,6 +2,8 @@
 
 import hashlib
 import os
+import re
+import signal
 import subprocess
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
@@ -31,7 +33,7 @@ def git(
 ) -> bytes:
     # In a hook, these would point at another index or repository than the folder's.
     environment = {key: value for key, value in os.environ.items() if key not in ("GIT_DIR", "GIT_INDEX_FILE")}
-    environment |= {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0", **(more or {})}
+    environment |= {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C", **(more or {})}
     try:
         command = ["git", "-C", str(folder), *arguments]
         done = subprocess.run(
@@ -39,10 +41,26 @@ def git(
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         raise GitError(f"git could not be run: {error}") from None
-    if done.returncode and (done.stderr or done.returncode > 1):  # a silent 1 is an answer of "none"
-        said = done.stderr.decode(errors="replace").strip().splitlines() or [f"exit code {done.returncode}"]
-        raise GitError(f"git says: {next((line for line in said if line.startswith('fatal')), said[0])[:300]}")
+    answered_none = done.returncode == 1 and not done.stderr
+    if done.returncode and not answered_none:
+        raise GitError(_describe_failure(done.returncode, done.stderr.decode(errors="replace")))
     return done.stdout or b""
+
+
+def _describe_failure(code: int, stderr: str) -> str:
+    killed_by = signal.Signals(-code).name if -code in list(signal.Signals) else None
+    if killed_by == "SIGXFSZ" or re.search("No space left|quota exceeded|File too large", stderr):
+        return f"git could not write into the temporary folder {tempfile.gettempdir()}, which is full. Free some space"
+    if killed_by:
+        return f"git was killed by {killed_by} before it had finished"
+    lines = stderr.strip().splitlines() or [f"exit code {code}"]
+    return f"git says: {next((line for line in lines if line.startswith('fatal')), lines[0])[:300]}"
+
+
+def _quoted(path: Path) -> str:
+    """As git reads a name that may hold a line break."""
+    escaped = str(path).replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n").replace("\r", "\\r")
+    return f'"{escaped}"'
 
 
 def own_blob_id(path: Path) -> str:
@@ -76,7 +94,7 @@ class Repository:
 
     def blob_ids(self, files: Sequence[Path]) -> list[str]:
         """As git would store them, so that a checkout's line endings do not count."""
-        return self.words("hash-object", "--stdin-paths", given=map(str, files)) if files else []
+        return self.words("hash-object", "--stdin-paths", given=map(_quoted, files)) if files else []
 
     def merge_base(self, ref: str) -> str:
         try:

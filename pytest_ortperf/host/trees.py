@@ -38,12 +38,19 @@ class Trees:
 
     def today(self, aside: Callable[[str], bool] = lambda path: False) -> Tree:
         """With the files that git would add."""
-        found, submodules = {}, []
-        for facts, _, path in (line.partition("\t") for line in self.repository.lines("ls-files", "-z", "--stage")):
-            mode, found[path], _ = facts.split()
-            submodules += [path] * (mode == _SUBMODULE)
-        listing = self.repository.lines("ls-files", "-z", "--modified", "--others", "--exclude-standard")
-        edited = {path for path in listing if path.isprintable() and not aside(path)} - set(submodules)
+        found = {}
+        submodules = []
+        unwatched = []  # Git was told to assume that these are unchanged, so it does not look.
+        for line in self.repository.lines("ls-files", "-z", "--stage", "-v"):
+            facts, _, path = line.partition("\t")
+            tag, mode, found[path], _ = facts.split()
+            is_left_out = tag in "Ss" and not os.path.lexists(self.repository.root / path)  # by a sparse checkout
+            if mode == _SUBMODULE:
+                submodules.append(path)
+            elif tag != "H" and not is_left_out:
+                unwatched.append(path)
+        changed = ("-c", "core.fsmonitor=false", "ls-files", "-z", "--modified", "--others", "--exclude-standard")
+        edited = {path for path in [*self.repository.lines(*changed), *unwatched] if not aside(path)} - set(submodules)
         self.untracked = edited - found.keys()
         found = {path: blob for path, blob in found.items() if path not in edited and not aside(path)}
         found |= self.blob_ids({path: self.repository.root / path for path in edited})

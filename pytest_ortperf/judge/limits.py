@@ -15,7 +15,11 @@ def limit_checks(metrics: Metrics, settings: Settings, on_device: bool, busy: fl
     for name, limit in settings.limits.items():
         metric, value = METRICS[LIMITS[name]], getattr(metrics, LIMITS[name])
         if value is None:
-            why = f"it needs {metric.needs}=" if metric.needs else _why_unknown(metric.unit, settings, on_device)
+            why = (
+                f"it needs {metric.needs}="
+                if metric.needs not in (None, name)
+                else _why_unknown(metric.unit, settings, on_device)
+            )
             found.append(Check(name, "error", f"has the limit {name}={number(limit)}, but it was not measured: {why}"))
             continue
         over = metric.breaks(value, limit)
@@ -28,13 +32,13 @@ def limit_checks(metrics: Metrics, settings: Settings, on_device: bool, busy: fl
     return found
 
 
-def sustained_growth(readings: Sequence[float]) -> float:
-    """Growth after the first third of the readings, counted only if most steps share in it.
+def steady_step(readings: Sequence[float]) -> float:
+    """The growth from one reading to the next after the first third, counted only if most steps share in it.
 
     An arena grows in a few large steps and then levels off; a leak adds a little every time.
     """
     steps = [after - before for before, after in itertools.pairwise(readings[len(readings) // 3 :])]
-    return max(0.0, statistics.median(steps) * len(steps)) if steps else 0.0
+    return max(0.0, statistics.median(steps)) if steps else 0.0
 
 
 def _why_unknown(unit: str, settings: Settings, on_device: bool) -> str:

@@ -26,6 +26,8 @@ class State:
     threads: int | None = None
     python: str | None = None
     systems: Collection[str] = ()
+    strays: Collection[str] = ()  # untracked files that the run did not use, which no baseline may name
+    contents: Mapping[str, str] = field(default_factory=dict)  # digests of the distributions' code
 
 
 @dataclass
@@ -40,7 +42,8 @@ def differences(then: State, today: State, ignored: Sequence[str] = ()) -> Diffe
     used = [path for path in found.files if path in then.used or path in today.used]
     found.files = list(dict.fromkeys(used + found.files))
     if found.files:
-        found.changes.append(Change("content", listed(used or found.files)))
+        named = used or [path for path in found.files if path not in today.strays] or ["untracked files"]
+        found.changes.append(Change("content", listed(named)))
     if _known_to_differ(then.factory, today.factory):
         found.changes.append(Change("fixed", "the factory", _TODAYS_TEST))
     if found.files and _known_to_differ(then.args, today.args):  # in the same tree, they can only be random
@@ -93,7 +96,9 @@ def rebuilt(
 
     Nothing that was committed after the update stands in for code, so no later commit can accept a slowdown.
     """
-    tree, lost, guessed = dict(start), [], []
+    # An entry does not name untracked files that its run did not use, so those that are no code count as they landed.
+    tree = {path: blob for path, blob in landed.items() if path not in used and not is_code(path)} | dict(start)
+    lost, guessed = [], []
     for path, blob in recorded.items():
         if blob and not at_hand(path, blob):
             if path in used or (path in landed and is_code(path)):

@@ -1,6 +1,7 @@
 """How checks add up to a verdict, and which verdicts fail a test."""
 
 from collections.abc import Iterable
+from typing import Literal
 
 from ..results import Check, Result, Verdict
 
@@ -37,8 +38,8 @@ def is_red(result: Result) -> bool:
     return fails(result) or bool(result.failed_by)
 
 
-def failing_flag(result: Result, strict: bool, fail_unchecked: bool) -> str | None:
-    """The flag under which a result fails that would pass without it."""
+def failing_flag(result: Result, strict: bool, fail_unchecked: bool) -> Literal["unchecked", "strict"] | None:
+    """The rule by which a result fails, though its verdict is not a failing one."""
     if fail_unchecked and not fails(result) and (result.verdict == "new" or result.unchecked):
-        return "fail-unchecked"
+        return "unchecked"
     return "strict" if strict and result.verdict in UNDECIDED else None

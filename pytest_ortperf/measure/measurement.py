@@ -9,16 +9,16 @@ import msgspec
 from ..backends.protocol import Refusal
 from ..host import vram
 from ..host.workspace import Workspace
-from ..judge.limits import limit_checks, sustained_growth
+from ..judge.limits import limit_checks
 from ..judge.verdict import FAILING
 from ..metrics import LIMITS, METRICS
 from ..results import Check, Observation
 from ..settings.runtime import CPU, short_name
 from ..settings.setup import Setup
-from ..units import MB, number, plural, round_mb, size
+from ..units import MB, plural, size
 from ..worker.messages import Hello
 from .job import Job
-from .leaks import watch_growth
+from .leaks import measure_leak
 from .pairs import Pairing
 from .session import Session
 from .solo import Solo, measure_alone
@@ -86,7 +86,7 @@ def measure(job: Job, space: Workspace) -> Measurement:
         cpu_nodes = session.nodes.get(CPU, 0) if session.nodes else None
         notes += [f"{plural(cpu_nodes, 'node')} left on the CPU"] if cpu_nodes else []
     if "max_leak_mb" in job.settings.limits and job.settings.memory:
-        leak_mb, note = _leak(job, space)
+        leak_mb, note = measure_leak(job, space)
         notes += [note] if leak_mb > job.settings.limits["max_leak_mb"] else []
     return _observed(
         solo, Observation(cpu_nodes=cpu_nodes, leak_mb=leak_mb, notes=job.notes() + session.notes + notes), space
@@ -170,10 +170,3 @@ def _device(session: Session) -> str | None:
 def _device_id(setup: Setup) -> int:
     given = setup.providers[setup.provider].get("device_id", "0")
     return int(given) if given.isdecimal() else 0
-
-
-def _leak(job: Job, space: Workspace) -> tuple[float, str]:
-    readings = watch_growth(job, space)
-    step = max(readings, key=lambda step: sustained_growth(readings[step]))
-    series = ", ".join(number(round_mb(mb - readings[step][0])) for mb in readings[step])
-    return round_mb(sustained_growth(readings[step])), f"memory grows with every {step}: {series} MB"

@@ -23,7 +23,7 @@ _SUITE = [name for name, item in settings.DECLARED.items() if item.suite]
 _INI_KEYS = {f"ortperf_{name}": settings.DECLARED[name].help for name in _SUITE}
 _SWITCHES = {
     "strict": "Fail new and inconclusive measurements too.",
-    "fail_unchecked": "Fail new measurements, and those with a change that was not compared.",
+    "fail_unchecked": "Fail if there is no baseline, or a change was not compared. Default: true.",
     "fetch": "Install the recorded runtime and dependencies into a cache, to pair with them.",
 }
 _INI_KEYS |= {f"ortperf_{name}": text for name, text in {"baseline": "The baseline file.", **_SWITCHES}.items()}
@@ -40,7 +40,6 @@ class Options:
     base: str | None
     reference_python: str | None
     fetch: bool
-    fetch_runtime: bool
     reports: list[Path]
     profiles: Path | None
     tuning: wishes.Wishes | None
@@ -54,9 +53,9 @@ def add(parser: pytest.Parser) -> None:
         "-tune": "Look for what makes each measurement cheaper. No baseline is used or changed.",
         "-prune": "With --ortperf-update: drop entries whose tests no longer exist.",
         "-strict": _SWITCHES["strict"],
-        "-fail-unchecked": _SWITCHES["fail_unchecked"],
+        "-fail-unchecked": "Fail what was not compared, whatever the ini file says. This is the default.",
+        "-no-fail-unchecked": "Let a missing baseline pass, and a change that was not compared.",
         "-fetch": _SWITCHES["fetch"],
-        "-fetch-runtime": "The same, for the runtime alone.",
     }.items():
         group.addoption(f"--ortperf{flag}", action="store_true", help=text)
     group.addoption("--ortperf-baseline", metavar="PATH", help="Default: ortperf-baseline.json in rootdir.")
@@ -96,7 +95,12 @@ def read(config: pytest.Config) -> Options | None:
         except ValueError as error:
             raise OrtPerfError(f"ortperf_{name} is not valid: {error}") from None
 
-    switches = {name: from_ini(name, values.flag) or getattr(given, f"ortperf_{name}") for name in _SWITCHES}
+    switches = {name: from_ini(name, values.flag) for name in _SWITCHES}
+    if switches["fail_unchecked"] is None:
+        switches["fail_unchecked"] = True
+    if given.ortperf_no_fail_unchecked:
+        switches["fail_unchecked"] = False
+    switches = {name: bool(value or getattr(given, f"ortperf_{name}")) for name, value in switches.items()}
     baseline = from_ini("baseline", lambda text: _path(ini_home, values.path(text)))
 
     suite: dict[str, Any] = {}
@@ -114,7 +118,6 @@ def read(config: pytest.Config) -> Options | None:
         baseline=baseline or config.rootpath / "ortperf-baseline.json",
         base=given.ortperf_base,
         reference_python=given.ortperf_reference_python and _interpreter(here, given.ortperf_reference_python),
-        fetch_runtime=given.ortperf_fetch_runtime,
         reports=[_path(here, path) for path in given.ortperf_report or ()],
         profiles=_path(here, given.ortperf_profile) if given.ortperf_profile else None,
         tuning=wishes.wishes_from(given, "--ortperf-", here) if given.ortperf_tune else None,

@@ -54,7 +54,8 @@ def update_command(config: pytest.Config, baseline: Path, item: pytest.Item) -> 
     if given.ortperf_baseline or (nested and not config.inipath):
         words.append(f"--ortperf-baseline={relative(baseline, here)}")
     words += [word for pair in given.override_ini or () if not pair.startswith("strict") for word in ("-o", pair)]
-    words += ["--ortperf-fetch"] * given.ortperf_fetch + ["--ortperf-fetch-runtime"] * given.ortperf_fetch_runtime
+    if given.ortperf_fetch:
+        words.append("--ortperf-fetch")
     for flag, keywords in settings.command_line_flags("ortperf-").items():
         value = getattr(given, keywords["dest"])
         if value is not None and keywords["dest"].removeprefix("ortperf_") in _RECORDED:

@@ -84,8 +84,7 @@ class Runner:
             lasting=self._lasting,
             update=options.update,
             reference_python=options.reference_python,
-            fetch_runtime=options.fetch_runtime or options.fetch,
-            fetch_dependencies=options.fetch,
+            fetch=options.fetch,
             keep_trace=options.profiles is not None,
             tuning=options.tuning,
         )
@@ -171,7 +170,7 @@ class Runner:
         options = self._options
         if options.update or not (flag := failing_flag(outcome.result, options.strict, options.fail_unchecked)):
             return outcome
-        return replace(outcome, result=msgspec.structs.replace(outcome.result, failed_by=f"--ortperf-{flag}"))
+        return replace(outcome, result=msgspec.structs.replace(outcome.result, failed_by=flag))
 
     def _judge(self, item: pytest.Item, outcomes: list[Outcome]) -> None:
         results = [outcome.result for outcome in outcomes]

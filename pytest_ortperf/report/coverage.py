@@ -40,6 +40,13 @@ def crowded(why: str) -> str:
     return f"{why}, so they ran one after the other and time was judged at stored_tolerance only. Free some memory"
 
 
+def unjudged_limits(limits: list[str], why: str) -> str:
+    return (
+        f"{' and '.join(limits)} could not be judged without the old model's outputs: {why}. "
+        f"Pass the old model as against=, or {_ACCEPT}"
+    )
+
+
 def other_runtime(recorded: str, today: str, ran: str) -> str:
     return (
         f"the runtime changed from {recorded} to {today}, and the reference ran under {ran}. "
@@ -60,7 +67,7 @@ def _why(change: Change, plan: Plan, means: Means) -> str:
         joint = ", or" if change.kind == "dependency" else ", then"
         return f"it was not paired: {change.why_fixed}. {change.remedy}{joint} {_ACCEPT}"
     if change.kind == "runtime" and not means.old_runtime:
-        return "the two were not paired. To pair them, pass --ortperf-fetch-runtime or --ortperf-reference-python"
+        return "the two were not paired. To pair them, pass --ortperf-fetch or --ortperf-reference-python"
     if change.kind == "dependency" and not means.old_dependencies:
         return f"the two were not paired. Pass --ortperf-fetch, list it in ignore_dependencies, or {_ACCEPT}"
     remedy = "Run it where there is more memory" if means.no_room else means.remedy

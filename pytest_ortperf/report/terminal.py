@@ -132,7 +132,7 @@ def _remarks(named: list[tuple[str, Result]], width: int) -> list[str]:
     for label, result in (each for each in named if not is_red(each[1])):
         for note in result.notes:
             by_note[note].append(label)
-        if result.verdict in ("improved", "inconclusive"):
+        if result.verdict in ("improved", "inconclusive", "new"):
             lines += [
                 line
                 for finding in findings(msgspec.structs.replace(result, name=label))

@@ -28,13 +28,13 @@ def findings(result: Result, every_check: bool = False, brief: bool = False) -> 
     lines = [line for check in _to_tell(result, every_check) for line in _lines(_sentence(result, check, brief))]
     lines += [f"{plain(result.name)} was not fully compared: {plain(sentence)}" for sentence in result.unchecked]
     if result.verdict == "new" and result.accept:
-        lines.append(f"{plain(result.name)} has no baseline yet")
+        lines.append(f"{plain(result.name)} has no baseline yet. To record one: {plain(result.accept)}")
     return lines
 
 
 def next_step(result: Result) -> list[str]:
     verdicts = {result.verdict, *(check.verdict for check in result.checks)}
-    leads = {"regressed": "If this is intended", "stale": "To record it", "new": "To record it"}
+    leads = {"regressed": "If this is intended", "stale": "To record it"}
     if result.verdict == "improved":
         leads["improved"] = "To protect the gain"
     if result.verdict == "inconclusive" and result.reference == "stored":
@@ -58,9 +58,9 @@ def message(result: Result, verbose: bool = False, every_check: bool = False) ->
 
 
 def _why_it_fails(result: Result) -> list[str]:
-    what = "a change that was not compared" if result.unchecked else "a result that is too close to call"
-    what = "a measurement without a baseline" if result.verdict == "new" else what
-    return [f"It fails because {plain(result.failed_by)} does not allow {what}."] * bool(result.failed_by)
+    if result.failed_by == "strict" and result.verdict == "inconclusive" and not result.unchecked:
+        return ["It fails because --ortperf-strict does not allow a result that is too close to call."]
+    return []
 
 
 def _to_tell(result: Result, every_check: bool) -> list[Check]:

@@ -39,7 +39,7 @@ class Settings:
         "auto", values.choice("auto", "stored"), "stored holds p50 and p95 against stored figures.", suite=True
     )
     baseline: bool = _setting(True, values.flag, "Compare with the baseline, and record into it.")
-    twin: bool = _setting(True, values.flag, "Store and use a weightless twin.", suite=True, model=True)
+    twin: bool | str = _setting(True, values.twin, "Store and use a weightless twin.", suite=True, model=True)
     ignore_dependencies: tuple[str, ...] = _setting(
         "", values.names, "Distributions, such as acme-*, whose changes are only noted.", suite=True
     )

@@ -71,6 +71,15 @@ def choice(*choices: str) -> Callable[[Any], str]:
     return parse
 
 
+def twin(value: Any) -> bool | str:
+    if str(value).strip().lower() == "exact":
+        return "exact"
+    try:
+        return flag(value)
+    except ValueError:
+        raise ValueError('expected True, False or "exact"') from None
+
+
 def web_bundle(value: Any) -> str:
     """As a page imports it, or only the end of that."""
     name = str(value).strip().lower().removeprefix("onnxruntime-web").strip("/") or "default"

@@ -26,7 +26,8 @@ class Difference:
 
 def causes_between(before: Path, after: Path) -> list[Cause]:
     with contextlib.suppress(OrtPerfError, OSError):  # an .ort file cannot be read
-        return graph_causes(outline_of(parse(before)), outline_of(parse(after))) if before != after else []
+        if before != after:
+            return graph_causes(*(outline_of(parse(path), path.parent) for path in (before, after)))
     return []
 
 

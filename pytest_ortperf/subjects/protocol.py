@@ -34,6 +34,7 @@ class Comparison:
     other_side: str = ""  # in a few words
     covered: bool = False  # pairs have shown every change
     same_content: bool = False  # the pairs differ only in their options or runtime
+    content_changed: bool = False
 
     def excuse(self) -> None:
         """For a change that is accepted: its ratios are shown, and pass."""
@@ -105,6 +106,9 @@ class Subject(Protocol):
     def draft(self, old: Any, now: Measurement) -> Draft: ...
 
     def validate(self, job: Job, rival: Job | None) -> list[Check]: ...
+
+    def with_real_weights(self, paired: Job | None, entry: Any, now: Measurement) -> tuple[Job, Job]:
+        """The old side, never a twin, and today's job on the same work. Raises Unavailable."""
 
     def agreement(self, before: Job, after: Job) -> tuple[dict[str, Agreement], list[str]]:
         """Of the two sides' outputs, and notes."""

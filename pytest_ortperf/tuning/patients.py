@@ -1,7 +1,9 @@
 """A model or a pipeline as the tuner sees it: what is known of it, and its job with some changes made."""
 
+import shutil
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from .. import settings as declared
@@ -17,7 +19,7 @@ from ..subjects.model.job import ModelJob
 from ..subjects.model.profiling import take_profiles
 from ..subjects.pipeline.job import code_job
 from ..worker import messages as m
-from ..workload.model import inspect
+from ..workload.model import Model, inspect
 from .remedies import Case, Change
 
 _NO_KERNELS = ("AzureExecutionProvider",)
@@ -78,8 +80,18 @@ def changed(job: Job, changes: Sequence[Change], stem: str, space: Workspace) ->
 
 
 def _rewritten(job: ModelJob, tool: str, stem: str, space: Workspace) -> ModelJob:
-    target, spec = space.new_folder() / f"{stem}.onnx", job.load().spec
+    target = space.new_folder() / f"{stem}.onnx"
+    spec = replace(job, model=_copied(job.model, space.new_folder()), compared=True).load().spec
     assert isinstance(spec, m.ModelSpec)
     with hired([replace(job, setup=replace(job.setup, providers={CPU: {}}))], space) as crew:
         crew.tell(m.Rewrite(tool, spec, str(target), job.workload.feeds), "rewriting")
     return replace(job, model=inspect(target, "the rewritten model"))
+
+
+def _copied(model: Model, folder: Path) -> Model:
+    """The runtime's tools write and delete files beside the model that they are given, and refuse linked data."""
+    copies = [folder / file.relative_to(model.path.parent) for file in model.files]
+    for file, copy in zip(model.files, copies):
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file, copy)
+    return replace(model, path=copies[0], external=tuple(copies[1:]))

@@ -1,6 +1,7 @@
 """One tuning, from its subject to its result."""
 
 import functools
+import itertools
 import re
 import shutil
 from dataclasses import replace
@@ -34,12 +35,6 @@ def run_tuner(subject: Subject, request: Request, space: Workspace) -> Outcome:
     if wishes.goal == "ram" and not request.settings.memory:
         raise OrtPerfError("the goal ram needs memory readings, which are off.")
     job, stem = subject.job(), _stem(request)
-    if (
-        wishes.write
-        and isinstance(job, ModelJob)
-        and (wishes.write / f"{stem}.onnx").resolve() == job.model.path.resolve()
-    ):
-        raise OrtPerfError(f"{wishes.prefix}write would overwrite the model itself. Name another folder.")
     now = second_opinion(measure(replace(job, brief=job.settings.needs_steady_figures_only), space), space)
     if crowded := now.no_room_for_two(space):
         raise OrtPerfError(f"remedies are tried in pairs, and {crowded}.")
@@ -64,9 +59,16 @@ def run_tuner(subject: Subject, request: Request, space: Workspace) -> Outcome:
 
 
 def _stem(request: Request) -> str:
-    """Several tests may tune models of one name."""
+    """A name for the rewritten model that no file in the folder for such models has, so that none is overwritten."""
     words = [*request.id.split("::")[1:], request.name]
-    return re.sub(r"[^\w.-]+", "-", "-".join(words)).strip("-.")[-100:] or "model"
+    plain = re.sub(r"[^\w.-]+", "-", "-".join(words)).strip("-.")[-100:] or "model"
+    folder = request.tuning.write if request.tuning else None
+    stem = plain
+    for number in itertools.count(2):
+        if folder is None or not any(folder.glob(f"{stem}.onnx*")):
+            break
+        stem = f"{plain}-{number}"
+    return stem
 
 
 def _best(found: Tried, now: Measurement, wishes: Wishes) -> tuple[Best, list[str]]:

@@ -30,6 +30,10 @@ class Model:
     def files(self) -> tuple[Path, ...]:
         return (self.path, *self.external)
 
+    @property
+    def file_bytes(self) -> int:
+        return sum(file.stat().st_size for file in self.files)
+
     @cached_property
     def digest(self) -> str:
         """SHA-256 of the file; with external data, of the files' digests in order."""

@@ -1,11 +1,14 @@
 """What a graph is made of, as plain text and without its weights' values, so that two can be told apart."""
 
+import math
 import struct
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from . import proto
+from .learned import LearnedValues
 
 _MOST_VALUES = 8
 # Their small float inputs steer the work. Elsewhere such a constant is a weight, which retraining changes.
@@ -30,18 +33,28 @@ class Outline:
     opset: int
 
 
-def outline_of(model: proto.ModelProto) -> Outline:
+def outline_of(model: proto.ModelProto, folder: Path) -> Outline:
+    """`folder` holds its external data. Learned values are left out, since a twin has made-up ones in their place."""
     stored = dict(proto.tensors(model))
     stored.pop("", None)
+    learned = LearnedValues(model, folder)
+
+    def attribute_text(node: proto.NodeProto, attribute: Any) -> str:
+        return _attribute(attribute, shows_values=not learned.in_attribute(node, attribute))
+
+    def constant_text(name: str, reader: str) -> str:
+        tensor = stored[name]
+        if math.prod(tensor.dims) > _MOST_VALUES or learned.in_tensor(name, tensor):
+            return _type_and_shape(tensor)
+        return _constant(tensor, reader)
+
     nodes = [
         NodeOutline(
             str(node.op_type),
             str(node.name),
-            tuple(sorted((str(a.name), text) for a in node.attribute if (text := _attribute(a)))),
+            tuple(sorted((str(a.name), text) for a in node.attribute if (text := attribute_text(node, a)))),
             tuple(
-                (f"input {at + 1}", _constant(stored[n], node.op_type))
-                for at, n in enumerate(node.input)
-                if n in stored
+                (f"input {at + 1}", constant_text(n, node.op_type)) for at, n in enumerate(node.input) if n in stored
             ),
         )
         for node in proto.nodes(model)
@@ -52,11 +65,13 @@ def outline_of(model: proto.ModelProto) -> Outline:
     return Outline(nodes, inputs, frozenset(stored), [port.name for port in model.graph.output], opset)
 
 
-def _attribute(attribute: Any) -> str:
+def _attribute(attribute: Any, shows_values: bool) -> str:
     kind = attribute.AttributeType.Name(attribute.type)
     if kind in ("INTS", "FLOATS", "STRINGS"):
         values = getattr(attribute, kind.lower())
-        return _listed(values) if len(values) <= _MOST_VALUES else f"of {len(values):,} values"
+        return _listed(values) if shows_values and len(values) <= _MOST_VALUES else f"of {len(values):,} values"
+    if not shows_values:
+        return ""
     return _text(getattr(attribute, kind[0].lower())) if kind in ("INT", "FLOAT", "STRING") else ""
 
 
@@ -67,6 +82,10 @@ def _constant(tensor: proto.TensorProto, reader: str) -> str:
         values = [value for (value,) in struct.iter_unpack(f"<{code}", whole)] or tensor.int64_data or tensor.float_data
         if 0 < len(values) <= _MOST_VALUES:
             return _listed(values) if tensor.dims else _text(values[0])
+    return _type_and_shape(tensor)
+
+
+def _type_and_shape(tensor: proto.TensorProto) -> str:
     return f"{proto.type_name(tensor.data_type)}{_listed(tensor.dims)}"
 
 

@@ -74,6 +74,11 @@ def graphs(model: ModelProto) -> Iterator[GraphProto]:
     return (graph for graph, _, _ in _within(model, "GraphProto"))
 
 
+def messages(model: ModelProto, kind: str) -> Iterator[Any]:
+    """Every message of the type with that name."""
+    return (message for message, _, _ in _within(model, kind))
+
+
 def tensors(model: ModelProto) -> Iterator[tuple[str, TensorProto]]:
     """Every stored tensor, with the name under which nodes read it."""
     for tensor, field, owner in _within(model, "TensorProto"):

@@ -7,7 +7,6 @@ from pathlib import Path
 import msgspec
 
 from ...baseline import replay
-from ...baseline.denormals import count_denormals
 from ...baseline.schema import ModelEntry
 from ...errors import OrtPerfError
 from ...host.workspace import Workspace
@@ -23,6 +22,7 @@ from ...report.costs import deployment_hints
 from ...request import Request
 from ...results import Profile, Result
 from ...units import number, size
+from ...workload.denormals import count_denormals
 from ..difference import causes_between, difference
 from ..protocol import Comparison
 from .job import ModelJob, model_job

@@ -1,6 +1,8 @@
 """From a model and settings to a job."""
 
+import os
 import re
+import tempfile
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -31,6 +33,7 @@ _NEXT_STEPS = (
     (r"not a registered|No Op registered", 'Load a custom operator with options={"custom_op_libraries": [...]}.'),
     (r"Could not find an implementation", "This provider has no kernel for that operator with those types."),
 )
+_WRITTEN_FILES = {"optimized_model_filepath", "ep.context_file_path"}  # These options name them.
 _NO_WORK = Workload([], {}, {}, frozenset(), {}, {})
 
 
@@ -51,6 +54,9 @@ class ModelJob(Job):
             providers[OPENVINO] = {"num_of_threads": str(setup.threads), **providers[OPENVINO]}
         placement = {"session.record_ep_graph_assignment_info": "1"} if setup.provider != CPU else {}
         options = {**placement, **setup.options, **self.extra_options}
+        if self.compared:  # The user's own files must not be overwritten with those of a twin or a candidate.
+            for key in _WRITTEN_FILES & options.keys() - self.extra_options.keys():
+                options[key] = os.path.join(tempfile.mkdtemp(dir=self.scratch), os.path.basename(options[key]))
         external = list(map(str, self.model.external))
         fixed = self.workload.dims if setup.static_shapes else {}
         spec = m.ModelSpec(str(self.model.path), providers, setup.threads, options, setup.io_binding, fixed, external)
@@ -96,7 +102,7 @@ class ModelJob(Job):
         return self.workload.infos
 
     def file_bytes(self) -> int:
-        return sum(file.stat().st_size for file in self.model.files)
+        return self.model.file_bytes
 
     def advice(self, phase: str, complaint: str) -> str:
         if phase in ("first run", "warm-up"):
@@ -167,17 +173,34 @@ def _like(job: ModelJob, other: ModelJob, space: Workspace) -> ModelJob:
     """A model on another's work. It may name its dimensions otherwise, or take other types."""
     assert job.model.signature
     ports = {port.name: port for port in job.model.signature.inputs}
-    shapes = {
-        name: item.shape
-        for name, item in other.workload.shaped.items()
-        if name in ports and name in other.workload.generated and ports[name].container == "tensor"
-    }
-    feeds = tuple({k: v for k, v in feed.items() if k in ports} for feed in given_feeds(other.settings, job.folders))
+    renamed = _renamed_inputs(other, job)
+    shapes = {}
+    for name, item in other.workload.shaped.items():
+        port = ports.get(renamed.get(name, name))
+        if port and port.container == "tensor" and name in other.workload.generated:
+            shapes[port.name] = item.shape
+    given = given_feeds(other.settings, job.folders)
+    feeds = tuple({renamed.get(k, k): v for k, v in feed.items() if renamed.get(k, k) in ports} for feed in given)
     dims: Mapping[str, Any] = other.workload.dims
     if len(other.workload.feeds) > 1:  # generated inputs follow each feed's own shapes
         shapes, dims = {}, other.settings.dims
     dims = {name: size for name, size in dims.items() if name in job.model.signature.dim_names}
     return job.fed(replace(other.settings, inputs=feeds, shapes=shapes, dims=dims), space)
+
+
+def _renamed_inputs(today: ModelJob, old: ModelJob) -> dict[str, str]:
+    """The old names by today's. Inputs that only one of the models has are matched by type, in their order."""
+    assert today.model.signature and old.model.signature
+    todays_names = {port.name for port in today.model.signature.inputs}
+    old_names = {port.name for port in old.model.signature.inputs}
+    unmatched = [port for port in old.model.signature.inputs if port.name not in todays_names]
+    renamed = {}
+    for port in today.model.signature.inputs:
+        alike = [other for other in unmatched if (other.element, other.container) == (port.element, port.container)]
+        if alike and port.name not in old_names:
+            renamed[port.name] = alike[0].name
+            unmatched.remove(alike[0])
+    return renamed
 
 
 def unfed(source: Any, request: Request, space: Workspace) -> ModelJob:

@@ -1,9 +1,9 @@
 """What is worth saying of a changed model, whatever its verdict."""
 
-from ...baseline.denormals import count_denormals
 from ...baseline.schema import ModelRecord
 from ...settings import Settings
 from ...units import size
+from ...workload.denormals import count_denormals
 from .job import ModelJob
 
 FLUSH = "session.set_denormal_as_zero"

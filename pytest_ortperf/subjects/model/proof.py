@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from ...backends.protocol import Refusal
-from ...baseline.twin import NoTwin, has_recipes, make_twin, refill, structure
 from ...errors import OrtPerfError
 from ...host.workspace import Workspace
 from ...judge import twins
@@ -13,7 +12,11 @@ from ...judge.profiles import operator_changes, totals
 from ...measure.measurement import Measurement
 from ...measure.pairs import take_pairs
 from ...measure.session import started
+from ...twins.archive import NoTwin
+from ...twins.making import has_recipes, make_twin, structure
+from ...twins.refill import refill
 from ...units import listed
+from .features import feature_reader
 from .job import ModelJob, model_job
 from .profiling import take_profiles
 
@@ -34,8 +37,12 @@ class Twin:
 
 def faithful_twin(now: Measurement, old: Twin | None, space: Workspace) -> Twin:
     """The twin to store for a model that is new, or has changed. Raises NoTwin."""
-    new = make_twin(model_job(now.job).model)
-    weightless = not has_recipes(new)  # then the twin is the model's very computation
+    job = model_job(now.job)
+    try:
+        new = make_twin(job.model, feature_reader(job, space), exact=job.settings.twin == "exact")
+    except Refusal as error:
+        raise NoTwin(f"the inputs of its trees could not be read ({_brief(error, space)})") from None
+    weightless = not has_recipes(new, job.model)  # then the twin is the model's very computation
     if weightless and (old is None or old.data == new):
         return Twin(new)
     if old and _same_structure(old.data, new, now):
@@ -83,7 +90,7 @@ def _prove(twin: bytes, now: Measurement, space: Workspace) -> twins.Known:
     try:
         if now.no_room_for_two(space):
             raise NoTwin("two copies of the model did not fit in memory")
-        stand_in = replace(job, model=refill(twin, folder, job.model))
+        stand_in = replace(job, model=refill(twin, folder, job.model, feature_reader(job, space)))
         if _gives_other_shapes(stand_in, now, space):
             flaw = "its outputs have other shapes, so the work depends on the weights' values"
         else:

@@ -6,16 +6,14 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
-from ...backends.protocol import Backend
+from ...backends.protocol import Backend, Refusal
 from ...baseline import git, replay
-from ...baseline.denormals import count_denormals
 from ...baseline.file import Baseline, twin_name
 from ...baseline.schema import ModelEntry, ModelRecord, OperatorShare, RuntimeRecord
-from ...baseline.twin import NoTwin, refill
 from ...errors import OrtPerfError
 from ...files import default_name
 from ...host.git import own_blob_id
@@ -31,13 +29,17 @@ from ...measure.session import fetch_outputs
 from ...request import Request
 from ...results import Agreement, Check, Result
 from ...settings.runtime import CPU, LIBRARIES
+from ...twins.archive import NoTwin
+from ...twins.refill import refill, work_depends_on_weights
 from ...workload import sizes
+from ...workload.denormals import count_denormals
 from ...workload.model import Model, hash_file
 from ..options import calling_changes, option_changes, spinning_differs
 from ..protocol import Comparison, Draft, StandIn, Unavailable
 from .agreement import agreement_of
 from .base import model_at_base
 from .explanation import explained
+from .features import feature_reader
 from .job import ModelJob, model_job, on_the_same_work, prepare, unfed
 from .notes import growth_notes, notes_since
 from .profiling import take_profiles
@@ -112,14 +114,15 @@ class ModelSubject:
             if self._request.baseline.raw_twin(entry.twin) is None:
                 remedy = "Git still has it; restore it" if found else "Commit the twins folder, or restore it"
                 notes.append(f"its twin {entry.twin} is missing. {remedy} with --ortperf-update")
+            if entry.twin_kind is None:
+                notes.append("an earlier release stored its twin, which may hold learned values. An update replaces it")
         notes += notes_since(entry.model, job)
         if entry.input_sets is None and (len(job.feeds()) > 1 or _libraries(job)):
             notes.append("its entry predates the tracking of libraries and of a list's shapes; an update adds them")
         return notes
 
     def values(self, now: Measurement) -> str | None:
-        given = now.job.settings.inputs or now.job.settings.seed
-        return sizes.values_digest(now.job.feeds()) if given else None
+        return _values_digest(now.job)
 
     def changes_since(self, ref: str, now: Measurement) -> list[Change] | None:
         if not isinstance(self._source, str | os.PathLike):
@@ -147,9 +150,11 @@ class ModelSubject:
 
     def draft(self, old: ModelEntry | None, now: Measurement) -> Draft:
         job, entry, old_twin = model_job(now.job), self.identity(now), None
+        kind: Literal["coarse", "exact"] = "exact" if job.settings.twin == "exact" else "coarse"
         remarks: list[str] = []
         with contextlib.suppress(OrtPerfError):  # an update replaces a damaged twin
-            old_twin = Twin(data, old.twin_known) if old and (data := self._stored_twin(old)) else None
+            if old and old.twin_kind == kind and (data := self._stored_twin(old)):
+                old_twin = Twin(data, old.twin_known) if _holds_for_the_inputs(data, old, job) else None
         if old and (old.fingerprint, old.runtime) == (entry.fingerprint, entry.runtime):
             entry = old
         else:
@@ -174,9 +179,12 @@ class ModelSubject:
             # The same refusal with another figure would only churn the file.
             no_twin = str(error) if entry.no_twin in (None, _TURNED_OFF) else entry.no_twin
         entry = msgspec.structs.replace(entry, twin=None, twin_known={}, no_twin=no_twin, cpu_nodes=now.seen.cpu_nodes)
+        entry = msgspec.structs.replace(entry, twin_kind=None, twin_values=None)
         if twin is None:
             return Draft(entry, notes=remarks)
-        entry = msgspec.structs.replace(entry, twin=twin_name(twin.data), twin_known=dict(twin.known))
+        entry = msgspec.structs.replace(entry, twin=twin_name(twin.data), twin_known=dict(twin.known), twin_kind=kind)
+        if work_depends_on_weights(twin.data, job.model):
+            entry = msgspec.structs.replace(entry, twin_values=_values_digest(job))
         return Draft(entry, twin.data, not old_twin or twin.data != old_twin.data, remarks + twin.notes)
 
     def validate(self, job: Job, rival: Job | None) -> list[Check]:
@@ -191,6 +199,11 @@ class ModelSubject:
             rival, than = replace(job, setup=plain), "the CPU provider without optimisation"
         actual, expected = fetch_outputs(job, self._space), fetch_outputs(rival, self._space)
         return [validation_check(actual, expected, job.settings.validate, than)]
+
+    def with_real_weights(self, paired: Job | None, entry: ModelEntry | None, now: Measurement) -> tuple[Job, Job]:
+        source: Source = "merge base" if hasattr(self, "_base") else "old model from git"
+        found = self.stand_in(source, entry, now, paired.backend if paired else now.job.backend)
+        return found.job, found.today or now.job
 
     def agreement(self, before: Job, after: Job) -> tuple[dict[str, Agreement], list[str]]:
         found = agreement_of(model_job(before), model_job(after), self._space)
@@ -236,7 +249,7 @@ class ModelSubject:
     def _old_model(self, source: Source, entry: ModelEntry | None, job: ModelJob) -> Model:
         if source not in self._old_models:
             self._old_models[source] = (
-                self._refilled(entry, job.model) if entry and source == "twin" else self._from_git(source, entry, job)
+                self._refilled(entry, job) if entry and source == "twin" else self._from_git(source, entry, job)
             )
         return self._old_models[source]
 
@@ -252,7 +265,7 @@ class ModelSubject:
     def _stored_twin(self, entry: ModelEntry) -> bytes | None:
         return self._request.baseline.twin(entry.twin) if entry.twin and self._request.baseline else None
 
-    def _refilled(self, entry: ModelEntry, beside: Model) -> Model:
+    def _refilled(self, entry: ModelEntry, job: ModelJob) -> Model:
         try:
             if not self._request.settings.twin:
                 raise NoTwin(_TURNED_OFF)
@@ -260,8 +273,12 @@ class ModelSubject:
                 raise NoTwin(
                     f"the file {entry.twin} is missing" if entry.twin else entry.no_twin or "none was recorded"
                 )
+            if not _holds_for_the_inputs(twin, entry, job):
+                raise NoTwin("its work depends on its values, and it was proved on other inputs; seed random ones")
             self._space.progress("refilling the twin")
-            return refill(twin, self._space.new_folder(), beside)
+            return refill(twin, self._space.new_folder(), job.model, feature_reader(job, self._space))
+        except Refusal as error:
+            raise Unavailable(f"the twin did not run ({str(error).splitlines()[0]})") from None
         except NoTwin as error:
             raise Unavailable(f"there is no twin ({error})") from None
 
@@ -275,6 +292,10 @@ class ModelSubject:
 
 def _other_inputs(entry: ModelEntry, job: ModelJob) -> list[Change]:
     today, feeds = {name: info.signature for name, info in job.inputs().items()}, job.workload.feeds
+    gone = sorted(signature for name, signature in entry.inputs.items() if name not in today)
+    come = sorted(signature for name, signature in today.items() if name not in entry.inputs)
+    if gone == come:  # They were only renamed.
+        today = {name: today.get(name, signature) for name, signature in entry.inputs.items()}
     texts = [
         f"{name} {entry.inputs.get(name, 'none')} to {today.get(name, 'none')}"
         for name in {**today, **entry.inputs}
@@ -283,6 +304,19 @@ def _other_inputs(entry: ModelEntry, job: ModelJob) -> list[Change]:
     if not texts and entry.input_sets is not None and entry.input_shapes != _list_digest(job):
         texts.append(f"other shapes in its list ({entry.input_sets} sets before, {len(feeds)} now)")
     return [Change("workload", text) for text in texts]
+
+
+def _values_digest(job: Job) -> str | None:
+    given = job.settings.inputs or job.settings.seed
+    return sizes.values_digest(job.feeds()) if given else None
+
+
+def _holds_for_the_inputs(twin: bytes, entry: ModelEntry, job: ModelJob) -> bool:
+    """Whether the twin is known to do its model's work on today's input values."""
+    proved_on = {entry.twin_values}
+    if entry.twin_kind is None and entry.knows_values:  # Earlier formats have the digest only among their figures.
+        proved_on = {figures.values for figures in entry.machines.values()}
+    return _values_digest(job) in proved_on or not work_depends_on_weights(twin, job.model)
 
 
 def _list_digest(job: ModelJob) -> str | None:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import msgspec
 
+from ...baseline.replay import without_folders
 from ...errors import OrtPerfError
 from ...host.workspace import Workspace
 from ...judge.attribution import change_to_explain
@@ -40,7 +41,10 @@ SessionOptions = Mapping[str, Mapping[str, str]]
 def sessions_of(job: Job) -> dict[str, dict[str, str]]:
     used = code_job(job).used
     uses = used.sessions if used else []
-    return {os.path.basename(use.model) or f"(made in {use.line.rpartition(':')[0]})": use.settings for use in uses}
+    return {
+        os.path.basename(use.model) or f"(made in {use.line.rpartition(':')[0]})": without_folders(use.settings)
+        for use in uses
+    }
 
 
 def session_changes(before: SessionOptions, after: SessionOptions) -> list[str]:

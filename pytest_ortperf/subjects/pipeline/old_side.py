@@ -5,6 +5,8 @@ import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from ...backends.fetch import Wanted, code_digest
+from ...backends.indexes import sources_named_in
 from ...backends.protocol import Backend, Refusal
 from ...host.git import GitError
 from ...host.workspace import Workspace
@@ -79,11 +81,11 @@ class OldSide:
 
     def _with_old_distributions(self, job: CodeJob, now: Measurement) -> CodeJob:
         names = [change.key for change in self.found.changes if change.kind == "dependency"]
-        if not (names and self.request.fetch_dependencies) or self.request.reference_python:
+        if not (names and self.request.fetch) or self.request.reference_python:
             return job
         recorded = self.past.state.distributions
         known = {*self.today.installed, *distributions.declared(Path(job.spec.tree), self.past.state.tree)}
-        wanted = {name: recorded[name] for name in names if name in recorded}
+        wanted = {name: self._wanted(name) for name in names if name in recorded}
         stranger = "it is neither installed nor in the old commit's dependency files, so it is not fetched"
         self._unfetched = dict.fromkeys(wanted.keys() - known, stranger)
         self.space.progress(f"fetching {listed(list(wanted))}")
@@ -93,6 +95,15 @@ class OldSide:
         come = {top for name in names if name not in recorded for top in self.used.packages[name]}
         come -= {top for name in recorded for top in self.used.packages.get(name, ())} | backend.fetched_packages()
         return replace(job, backend=backend).within(hidden=sorted(come))
+
+    def _wanted(self, name: str) -> Wanted:
+        version = self.past.state.distributions[name]
+        known = {}
+        if digest := self.past.state.contents.get(name):
+            known[version] = digest
+        if (record := self.used.records.get(name)) and (digest := code_digest(record)):
+            known[self.used.distributions[name]] = digest
+        return Wanted(version, known, sources_named_in(self.project.root, self.project.tree))
 
     def _furnished(self, job: CodeJob, code: Code) -> CodeJob:
         """An ignored file that the old code makes for itself is a cache, and today's must not stand in for it."""
@@ -135,7 +146,7 @@ class OldSide:
             {name.removesuffix(".py") for path in self.today.tree for name in path.split("/")},
         )
         changed = [c for c in self.found.changes if c.kind == "dependency" and c.key in self.past.state.distributions]
-        if unmet := [c for c in changed if c.key in self._unfetched or not self.request.fetch_dependencies]:
+        if unmet := [c for c in changed if c.key in self._unfetched or not self.request.fetch]:
             why, remedy = self._why_not_old(unmet[0])
             raise Unavailable(
                 f"the code {than} does not run ({first}), and {listed([c.text for c in unmet])}: {why}. {remedy}"

@@ -52,8 +52,10 @@ def as_recorded(
     baseline = project.name_of(project.baseline)
     landed = repository.first_to_add(entry.fingerprint, baseline) if baseline else None
     on = entry.on if entry.on and (entry.on == head or repository.is_ancestor(entry.on)) else None
-    from_nothing = bool(entry.edited) and entry.on is None  # the repository had no commit yet
+    from_nothing = entry.factory is not None and entry.on is None  # the repository had no commit yet
     start, landing = {} if from_nothing else project.tree_at(on or landed or head), project.tree_at(landed or head)
+    if landed is None:  # The entry is not committed yet, and neither are the files that will come with it.
+        landing = {path: today.tree[path] for path in today.strays if path in today.tree} | landing
     edited = {name: blob for stored, blob in entry.edited.items() if (name := project.own_name(stored))}
     recorded = {name: blob for name, blob in {**edited, **state.tree}.items() if not project.is_aside(name)}
 
@@ -65,7 +67,7 @@ def as_recorded(
 
     if missing := [path for path, blob in recorded.items() if blob and not at_hand(path, blob)]:
         project.trees.search_history(missing)
-    found = rebuilt(start, recorded, landing, at_hand, is_code, state.used)
+    found = rebuilt(start, recorded, landing, at_hand, is_code, {*state.used, *today.used})
     past = Past(replace(state, tree=found.tree), Code(found.tree, landed or on or head, bool(entry.on or from_nothing)))
     cut_off = not (on or from_nothing) and repository.shallow and not repository.commit(f"{landed or head}^")
     if found.lost:
@@ -104,7 +106,7 @@ def _state(entry: PipelineEntry, project: Project, used: Inventory, today: State
         for side in (entry.files, entry.untracked)
     )
     versions = {canonical(name): version for name, version in entry.distributions.items()}
-    if entry.format == 2:
+    if entry.factory is None:
         # It had submodules among the unkept, every ignored file, outside models by name, and one owner of a namespace.
         files |= {name: blob for name, blob in unkept.items() if name in today.tree}
         outside = {blob for name, blob in unkept.items() if name.startswith("(")}
@@ -117,7 +119,17 @@ def _state(entry: PipelineEntry, project: Project, used: Inventory, today: State
     current = [name for name, figures in entry.machines.items() if figures.of == entry.fingerprint]
     systems = {name.partition(", ")[0] for name in current if ", " in name}
     return State(
-        files, set(files), unkept, versions, versions, entry.factory, entry.args, entry.threads, entry.python, systems
+        tree=files,
+        used=set(files),
+        unkept=unkept,
+        distributions=versions,
+        installed=versions,
+        factory=entry.factory,
+        args=entry.args,
+        threads=entry.threads,
+        python=entry.python,
+        systems=systems,
+        contents=entry.contents,
     )
 
 

@@ -45,6 +45,7 @@ class Inventory:
     local: list[str] = field(default_factory=list)  # all that it read in the project and that git ignores, but modules
     sources: dict[str, Path] = field(default_factory=dict)  # where each of `files` was read
     distributions: dict[str, str] = field(default_factory=dict)
+    records: dict[str, Path] = field(default_factory=dict)  # their dist-info folders
     packages: dict[str, set[str]] = field(default_factory=dict)  # the top-level names, by distribution
     homes: dict[str, str] = field(default_factory=dict)  # see CodeSpec
 
@@ -155,7 +156,9 @@ class Project:
                 for name, path in zip(names, paths):
                     sort(PurePosixPath(home, name).as_posix(), path)
                 continue
-            for name, version in map(distributions.name_and_version, records):
+            for record in records:
+                name, version = distributions.name_and_version(record)
+                found.records[name] = record
                 found.distributions[name] = version
                 found.packages.setdefault(name, set()).add(package)
 

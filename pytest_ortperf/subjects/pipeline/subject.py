@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+from ...backends.fetch import code_digest
 from ...backends.protocol import Backend
 from ...baseline.schema import PipelineEntry, RuntimeRecord
 from ...errors import OrtPerfError
@@ -28,8 +29,6 @@ from .explanation import explained, sessions_of
 from .job import CodeJob, code_job, prepare
 from .old_side import OldSide
 from .project import Inventory, Project
-
-_MOST_UNTRACKED = 200  # files that an entry names
 
 
 class PipelineSubject:
@@ -91,12 +90,12 @@ class PipelineSubject:
         return old.stand_in(self._job(now), now, backend, entry.sessions if entry and source != "merge base" else {})
 
     def draft(self, old: PipelineEntry | None, now: Measurement) -> Draft:
-        entry = self.identity(now)
+        entry = msgspec.structs.replace(self.identity(now), contents=self._contents(now))
         if old is None or old.runtime != entry.runtime:
             return Draft(entry)
         found = self._since(self._past(old, now), now)
         if not self.changes(old, now):
-            return Draft(msgspec.structs.replace(old, sessions=entry.sessions))
+            return Draft(msgspec.structs.replace(old, sessions=entry.sessions, contents=old.contents or entry.contents))
         only_unused = {change.kind for change in self.changes(old, now)} == {"content"} and old.files == entry.files
         return Draft(entry, needless_if_it_passes=only_unused and not found.notes and not self._past(old, now).notes)
 
@@ -107,19 +106,20 @@ class PipelineSubject:
         edited = {
             name: today.tree.get(name) for name, _ in committed.items() ^ today.tree.items() if name not in used.files
         }
-        surplus = sorted(project.trees.untracked & edited.keys())[_MOST_UNTRACKED:] if project.in_git else []
+        # Files that git does not keep and the run did not use are nobody's business.
+        strays = project.trees.untracked if project.in_git else set()
         return PipelineEntry(
             self._request.test,
             self._request.name,
             now.seen.provider,
             RuntimeRecord(now.hello.package, now.hello.version),
-            {project.stored_name(name): blob for name, blob in used.files.items()},
+            {project.stored_name(name): blob for name, blob in used.files.items() if _is_text(name)},
             {project.stored_name(name): blob for name, blob in used.unkept.items()},
             used.distributions,
             sessions_of(now.job),
             now.job.settings.calling,
             on,
-            {project.stored_name(name): edited[name] for name in edited.keys() - surplus if name.isprintable()},
+            {project.stored_name(name): edited[name] for name in edited.keys() - strays if _is_text(name)},
             today.factory,
             today.args,
             today.threads,
@@ -128,6 +128,9 @@ class PipelineSubject:
 
     def validate(self, job: Job, rival: Job | None) -> list[Check]:
         return []
+
+    def with_real_weights(self, paired: Job | None, entry: Any, now: Measurement) -> tuple[Job, Job]:
+        return paired or now.job, now.job
 
     def agreement(self, before: Job, after: Job) -> tuple[dict[str, Agreement], list[str]]:
         return {}, []
@@ -150,8 +153,13 @@ class PipelineSubject:
             state = State(
                 project.tree | used.files, used.files, used.unkept, used.distributions, installed, *call, *where
             )
-            self._facts = used, state
+            strays = project.trees.untracked - used.files.keys() if project.in_git else set()
+            self._facts = used, replace(state, strays=strays)
         return self._facts
+
+    def _contents(self, now: Measurement) -> dict[str, str]:
+        records = self._today(now)[0].records
+        return {name: digest for name, record in records.items() if (digest := code_digest(record))}
 
     def _past(self, entry: PipelineEntry, now: Measurement) -> past.Past:
         if entry.fingerprint not in self._pasts:
@@ -163,3 +171,8 @@ class PipelineSubject:
 
     def _job(self, now: Measurement) -> CodeJob:
         return code_job(now.job).within(homes=self._today(now)[0].homes)
+
+
+def _is_text(name: str) -> bool:
+    """A file's name may hold bytes that are not UTF-8, which JSON cannot."""
+    return name.encode(errors="replace").decode() == name

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ..workload import proto
-from ..workload.fills import Array
-from ..workload.model import Model, parse
+from . import proto
+from .fills import Array
+from .model import Model, parse
 
 # float16 is widened before it is computed with, which makes it normal.
 UNITS = {"float": "<f4", "double": "<f8", "bfloat16": "<u2"}
