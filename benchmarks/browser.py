@@ -1,4 +1,4 @@
-"""In Chromium: p50 and cost beside a bare page, and false alarms and catches with the old model gone."""
+"""In Chromium: p50 beside a bare page's, and false alarms and catches with the old model gone."""
 
 import argparse
 import functools
@@ -8,7 +8,6 @@ import shutil
 import statistics
 import tempfile
 import threading
-import time
 from collections import Counter
 from pathlib import Path
 
@@ -18,9 +17,9 @@ import onnx
 WEB = Path(__file__).resolve().parents[1] / "node_modules/onnxruntime-web"
 FAMILIES = ("gemm", "weights", "chain")  # conv takes over 20 ms a call in wasm
 DEPTHS = {"retrained": 20, "+10%": 22, "+15%": 23}
-SETTINGS = f"browser='chromium', web_bundle='wasm', web_runtime={str(WEB)!r}"
-BARE = """async (dims) => {
-    const ort = await import("/web/dist/ort.wasm.min.mjs");
+SCRIPTS = {"default": "ort.min.mjs", "wasm": "ort.wasm.min.mjs"}  # by bundle
+BARE = """async ([script, dims]) => {
+    const ort = await import(`/web/dist/${script}`);
     ort.env.wasm.numThreads = 1;
     const session = await ort.InferenceSession.create("/model.onnx");
     const feed = {v0: new ort.Tensor("float32", new Float32Array(dims.reduce((a, b) => a * b)).map(Math.random), dims)};
@@ -33,6 +32,8 @@ BARE = """async (dims) => {
         }
         return taken;
     };
+    await loop(1000);
+    await new Promise((resolve) => setTimeout(resolve, 30000));
     await loop(1000);
     return loop(500);
 }"""
@@ -49,24 +50,26 @@ class Isolated(http.server.SimpleHTTPRequestHandler):
 
 
 def bare_page(folder, family):
-    """Seconds to launch, load, warm up for 1 s and time for 0.5 s; and the median call in ms."""
+    """The median call in ms, in a page that has had half a minute to settle."""
     from playwright.sync_api import sync_playwright
 
-    began = time.perf_counter()
     server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(Isolated, directory=folder))
     threading.Thread(target=server.serve_forever, daemon=True).start()
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
         page.goto(f"http://127.0.0.1:{server.server_port}/")
-        taken = page.evaluate(BARE, common.INPUT_SHAPES[family])
-    seconds = time.perf_counter() - began
+        taken = page.evaluate(BARE, [SCRIPTS[given.bundle], common.INPUT_SHAPES[family]])
     server.shutdown()
-    return seconds, statistics.median(taken)
+    return statistics.median(taken)
+
+
+def settings():
+    return f"browser='chromium', web_bundle={given.bundle!r}, web_runtime={str(WEB)!r}"
 
 
 def record(root, family):
     folder = root / family
-    common.write_tests(folder, SETTINGS)
+    common.write_tests(folder, settings())
     (folder / "web").symlink_to(WEB)
     onnx.save(common.family_model(family, 20), folder / "model.onnx")
     print(family, *common.gate(folder, "test_gate.py", "--ortperf-update")[1][0]["notes"], flush=True)
@@ -76,7 +79,7 @@ def record(root, family):
 def gate(folder, family, change, seed):
     onnx.save(common.family_model(family, DEPTHS[change], seed), folder / "model.onnx")
     # A deeper model is larger too, and a failure on memory would end the pairs before time is judged.
-    common.write_tests(folder, SETTINGS + ("" if change == "retrained" else ", memory_tolerance='100%'"))
+    common.write_tests(folder, settings() + ("" if change == "retrained" else ", memory_tolerance='100%'"))
     seconds, (result,) = common.gate(folder, "test_gate.py")
     checks = [(check["metric"], check["verdict"], check["ratio"]) for check in result["checks"]]
     print(family, change, f"{seconds:.1f} s", result["verdict"], checks, result["error"] or "", flush=True)
@@ -84,14 +87,13 @@ def gate(folder, family, change, seed):
 
 
 def cost(folders, repeats):
-    for (family, folder), change in itertools.product(folders.items(), ("retrained", "+15%")):
-        rows = []
+    for family, folder in folders.items():
+        ratios = []
         for seed in range(1, repeats + 1):
-            seconds, result = gate(folder, family, change, seed)
-            bare_seconds, bare_ms = bare_page(folder, family)
-            rows.append((seconds / bare_seconds, result["metrics"]["p50_ms"] / bare_ms))
-        times, p50 = (statistics.median(column) for column in zip(*rows))
-        print(f"== {family}, {change}: time / a bare page's {times:.2f}; p50 / a bare loop's {p50:.3f}", flush=True)
+            _, result = gate(folder, family, "retrained", seed)
+            ratios.append(result["metrics"]["p50_ms"] / bare_page(folder, family))
+            print({name: result["metrics"][name] for name in ("min_ms", "p50_ms", "ram_mb")}, flush=True)
+        print(f"== {family}: p50 / a settled bare page's", *(f"{ratio:.2f}" for ratio in ratios), flush=True)
 
 
 def error_rates(folders, plan):
@@ -109,7 +111,8 @@ def error_rates(folders, plan):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=["errors", "cost"])
-    parser.add_argument("--runs", nargs="+", default=["retrained=17", "+15%=7", "+10%=3"], help="under each load")
+    parser.add_argument("--runs", nargs="+", default=["retrained=7", "+15%=7"], help="under each load")
+    parser.add_argument("--bundle", default="default", choices=SCRIPTS)
     parser.add_argument("--repeats", type=int, default=3, help="of each measurement of cost")
     parser.add_argument("--families", nargs="+", default=FAMILIES, help="for cost")
     given = parser.parse_args()

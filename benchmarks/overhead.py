@@ -47,19 +47,20 @@ def call_overhead():
     import numpy as np
     import onnxruntime
 
-    from pytest_ortperf.worker.loop import Loop
+    from pytest_ortperf.worker.drivers import LoopDriver
+    from pytest_ortperf.worker.messages import Run
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(common.chain_of([("Relu", None, {})], [4], "m").SerializeToString(), options)
     feed, calls, bare, reported, looped = {"v0": np.ones(4, "f")}, 2000, [], [], []
-    loop = Loop([functools.partial(session.run, None, feed)])
+    loop = LoopDriver([functools.partial(session.run, None, feed)])
     for _ in range(100):
         start = time.perf_counter_ns()
         for _ in range(calls):
             session.run(None, feed)
         middle = time.perf_counter_ns()
-        samples = loop.time(calls, 10).ns
+        samples = loop.run(Run([0], calls, batch=10)).wall_ns
         looped.append((time.perf_counter_ns() - middle) / calls)
         bare.append((middle - start) / calls)
         reported.append(statistics.fmean(samples))

@@ -6,21 +6,34 @@ from collections import Counter
 from pathlib import Path
 
 from pytest_ortperf.judge import stats
+from pytest_ortperf.measure.pairs import goes_on
 
-BOUND, RUNS, PERCENTS = math.log(1.05), 2000, [half / 2 for half in range(21)]
+BOUND, RUNS, PERCENTS = math.log(1.05), 1000, [half / 2 for half in range(21)]
 COLOURS = {"pass": "#1a7f37", "inconclusive": "#9a6700", "regressed": "#cf222e"}
-DEVIATIONS = (0.01, 0.02, 0.04)
+EXPECTED_LUCK = 0.011
+DEVIATIONS = (0.005, 0.011, 0.015)  # the luck that processes really have
+TURNS, TURN_SCATTER, PAIRS_IN_MAX_TIME = 10, 0.025, 15
 WIDTH, HEIGHT, MARGIN = 220, 160, 50
+
+
+def one_pair(truth, luck, rng):
+    in_this_pair = rng.gauss(truth, luck)
+    after = [math.exp(rng.gauss(in_this_pair, TURN_SCATTER)) for _ in range(TURNS)]
+    return stats.ratio_of_turns([1] * TURNS, after, TURN_SCATTER)
 
 
 def simulate(percent, deviation, rng):
     truth, counts = math.log1p(percent / 100), Counter()
     for _ in range(RUNS):
-        logs = [rng.gauss(truth, deviation)]
-        while (state := stats.decide(logs, BOUND)) in ("open", "suspect"):
-            logs.append(rng.gauss(truth, deviation))
-        _, low, high = stats.shown(logs, BOUND)
-        counts.update({state.replace("improved", "pass"): 1, "held": low <= truth <= high, "pairs": len(logs)})
+        ratios = []
+        while True:
+            ratios.append(one_pair(truth, deviation, rng))
+            estimate = stats.combine(ratios, EXPECTED_LUCK)
+            if not goes_on(stats.need_to_decide(estimate, BOUND), len(ratios), len(ratios) / PAIRS_IN_MAX_TIME):
+                break
+        counts[stats.decide(estimate, BOUND).replace("improved", "pass")] += 1
+        counts["held"] += estimate.low <= truth <= estimate.high
+        counts["pairs"] += len(ratios)
     return {name: count / RUNS for name, count in counts.items()}
 
 
@@ -31,7 +44,7 @@ def text(x, y, words, anchor="middle", colour="#333"):
 def panel(left, deviation, shares):
     yield f'<g transform="translate({left} 50)"><rect width="{WIDTH}" height="{HEIGHT}" fill="none" stroke="#999"/>'
     yield f'<path d="M{WIDTH / 2:g} 0v{HEIGHT}" stroke="#999" stroke-dasharray="3"/>'
-    yield text(WIDTH / 2, -8, f"pairs scatter by {deviation:.0%}") + text(WIDTH / 2, HEIGHT + 34, "true change")
+    yield text(WIDTH / 2, -8, f"processes differ by {deviation:.1%}") + text(WIDTH / 2, HEIGHT + 34, "true change")
     yield from (text(WIDTH * at / 10, HEIGHT + 16, f"+{at}%") for at in (0, 5, 10))
     yield from (text(-6, HEIGHT * (1 - share) + 4, f"{share:.0%}", "end") for share in (0, 0.5, 1))
     for verdict, colour in COLOURS.items():
@@ -51,7 +64,7 @@ if __name__ == "__main__":
         shares = {percent: simulate(percent, deviation, rng) for percent in PERCENTS}
         lines += panel(MARGIN + index * (WIDTH + MARGIN), deviation, shares)
         print(
-            f"{deviation:.0%}: least coverage {min(found['held'] for found in shares.values()):.1%},",
+            f"{deviation:.1%}: least coverage {min(found['held'] for found in shares.values()):.1%},",
             f"passes at the tolerance {shares[5].get('pass', 0):.1%},",
             f"pairs {shares[0]['pairs']:.1f} at no change and {shares[10]['pairs']:.1f} at +10%",
         )

@@ -5,7 +5,6 @@ import functools
 import json
 import shutil
 import statistics
-import tempfile
 import time
 from collections import Counter
 from pathlib import Path
@@ -106,29 +105,16 @@ def gate(folder, model, *flags, python=None):
     return seconds, result
 
 
-def record(name):
+def record(name, projects=PROJECTS, python=None):
     """Into a folder that is kept, since recording takes longer than a check."""
-    shutil.rmtree(folder := PROJECTS / name, ignore_errors=True)
+    shutil.rmtree(folder := projects / name, ignore_errors=True)
     common.write_tests(folder, f"**{exports.SETTINGS[name]}")
-    seconds, _ = gate(folder, exports.path_of(name), "--ortperf-update")
+    seconds, _ = gate(folder, exports.path_of(name), "--ortperf-update", python=python)
     (entry,) = json.loads((folder / "ortperf-baseline.json").read_text())["entries"]
     found = entry.get("no_twin") or entry.get("twin_known")
     kilobytes = sum(file.stat().st_size for file in folder.glob("*.twins/*")) / 1024
     print(f"{name}: recorded in {seconds:.0f} s, twin of {kilobytes:.0f} KB, {found}", flush=True)
     return "twin" in entry
-
-
-def in_format_2(name, folder):
-    """The same twin for an earlier release, which might not have kept it."""
-    shutil.copytree(PROJECTS / name, folder, dirs_exist_ok=True)
-    (entry,) = json.loads((folder / "ortperf-baseline.json").read_text())["entries"]
-    entry.pop("twin_known", None)
-    del entry["model"]["file_bytes"]
-    (folder / "ortperf-baseline.json").write_text(json.dumps({"format": 2, "entries": [entry]}))
-    # It may guess other sizes.
-    shapes = {port: value.shape for port, value in feed_of(name).items()}
-    common.write_tests(folder, f"**{exports.SETTINGS[name] | ({'shapes': shapes} if 'whisper' in name else {})}")
-    return folder
 
 
 def verdicts(given):
@@ -146,14 +132,15 @@ def verdicts(given):
     print(dict(counts))
 
 
-def cost(given, scratch):
+def cost(given):
     """Of checking the retrained model, beside a plain script and beside another release."""
     shares = []
     for name in given.models:
         pythons, feed = {"today": None} | ({"other": given.other} if given.other else {}), feed_of(name)
-        if not (PROJECTS / name).exists():
-            record(name)
-        folders = {"today": PROJECTS / name, "other": in_format_2(name, scratch / name)}
+        folders = {"today": PROJECTS / name, "other": PROJECTS / "other" / name}
+        for side, python in pythons.items():
+            if not folders[side].exists():
+                record(name, folders[side].parent, python)
         runs = [
             {side: gate(folders[side], retrained(name), python=python) for side, python in pythons.items()}
             for _ in range(given.repeats)
@@ -183,5 +170,4 @@ if __name__ == "__main__":
     parser.add_argument("--repeats", type=int, default=1, help="updates for verdicts, checks for cost")
     parser.add_argument("--other", help="the Python of an environment with another release")
     arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        verdicts(arguments) if arguments.part == "verdicts" else cost(arguments, Path(scratch))
+    {"verdicts": verdicts, "cost": cost}[arguments.part](arguments)

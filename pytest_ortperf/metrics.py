@@ -44,6 +44,8 @@ class Metrics(msgspec.Struct, frozen=True, kw_only=True):
     runs: Annotated[int | None, Metric()] = None
     cpu_ms: Annotated[Figure, Metric("ms")] = None
     ram_mb: Annotated[Figure, Metric("MB", "peak RAM", "max_ram_mb", "RAM")] = None
+    serving_mb: Annotated[Figure, Metric("MB", "RAM while serving")] = None
+    total_ram_mb: Annotated[Figure, Metric("MB", "total RAM", "max_total_ram_mb")] = None
     vram_mb: Annotated[Figure, Metric("MB", "peak VRAM", "max_vram_mb", "VRAM", table="on its device")] = None
     leak_mb: Annotated[Figure, Metric("MB", "a leak", "max_leak_mb", "leak", needs="max_leak_mb")] = None
     cpu_nodes: Annotated[int | None, Metric()] = None
@@ -89,6 +91,15 @@ STARTUP = Quantity(
     "startup", "ms", "startup_tolerance", 10, "starts {} slower", "takes {} less time to start", "start-up"
 )
 RAM = Quantity("ram", "MB", "memory_tolerance", 4, "uses {} more RAM", "uses {} less RAM", "RAM")
+SERVING_RAM = Quantity(
+    "serving_ram",
+    "MB",
+    "memory_tolerance",
+    4,
+    "uses {} more RAM while serving",
+    "uses {} less RAM while serving",
+    "serving RAM",
+)
 VRAM = Quantity("vram", "MB", "memory_tolerance", 16, "uses {} more VRAM", "uses {} less VRAM", "VRAM")
 FIRST_TOKEN = Quantity(
     "first_token",
@@ -112,4 +123,6 @@ THROUGHPUT = Quantity(
     "callers",
 )
 CPU_USE = Quantity("cpu", "%", "tolerance", 0.5, "uses {} more CPU", "uses {} less CPU", "CPU")
-QUANTITIES = {each.name: each for each in (INFER, STARTUP, RAM, VRAM, FIRST_TOKEN, DECODE, THROUGHPUT, CPU_USE)}
+QUANTITIES = {
+    each.name: each for each in (INFER, STARTUP, RAM, SERVING_RAM, VRAM, FIRST_TOKEN, DECODE, THROUGHPUT, CPU_USE)
+}

@@ -1,8 +1,16 @@
-"""What workers yield and the judge reads, before any verdict."""
+"""What pairs yield and the judge reads, before any verdict."""
 
+import enum
 from typing import Any
 
 from .results import Record
+
+
+class Clock(enum.Enum):
+    CPU = enum.auto()
+    CPU_AND_WAITING = enum.auto()  # It adds sleeps, locks and disks, but not the wait for a CPU.
+    WALL = enum.auto()
+    UNQUEUED = enum.auto()  # This is wall time without the share in which threads waited for a CPU.
 
 
 class Part(Record, frozen=True):
@@ -14,7 +22,7 @@ class Part(Record, frozen=True):
 
 
 class PartTime(Record, frozen=True):
-    """A part's time for one call, in a solo run."""
+    """A part's time for one call of today's side."""
 
     part: Part
     cpu_ms: float
@@ -22,25 +30,30 @@ class PartTime(Record, frozen=True):
 
 
 class Ratio(Record, frozen=True):
-    before: float  # ms for one call
-    ratio: float
+    """One pair's figure for one cost."""
+
+    before: float
+    log: float  # of after over before
+    error: float = 0  # the standard error of `log` that the noise of the turns gives
 
 
 class Timing(Record, frozen=True):
     """A part's time in one pair."""
 
     part: Part
-    cpu: Ratio  # of the best calls
-    wall: Ratio
-    mean: Ratio  # CPU time of all calls
-    unqueued: Ratio | None = None  # wall time, without the share in which threads waited for a CPU
+    typical: Ratio  # of a usual call, by the pair's clock
+    mean: Ratio  # of all calls, by the same clock
+    # These two are from turns in which the sides were free to use all CPUs, and None if one thread does all the work.
+    wall: Ratio | None = None
+    unqueued: Ratio | None = None  # It is also None if the system does not tell.
 
 
 class Side(Record, frozen=True):
-    """One process of a pair."""
+    """One process of a pair, with its descendants."""
 
     startup: dict[str, float]  # ms by phase
     ram_mb: float | None = None
+    serving_mb: float | None = None
     vram_mb: float | None = None
     peaks: dict[str, float] = {}  # MB by phase
     latencies: list[float] = []
@@ -48,13 +61,15 @@ class Side(Record, frozen=True):
     output_shapes: dict[str, Any] = {}
 
 
-class Clocks(Record, frozen=True):
-    """Which times of a pair can be compared."""
-
-    cpu: str | None = "CPU time"  # what the CPU clock is called, if it counts
-    wall: bool = False
-    any_load: bool = False  # else wall time counts only from quiet pairs
-    parallel: bool = False  # the work can lose parallelism
+class Pair(Record, frozen=True):
+    before: Side
+    after: Side
+    timings: list[Timing]
+    clock: Clock = Clock.CPU
+    on_device: bool = False
+    same_threads: bool = True  # The two sides' sessions have pools of the same size.
+    quiet: bool = True  # Other work left the cores that the turns needed.
+    luck: float = 0  # How far one process differs from the next by chance, as a standard deviation of the log ratio.
 
 
 class Offset(Record, frozen=True):
@@ -62,12 +77,3 @@ class Offset(Record, frozen=True):
 
     shift: float = 0  # what the real one costs more
     margin: float = 0  # half the 95% interval of that
-
-
-class Pair(Record, frozen=True):
-    before: Side
-    after: Side
-    timings: list[Timing]
-    clocks: Clocks = Clocks()
-    quiet: bool = True  # other work left enough cores for the wall time to count
-    offsets: dict[str, Offset] = {}  # by quantity

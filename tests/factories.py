@@ -138,3 +138,46 @@ def napping(naps):
             naps.append(time.sleep(0.2))
 
     return nap
+
+
+def hold(megabytes):
+    global HELD
+    HELD = b"x" * megabytes * 2**20
+
+
+def work(amount):
+    return sum(range(amount * 100_000))
+
+
+def pooled(method, amount=1, megabytes=20):
+    pool = multiprocessing.get_context(method).Pool(2, hold, (megabytes,))
+    return lambda: pool.map(work, [amount] * 2)
+
+
+def pooled_dearly(method):
+    return pooled(method, amount=6, megabytes=80)
+
+
+def run_a_session(path):
+    return feeding(path)()[0].shape
+
+
+def session_in_a_child(path):
+    pool = multiprocessing.get_context("fork").Pool(1)
+    return lambda: pool.apply(run_a_session, (path,))
+
+
+def keeping(megabytes=40):
+    hold(300)
+    hold(0)
+    hold(megabytes)
+    return int
+
+
+def keeping_more():
+    return keeping(120)
+
+
+def killed_soon():
+    threading.Timer(0.5, os.kill, (os.getpid(), 9)).start()
+    return int

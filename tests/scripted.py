@@ -48,10 +48,13 @@ class World(Machine):
         self.placement = None  # nodes by provider
         self.sees_queue, self.parallelism = True, lambda nodes, threads: threads  # that could run at once
         self.outputs, self.option_cost = lambda spec: np.array([[1.0, 2.0]]), lambda spec: 1
+        self.suspensions, self.children_share = 0, 0  # of a call's CPU time
         self.installed = {}  # versions by distribution
         self.clock, self.busy, self.spun_ms, self.workers = 0.0, 0.0, 0.0, []
         monkeypatch.setattr(Workspace, "machine", self)
         monkeypatch.setattr(backends, "BACKENDS", [lambda *_: Backend(self, self.runtime)])
+
+    pins = True
 
     def now(self):
         return self.clock
@@ -65,6 +68,9 @@ class World(Machine):
     def cpus(self):
         return [0, 1]
 
+    def default_threads(self):
+        return 2
+
     def usable_cpus(self):
         return 2
 
@@ -74,13 +80,16 @@ class World(Machine):
     def cpu_ms_of(self, pids):
         return self.spun_ms
 
-    def pin(self, pids, cpu):
+    def pin(self, pids, cpu, several_threads=False):
+        pass
+
+    def rotate(self, pids):
         pass
 
     def spend(self, ms):
         self.clock += ms / 1e3
         self.busy += ms / 1e3 * (1 + self.other_cores)
-        return m.Taken(ms, ms)
+        return m.Taken(ms, ms, calling_thread_ms=ms, served=1 if self.sees_queue else None)
 
     def save(self, depth, seed=0, name="model.onnx", rows="n"):
         onnx.save(models.dense(depth, 16, rows, seed), self.folder / name)
@@ -117,7 +126,8 @@ class Backend:
     world: World
     runtime: str
     fetched: tuple = ()
-    own_processes = collects_garbage = False
+    own_processes = True
+    collects_garbage = compiles_as_it_runs = False
 
     def adapt(self, setup):
         return setup
@@ -152,7 +162,7 @@ class Backend:
 
 
 class Worker:
-    lifetime_peak, exact = 0, True
+    needs_sampling = False
 
     def __init__(self, world, runtime, fetched):
         self.distributions = world.installed | fetched
@@ -169,7 +179,7 @@ class Worker:
         return self
 
     def read(self):
-        return Reading((50 + len(self.nodes)) * MB, 0, None)
+        return Reading(*[(50 + len(self.nodes)) * MB] * 2)
 
     def last_words(self):
         return ""
@@ -177,10 +187,15 @@ class Worker:
     def ignore(self, *_):
         pass
 
-    send = suspend = resume = dismiss = close = reset_peak = RelaxAllocator = Release = ignore
+    send = resume = dismiss = close = require_alive = forget_peaks = RelaxAllocator = ReleaseFreeMemory = Release = (
+        ignore
+    )
 
-    def WarmUp(self, request):
-        return False
+    def suspend(self):
+        self.world.suspensions += 1
+
+    def OutputShapes(self, request):
+        return {}
 
     def call_ms(self, feed):
         unoptimised = self.spec.options.get("graph_optimization_level") == "ORT_DISABLE_ALL"
@@ -208,23 +223,23 @@ class Worker:
 
     def FirstRun(self, request):
         self.Hold(request)
-        self.order = itertools.cycle(sorted(self.feeds))
         return m.FirstRan(self.world.spend(self.call_ms(0)), {}, [])
 
-    def Time(self, request):
-        ms = []
-        while not ms or (len(ms) < request.most and sum(ms) < request.seconds * 1e3):
-            ms.append(self.call_ms(next(self.order)))
-        return m.Timed(self.world.spend(sum(ms)), np.array(ms) * 1e6, np.array(ms) * 1e6)
-
-    def Turn(self, request):
-        parts = []
-        for feeds in request.parts:
-            ms = [np.mean([self.call_ms(feed) for feed in feeds]).item() for _ in range(max(request.calls, 1))]
-            served = 1 / (1 + self.world.other_cores)
-            wall = [each / self.world.parallelism(len(self.nodes), self.spec.threads or 1) / served for each in ms]
-            parts.append(m.Batches(ms, wall, len(feeds), served if self.world.sees_queue else None))
-        return m.Turned(parts, self.world.spend(sum(sum(part.cpu_ms) * part.calls for part in parts)).cpu_ms)
+    def Run(self, request):
+        world, order, ms = self.world, itertools.cycle(request.feeds), []
+        while not ms or len(ms) % request.batch or (len(ms) < request.calls and sum(ms) < request.seconds * 1e3):
+            ms.append(self.call_ms(next(order)))
+        cpu, threads = np.array(ms, float), self.spec.threads or 1
+        served = 1 / (1 + world.other_cores)
+        wall = cpu / world.parallelism(len(self.nodes), threads) / served
+        world.spend(cpu.sum())
+        in_children = cpu.sum() * world.children_share
+        own_thread = (cpu.sum() - in_children) / threads
+        taken = m.Taken(wall.sum(), cpu.sum(), in_children, own_thread, served=served if world.sees_queue else None)
+        if request.paced and self.spec.pace != m.Pace():
+            return m.Ran(taken, wall * 1e6, per_second=self.spec.pace.rate or 1e3 / wall.mean())
+        batches = cpu.reshape(-1, request.batch).sum(axis=1) * (1 - world.children_share)
+        return m.Ran(taken, wall * 1e6, batches * 1e6)
 
     def Outputs(self, request):
         return {"y": self.world.outputs(self.spec)}
@@ -241,7 +256,7 @@ class Worker:
 
 
 class CodeWorker(Worker):
-    Trim = ProfileCalls = Worker.ignore
+    ProfileCalls = Worker.ignore
 
     def Load(self, request):
         self.spec, tree = request.spec, Path(request.spec.tree)
@@ -256,7 +271,6 @@ class CodeWorker(Worker):
         return m.Compiled(self.world.spend(1), None, None, self.world.spend(1))
 
     def FirstRun(self, request):
-        self.order = itertools.repeat(0)
         return m.FirstRan(self.world.spend(1), {}, [])
 
     def Usage(self, request):
@@ -266,7 +280,7 @@ class CodeWorker(Worker):
             (site / f"{name}-{version}.dist-info").mkdir(parents=True)
             (site / f"{name}.py").touch()
         modules = {name: str(site / f"{name}.py") for name in self.distributions}
-        return m.Used(modules, list(map(str, self.used)), [], [], [str(site)], [], "CPU time", False, False, False, "")
+        return m.Used(modules, list(map(str, self.used)), [], [], [str(site)], [], False, "")
 
     def Breakdown(self, request):
         raise OrtPerfError("a scripted pipeline has no profile")

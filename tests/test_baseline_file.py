@@ -53,7 +53,8 @@ def test_an_unchanged_model_passes_against_format_1_and_an_update_replaces_only_
     (note,) = result.notes
     assert "may hold learned values" in note
     world.update(request=named)
-    assert (world.entry.twin_kind, world.entry.fingerprint) == ("coarse", ENTRY.fingerprint)
+    entry = read_baseline(world.baseline).entries[ENTRY.key]
+    assert (entry.twin_kind, entry.fingerprint) == ("coarse", ENTRY.fingerprint)
 
 
 @pytest.mark.parametrize(

@@ -123,16 +123,20 @@ def test_a_reference_under_the_wrong_runtime_covers_nothing(world):
 
 
 @pytest.mark.parametrize(
-    ("other_cores", "sees_queue", "note"),
-    [(0, True, None), (2, True, "a loss of parallelism of over 5% could show"), (2, False, "could not show")],
+    ("other_cores", "sees_queue", "notes"),
+    [
+        (0, True, []),
+        (2, True, []),
+        (2, False, ["other work kept the cores busy, so only a loss of parallelism of over 25% could show"]),
+    ],
 )
-def test_a_busy_machine_leaves_threaded_work_green_and_says_what_it_hid(world, other_cores, sees_queue, note):
+def test_a_busy_machine_leaves_threaded_work_green_and_says_what_it_hid(world, other_cores, sees_queue, notes):
     world.record(threads=2)
     world.save(20, seed=1)
     world.other_cores, world.sees_queue = other_cores, sees_queue
     result = world.gate(threads=2)
     assert (result.verdict, result.unchecked) == ("pass", [])
-    assert [note in each for each in result.notes] == [True] * bool(note)
+    assert result.notes == notes
 
 
 @pytest.mark.parametrize("other_cores", [0, 2])
@@ -153,10 +157,10 @@ def test_a_changed_thread_count_is_judged_on_a_busy_machine(world, before, after
     assert check.verdict == verdict
 
 
-def test_a_changed_thread_count_is_unchecked_only_where_waiting_for_a_cpu_cannot_be_read(world):
+def test_a_changed_thread_count_is_judged_by_wall_time_where_waiting_for_a_cpu_cannot_be_read(world):
     world.record(threads=2)
     world.other_cores, world.sees_queue = 2, False
-    assert world.gate(threads=1).unchecked == [coverage.UNTIMED]
+    assert world.gate(threads=1).verdict == "regressed"
     world.update(threads=1)
     assert world.gate(threads=1).verdict == "pass"
 
@@ -305,7 +309,7 @@ def test_a_noisy_twin_is_kept_with_its_margin_which_checks_heed_and_updates_narr
         assert (result.verdict, result.unchecked) == (verdict, []) and len(world.workers) < 16
     world.save(20)
     assert world.update().notes == [] and "the twin's margin" in world.changes[0]
-    assert world.entry.twin == twin and world.entry.twin_known["infer"][1] < margin / 5
+    assert world.entry.twin == twin and world.entry.twin_known["infer"][1] < min(margin / 2, 0.025)
     world.update()
     assert world.changes == []
 
@@ -316,7 +320,7 @@ def test_a_twin_that_is_a_little_slow_hides_nothing_at_a_tight_tolerance(world, 
     world.record(100, tolerance="2%")
     world.save(depth, seed=1)
     (check,) = (check for check in world.gate(tolerance="2%").checks if check.metric == "infer")
-    assert (check.verdict, check.ratio) == (verdict, pytest.approx(depth / 100, abs=1e-3))
+    assert check.verdict == verdict and check.low < depth / 100 < check.high
 
 
 def test_other_output_shapes_rule_a_twin_out_before_any_pair(world, monkeypatch):
@@ -325,7 +329,11 @@ def test_other_output_shapes_rule_a_twin_out_before_any_pair(world, monkeypatch)
     def by_file(worker, request):
         return replace(first_run(worker, request), shapes={"y": [len(worker.spec.path)]})
 
+    def run_only_the_model(worker, request, run=scripted.Worker.Run):
+        assert not worker.spec.path.endswith("twin.onnx")
+        return run(worker, request)
+
     monkeypatch.setattr(scripted.Worker, "FirstRun", by_file)
-    monkeypatch.setattr(scripted.Worker, "Turn", None)
+    monkeypatch.setattr(scripted.Worker, "Run", run_only_the_model)
     world.record()
     assert "outputs have other shapes" in world.entry.no_twin

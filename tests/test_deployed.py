@@ -1,8 +1,8 @@
 """Generation, feedback, several callers, a fixed rate, and changing shapes."""
 
+import math
 import re
 import threading
-import time
 
 import factories
 import models
@@ -17,10 +17,10 @@ from test_inputs import SEQ2SEQ, with_signature, workload
 
 from pytest_ortperf.cli import main
 from pytest_ortperf.judge import paired
-from pytest_ortperf.samples import Clocks, Pair, Part, Ratio, Side, Timing
+from pytest_ortperf.samples import Pair, Part, Ratio, Side, Timing
 from pytest_ortperf.settings import Settings
-from pytest_ortperf.worker.messages import Pace
-from pytest_ortperf.worker.paced import driver_for
+from pytest_ortperf.worker.drivers import driver_for
+from pytest_ortperf.worker.messages import Pace, Run
 from pytest_ortperf.worker.recurrent import recurrent_calls
 from pytest_ortperf.workload.recurrence import generation_parts
 
@@ -158,9 +158,9 @@ def test_callers_of_a_pipeline_overlap(factory):
 @pytest.mark.parametrize("rate", [None, 1000])
 def test_callers_are_started_before_any_call_is_timed(rate):
     earlier, calling = set(threading.enumerate()), set()
-    driver = driver_for([lambda: calling.add(threading.current_thread())], time.process_time_ns, Pace(8, rate))
+    driver = driver_for([lambda: calling.add(threading.current_thread())], Pace(8, rate))
     ready = set(threading.enumerate()) - earlier
-    driver.time(64, 0.05)
+    driver.run(Run([0], calls=64, seconds=0.05))
     assert len(ready) == 8 and calling and calling <= ready
 
 
@@ -169,13 +169,13 @@ def test_a_slower_model_fails_throughput():
     assert verdicts(result)["throughput"] == "regressed" and result.calls_per_s > 0
 
 
-@pytest.mark.parametrize(("quiet", "view"), [(True, "fine"), (False, "coarse")])
-def test_a_lock_fails_throughput_on_a_quiet_machine_and_on_a_busy_one(quiet, view):
-    wall = Ratio(2.5, 2.0 if quiet else 1.0)
-    timing = Timing(Part(quantity="throughput"), Ratio(5, 1.0), wall, Ratio(5, 1.0), Ratio(2.5, 1.6))
-    pairs = [Pair(Side({}), Side({}), [timing], Clocks(wall=True, parallel=True), quiet)] * 6
-    assert paired.checks(pairs, None, Settings(), "it", "")[0].verdict == "regressed"
-    assert paired.view_of_parallelism(pairs, Settings())[0] == view
+@pytest.mark.parametrize("quiet", [True, False])
+def test_a_lock_fails_throughput_on_a_quiet_machine_and_on_a_busy_one(quiet):
+    wall = Ratio(2.5, math.log(2.0 if quiet else 1.0))
+    timing = Timing(Part(quantity="throughput"), Ratio(5, 0), Ratio(5, 0), wall, Ratio(2.5, math.log(1.6)))
+    pairs = [Pair(Side({}), Side({}), [timing], quiet=quiet, luck=0.01)] * 6
+    (failed,) = [finding for finding in paired.findings(pairs, Settings()) if finding.decision == "regressed"]
+    assert failed.series.quantity.name == "throughput" and failed.estimate.log == pytest.approx(math.log(1.6))
 
 
 def test_a_pool_that_spins_at_a_rate_hides_no_slower_model():

@@ -54,7 +54,9 @@ def test_an_unchanged_model_is_not_paired(world, machine, slowness, verdict):
     assert outcome(world.gate()) == (verdict, "unchanged")
 
 
-@pytest.mark.parametrize(("depth", "verdict"), [(50, "pass"), (52, "pass"), (53, "regressed"), (47, "improved")])
+@pytest.mark.parametrize(
+    ("depth", "verdict"), [(50, "pass"), (51, "pass"), (52, "inconclusive"), (53, "regressed"), (47, "improved")]
+)
 def test_a_changed_model_is_held_to_five_percent_of_its_twin_on_any_machine(world, depth, verdict):
     world.record(50)
     world.name, world.slowness = "second", 3
@@ -67,7 +69,7 @@ def test_a_changed_model_is_held_to_five_percent_of_its_twin_on_any_machine(worl
 
 
 @pytest.mark.parametrize(
-    ("depth", "startup", "ram"), [(104, "pass", "pass"), (106, "pass", "regressed"), (130, "regressed", "regressed")]
+    ("depth", "startup", "ram"), [(103, "pass", "pass"), (106, "pass", "regressed"), (130, "regressed", "regressed")]
 )
 def test_memory_and_start_up_have_their_own_tolerances(world, depth, startup, ram):
     world.record(100)
@@ -127,24 +129,80 @@ def test_compare_stored_holds_percentiles_to_the_tolerance(world, slowness, verd
     assert outcome(world.gate(compare="stored")) == (verdict, "stored")
 
 
-@pytest.mark.parametrize(
-    ("compile_ms", "noise", "turns"), [(500, [1], 6), (500, [1, 1.3, 1.6], 36), (20, [1, 1.3, 1.6], 13)]
-)
-def test_a_pair_that_is_dear_to_set_up_takes_more_turns_while_they_disagree(world, compile_ms, noise, turns):
-    """One that is cheap takes them until they have cost twice its set-up."""
-    world.compile_ms = compile_ms
-    world.record(4)
+def test_a_pair_that_is_dear_to_start_takes_more_turns_while_they_disagree(world):
+    def turns_of_the_first_pair(compile_ms, noise):
+        world.compile_ms = compile_ms
+        world.workers.clear()
+        taken = Counter()
+
+        def disturb(worker, request):
+            if isinstance(request, m.Run):
+                taken[worker] += 1
+                worker.luck = noise[taken[worker] % len(noise)] if worker.pid % 2 else 1
+
+        world.fault = disturb
+        world.gate(against="old.onnx")
+        return next(iter(taken.values()))
+
+    world.save(4, name="old.onnx")
     world.save(4, seed=1)
-    taken = Counter()
+    steady = turns_of_the_first_pair(5000, [1])
+    cheap = turns_of_the_first_pair(5, [0.9, 1, 1.1])
+    dear = turns_of_the_first_pair(5000, [0.9, 1, 1.1])
+    assert steady < cheap < dear
 
-    def disturb(worker, request):
-        if isinstance(request, m.Turn):
-            taken[worker] += 1
-            worker.luck = noise[taken[worker] % len(noise)] if worker.pid % 2 else 1.3
 
-    world.fault = disturb
-    world.gate(tolerance="40%")
-    assert set(taken.values()) == {turns}
+@pytest.mark.parametrize(("depth", "verdict", "pairs"), [(50, "pass", 1), (60, "regressed", 3), (40, "improved", 2)])
+def test_a_harmless_change_is_loaded_once_and_a_regression_three_times(world, depth, verdict, pairs):
+    world.record(50)
+    world.save(depth, seed=1)
+    world.workers.clear()
+    assert world.gate().verdict == verdict
+    assert (
+        sum(bool(worker.nodes) and "profile_file_prefix" not in worker.spec.options for worker in world.workers)
+        == 2 * pairs
+    )
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("depth", [2, 50])
+def test_both_sides_make_the_same_calls(world, threads, depth):
+    world.save(depth, name="old.onnx")
+    world.save(2 * depth)
+    world.gate(against="old.onnx", threads=threads)
+    paired = [worker for worker in world.workers if worker.spec and worker.spec.engines and worker.runs > 2]
+    assert len(paired) >= 6
+    assert [worker.runs for worker in paired[0:6:2]] == [worker.runs for worker in paired[1:6:2]]
+
+
+def test_pools_wait_suspended_for_their_turn(world):
+    world.save(4, name="old.onnx")
+    world.save(4, seed=1)
+    world.gate(against="old.onnx")
+    assert world.suspensions == 0
+    assert world.gate(against="old.onnx", threads=2).verdict == "pass" and world.suspensions > 0
+
+
+@pytest.mark.parametrize("other_cores", [0, 2])
+@pytest.mark.parametrize(("depth", "verdict"), [(50, "improved"), (55, "regressed")])
+def test_more_threads_hide_no_slower_model(world, other_cores, depth, verdict):
+    world.record(50)
+    world.save(depth, seed=1)
+    world.other_cores = other_cores
+    result = world.gate(threads=2)
+    assert infer(result).verdict == verdict
+    assert verdict == "improved" or ("on one thread" in infer(result).message and infer(result).ratio == 1.1)
+
+
+def test_work_that_moves_into_a_child_is_no_gain(world):
+    world.save(20, name="old.onnx")
+    world.save(20, seed=1)
+
+    def move_into_a_child(worker, request):
+        world.children_share = 0.5 if worker.spec and worker.spec.path.endswith("model.onnx") else 0
+
+    world.fault = move_into_a_child
+    assert infer(world.gate(against="old.onnx")).ratio == 1
 
 
 def test_a_stored_time_is_tried_on_other_cpus_before_an_unchanged_model_fails(world):

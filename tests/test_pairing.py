@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from project import git
-from scripted import Backend, cost_of
+from scripted import cost_of
 
 from pytest_ortperf.judge.pipeline import State, differences
 from pytest_ortperf.judge.verdict import failing_flag, fails
@@ -266,17 +266,14 @@ def test_a_model_is_found_at_the_merge_base_under_its_former_path(world, old, ne
     assert (result.verdict, result.checks[0].ratio) == ("regressed", 1.1) and f"{old} was taken" in result.notes[0]
 
 
-def test_both_sides_of_every_pair_start_on_one_cpu(world, repo, monkeypatch):
-    monkeypatch.setattr(Backend, "own_processes", True)
-    pinned, timed = set(), []
+def test_both_sides_of_every_pair_are_timed_on_one_cpu(world, repo):
+    pinned, timed = set(), {}
     repo.scale("app/a.py", 1)
 
     def watch(worker, request):
-        if isinstance(request, m.Load):
-            worker.started_pinned = worker.pid in pinned
-        elif isinstance(request, m.Turn):
-            timed.append(worker.started_pinned)
+        if isinstance(request, m.Run) and worker.spec.engines:
+            timed[worker] = worker.pid in pinned
 
-    world.fault, world.pin = watch, lambda pids, cpu: pinned.update(pids)
+    world.fault, world.pin = watch, lambda pids, *_: pinned.update(pids)
     assert world.gate(model=None).verdict == "pass"
-    assert set(timed) == {True}
+    assert set(timed.values()) == {True}

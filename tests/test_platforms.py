@@ -2,6 +2,7 @@
 
 import collections
 import shlex
+import struct
 import sys
 import types
 from xml.etree import ElementTree
@@ -12,7 +13,7 @@ import pytest
 from project import git, measure
 
 from pytest_ortperf.backends.fetch import pip_for
-from pytest_ortperf.backends.process import ProcessWorker
+from pytest_ortperf.backends.process import ProcessConnection
 from pytest_ortperf.host import resident, vram
 from pytest_ortperf.host.machine import room_in_cgroups
 from pytest_ortperf.host.spawn import Launch
@@ -123,7 +124,7 @@ def test_the_peak_is_read_under_psutil_7_and_8(monkeypatch, peak):
 def test_a_dying_worker_s_wide_characters_are_readable(tmp_path):
     (tmp_path / "sitecustomize.py").write_text("import os\nos.write(2, 'no device'.encode('utf-16-le'))\nos._exit(3)")
     with workspace() as space:
-        worker = ProcessWorker(Launch(sys.executable, (), {"PYTHONPATH": str(tmp_path)}), 60, space)
+        worker = ProcessConnection(Launch(sys.executable, (), {"PYTHONPATH": str(tmp_path)}), 60, space)
         with pytest.raises(Exception, match=r"code 3 during start-up\.\nIts last words:\n  no device"):
             worker.receive(messages.Greet([], 1), "start-up", lambda: None, 0.1)
         worker.close()
@@ -199,3 +200,25 @@ def test_without_pip_releases_are_listed_through_uv(monkeypatch):
     monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
     monkeypatch.setattr("shutil.which", lambda name: name)
     assert pip_for("python3") == ["uv", "tool", "run", "--python", "python3", "pip"]
+
+
+def test_macos_is_read_by_its_footprint():
+    def proc_pid_rusage(pid, flavour, buffer):
+        """The layout of rusage_info_v4: a UUID, then 64-bit fields."""
+        fields = [0] * 35
+        fields[7], fields[28] = 5 * GB, 6 * GB  # ri_phys_footprint and ri_lifetime_max_phys_footprint
+        buffer.raw = struct.pack("16s35Q", b"", *fields)
+        return 0 if pid == 1 else -1
+
+    library = types.SimpleNamespace(proc_pid_rusage=proc_pid_rusage)
+    assert resident.read_footprint(library, 1)[:2] == (5 * GB, 6 * GB)
+    assert resident.read_footprint(library, 2) is None
+
+
+def test_under_wsl_where_no_process_is_listed_vram_is_a_note(gpus, world, monkeypatch):
+    monkeypatch.setattr("platform.release", lambda: "6.6.87.2-microsoft-standard-WSL2")
+    world.placement = {CUDA: 20}
+    world.save(20)
+    world.save(20, name="old.onnx")
+    result = world.gate(against="old.onnx", providers="cuda")
+    assert result.unchecked == [] and "cannot be read for this device" in result.notes[0]

@@ -11,8 +11,8 @@ import pytest_ortperf
 ROOT = Path(__file__).parent.parent
 PACKAGE = Path(pytest_ortperf.__file__).parent
 LAYERS = (
-    "errors units files json_file metrics results samples settings worker ways workload graphs host baseline twins "
-    "request judge report backends measure subjects engine growth tuning plugin cli __main__ __init__"
+    "errors units files json_file metrics results samples settings worker scenarios workload graphs host baseline "
+    "twins request judge report backends measure subjects engine growth tuning plugin cli __main__ __init__"
 )
 
 

@@ -18,9 +18,9 @@ from pytest_ortperf.cli import main
 from pytest_ortperf.errors import OrtPerfError
 from pytest_ortperf.host.machine import cpu_quotas
 from pytest_ortperf.host.workspace import workspace
+from pytest_ortperf.measure.answers import agreement_of
 from pytest_ortperf.report import terminal
 from pytest_ortperf.settings.wishes import Wishes
-from pytest_ortperf.subjects.model.agreement import agreement_of
 from pytest_ortperf.subjects.model.job import prepare
 from pytest_ortperf.tuning.patients import changed
 from pytest_ortperf.tuning.remedies import REMEDIES, Case, Change
@@ -89,7 +89,7 @@ def test_a_crash_is_one_row_and_ctrl_c_shows_what_is_known(world, fault, outcome
 
 def test_what_the_budget_did_not_reach_is_listed(world):
     world.compile_ms = 3000
-    assert list(outcomes(tuned(world, {"budget": 20})).values()) == ["no gain", "not tried"]
+    assert list(outcomes(tuned(world, {"budget": 10})).values()) == ["no gain", "not tried"]
 
 
 @pytest.mark.parametrize(("other_cores", "outcome"), [(0, "gain"), (2, "not tried")])

@@ -10,98 +10,98 @@ from hypothesis import strategies as st
 
 from pytest_ortperf.growth import exponent as growth
 from pytest_ortperf.judge import limits, paired, stats, stored, twins
-from pytest_ortperf.judge.verdict import worst
-from pytest_ortperf.measure.solo import percentile
+from pytest_ortperf.measure.figures import percentile
+from pytest_ortperf.measure.pairs import goes_on
 from pytest_ortperf.metrics import METRICS, Metric, Metrics
-from pytest_ortperf.samples import Clocks, Pair, Part, Ratio, Side, Timing
+from pytest_ortperf.samples import Clock, Pair, Part, Ratio, Side, Timing
 from pytest_ortperf.settings import Settings
 from pytest_ortperf.worker.clocks import share_served
 
 BOUND = math.log(1.05)
-SERIAL, THREADED, DEVICE = Clocks(), Clocks(wall=True, parallel=True), Clocks(None, wall=True, any_load=True)
-logs = st.lists(st.floats(-2, 2), min_size=1, max_size=20)
+LUCK = 0.011
 
 
-def run_to_the_end(draw, deadline=None):
-    taken = [draw()]
-    while (state := stats.decide(taken, BOUND, deadline)) in ("open", "suspect"):
-        taken.append(draw())
-    return state, len(taken)
+def take_pairs(draw, pairs_in_max_time=math.inf, error=0.0):
+    """The decision, the number of pairs, and their estimate. `draw` gives the log ratio of the next pair."""
+    ratios = []
+    while True:
+        ratios.append(Ratio(1, draw(), error))
+        estimate = stats.combine(ratios, LUCK)
+        if not goes_on(stats.need_to_decide(estimate, BOUND), len(ratios), len(ratios) / pairs_in_max_time):
+            return stats.decide(estimate, BOUND), len(ratios), estimate
 
 
-@pytest.mark.parametrize("count", [2, 3, 6, 12, 18])
-def test_the_interval_covers_the_truth_19_times_in_20(count):
-    rng = random.Random(count)
-    # Wide noise, so that the floor on the deviation, which only adds coverage, plays no part.
-    found = [stats.interval([rng.gauss(0.1, 0.5) for _ in range(count)]) for _ in range(1500)]
-    assert 0.93 < sum(low <= 0.1 <= high for _, low, high in found) / len(found) < 0.97
+@pytest.mark.parametrize("turns", [5, 10, 40])
+def test_the_error_of_a_pair_s_turns_is_their_real_scatter(turns):
+    rng = random.Random(turns)
+    found = [
+        stats.ratio_of_turns([1] * turns, [math.exp(rng.gauss(0.1, 0.03)) for _ in range(turns)], 0.03)
+        for _ in range(1500)
+    ]
+    assert 0.9 < sum(abs(ratio.log - 0.1) < 2 * ratio.error for ratio in found) / len(found) < 0.98
+
+
+def test_a_disturbed_turn_moves_nothing():
+    assert stats.ratio_of_turns([1] * 5, [1.1, 1.1, 9, 1.1, 1.1], 0.02).log == pytest.approx(math.log(1.1))
 
 
 @pytest.mark.parametrize("change", [0, 0.025, 0.04, 0.05, 0.06, 0.075, 0.1])
-@pytest.mark.parametrize(("deviation", "deadline"), [(0.02, None), (0.05, None), (0.03, 4)])
-def test_the_interval_that_ended_the_pairs_still_holds_the_truth(change, deviation, deadline):
-    rng, truth, runs = random.Random(5), math.log1p(change), 1500 if change == 0.05 else 300
-    held = passed = 0
-    for _ in range(runs):
-        taken = [rng.gauss(truth, deviation)]
-        while (state := stats.decide(taken, BOUND, deadline)) in ("open", "suspect"):
-            taken.append(rng.gauss(truth, deviation))
-        _, low, high = stats.shown(taken, BOUND, deadline)
-        held, passed = held + (low <= truth <= high), passed + (state in ("pass", "improved"))
-    assert held >= 0.93 * runs
-    assert change < 0.05 or passed <= 0.05 * runs
+@pytest.mark.parametrize(("noise", "pairs_in_max_time"), [(0.005, math.inf), (0.02, math.inf), (0.02, 4)])
+def test_the_interval_that_ended_the_pairs_still_holds_the_truth(change, noise, pairs_in_max_time):
+    rng = random.Random(5)
+    truth = math.log1p(change)
+    runs = [take_pairs(lambda: rng.gauss(truth, math.hypot(LUCK, noise)), pairs_in_max_time, noise) for _ in range(400)]
+    assert sum(estimate.low <= truth <= estimate.high for _, _, estimate in runs) >= 0.93 * len(runs)
+    if change >= 0.05:
+        assert sum(decision == "pass" for decision, _, _ in runs) <= 0.06 * len(runs)
 
 
 @pytest.mark.parametrize("deviation", [0.005, 0.02, 0.04])
 def test_heavy_tailed_noise_raises_under_one_false_alarm_in_1000(deviation):
     rng = random.Random(1)
 
-    def noisy():  # Student's t with two degrees of freedom, which has no variance; and one pair in 20 is wild
+    def noisy():
+        """Student's t with two degrees of freedom, which has no variance. And one pair in 20 is wild."""
         heavy = rng.gauss(0, deviation) / math.sqrt(rng.expovariate(1))
         return heavy + (rng.choice([-0.15, 0.15]) if rng.random() < 0.05 else 0)
 
-    assert sum(run_to_the_end(noisy)[0] == "regressed" for _ in range(3000)) < 3
+    assert sum(take_pairs(noisy)[0] == "regressed" for _ in range(3000)) < 3
 
 
-def test_the_evidence_stays_valid_however_often_it_is_looked_at():
-    rng = random.Random(4)
-    samples = [[rng.gauss(0, 0.1) for _ in range(40)] for _ in range(1000)]
-    crossed = sum(any(stats.evidence_of_growth(logs[:count]) >= 20 for count in range(1, 41)) for logs in samples)
-    assert 0 < crossed <= 1000 / 20
-
-
-@pytest.mark.parametrize("deadline", [None, 1])
-def test_ten_percent_is_caught_however_soon_time_runs_out(deadline):
+@pytest.mark.parametrize("pairs_in_max_time", [math.inf, 1])
+def test_ten_percent_is_caught_however_soon_time_runs_out(pairs_in_max_time):
     rng = random.Random(2)
-    outcomes = [run_to_the_end(lambda: rng.gauss(math.log(1.1), 0.03), deadline)[0] for _ in range(300)]
-    assert outcomes.count("regressed") >= 294
+    decisions = [take_pairs(lambda: rng.gauss(math.log(1.1), 0.03), pairs_in_max_time, 0.028)[0] for _ in range(300)]
+    assert decisions.count("regressed") >= 294
 
 
 def test_the_deadline_excuses_no_clear_result_but_ends_an_idle_one():
-    assert run_to_the_end(map(math.log, [2.0, 2.4, 2.2]).__next__, deadline=1) == ("regressed", 3)
-    assert run_to_the_end(map(math.log, [0.9, 1.1] * 9).__next__, deadline=1) == ("inconclusive", 4)
+    assert take_pairs(map(math.log, [2.0, 2.4, 2.2]).__next__, 1)[:2] == ("regressed", 3)
+    assert take_pairs(map(math.log, [1.1, 0.9] * 9).__next__, 1)[:2] == ("inconclusive", 2)
 
 
 @pytest.mark.parametrize(
     ("ratios", "outcome"),
     [
-        ([1.0] * 3, ("pass", 3)),
+        ([1.0], ("pass", 1)),
+        ([1.03, 1.0], ("pass", 2)),
         ([7.0] * 3, ("regressed", 3)),
-        ([1.12] * 4, ("regressed", 4)),
+        ([1.12] * 3, ("regressed", 3)),
         ([0.5] * 2, ("improved", 2)),
-        ([1.12, 1.12, *[1.0] * 38], ("pass", 16)),
-        ([0.9, 1.18] * 20, ("inconclusive", 40)),
+        ([1.12, 1.12, *[1.0] * 38], ("pass", 12)),
+        ([1.18, 0.9] * 20, ("inconclusive", 40)),
     ],
 )
 def test_sampling_stops_as_soon_as_it_has_decided(ratios, outcome):
-    assert run_to_the_end(map(math.log, ratios).__next__) == outcome
+    assert take_pairs(map(math.log, ratios).__next__)[:2] == outcome
 
 
-@given(logs, st.none() | st.integers(1, 20))
-def test_a_regression_always_has_its_estimate_over_the_tolerance(values, deadline):
-    estimate, low, high = stats.interval(values)
-    assert low <= estimate <= high
-    assert stats.decide(values, BOUND, deadline) != "regressed" or (estimate > BOUND and low > 0)
+@given(st.lists(st.floats(-2, 2), min_size=1, max_size=20), st.floats(0, 0.3))
+def test_a_regression_is_always_surely_slower_and_a_pass_surely_within_the_tolerance(logs, reference_margin):
+    estimate = stats.combine([Ratio(1, log) for log in logs], LUCK, reference_margin=reference_margin)
+    decision = stats.decide(estimate, BOUND)
+    assert decision != "regressed" or (estimate.log > BOUND and estimate.low > 0 and len(logs) >= 3)
+    assert (decision in ("pass", "improved")) == (estimate.high < BOUND)
 
 
 @given(st.lists(st.floats(0, 1e3), min_size=1), st.integers(1, 100))
@@ -110,60 +110,56 @@ def test_percentiles_are_nearest_rank(values, rank):
     assert sum(v < found for v in values) * 100 < rank * len(values) <= sum(v <= found for v in values) * 100
 
 
-def judge(clocks=SERIAL, cpu=1.0, wall=1.0, quiet=True, startup=(100, 100), ram=(100, 100), call_ms=1.0, mean=None):
+def pair_of(typical=1.0, mean=None, wall=None, unqueued=None, call_ms=1.0, startup=(100, 100), ram=(100, 100), **rest):
     sides = [Side({"load": ms}, mb) for ms, mb in zip(startup, ram)]
-    timing = Timing(Part(), Ratio(call_ms, cpu), Ratio(call_ms, wall), Ratio(call_ms, mean or cpu))
-    pairs = [Pair(*sides, [timing], clocks, quiet)]
-    while not paired.enough(pairs, None, Settings()):
-        pairs.append(pairs[0])
-    if paired.untimed(pairs):
-        return "untimed"
-    found = paired.checks(pairs, None, Settings(), "it", "twin")
-    return {check.metric: check.verdict for check in found if check.verdict != "pass"}
+    ratios = [ratio and Ratio(call_ms, math.log(ratio)) for ratio in (typical, mean or typical, wall, unqueued)]
+    return Pair(*sides, [Timing(Part(), *ratios)], luck=LUCK, **rest)
+
+
+def judge(supply):
+    """The decisions other than a pass, and how many pairs were taken from `supply`."""
+    pairs = [next(supply)]
+    while goes_on(paired.need_for_a_verdict(paired.findings(pairs, Settings())), len(pairs), 0):
+        pairs.append(next(supply))
+    found = paired.findings(pairs, Settings())
+    return {each.series.quantity.name: each.decision for each in found if each.decision != "pass"}, len(pairs)
 
 
 @pytest.mark.parametrize(
     ("facts", "expected"),
     [
-        ({"wall": 3}, {}),
-        ({"cpu": 1.2, "call_ms": 0.003}, {}),
+        ({"typical": 1.2, "call_ms": 0.003}, {}),
         ({"startup": (2, 6), "ram": (10, 13)}, {}),
         ({"startup": (100, 150), "ram": (100, 110)}, {"startup": "regressed", "ram": "regressed"}),
-        ({"clocks": THREADED, "wall": 1.8}, {"infer": "regressed"}),
-        ({"clocks": THREADED, "wall": 1.8, "quiet": False}, {}),
-        ({"clocks": THREADED, "cpu": 1.2, "wall": 0.6}, {"infer": "improved"}),
+        ({"wall": 1.8}, {"infer": "regressed"}),
+        ({"wall": 1.8, "unqueued": 1, "quiet": False}, {}),
+        ({"wall": 1.2, "quiet": False}, {}),
+        ({"wall": 1.3, "unqueued": 1}, {}),  # An idle machine left the threads on one CPU.
+        ({"wall": 1.3, "unqueued": 1.3}, {"infer": "regressed"}),
+        ({"typical": 1.2, "wall": 0.6}, {"infer": "improved"}),
+        ({"typical": 1.5, "wall": 1, "same_threads": False}, {}),
         ({"mean": 1.2}, {"infer": "regressed"}),
-        ({"clocks": Clocks("wall time"), "mean": 1.2}, {"infer": "regressed"}),
-        ({"clocks": Clocks("wall time"), "mean": 1.2, "quiet": False}, {}),
-        ({"clocks": Clocks("wall time"), "mean": 3, "quiet": False}, {"infer": "regressed"}),
-        ({"clocks": Clocks(None, wall=True), "quiet": False}, "untimed"),
-        ({"clocks": DEVICE, "cpu": 3, "mean": 1}, {}),
-        ({"clocks": DEVICE, "wall": 1.2, "quiet": False}, {"infer": "regressed"}),
+        ({"clock": Clock.WALL, "mean": 1.2}, {"infer": "regressed"}),
+        ({"clock": Clock.WALL, "mean": 1.2, "quiet": False}, {}),
+        ({"clock": Clock.WALL, "mean": 3, "quiet": False}, {"infer": "regressed"}),
+        ({"clock": Clock.WALL, "on_device": True, "typical": 1.2, "quiet": False}, {"infer": "regressed"}),
     ],
 )
 def test_floors_threads_and_devices(facts, expected):
-    assert judge(**facts) == expected
+    assert judge(itertools.repeat(pair_of(**facts)))[0] == expected
 
 
 def test_a_time_that_is_over_the_tolerance_is_named_beside_ram_that_failed_sooner():
-    def pair(ratio):
-        return Pair(Side({}, 100), Side({}, 130), [Timing(Part(), *[Ratio(1, ratio)] * 3)])
-
-    ratios, pairs = itertools.cycle([1.04, 1.16]), []
-    while not pairs or not paired.enough(pairs, None, Settings()):
-        pairs.append(pair(next(ratios)))
-    failed = {
-        check.metric for check in paired.checks(pairs, None, Settings(), "it", "") if check.verdict == "regressed"
-    }
-    assert failed == {"infer", "ram"} and len(pairs) > 8
+    failed, pairs = judge(pair_of(ratio, ram=(100, 130)) for ratio in itertools.cycle([1.08, 1.14]))
+    assert failed == {"infer": "regressed", "ram": "regressed"} and pairs > 3
 
 
 @pytest.mark.parametrize(
     ("ratios", "differs"),
-    [([1.04] * 4, False), ([1.07] * 4, True), ([0.78] * 4, True), ([1.3, 1.1, 1.5], False), ([3, 5, 9], True)],
+    [([1.04] * 4, False), ([1.08] * 4, True), ([0.78] * 4, True), ([1.3, 1.1, 1.5], False), ([4, 5, 6], True)],
 )
 def test_a_twin_differs_only_if_that_is_shown_in_either_direction(ratios, differs):
-    assert stats.differ(list(map(math.log, ratios)), BOUND) is differs
+    assert bool(twins.flaw([pair_of(ratio) for ratio in ratios], Settings())) is differs
 
 
 @given(*[st.tuples(st.floats(0.8, 1.2), st.floats(0.002, 0.5))] * 2)
@@ -241,11 +237,3 @@ def test_a_flat_figure_does_not_grow():
 @pytest.mark.parametrize(("third", "served"), [((0, 0), 1 / 3), ((3, 1500), 1 / 3), ((250, 1500), 1 / 4)])
 def test_a_thread_that_only_yields_is_no_parallel_work(third, served):
     assert share_served([(500, 1000), (250, 500), third]) == pytest.approx(served, abs=0.005)
-
-
-@pytest.mark.parametrize(("unqueued", "verdict"), [(1.0, "pass"), (1.3, "regressed")])
-def test_threads_that_an_idle_machine_left_on_one_cpu_are_no_loss_of_parallelism(unqueued, verdict):
-    timing = Timing(Part(), Ratio(12, 1), Ratio(6, 1.3), Ratio(12, 1), Ratio(6, unqueued))
-    side = Side(startup={"load": 50})
-    found = paired.checks([Pair(side, side, [timing], THREADED, True)] * 6, None, Settings(), "before", "")
-    assert worst(check.verdict for check in found) == verdict

@@ -16,8 +16,8 @@ from pytest_ortperf.worker.messages import Greet
 linux = pytest.mark.skipif(sys.platform != "linux", reason="forks only on Linux")
 
 
-def parent_of_a_worker(space, warm=True):
-    worker, request = PythonBackend(sys.executable).start(Start(warm=warm), 60, space), Greet([], 1)
+def parent_of_a_worker(space, forked=True):
+    worker, request = PythonBackend(sys.executable).start(Start(forked=forked), 60, space), Greet([], 1)
     try:
         worker.send(request)
         return psutil.Process(worker.receive(request, "start-up", lambda: None, 1).pid).ppid()
@@ -27,13 +27,13 @@ def parent_of_a_worker(space, warm=True):
 
 @linux
 def test_a_suite_keeps_one_warm_parent_until_the_environment_changes(monkeypatch):
-    def in_a_measurement(warm=True):
+    def in_a_measurement(forked=True):
         with workspace(lasting=lasting) as space:
-            return parent_of_a_worker(space, warm)
+            return parent_of_a_worker(space, forked)
 
     with workspace() as lasting:
         first = in_a_measurement()
-        assert in_a_measurement() == first != psutil.Process().pid == in_a_measurement(warm=False)
+        assert in_a_measurement() == first != psutil.Process().pid == in_a_measurement(forked=False)
         monkeypatch.setenv("OMP_NUM_THREADS", "3")
         assert in_a_measurement() != first
     assert not psutil.pid_exists(first)
@@ -51,7 +51,7 @@ def test_a_parent_with_threads_is_not_forked(tmp_path, monkeypatch):
 @linux
 def test_a_forked_worker_that_dies_says_how():
     with workspace() as space:
-        worker, request = PythonBackend(sys.executable).start(Start(warm=True), 60, space), Greet([], 1)
+        worker, request = PythonBackend(sys.executable).start(Start(forked=True), 60, space), Greet([], 1)
         worker.send(request)
         psutil.Process(worker.receive(request, "start-up", lambda: None, 1).pid).send_signal(11)
         with pytest.raises(OrtPerfError, match=r"crashed \(SIGSEGV\) during infer"):
@@ -64,7 +64,7 @@ def test_pairs_work_without_fork(monkeypatch):
     assert verdicts(measure(models.dense(12), models.dense(2)))["infer"] == "regressed"
 
 
-@pytest.mark.parametrize(("given", "runs"), [({}, 100), ({"min_time": 0.5}, 500), ({"p50_ms": 9}, 500)])
-def test_timing_ends_once_it_is_steady_unless_a_limit_or_the_user_needs_more(world, given, runs):
+@pytest.mark.parametrize("more", [{"min_time": 0.5}, {"p50_ms": 9}])
+def test_a_run_whose_figures_are_only_shown_is_shorter_than_one_that_a_limit_or_the_user_asks_for(world, more):
     world.record(1)
-    assert world.gate(**given).runs == pytest.approx(runs, abs=2)
+    assert world.gate().runs < world.gate(**more).runs

@@ -23,7 +23,7 @@ from ..settings.runtime import CPU, WASM
 from ..settings.setup import Setup
 from ..worker import messages as m
 from .fetch import Wanted, fetch_web_runtime, list_releases
-from .protocol import Refusal, Start, Worker
+from .protocol import Connection, Refusal, Start
 from .web_bundles import USE_GPU, bundle_file, described, require_known_to, smallest_bundle, usual_bundle
 from .web_options import require_fit_for_web, web_name, web_spec
 
@@ -55,6 +55,7 @@ class BrowserBackend:
     runtime: str
 
     own_processes: ClassVar[bool] = False
+    compiles_as_it_runs: ClassVar[bool] = True
     collects_garbage: ClassVar[bool] = True
 
     @staticmethod
@@ -86,14 +87,14 @@ class BrowserBackend:
         device = setup.providers[setup.provider].get("deviceType")
         return ":".join(filter(None, [Path(self.browser).stem.lower(), web_name(setup.provider), device]))
 
-    def start(self, how: Start, timeout: float, space: Workspace) -> Worker:
-        # A run that no way of measuring has tuned is the solo run, whose memory is that of a page of its own.
-        frame = m.Frame(next(_numbers), self.browser, list(self.switches), self.runtime, own_page=not how.environment)
-        return BrowserWorker(self._host(timeout, space), frame)
+    def start(self, how: Start, timeout: float, space: Workspace) -> Connection:
+        # A run that no way of measuring has tuned is the solo run, whose memory is that of the page's process.
+        frame = m.Frame(next(_numbers), self.browser, list(self.switches), self.runtime, runs_alone=not how.environment)
+        return FrameConnection(self._host(timeout, space), frame)
 
     def start_ahead(self, how: Start, space: Workspace) -> None:
-        if BrowserBackend not in space.kept:
-            space.start_ahead(_launch(space))
+        if self._host_key not in space.lasting.kept:
+            space.lasting.start_ahead(_launch(space.lasting))
 
     def missing_providers(self, setup: Setup, hello: m.Hello) -> dict[str, str]:
         missing = [name for name in setup.providers if web_name(name) not in hello.providers]
@@ -118,27 +119,37 @@ class BrowserBackend:
     def under_runtime(self, package: str, version: str, today: m.Hello) -> "BrowserBackend":
         return replace(self, runtime=str(fetch_web_runtime(package, version)))
 
-    def _host(self, timeout: float, space: Workspace) -> Worker:
-        from .process import ProcessWorker
+    def _host(self, timeout: float, space: Workspace) -> Connection:
+        """One browser serves the whole run, so that its engine compiles the runtime only once."""
+        from .process import ProcessConnection
 
-        if BrowserBackend not in space.kept:
-            host = space.kept[BrowserBackend] = ProcessWorker(_launch(space), timeout, space, starts_processes=True)
-            space.cleanup.callback(host.close)
-        found: Worker = space.kept[BrowserBackend]
+        lasting = space.lasting
+        host = lasting.kept.get(self._host_key)
+        if host is None or host.has_ended:
+            host = ProcessConnection(_launch(lasting), timeout, lasting, starts_processes=True)
+            lasting.kept[self._host_key] = host
+            lasting.cleanup.callback(host.close)
+        host.timeout = timeout
+        found: Connection = host
         return found
 
+    @property
+    def _host_key(self) -> object:
+        return BrowserBackend, self.browser, self.switches
 
-class BrowserWorker:
-    lifetime_peak = 0
 
-    def __init__(self, host: Worker, frame: m.Frame) -> None:
+class FrameConnection:
+    def __init__(self, host: Connection, frame: m.Frame) -> None:
         self._host, self._frame = host, frame
         self._sound, self._heap = True, 0
+        self.pid = host.pid
 
     def send(self, request: m.Command[Any]) -> None:
         """Frames share a thread, so each request is made when its answer is awaited."""
 
-    def receive(self, request: m.Command[m.Answer], phase: str, tick: Callable[[], None], interval: float) -> m.Answer:
+    def receive(
+        self, request: m.Command[m.Answer], phase: str, tick: Callable[[], object], interval: float
+    ) -> m.Answer:
         sent: m.Command[Any] = request
         if isinstance(request, m.Greet):
             bundle = request.web_bundle or smallest_bundle(request.providers)
@@ -153,18 +164,21 @@ class BrowserWorker:
         return answer
 
     def ram_reader(self, machine: "Machine", pid: int) -> "RamReader":
-        return machine.ram_reader(pid) if self._frame.own_page else self
+        return machine.ram_reader(pid) if self._frame.runs_alone else self
 
-    exact = True
+    needs_sampling = False
 
     def read(self) -> "Reading":
         """In a shared page, a frame's memory is the peak of its runtime's heap."""
         from ..host.resident import Reading
 
-        return Reading(self._heap, 0, None)
+        return Reading(self._heap, self._heap)
 
-    def reset_peak(self) -> None:
+    def forget_peaks(self) -> None:
         """The heap never shrinks."""
+
+    def require_alive(self, phase: str) -> None:
+        self._host.require_alive(phase)
 
     def last_words(self) -> str:
         return self._host.last_words()
@@ -179,7 +193,7 @@ class BrowserWorker:
 
     suspend = resume = dismiss = _nothing
 
-    def _ask(self, request: m.Command[Any] | None, phase: str, tick: Callable[[], None], interval: float) -> m.Reply:
+    def _ask(self, request: m.Command[Any] | None, phase: str, tick: Callable[[], object], interval: float) -> m.Reply:
         wrapped, self._sound = m.InFrame(self._frame, request), False
         self._host.send(wrapped)
         try:
@@ -194,7 +208,7 @@ class BrowserWorker:
         except BaseException:
             self._host.dismiss()
             raise
-        self._sound, self._heap = True, reply.lifetime_peak or self._heap
+        self._sound, self._heap = True, reply.heap_peak or self._heap
         return reply
 
 

@@ -1,6 +1,7 @@
 """One worker process: requests, replies, and the ways it can end."""
 
 import contextlib
+import os
 import queue
 import re
 import signal
@@ -13,8 +14,9 @@ from typing import Any
 import psutil
 
 from ..errors import OrtPerfError
-from ..host.janitor import end_family
+from ..host.family import family_of
 from ..host.machine import Machine
+from ..host.reaper import end_family
 from ..host.resident import RamReader
 from ..host.spawn import Launch
 from ..host.workspace import Workspace
@@ -29,20 +31,24 @@ _WINDOWS_FAULTS = 0xC0000000  # exit codes from here up are unhandled exceptions
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 
 
-class ProcessWorker:
+class ProcessConnection:
     def __init__(self, launch: Launch, timeout: float, space: Workspace, starts_processes: bool = False) -> None:
-        self._timeout, self._space = timeout, space
+        self.timeout, self._space = timeout, space
         self._replies: queue.SimpleQueue[Reply | None] = queue.SimpleQueue()
         self._output = b""
-        self.lifetime_peak = 0
         self._runs_code, self._starts_processes = False, starts_processes
         self._idle = self._leaving = False
         self._suspended: list[psutil.Process] = []
-        self._children: set[int] = set()
+        self._children: dict[int, psutil.Process] = {}
         self._process = space.start(launch)
+        self.pid = self._process.pid
         self._readers = [threading.Thread(target=read, daemon=True) for read in (self._read_replies, self._drain)]
         for reader in self._readers:
             reader.start()
+
+    @property
+    def has_ended(self) -> bool:
+        return self._process.returncode is not None or _has_ended(self.pid)
 
     def send(self, request: Command[Any]) -> None:
         assert self._process.stdin
@@ -52,9 +58,9 @@ class ProcessWorker:
         with contextlib.suppress(OSError):  # if it died, receive() says how
             channel.send(self._process.stdin, request)
 
-    def receive(self, request: Command[Answer], phase: str, tick: Callable[[], None], interval: float) -> Answer:
+    def receive(self, request: Command[Answer], phase: str, tick: Callable[[], object], interval: float) -> Answer:
         # Starting an interpreter is not the subject's time, and a busy machine can stretch it at will.
-        timeout = max(self._timeout, _LEAST_START_SECONDS) if isinstance(request, Greet) else self._timeout
+        timeout = max(self.timeout, _LEAST_START_SECONDS) if isinstance(request, Greet) else self.timeout
         deadline = time.monotonic() + timeout
         while True:
             try:
@@ -62,16 +68,13 @@ class ProcessWorker:
                 break
             except queue.Empty:
                 tick()
-                if self._starts_processes and _has_ended(
-                    self._process.pid
-                ):  # a child of its own may hold the pipe open
+                if self._starts_processes and _has_ended(self.pid):  # a child of its own may hold the pipe open
                     self.kill()
                 if time.monotonic() > deadline:
                     hang = f"the worker gave no answer for {timeout:g} s during {phase} and was ended."
                     raise OrtPerfError(f"{hang} If it is that slow, raise timeout.{self.last_words()}") from None
         if reply is None:
-            raise OrtPerfError(self._obituary(phase))
-        self.lifetime_peak = reply.lifetime_peak
+            raise OrtPerfError(self._describe_exit(phase))
         self._idle = bool(reply.error) or not isinstance(request, Load)
         if self._runs_code and isinstance(request, Compile | FirstRun):
             self._family()
@@ -83,6 +86,11 @@ class ProcessWorker:
             raise Refusal(f"the runtime failed during {phase}: {_shorten(reply.error)}")
         answer: Answer = reply.answer
         return answer
+
+    def require_alive(self, phase: str) -> None:
+        _wait_for([self.pid], _CLEARING_UP)
+        if _has_ended(self.pid):
+            raise OrtPerfError(self._describe_exit(phase))
 
     def last_words(self) -> str:
         """On Windows the runtime logs in UTF-16, between Python's own lines."""
@@ -105,9 +113,16 @@ class ProcessWorker:
 
     def dismiss(self) -> None:
         """A user's code first removes its temporary files, as it would at the end of a script."""
-        self._leaving = self._runs_code and self._idle
         self.resume()
-        self.send(Leave()) if self._leaving else self.kill()
+        self._leaving = self._runs_code and self._process.returncode is None and (self._idle or os.name == "posix")
+        if not self._leaving:
+            self.kill()
+            return
+        self._family()
+        if not self._idle:
+            with contextlib.suppress(OSError):
+                os.kill(self.pid, signal.SIGINT)
+        self.send(Leave())
 
     def kill(self) -> None:
         if self._process.returncode is not None:  # its number may be another's by now
@@ -119,26 +134,26 @@ class ProcessWorker:
                 process.resume() if process in trackers else process.kill()
         _wait_for([tracker.pid for tracker in trackers], _CLEARING_UP)
         if sys.platform != "win32":
-            end_family(self._process.pid)
+            end_family(self.pid)
         self._process.kill()
 
     def _family(self) -> list[psutil.Process]:
-        """The janitor is told of the children, since one may have left the worker's process group."""
-        found = []
-        with contextlib.suppress(psutil.Error):
-            worker = psutil.Process(self._process.pid)
-            found = [worker, *worker.children(recursive=True)]
-        known, self._children = self._children, {child.pid for child in found[1:]}
-        for pid in self._children ^ known:
+        """The reaper is told of the children, since one may have left the worker's process group."""
+        # Once the worker has gone, its children are no longer found under it.
+        found = family_of(self.pid)
+        found += [child for child in self._children.values() if child not in found and child.is_running()]
+        known = self._children
+        self._children = {child.pid: child for child in found if child.pid != self.pid}
+        for pid in self._children.keys() ^ known.keys():
             (self._space.release if pid in known else self._space.adopt)(pid)
         return found
 
     def close(self) -> None:
-        with contextlib.suppress(queue.Empty):
-            self._replies.get(self._leaving, _CLEARING_UP)
+        if self._leaving:
+            _wait_for([self.pid], _CLEARING_UP)
         self.kill()
         self._process.wait()
-        for pid in (self._process.pid, *self._children):
+        for pid in (self.pid, *self._children):
             self._space.release(pid)
         for reader, stream in zip(self._readers, (self._process.stdout, self._process.stderr)):
             reader.join(1)
@@ -160,8 +175,8 @@ class ProcessWorker:
         while chunk := stream.read1(2**16):
             self._output = (self._output + chunk)[-_KEPT_OUTPUT:]
 
-    def _obituary(self, phase: str) -> str:
-        _wait_for([self._process.pid], 5)
+    def _describe_exit(self, phase: str) -> str:
+        _wait_for([self.pid], 5)
         self.kill()
         self._process.wait()
         self._readers[1].join(1)
@@ -187,7 +202,7 @@ def _has_ended(pid: int) -> bool:
 def _wait_for(pids: list[int], seconds: float) -> None:
     deadline = time.monotonic() + seconds
     while not all(map(_has_ended, pids)) and time.monotonic() < deadline:
-        time.sleep(0.005)
+        time.sleep(0.002)
 
 
 def _frees_shared_memory(process: psutil.Process) -> bool:

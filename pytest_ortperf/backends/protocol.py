@@ -18,22 +18,27 @@ if TYPE_CHECKING:
 class Refusal(OrtPerfError):
     """What was to be measured raised an error; the worker itself is sound."""
 
-    phase = ""
+    def __init__(self, message: str, phase: str = "", worker: object = None) -> None:
+        super().__init__(message)
+        self.phase = phase
+        self.worker = worker
 
 
 @dataclass(frozen=True)
 class Start:
     environment: Mapping[str, str] = field(default_factory=dict)
-    # A warm worker starts sooner, but its memory has another zero, so it serves only to compare.
-    warm: bool = False
+    # A forked worker starts sooner, but copies its parent's pages as it loads, so it serves only to compare.
+    forked: bool = False
 
 
-class Worker(Protocol):
-    lifetime_peak: int  # bytes, as of the last answer
+class Connection(Protocol):
+    """To one worker."""
+
+    pid: int  # of the process under which all its work is done
 
     def send(self, request: Command[Any]) -> None: ...
 
-    def receive(self, request: Command[Answer], phase: str, tick: Callable[[], None], interval: float) -> Answer:
+    def receive(self, request: Command[Answer], phase: str, tick: Callable[[], object], interval: float) -> Answer:
         """Wait for the answer to `request`, calling `tick` every `interval` seconds."""
 
     def ram_reader(self, machine: "Machine", pid: int) -> "RamReader": ...
@@ -42,6 +47,9 @@ class Worker(Protocol):
         """Until resume(), none of its threads runs."""
 
     def resume(self) -> None: ...
+
+    def require_alive(self, phase: str) -> None:
+        """Raises, with the way in which the worker ended, if it has."""
 
     def last_words(self) -> str: ...
 
@@ -53,6 +61,7 @@ class Worker(Protocol):
 
 class Backend(Protocol):
     own_processes: ClassVar[bool]  # each worker is one, which can be pinned to a CPU
+    compiles_as_it_runs: ClassVar[bool]  # its engine must settle before anything is measured
     collects_garbage: ClassVar[bool]  # a worker's size follows that, so only the runtime's heap can be compared
 
     def adapt(self, setup: Setup) -> Setup:
@@ -61,7 +70,7 @@ class Backend(Protocol):
     def label(self, setup: Setup) -> str:
         """What baseline entries are kept by: cpu, openvino:gpu, chromium:wasm."""
 
-    def start(self, how: Start, timeout: float, space: Workspace) -> Worker: ...
+    def start(self, how: Start, timeout: float, space: Workspace) -> Connection: ...
 
     def start_ahead(self, how: Start, space: Workspace) -> None:
         """Prepare a worker now, for a later start()."""

@@ -15,7 +15,7 @@ from ..settings.runtime import WASM, WEBNN, short_name
 from ..settings.setup import Setup
 from ..worker.messages import Hello
 from .fetch import Wanted, fetch_distribution, fetch_runtime, list_releases, pip_for
-from .protocol import Start, Worker
+from .protocol import Connection, Start
 
 _PACKAGES = {"CUDA": "gpu", "Tensorrt": "gpu", "Dml": "directml", "OpenVINO": "openvino"}
 
@@ -26,6 +26,7 @@ class PythonBackend:
     runtime_folders: tuple[str, ...] = ()  # searched before the interpreter's own packages
 
     own_processes: ClassVar[bool] = True
+    compiles_as_it_runs: ClassVar[bool] = False
     collects_garbage: ClassVar[bool] = False
 
     @staticmethod
@@ -41,16 +42,16 @@ class PythonBackend:
         device = setup.providers[setup.provider].get("device_type")
         return short_name(setup.provider) + (f":{device.lower()}" if device else "")
 
-    def start(self, how: Start, timeout: float, space: Workspace) -> Worker:
-        from .process import ProcessWorker  # which imports numpy
+    def start(self, how: Start, timeout: float, space: Workspace) -> Connection:
+        from .process import ProcessConnection  # which imports numpy
 
-        return ProcessWorker(self._launch(how), timeout, space)
+        return ProcessConnection(self._launch(how), timeout, space)
 
     def start_ahead(self, how: Start, space: Workspace) -> None:
         space.start_ahead(self._launch(how))
 
     def _launch(self, how: Start) -> Launch:
-        forked = how.warm and sys.platform == "linux" and not os.environ.get("ORTPERF_NO_FORK")
+        forked = how.forked and sys.platform == "linux" and not os.environ.get("ORTPERF_NO_FORK")
         return Launch(self.python, self.runtime_folders, how.environment, forked)
 
     def releases(self, package: str) -> list[str]:

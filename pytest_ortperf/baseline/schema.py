@@ -78,6 +78,8 @@ class Figures(Stored, frozen=True):
     cpu_percent: Figure | None = None
     values: str | None = None  # a digest of the inputs' values, unless they are the default ones
     parts: list[PartFigures] = []
+    # From format 4, in which all figures cover the process's descendants too:
+    serving_mb: Figure | None = None
 
 
 class OperatorShare(Stored, frozen=True):

@@ -5,7 +5,7 @@ from ..baseline.schema import MeasuredEntry
 from ..host.git import GitError, NoHistory, Repository
 from ..host.workspace import Workspace
 from ..judge.verdict import FAILING
-from ..measure.measurement import Measurement, second_opinion
+from ..measure.measurement import Measurement, remeasure
 from ..request import Request
 from ..subjects.protocol import Comparison, Subject, Unavailable
 from .lookup import look_up
@@ -23,18 +23,18 @@ def against_base(
     except (Unavailable, NoHistory) as error:
         if entry is None:
             unchecked = [f"it was not compared with {request.base}: {error}"]
-            return second_opinion(first, space), Comparison(unchecked=unchecked)
+            return remeasure(first, space), Comparison(unchecked=unchecked)
         now, comparison = against_baseline(subject, first, request, space)
         comparison.notes.append(f"compared with its baseline, not with {request.base}: {error}")
         return now, comparison
     if not changes and entry:  # the baseline knows of runtimes and options too
         return against_baseline(subject, first, request, space)
-    now = second_opinion(first, space)
     if changes is None:
-        return now, Comparison(verdict="new", notes=[f"{request.base} does not have it"])
+        return remeasure(first, space), Comparison(verdict="new", notes=[f"{request.base} does not have it"])
 
     changes += [change for change in recorded if change.kind != "content"]
-    comparison = carry_out(subject, entry, changes, now, request, space)
+    comparison = carry_out(subject, entry, changes, first, request, space)
+    now = remeasure(first.completed(comparison.todays_figures, space), space)
     comparison.notes += subject.remarks(entry, now) if changes else []
     if entry is None or not (comparison.unchecked or any(check.verdict in FAILING for check in comparison.checks)):
         return now, comparison

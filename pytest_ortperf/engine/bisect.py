@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from ..errors import OrtPerfError
 from ..host.workspace import workspace
 from ..measure.measurement import measure
-from ..measure.session import hired
+from ..measure.workers import start_workers
 from ..request import Request
 from ..results import Result
 from ..subjects import Opener
@@ -49,7 +49,7 @@ def bisect(
     with workspace(request.progress) as space:
         subject = opener.open(request, space)
         job = subject.job()
-        with hired([job], space) as (session,):
+        with start_workers([job], space) as (session,):
             hello = session.hello
 
         @functools.cache

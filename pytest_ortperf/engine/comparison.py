@@ -5,20 +5,24 @@ from dataclasses import replace
 from functools import cache, partial
 
 from ..baseline.schema import Figures
+from ..host import vram
 from ..host.workspace import Workspace
 from ..judge import agreement, paired, stored
+from ..judge.series import series_of
 from ..measure.job import Job
 from ..measure.measurement import Measurement, measure
-from ..measure.pairs import take_pairs
+from ..measure.pairs import Paired, Pairing, take_pairs
 from ..measure.solo import steady_ram_mb
 from ..metrics import METRICS, Metrics
 from ..report import coverage
+from ..report.comparisons import checks_of, coarse_view_notes
 from ..results import Check, Reference
 from ..samples import Part, PartTime
 from ..subjects.protocol import Comparison, StandIn
 
 THAN = "its baseline"
 STORED = [name for name in Figures.__struct_fields__ if name in METRICS]
+_WORSE = ("regressed", "inconclusive")
 _UNDOUBTED_GAIN = 0.55
 _OTHER_SIDES = {"twin": "its twin", "same model": "its old setup", "old model from git": "its old file"}
 
@@ -27,9 +31,14 @@ def metrics_of(figures: Figures) -> Metrics:
     return Metrics(**{name: getattr(figures, name) for name in STORED})
 
 
+def covers_the_same_processes(figures: Figures, now: Measurement) -> bool:
+    """Before format 4, which has serving_mb, figures left out the children."""
+    return not now.figures.has_children or figures.serving_mb is not None or figures.ram_mb is None
+
+
 def stored_time_checks(figures: Figures, now: Measurement) -> list[Check]:
     parts = [PartTime(Part(), part.cpu_ms, part.p50_ms) for part in figures.parts]
-    checks = stored.part_checks(parts, now.solo.parts, now.job.settings, THAN)
+    checks = stored.part_checks(parts, now.figures.parts, now.job.settings, THAN)
     return checks + stored.time_checks(metrics_of(figures), now.seen, now.job.settings, THAN)
 
 
@@ -45,29 +54,47 @@ def in_pairs(
 ) -> Comparison:
     """With `kept`, the ratios go into the baseline, and so must be precise."""
     today = stand_in.today or now.job
-    other_side = _OTHER_SIDES.get(via) or stand_in.than.removeprefix("at ")
-    comparison = Comparison(reference, before=stand_in.job, after=today, other_side=other_side)
-    for settings in (today.settings, *today.way.also_paired()):
-        assert comparison.before
-        before, after = (replace(job, settings=settings) for job in (comparison.before, today))
-        pairing = replace(now.pairing(before, space, after), offsets=stand_in.offsets)
-        taken = take_pairs(pairing, space, partial(paired.precise if kept else paired.enough, settings=settings))
-        judged = {check.metric for check in comparison.checks}
-        checks = paired.checks(taken.pairs, taken.deadline, settings, stand_in.than, via)
-        comparison.checks += [check for check in checks if check.metric not in judged]
-        if paired.untimed(taken.pairs):
-            comparison.checks.insert(0, Check("infer", "inconclusive", "could not be timed"))
-            comparison.unchecked.append(coverage.UNTIMED)
-        else:
-            comparison.notes += coverage.parallelism_notes(*paired.view_of_parallelism(taken.pairs, settings))
-        comparison.before, comparison.pairs = taken.before, taken.pairs
-    comparison.notes += agreement.other_shapes(
-        comparison.pairs[0].before.output_shapes, comparison.pairs[0].after.output_shapes
+    need = paired.need_for_an_update if kept else paired.need_for_a_verdict
+
+    def compare(pairing: Pairing, how: str = via) -> tuple[Paired, list[Check]]:
+        settings = pairing.after.settings
+        taken = take_pairs(pairing, space, lambda pairs: need(paired.findings(pairs, settings, stand_in.offsets)))
+        return taken, checks_of(paired.findings(taken.pairs, settings, stand_in.offsets), stand_in.than, how)
+
+    pairing = now.pairing(replace(stand_in.job, settings=today.settings), today)
+    first, checks = compare(replace(pairing, compare_answers=stand_in.compare_answers))
+    taken = first
+    for settings in today.scenario.also_paired():
+        pairing = now.pairing(replace(stand_in.job, settings=settings), replace(today, settings=settings))
+        taken, more = compare(pairing)
+        checks += [check for check in more if check.metric not in {each.metric for each in checks}]
+    if not taken.pairs[0].same_threads:
+        # More threads would hide more work, and a busy machine blurs what they gain, so the rest is judged by itself.
+        alike = replace(pairing, before=pairing.before.on_one_thread(), after=pairing.after.on_one_thread())
+        if not alike.before.does_the_same_as(alike.after):
+            _, more = compare(alike, ", ".join(filter(None, [via, "on one thread"])))
+            timed = {timing.part.quantity for timing in taken.pairs[0].timings}
+            checks = [check for check in more if check.metric in timed and check.verdict in _WORSE] + checks
+
+    pair = first.pairs[0]
+    comparison = Comparison(
+        reference=reference,
+        checks=checks,
+        notes=coarse_view_notes(series_of(taken.pairs), today.settings.tolerance),
+        before=stand_in.job,
+        after=today,
+        pairs=taken.pairs,
+        observed_before=first.before,
+        todays_figures=first.today,
+        agreement=first.agreement if stand_in.compare_answers else None,
+        other_side=_OTHER_SIDES.get(via) or stand_in.than.removeprefix("at "),
     )
-    if now.seen.on_device and today.settings.memory and "vram" not in {check.metric for check in comparison.checks}:
-        (comparison.unchecked if now.on_nvidia else comparison.notes).append(coverage.unread_vram(now.on_nvidia))
-    runtimes = comparison.pairs[0].before.runtime, comparison.pairs[0].after.runtime
-    comparison.changes = [" to ".join(runtimes)] if len(set(runtimes)) > 1 else []
+    comparison.notes += agreement.other_shapes(pair.before.output_shapes, pair.after.output_shapes)
+    if now.seen.on_device and today.settings.memory and "vram" not in {check.metric for check in checks}:
+        has_remedy = now.on_nvidia and vram.can_list_processes()
+        (comparison.unchecked if has_remedy else comparison.notes).append(coverage.unread_vram(has_remedy))
+    if pair.before.runtime != pair.after.runtime:
+        comparison.changes = [f"{pair.before.runtime} to {pair.after.runtime}"]
     return comparison
 
 
@@ -93,12 +120,13 @@ def against_rival(
 ) -> Comparison:
     alone = cache(lambda: measure(before, space))
     if crowded := measurement.no_room_for_two(space, before.file_bytes()):
-        checks = stored.part_checks(alone().solo.parts, measurement.solo.parts, before.settings, than)
+        measurement = measurement.completed(None, space)
+        checks = stored.part_checks(alone().figures.parts, measurement.figures.parts, before.settings, than)
         checks += stored.time_checks(alone().seen, measurement.seen, before.settings, than)
         checks += unpaired_memory_checks(alone().seen, partial(steady_ram_mb, before, space), measurement, space, than)
         comparison = Comparison("model", checks=checks, unchecked=[coverage.crowded(crowded)])
     else:
-        comparison = in_pairs(StandIn(before, than, today), measurement, space, "model", "")
+        comparison = in_pairs(StandIn(before, than, today, compare_answers=True), measurement, space, "model", "")
     if measurement.seen.cpu_nodes is not None:
         comparison.checks += stored.placement_checks(alone().seen.cpu_nodes, measurement.seen.cpu_nodes, than)
     return comparison

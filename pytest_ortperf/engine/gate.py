@@ -10,9 +10,10 @@ from ..host.spawn import interpreter
 from ..host.workspace import Workspace
 from ..judge.agreement import limit_checks
 from ..judge.verdict import FAILING, worst, worst_of_each
-from ..measure.job import Job
-from ..measure.measurement import Measurement, measure, second_opinion
-from ..measure.solo import spread
+from ..measure.answers import agreement_of
+from ..measure.figures import spread
+from ..measure.measurement import Measurement, measure, measure_or_leave_to_a_pair, remeasure
+from ..measure.pairs import TodayRefused
 from ..report import coverage
 from ..request import Outcome, Request
 from ..results import Agreement, Check, Observation, Result, Verdict
@@ -43,35 +44,32 @@ def judged(seen: Observation, checks: list[Check], comparison: Comparison, reque
 def run_gate(subject: Subject, request: Request, space: Workspace) -> Outcome:
     if subject.rival_name:
         request = replace(request, baseline=None)
-    job = subject.job()
-    compared = subject.rival_name or request.base or (request.entry(job.label) and not request.update)
-    job = replace(job, brief=bool(compared) and job.settings.needs_steady_figures_only)
-    if (warm := job.for_comparing({}).start).warm and (
-        subject.looks_changed(job) or subject.rival_name or request.base
-    ):
-        job.backend.start_ahead(warm, space)
-    now = measure(job, space)
-    rival, today, update, comparison = None, None, None, Comparison()
+    now = _measure_today(subject, request, space)
+    rival = today = update = None
+    comparison = Comparison()
     if request.baseline and not request.update:
         now, comparison = (against_base if request.base else against_baseline)(subject, now, request, space)
-    else:
-        now = second_opinion(now, space)
-    if subject.rival_name:
+    elif subject.rival_name:
         try:
             rival, today = subject.rival(now.job)
             if request.reference_python:
                 python = interpreter(request.reference_python, request.folders)
                 rival = replace(rival, backend=rival.backend.under_interpreter(python))
             comparison = against_rival(rival, now, space, subject.rival_name, today)
+        except TodayRefused:
+            raise
         except OrtPerfError as error:
             raise OrtPerfError(f"while comparing with {subject.rival_name}: {error}") from None
+        now = remeasure(now.completed(comparison.todays_figures, space), space)
+    else:
+        now = remeasure(now, space)
     checks = now.limit_checks + subject.validate(today or now.job, rival)
-    agreement, on_outputs = _agreement(subject, comparison, now, (rival, today) if rival and today else None, request)
-    checks += on_outputs
     if request.baseline and request.update and not any(check.verdict in FAILING for check in checks):
         update, comparison = record(subject, now, request, space)
-        agreement, on_outputs = _agreement(subject, comparison, now, None, request)
-        update, checks = None if any(check.verdict in FAILING for check in on_outputs) else update, checks + on_outputs
+    agreement, on_outputs = _agreement(subject, comparison, now, request, space)
+    checks += on_outputs
+    if any(check.verdict in FAILING for check in on_outputs):
+        update = None
 
     result = msgspec.structs.replace(judged(now.seen, checks, comparison, request), agreement=agreement)
     if comparison.pairs:
@@ -82,26 +80,33 @@ def run_gate(subject: Subject, request: Request, space: Workspace) -> Outcome:
     return Outcome(msgspec.structs.replace(result, _fetch_outputs=functools.cache(subject.outputs)), update, trace)
 
 
+def _measure_today(subject: Subject, request: Request, space: Workspace) -> Measurement:
+    job = subject.job()
+    is_compared = bool(subject.rival_name or request.base or (request.entry(job.label) and not request.update))
+    job = replace(job, brief=is_compared and job.settings.needs_steady_figures_only)
+    if not (subject.rival_name or request.base or subject.looks_changed(job)):
+        return measure(job, space)
+    for _ in range(2):
+        job.backend.start_ahead(job.for_a_pair().start, space)
+    return measure_or_leave_to_a_pair(job, space)
+
+
 def _agreement(
-    subject: Subject,
-    comparison: Comparison,
-    now: Measurement,
-    sides: tuple[Job, Job] | None,
-    request: Request,
+    subject: Subject, comparison: Comparison, now: Measurement, request: Request, space: Workspace
 ) -> tuple[dict[str, Agreement], list[Check]]:
-    """Compare the two sides' outputs. A twin's random weights give other outputs, so the old model comes from git."""
+    """Judge the two sides' outputs. A twin's random weights give other outputs, so the old model comes from git."""
     settings = now.job.settings
     limits = [name for name in ("min_cosine", "min_top1") if getattr(settings, name) is not None]
-    if sides is None and comparison.same_content and comparison.before:
-        sides = comparison.before, now.job
-    elif sides is None and comparison.content_changed and limits:
+    found = comparison.agreement
+    if found is None and comparison.content_changed and limits:
         try:
             sides = subject.with_real_weights(comparison.before, look_up(subject, now, request).entry, now)
+            found = agreement_of(*sides, space) if comparison.pairs else {}
         except Unavailable as error:
             sentence = coverage.unjudged_limits(limits, str(error))
             (comparison.notes if request.update else comparison.unchecked).append(sentence)
-    if sides is None:
+    if found is None and not subject.rival_name:
         return {}, []
-    found, notes = subject.agreement(*sides) if comparison.pairs else ({}, [])
-    comparison.notes += notes
-    return found, limit_checks(found, settings, subject.rival_name or "its baseline")
+    if found:
+        comparison.notes += subject.agreement_notes(found, comparison.after or now.job)
+    return found or {}, limit_checks(found or {}, settings, subject.rival_name or "its baseline")

@@ -14,6 +14,7 @@ from ..judge.plan import Change
 from ..measure.measurement import Measurement
 from ..measure.solo import steady_ram_mb
 from ..request import Request
+from ..samples import Pair
 from ..subjects.protocol import Comparison, Subject
 from .comparison import STORED, stored_memory_checks, stored_time_checks
 from .lookup import look_up
@@ -27,14 +28,18 @@ def record(subject: Subject, now: Measurement, request: Request, space: Workspac
     seen = now.seen
     found = look_up(subject, now, request)
     old = found.entry
-    draft = subject.draft(old, now)
+    today = subject.identity(now)
+    changes = changes_of(subject, old, now) if old else []
+    is_same = old is not None and (old.fingerprint, old.runtime) == (today.fingerprint, today.runtime)
+    compared = _compared(subject, old, changes, now, request, space) if old and changes and not is_same else None
+    draft = subject.draft(old, now, compared or Comparison())
     entry = msgspec.structs.replace(draft.entry, test=request.test, name=request.name)
     unchanged = old is not None and (old.fingerprint, old.runtime) == (entry.fingerprint, entry.runtime)
     comparison = Comparison("unchanged" if unchanged else "none", "pass" if old else "new")
     if old:
         entry = msgspec.structs.replace(entry, **{name: getattr(old, name) for name in _CARRIED})
-    if old and not unchanged and (changes := changes_of(subject, old, now)):
-        comparison = _compared(subject, old, changes, now, request, space)
+    if old and compared and not unchanged:
+        comparison = compared
         passes = comparison.pairs and not comparison.unchecked and all(c.verdict == "pass" for c in comparison.checks)
         if unchanged := bool(draft.needless_if_it_passes and passes):
             entry = msgspec.structs.replace(old, test=request.test, name=request.name)
@@ -49,9 +54,9 @@ def record(subject: Subject, now: Measurement, request: Request, space: Workspac
     figures = old.figures_for(seen.machine, seen.runtime) if old and unchanged and not found.contested else None
     if figures is None or _moved(figures, now, space):
         values = {name: getattr(seen, name) for name in STORED}
-        values["steady_ram_mb"] = steady_ram_mb(now.job, space) if now.job.settings.memory else None
+        values["steady_ram_mb"] = _steady_ram_mb(now, [*comparison.pairs, *draft.pairs], space)
         values["values"] = subject.values(now)
-        values["parts"] = [PartFigures(t.cpu_ms, t.p50_ms) for t in now.solo.parts if len(now.solo.parts) > 1]
+        values["parts"] = [PartFigures(t.cpu_ms, t.p50_ms) for t in now.figures.parts if len(now.figures.parts) > 1]
         figures = Figures(entry.fingerprint, seen.runtime, **values)
     elif entry == old and not draft.twin_is_new:
         return None, comparison
@@ -68,6 +73,13 @@ def _compared(
         return carry_out(subject, old, changes, now, paired, space)
     except OrtPerfError as error:
         return Comparison(unchecked=[str(error).replace(str(space.folder), "...")])
+
+
+def _steady_ram_mb(now: Measurement, pairs: list[Pair], space: Workspace) -> float | None:
+    """The sides of a pair run under the steady allocator too."""
+    if not now.job.settings.memory:
+        return None
+    return pairs[0].after.ram_mb if pairs and now.job.feed_count() == 1 else steady_ram_mb(now.job, space)
 
 
 def _with_step(entry: MeasuredEntry, comparison: Comparison) -> MeasuredEntry:

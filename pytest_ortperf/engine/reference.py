@@ -11,12 +11,13 @@ from ..host.spawn import interpreter
 from ..host.workspace import Workspace
 from ..judge import stored
 from ..judge.plan import THE_MODEL, Change, Means, Plan, after_pairs, plan
-from ..measure.measurement import Measurement, second_opinion
+from ..measure.measurement import Measurement, remeasure
+from ..measure.pairs import TodayRefused
 from ..report import coverage
 from ..request import Request
 from ..results import Check
 from ..subjects.protocol import Comparison, StandIn, Subject, Unavailable
-from .comparison import THAN, in_pairs, stored_memory_checks, stored_time_checks
+from .comparison import THAN, covers_the_same_processes, in_pairs, stored_memory_checks, stored_time_checks
 from .lookup import look_up
 
 _TRIES_IF_IDENTICAL = 3
@@ -45,23 +46,27 @@ def against_baseline(
     """Returns the measurement too, since a doubtful one is taken again."""
     found = look_up(subject, first, request)
     if (entry := found.entry) is None:
-        return second_opinion(first, space), replace(unrecorded(request), notes=found.notes)
+        return remeasure(first, space), replace(unrecorded(request), notes=found.notes)
     changes = changes_of(subject, entry, first)
     comparison = carry_out(subject, entry, changes, first, replace(request, base=None), space)
+    first = first.completed(comparison.todays_figures, space)
     comparison.notes += found.notes
     if any(check.verdict == "stale" for check in comparison.checks):
-        return second_opinion(first, space), comparison
+        return remeasure(first, space), comparison
 
     comparison.notes += subject.remarks(entry, first)
     covered = comparison.covered
-    if figures := entry.figures_for(first.seen.machine, first.seen.runtime):
+    figures = entry.figures_for(first.seen.machine, first.seen.runtime)
+    if covered and comparison.todays_figures:  # Pairs have shown everything, and it has not run alone.
+        now = first
+    elif figures and covers_the_same_processes(figures, first):
         now, checks = _stored_checks(figures, comparison, covered, first, space)
         known = figures.values or entry.knows_values
         if known and any(check.verdict != "pass" for check in checks) and figures.values != subject.values(first):
             checks = _on_other_values(checks, comparison, covered or comparison.reference == "unchanged")
         comparison.checks += checks
     else:
-        now = second_opinion(first, space)
+        now = remeasure(first, space)
         if comparison.reference == "stored":
             why = f"has nothing to pair with, and no current figures for this machine class ({now.seen.machine})"
             comparison.checks.append(Check("infer", "inconclusive", why))
@@ -136,17 +141,21 @@ def _paired(
     via = "" if chosen.reference == "commit" else chosen.source or ""
     try:
         comparison = in_pairs(stand_in, now, space, chosen.reference, via, request.update)
+    except TodayRefused:
+        raise
     except Refusal as error:
         if stand_in.refused:
             return chosen, Comparison(checks=[stand_in.refused(error)])
         raise Unavailable(f"the {chosen.source} did not run ({str(error).splitlines()[0]})") from None
     except OrtPerfError as error:
         raise OrtPerfError(f"while pairing with the {chosen.source}: {error}") from None
-    ran = comparison.before or stand_in.job
+    ran = comparison.observed_before
+    assert ran
     chosen = after_pairs(chosen, means, stand_in.left(ran))
     comparison.notes += stand_in.notes + stand_in.remarks(ran)
-    comparison.same_content = chosen.source == means.itself
     comparison.covered = stand_in.exact and not chosen.beyond_pairs
+    if not comparison.covered:  # Stored figures will judge too, and are of a run alone.
+        comparison.todays_figures = None
     return chosen, comparison
 
 
@@ -165,16 +174,18 @@ def _stored_checks(
         return [] if covered else stored_time_checks(figures, measurement)
 
     identical = comparison.reference == "unchanged" and first.job.settings.compare != "stored"
-    now = second_opinion(first, space, time_checks, _TRIES_IF_IDENTICAL if identical else 1)
+    now = remeasure(first, space, time_checks, _TRIES_IF_IDENTICAL if identical else 1)
     paired = {check.metric for check in comparison.checks}
     settled = covered and any(check.metric == "ram" and check.verdict != "pass" for check in comparison.checks)
     checks = []
     for check in time_checks(now) + ([] if settled else stored_memory_checks(figures, now, space, "ram" in paired)):
         # Where pairs or identical bytes speak, a stored figure adds only bad news.
         if check.verdict != "pass" and comparison.reference == "unchanged" and check.metric not in ("ram", "vram"):
-            crowded = identical and check.verdict == "regressed" and now.solo.busy > _BUSY
-            comparison.notes += [f"it {check.message}, but nothing changed and the machine was busy"] * crowded
-            check = msgspec.structs.replace(check, verdict="pass") if crowded or check.verdict == "improved" else check
+            crowded = identical and check.verdict == "regressed" and now.figures.busy > _BUSY
+            if crowded:
+                comparison.notes.append(f"it {check.message}, but nothing changed and the machine was busy")
+            if crowded or check.verdict == "improved":
+                check = msgspec.structs.replace(check, verdict="pass")
         if check.metric not in paired or check.verdict == "regressed":
             checks.append(check)
     return now, checks

@@ -13,7 +13,7 @@ import msgspec
 
 from .. import graphs
 from ..host.workspace import Workspace, workspace
-from ..measure.session import started
+from ..measure.workers import started
 from ..request import Request
 from ..results import AuditRow
 from ..settings.runtime import CPU

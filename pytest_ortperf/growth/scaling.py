@@ -13,9 +13,9 @@ from ..host.workspace import Workspace, workspace
 from ..judge.stats import Interval
 from ..judge.verdict import FAILING
 from ..measure.job import Job
-from ..measure.measurement import measure, second_opinion
-from ..measure.session import Session, started
+from ..measure.measurement import measure, remeasure
 from ..measure.solo import measure_alone
+from ..measure.workers import Worker, started
 from ..metrics import METRICS
 from ..request import Outcome, Request
 from ..results import Observation, Scaling
@@ -48,7 +48,7 @@ class _Sampler:
         self._build, self._dim, self._request, self._space = build, dim, request, space
         self.metric = metric
         self.jobs: dict[int, Job] = {}
-        self.session: Session | None = None
+        self.worker: Worker | None = None
 
     def __call__(self, size: int) -> float:
         self._space.progress(f"size {size}")
@@ -71,30 +71,30 @@ class _Sampler:
 
     def _figure(self, job: Job) -> float | None:
         if self.metric in _LAST_PHASE:
-            with started(job, self._space, until=_LAST_PHASE[self.metric]) as (self.session,):
-                taken = self.session.taken.get(self.metric.removesuffix("_ms"))
+            with started(job, self._space, until=_LAST_PHASE[self.metric]) as (self.worker,):
+                taken = self.worker.taken.get(self.metric.removesuffix("_ms"))
             # With one thread, CPU time is the wall time that an idle machine would show.
             return None if taken is None else taken.cpu_ms if job.setup.serial else taken.wall_ms
         effort = {"max_time": job.settings.max_time / 20, "min_time": job.settings.min_time / 2}
         if METRICS[self.metric].unit == "MB":
             effort |= {"min_time": 0, "min_runs": 2}
         solo = measure_alone(replace(job, settings=replace(job.settings, **effort)), self._space)  # type: ignore[arg-type]
-        self.session = solo.session
+        self.worker = solo.worker
         central = self.metric in ("min_ms", "mean_ms", "p50_ms") and job.setup.serial and solo.busy > 0.25
         return solo.metrics.cpu_ms if central else getattr(solo.metrics, self.metric)
 
 
 def _assess(sampler: _Sampler, sizes: list[int], limit: float | None, request: Request, space: Workspace) -> Outcome:
     scaling = _sweep(sampler, sizes, limit, request)
-    assert sampler.session
-    hello, provider = sampler.session.hello, sampler.session.job.label
+    assert sampler.worker
+    hello, provider = sampler.worker.hello, sampler.worker.job.label
     runtime, seen = (
         RuntimeRecord(hello.package, hello.version, hello.browser),
         Observation(provider=provider, runtime=hello.runtime),
     )
     checks = []
     if request.settings.limits:  # they hold at the largest size
-        largest = second_opinion(measure(sampler.jobs[scaling.sizes[-1]], space), space)
+        largest = remeasure(measure(sampler.jobs[scaling.sizes[-1]], space), space)
         seen, checks = largest.seen, largest.limit_checks
     notes = (
         [f"skipped size {', '.join(map(str, scaling.skipped))}: it would overrun max_time"] if scaling.skipped else []
@@ -116,8 +116,8 @@ def _assess(sampler: _Sampler, sizes: list[int], limit: float | None, request: R
 
 
 def _recorded(sampler: _Sampler, sizes: list[int], request: Request) -> Interval | None:
-    assert sampler.session  # which tells the provider that really ran
-    entry = request.entry(sampler.session.job.label)
+    assert sampler.worker  # which tells the provider that really ran
+    entry = request.entry(sampler.worker.job.label)
     if isinstance(entry, ScalingEntry) and (entry.metric, entry.sizes) == (sampler.metric, sizes):
         return Interval(entry.exponent, entry.low, entry.high)
     return None
@@ -126,13 +126,8 @@ def _recorded(sampler: _Sampler, sizes: list[int], request: Request) -> Interval
 def _sweep(sampler: _Sampler, sizes: list[int], limit: float | None, request: Request) -> Scaling:
     budget = request.settings.max_time
     sweep = Sweep(sampler, budget)
-    sweep.climb(sizes)
+    sweep.climb(sizes, at_least=growth.FEWEST_SIZES)
     measured = sorted(sweep.figures)
-    if len(measured) < growth.FEWEST_SIZES:
-        raise OrtPerfError(
-            f"only the sizes {measured} fit within max_time={budget:g}, and an exponent needs three. "
-            "Choose smaller sizes, or raise max_time."
-        )
     unit = METRICS[sampler.metric].unit
     floor = 2.0 if unit == "MB" else 0.001
     then = _recorded(sampler, sizes, request)

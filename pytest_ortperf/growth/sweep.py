@@ -14,15 +14,15 @@ class Sweep:
     seconds: dict[int, float] = field(default_factory=dict)
     began: float = field(default_factory=time.monotonic)
 
-    def climb(self, sizes: Iterable[int]) -> None:
-        """Each size once, up to the first that would overrun the budget."""
+    def climb(self, sizes: Iterable[int], at_least: int = 1) -> None:
+        """Each size once, up to the first that would overrun the budget. A busy machine must not leave too few."""
         for size in sizes:
-            if not self.take(size):
+            if not self.take(size, whatever_it_costs=len(self.figures) < at_least):
                 break
 
-    def take(self, size: int) -> bool:
+    def take(self, size: int, whatever_it_costs: bool = False) -> bool:
         """False if the size would overrun the budget."""
-        if self.figures and time.monotonic() + self._predicted(size) > self.began + self.budget:
+        if not whatever_it_costs and time.monotonic() + self._predicted(size) > self.began + self.budget:
             return False
         start = time.monotonic()
         value = self.sample(size)

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import platform
 import random
 import re
@@ -13,6 +14,8 @@ from pathlib import Path, PurePosixPath
 
 import psutil
 
+from ..worker import processes
+from .family import descendants_of, family_of
 from .resident import RamReader, ram_reader
 
 
@@ -40,6 +43,10 @@ class Machine:
             return psutil.Process().cpu_affinity()
         return list(range(psutil.cpu_count() or 1))
 
+    def default_threads(self) -> int:
+        """The size of the runtime's pool under threads=0. It counts physical cores, whatever this process may use."""
+        return _physical_cores()
+
     def usable_cpus(self) -> int:
         """Within a container's quota, which the runtime does not heed."""
         return max(1, min([len(self.cpus()), *cpu_quotas(Path("/"))]))
@@ -52,23 +59,49 @@ class Machine:
         return float(busy - time.process_time())
 
     def cpu_ms_of(self, pids: Sequence[int]) -> float:
-        try:
-            return 1e3 * sum(sum(psutil.Process(pid).cpu_times()[:2]) for pid in pids)
-        except psutil.Error:
-            return 0
+        """With their descendants."""
+        seconds = 0.0
+        for process in {member for pid in pids for member in family_of(pid)}:
+            with contextlib.suppress(psutil.Error):
+                seconds += sum(process.cpu_times()[:4])
+        return 1e3 * seconds
 
-    def pin(self, pids: list[int], cpu: int) -> None:
-        for pid in pids:
-            with contextlib.suppress(AttributeError, psutil.Error, ValueError, OSError):
-                psutil.Process(pid).cpu_affinity([cpu])
+    def pin(self, pids: Sequence[int], cpu: int, several_threads: bool = False) -> None:
+        """Every thread of those processes and of their descendants."""
+        for member in (member for pid in pids for member in (pid, *descendants_of(pid))):
+            # Linux pins a thread by its own number, and other systems pin whole processes.
+            for task in [_number_of(thread) for thread in processes.threads_of(member)] or [member]:
+                with contextlib.suppress(AttributeError, psutil.Error, ValueError, OSError):
+                    psutil.Process(task).cpu_affinity([cpu])
+                    if several_threads and sys.platform == "linux":
+                        # A thread that is woken then waits for its turn. Otherwise it would interrupt its waker, and
+                        # the runtime's threads would spin while they wait for one that was interrupted.
+                        os.sched_setscheduler(task, os.SCHED_BATCH, os.sched_param(0))
+
+    def rotate(self, pids: Sequence[int]) -> None:
+        """Move each running thread of those process trees on to the next CPU, and leave it free to go anywhere.
+
+        One core can be half as fast as the next for seconds. Pinning would even that out too, but libraries size
+        their pools by the CPUs that they may use.
+        """
+        cpus = self.cpus()
+        moved = []
+        for member in (member for pid in pids for member in (pid, *descendants_of(pid))):
+            for thread in processes.threads_of(member):
+                with contextlib.suppress(OSError, ValueError):
+                    cpu = processes.cpu_if_runnable(thread)
+                    if cpu is not None and os.sched_getaffinity(_number_of(thread)) == set(cpus):
+                        moved.append((_number_of(thread), cpus[(cpus.index(cpu) + 1) % len(cpus)]))
+        for task, allowed in [(task, [cpu]) for task, cpu in moved] + [(task, cpus) for task, _ in moved]:
+            with contextlib.suppress(OSError):
+                os.sched_setaffinity(task, allowed)
 
     def some_cpus(self, count: int) -> list[int]:
         return random.SystemRandom().sample(self.cpus(), count)
 
-    def pin_calling_threads(self, pids: list[int]) -> None:
-        """Pools that have started stay free. The first CPU is the one that the runtime's default pool leaves alone."""
-        if sys.platform == "linux":  # elsewhere the whole process would be pinned
-            self.pin(pids, self.cpus()[0])
+
+def _number_of(thread: str) -> int:
+    return int(thread.rpartition("/")[2])
 
 
 def _cgroups(root: Path, controller: str) -> list[Path]:
@@ -101,6 +134,11 @@ def room_in_cgroups(root: Path) -> list[int]:
                 usage = dict(line.split() for line in (group / "memory.stat").read_text().splitlines())
                 found.append(int((group / limit).read_text()) - int(usage[held]))
     return found
+
+
+@functools.cache
+def _physical_cores() -> int:
+    return psutil.cpu_count(logical=False) or psutil.cpu_count() or 1
 
 
 @functools.cache

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import functools
 import os
+import platform
 import sys
 from typing import Any, NamedTuple
 
@@ -18,6 +19,11 @@ def read_vram(pid: int) -> VramReading | None:
     if sys.platform == "win32":
         return read_pdh(ctypes.WinDLL("pdh"), pid)
     return read_nvml(pid)
+
+
+def can_list_processes() -> bool:
+    """Under WSL2 the driver lists none, whatever the container is given."""
+    return "microsoft" not in platform.release().lower()
 
 
 @functools.cache

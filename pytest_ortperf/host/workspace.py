@@ -15,14 +15,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..errors import OrtPerfError
-from .janitor import end_family
-from .nursery import Forked, Nursery
+from .fork_server import Forked, ForkServer
+from .reaper import end_family
 from .spawn import Launch
 
 if TYPE_CHECKING:
     from .machine import Machine
 
-_MOST_NURSERIES = 4
+_MOST_FORK_SERVERS = 4
 
 
 class Workspace:
@@ -31,16 +31,16 @@ class Workspace:
     def __init__(
         self,
         folder: Path,
-        janitor: "subprocess.Popen[bytes]",
+        reaper: "subprocess.Popen[bytes]",
         progress: Callable[[str], None],
         lasting: "Workspace | None",
     ) -> None:
         self.folder, self.progress, self.lasting = folder, progress, lasting or self
-        self._nurseries: list[tuple[object, Nursery]] = []
+        self._fork_servers: list[tuple[object, ForkServer]] = []
         self._lock = threading.Lock()
         self.cleanup = contextlib.ExitStack()
         self.kept: dict[object, Any] = {}  # what is shared between its workers
-        self._janitor = janitor
+        self._reaper = reaper
         self._numbers = itertools.count()
         self._spares: list[tuple[Launch, subprocess.Popen[bytes]]] = []
 
@@ -58,12 +58,12 @@ class Workspace:
     def start_ahead(self, launch: Launch) -> None:
         """Have a worker import the runtime now, for a later start()."""
         if launch.forked:
-            self.lasting._nursery(launch)
+            self.lasting._fork_server(launch)
         else:
             self._spares.append((launch, self._spawn(launch)))
 
     def start(self, launch: Launch) -> "subprocess.Popen[bytes] | Forked":
-        if launch.forked and (nursery := self.lasting._nursery(launch)) and (child := nursery.fork()):
+        if launch.forked and (fork_server := self.lasting._fork_server(launch)) and (child := fork_server.fork()):
             self.adopt(child.pid)
             return child
         with self._lock:
@@ -74,8 +74,8 @@ class Workspace:
 
     def end(self) -> None:
         self.cleanup.close()
-        while self._nurseries:
-            self._end_nursery()
+        while self._fork_servers:
+            self._end_fork_server()
         while self._spares:
             with self._spares.pop()[1] as process:
                 if sys.platform != "win32":
@@ -84,33 +84,33 @@ class Workspace:
             self.release(process.pid)
 
     def adopt(self, pid: int) -> None:
-        """Until its release, the janitor ends it if this process goes."""
+        """Until its release, the reaper ends it if this process goes."""
         self._tell(f"+{pid}")
 
     def release(self, pid: int) -> None:
         self._tell(f"-{pid}")
 
-    def _nursery(self, launch: Launch) -> Nursery | None:
-        if socket.socket.__module__ != "socket":  # the suite forbids sockets, and a nursery is reached by one
+    def _fork_server(self, launch: Launch) -> ForkServer | None:
+        if socket.socket.__module__ != "socket":  # the suite forbids sockets, and a fork_server is reached by one
             return None
         # A test may have changed what a new process would inherit.
         inherited = {key: value for key, value in os.environ.items() if key != "PYTEST_CURRENT_TEST"}
         wanted = (launch, inherited, os.getcwd())
         with self._lock:
-            self._nurseries.sort(key=lambda kept: kept[0] == wanted)  # the least recently used comes first
-            if self._nurseries and self._nurseries[-1][0] == wanted:
-                return self._nurseries[-1][1]
-            if len(self._nurseries) >= _MOST_NURSERIES:
-                self._end_nursery()
+            self._fork_servers.sort(key=lambda kept: kept[0] == wanted)  # the least recently used comes first
+            if self._fork_servers and self._fork_servers[-1][0] == wanted:
+                return self._fork_servers[-1][1]
+            if len(self._fork_servers) >= _MOST_FORK_SERVERS:
+                self._end_fork_server()
             try:
-                self._nurseries.append((wanted, Nursery(launch)))
+                self._fork_servers.append((wanted, ForkServer(launch)))
             except Exception:  # another guard, which may raise anything. A fresh interpreter names any real fault
                 return None
-            self.adopt(self._nurseries[-1][1].pid)
-            return self._nurseries[-1][1]
+            self.adopt(self._fork_servers[-1][1].pid)
+            return self._fork_servers[-1][1]
 
-    def _end_nursery(self) -> None:
-        _, oldest = self._nurseries.pop(0)
+    def _end_fork_server(self) -> None:
+        _, oldest = self._fork_servers.pop(0)
         self.release(oldest.pid)
         oldest.close()
 
@@ -120,14 +120,14 @@ class Workspace:
         return process
 
     def _tell(self, line: str) -> None:
-        assert self._janitor.stdin
+        assert self._reaper.stdin
         with contextlib.suppress(OSError, ValueError):
-            self._janitor.stdin.write(f"{line}\n".encode())
+            self._reaper.stdin.write(f"{line}\n".encode())
 
 
-def janitor_for(folder: str | Path) -> "subprocess.Popen[bytes]":
+def reaper_for(folder: str | Path) -> "subprocess.Popen[bytes]":
     """Leaving it as a context, or dying, has the folder removed."""
-    command = [sys.executable, "-I", "-S", str(Path(__file__).with_name("janitor.py")), str(folder)]
+    command = [sys.executable, "-I", "-S", str(Path(__file__).with_name("reaper.py")), str(folder)]
     quiet = subprocess.DEVNULL
     return subprocess.Popen(
         command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, bufsize=0, start_new_session=True
@@ -141,8 +141,8 @@ def workspace(
     """A system error inside, such as a full disk, comes out as an OrtPerfError."""
     try:
         folder = tempfile.mkdtemp(prefix="ortperf-")
-        with janitor_for(folder) as janitor:
-            space = Workspace(Path(folder), janitor, progress, lasting)
+        with reaper_for(folder) as reaper:
+            space = Workspace(Path(folder), reaper, progress, lasting)
             try:
                 yield space
             finally:

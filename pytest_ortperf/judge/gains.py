@@ -8,68 +8,69 @@ from ..metrics import INFER, RAM, STARTUP
 from ..results import Agreement, Ending
 from ..samples import Pair, Ratio
 from . import stats
+from .series import MEMORY_LUCK, STARTUP_LUCK, amount_ratio
+from .stats import Need
 
 _LEAST_GAIN = 0.03  # that is claimed
-_WORTHWHILE = 0.06  # a trial goes on while a gain this large is possible
-_MOST_TRIAL_PAIRS, _MOST_CONFIRMING_PAIRS, _FEWEST_CONFIRMING_PAIRS = 10, 20, 4
+_WORTHWHILE = 0.06  # A trial goes on while a gain this large is possible.
+_MOST_TRIAL_PAIRS = 6
 _CONFIRMED_TO = 0.04
 _FLOORS = {"time": INFER.floor, "cpu": INFER.floor, "ram": RAM.floor, "startup": STARTUP.floor}
 
 
 def costs(pair: Pair) -> dict[str, Ratio]:
-    """By goal. The parts of the work count by their time."""
-
-    def whole(ratios: list[Ratio]) -> Ratio:
-        weights = [each.before * len(timing.part.feeds) for each, timing in zip(ratios, pair.timings)]
-        before = sum(weights) / sum(len(timing.part.feeds) for timing in pair.timings)
-        return Ratio(before, sum(w * each.ratio for w, each in zip(weights, ratios)) / max(sum(weights), 1e-9))
-
-    def amounts(before: float, after: float) -> Ratio:
-        return Ratio(before, max(after, 0.1) / max(before, 0.1))
-
-    by_wall = pair.clocks.wall and (pair.quiet or pair.clocks.any_load or not pair.clocks.cpu)
+    """By goal."""
+    by_wall = pair.quiet or not pair.same_threads
+    elapsed = [(timing.wall if by_wall else None) or timing.typical for timing in pair.timings]
     found = {
-        "time": whole([timing.wall if by_wall else timing.cpu for timing in pair.timings]),
-        "cpu": whole([timing.mean if pair.clocks.wall else timing.cpu for timing in pair.timings]),
-        "startup": amounts(sum(pair.before.startup.values()), sum(pair.after.startup.values())),
+        "time": _of_all_parts(pair, elapsed),
+        "cpu": _of_all_parts(pair, [timing.mean if timing.wall else timing.typical for timing in pair.timings]),
+        "startup": amount_ratio(sum(pair.before.startup.values()), sum(pair.after.startup.values())),
     }
     if pair.before.ram_mb is not None and pair.after.ram_mb is not None:
-        found["ram"] = amounts(pair.before.ram_mb, pair.after.ram_mb)
+        found["ram"] = amount_ratio(pair.before.ram_mb, pair.after.ram_mb)
     return found
 
 
 def ratios(pairs: Sequence[Pair]) -> dict[str, float]:
-    found = list(map(costs, pairs))
-    return {goal: round(statistics.geometric_mean(each[goal].ratio for each in found), 4) for goal in found[0]}
+    return {goal: round(math.exp(estimate(pairs, goal).log), 4) for goal in costs(pairs[0])}
 
 
 def before(pairs: Sequence[Pair], goal: str) -> float:
     return statistics.median(costs(pair)[goal].before for pair in pairs)
 
 
-def interval(pairs: Sequence[Pair], goal: str) -> stats.Interval:
-    """Of the ratio's logarithm."""
-    return stats.interval([math.log(costs(pair)[goal].ratio) for pair in pairs], running=True)
+def estimate(pairs: Sequence[Pair], goal: str) -> stats.Estimate:
+    luck = {"ram": MEMORY_LUCK, "startup": STARTUP_LUCK}.get(goal, pairs[0].luck)
+    return stats.combine([costs(pair)[goal] for pair in pairs], luck)
 
 
 def ending(pairs: Sequence[Pair], goal: str) -> Ending:
-    found, least = interval(pairs, goal), _bound(pairs, goal, _LEAST_GAIN)
-    if found.estimate < -least and found.high < -least / 2:
+    found = estimate(pairs, goal)
+    least = _bound(pairs, goal, _LEAST_GAIN)
+    if found.log < -least and found.high < -least / 2:
         return "gain"
-    return "loss" if found.estimate > least and found.low > least / 2 else "no gain"
+    if found.log > least and found.low > least / 2:
+        return "loss"
+    return "no gain"
 
 
-def tried(pairs: Sequence[Pair], deadline: int | None, goal: str) -> bool:
-    if len(pairs) < 2:
-        return False
-    hopeless = interval(pairs, goal).low > -_bound(pairs, goal, _WORTHWHILE)
-    return hopeless or bool(deadline) or ending(pairs, goal) != "no gain" or len(pairs) >= _MOST_TRIAL_PAIRS
+def need_for_a_trial(pairs: Sequence[Pair], goal: str) -> Need:
+    """One pair may do, since a gain is claimed only once fresh pairs have confirmed it."""
+    hopeless = estimate(pairs, goal).low > -_bound(pairs, goal, _WORTHWHILE)
+    if hopeless or ending(pairs, goal) != "no gain" or len(pairs) >= _MOST_TRIAL_PAIRS:
+        return Need.NONE
+    return Need.WANTED
 
 
-def confirmed(pairs: Sequence[Pair], deadline: int | None, goal: str) -> bool:
-    found = interval(pairs, goal)
-    sure = found.high - found.estimate <= _CONFIRMED_TO and ending(pairs, goal) == "gain"
-    return len(pairs) >= _FEWEST_CONFIRMING_PAIRS and (sure or bool(deadline) or len(pairs) >= _MOST_CONFIRMING_PAIRS)
+def need_to_confirm(pairs: Sequence[Pair], goal: str) -> Need:
+    found = estimate(pairs, goal)
+    if len(pairs) < stats.PAIRS_FOR_A_REGRESSION:  # A claim takes as many pairs as a failure does.
+        return Need.URGENT
+    if found.low > -_bound(pairs, goal, _LEAST_GAIN) or len(pairs) >= 2 * _MOST_TRIAL_PAIRS:
+        return Need.NONE
+    is_sure = ending(pairs, goal) == "gain" and found.margin <= max(_CONFIRMED_TO, abs(found.log) / 5)
+    return Need.NONE if is_sure else Need.WANTED
 
 
 def keeps_outputs(found: Mapping[str, Agreement], min_cosine: float, min_top1: float) -> bool:
@@ -83,6 +84,18 @@ def keeps_outputs(found: Mapping[str, Agreement], min_cosine: float, min_top1: f
             else each.cosine >= min_cosine
         )
         for each in found.values()
+    )
+
+
+def _of_all_parts(pair: Pair, ratios: Sequence[Ratio]) -> Ratio:
+    """The parts of the work count by their time."""
+    counts = [len(timing.part.feeds) for timing in pair.timings]
+    weights = [max(ratio.before, 1e-9) * count for ratio, count in zip(ratios, counts)]
+    shares = [weight / sum(weights) for weight in weights]
+    return Ratio(
+        before=sum(weights) / sum(counts),
+        log=math.log(sum(share * math.exp(ratio.log) for share, ratio in zip(shares, ratios))),
+        error=math.hypot(*(share * ratio.error for share, ratio in zip(shares, ratios))),
     )
 
 

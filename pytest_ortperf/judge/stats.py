@@ -1,25 +1,31 @@
-"""Intervals on log ratios, and when a growing sample of them has decided."""
+"""From turns to one pair's ratio, from pairs to an interval, and whether more pairs are needed.
 
+Everything here is a logarithm of after over before.
+"""
+
+import enum
 import math
 import statistics
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-FEWEST_PAIRS = 3
-MOST_PAIRS = 40
-_LEVEL = 0.01  # of the sequential test, however often it is looked at
-_PRIOR = 0.05  # the precision of its prior on the effect: regressions are a few standard deviations large
-_DESPITE_DEADLINE = 4  # pairs that are taken while a result is open, however slow they are
-_LEANING_PAIRS, _LEANING_PATIENCE = 12, 3  # the same, and times the deadline, for one that leans towards a regression
-_LEAST_DEVIATION = 0.005  # a few pairs can agree by luck
-_GROSS = math.log(1.5)
-_T_975 = (12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262, 2.228, 2.201, 2.179, 2.160, 2.145, 2.131)
-# For 2 pairs and on, t at the one-sided level 0.036 / pairs; the last is near enough for all later counts. A sample
-# that ends when its interval leaves a bound then still holds the truth about 19 times in 20.
-_T_RUNNING = (17.7, 6.35, 4.75, 4.15, 3.85, 3.65, 3.55, 3.5)
+from ..samples import Ratio
 
-# `open` and `suspect` ask for more pairs; `suspect` leans towards a regression.
-State = Literal["pass", "improved", "regressed", "inconclusive", "open", "suspect"]
+# A 95% interval needs 1.96 standard errors. Pairs end when the interval looks decisive, and that choice costs the rest.
+_STANDARD_ERRORS = 2.6
+# What we expect of the scatter weighs as much as this many observations of it.
+_PRIOR_WEIGHT = 3
+# This share of a pair's turns is left out at each end, since other work disturbs single turns.
+_TRIMMED = 0.2
+# One process can be unlucky, and two can agree by chance, so no fewer pairs than this can fail a test.
+PAIRS_FOR_A_REGRESSION = 3
+PAIRS_FOR_A_GAIN = 2
+# The t-test is repeated after every pair, and noise may have heavy tails, so its interval is widened by this.
+_ASKED_OFTEN = 2
+_T_975 = (12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262, 2.228, 2.201, 2.179, 2.160, 2.145, 2.131)
+
+Decision = Literal["pass", "improved", "regressed", "inconclusive"]
 
 
 class Interval(NamedTuple):
@@ -28,79 +34,110 @@ class Interval(NamedTuple):
     high: float
 
 
+class Need(enum.IntEnum):
+    """For more pairs. A result that leans towards a regression is urgent, so that running out of time excuses none."""
+
+    NONE = 0
+    WANTED = 1
+    URGENT = 2
+
+
+@dataclass(frozen=True)
+class Estimate:
+    log: float
+    error: float  # the standard error of `log`
+    reference_margin: float  # to which the reference itself is known. More pairs cannot narrow it.
+    pairs: int
+    differs_from_zero: bool  # by the scatter of the pairs alone, without what we expect of it
+
+    @property
+    def margin(self) -> float:
+        return math.hypot(_STANDARD_ERRORS * self.error, self.reference_margin)
+
+    @property
+    def low(self) -> float:
+        return self.log - self.margin
+
+    @property
+    def high(self) -> float:
+        return self.log + self.margin
+
+
 def t_quantile(freedom: int) -> float:
     """For a two-sided 95% interval."""
-    return _T_975[freedom - 1] if freedom <= len(_T_975) else 1.96 + 2.372 / freedom + 3 / freedom**2
+    if freedom <= len(_T_975):
+        return _T_975[freedom - 1]
+    return 1.96 + 2.372 / freedom + 3 / freedom**2
 
 
-def interval(values: Sequence[float], known_to: float = 0, *, running: bool = False) -> Interval:
-    """`known_to` is the margin of the reference that the values are ratios to.
-
-    `running` is for a sample that ends on what the interval shows, which would make the plain one a lie.
-    """
-    mean, freedom = statistics.fmean(values), len(values) - 1
-    if not freedom:
-        return Interval(mean, -math.inf, math.inf)
-    deviation = max(math.sqrt(sum((value - mean) ** 2 for value in values) / freedom), _LEAST_DEVIATION)
-    quantile = _T_RUNNING[min(freedom, len(_T_RUNNING)) - 1] if running else t_quantile(freedom)
-    margin = math.hypot(quantile * deviation / math.sqrt(len(values)), known_to)
-    return Interval(mean, mean - margin, mean + margin)
+def log_ratio(before: float, after: float) -> float:
+    return math.log(max(after, 1e-6) / max(before, 1e-6))
 
 
-def evidence_of_growth(logs: Sequence[float]) -> float:
-    """An e-value against "no slower": if that is true, it ever reaches 1/a with a probability of at most a.
-
-    It is the t-test's likelihood ratio, averaged over a normal prior on the effect and free of the noise's scale. For
-    a positive sum, the one-sided value is above this two-sided one.
-    """
-    count, total = len(logs), sum(logs)
-    if total <= 0:
-        return 0.0
-    squares = max(sum(log * log for log in logs), total**2 / count + (count - 1) * _LEAST_DEVIATION**2)
-    weight = count + _PRIOR
-    return float(math.sqrt(_PRIOR / weight) * (1 - total**2 / (weight * squares)) ** (-count / 2))
+def ratio_of_turns(before: Sequence[float], after: Sequence[float], expected_scatter: float) -> Ratio:
+    """The trimmed mean of the turns' log ratios, with Yuen's standard error."""
+    logs = sorted(map(log_ratio, before, after))
+    cut = int(_TRIMMED * len(logs))
+    kept = logs[cut : len(logs) - cut]
+    winsorised = [min(max(log, kept[0]), kept[-1]) for log in logs]
+    stretch = len(logs) / len(kept)
+    variance = _pooled_variance([log * stretch for log in winsorised], stretch * expected_scatter**2)
+    return Ratio(statistics.median(before), statistics.fmean(kept), math.sqrt(variance / len(logs)))
 
 
-def out_of_pairs(count: int, deadline: int | None) -> bool:
-    """`deadline` is the number of pairs at which time ran out."""
-    return count >= (MOST_PAIRS if deadline is None else min(max(deadline, _DESPITE_DEADLINE), MOST_PAIRS))
+def combine(ratios: Sequence[Ratio], luck: float, shift: float = 0, reference_margin: float = 0) -> Estimate:
+    """Each pair is off by the noise of its turns and by its processes' luck. Pairs that disagree by more say so."""
+    logs = [ratio.log - shift for ratio in ratios]
+    expected = luck**2 + statistics.fmean(ratio.error**2 for ratio in ratios)
+    variance = max(expected, _pooled_variance(logs, expected))
+    mean = statistics.fmean(logs)
+    return Estimate(
+        log=mean,
+        error=math.sqrt(variance / len(logs)),
+        reference_margin=reference_margin,
+        pairs=len(logs),
+        differs_from_zero=_differs_from_zero(logs, mean),
+    )
 
 
-def decide(logs: Sequence[float], bound: float, deadline: int | None = None, known_to: float = 0) -> State:
-    """Judge log ratios against `bound`, the log of the largest ratio allowed."""
-    now = shown(logs, bound, deadline, known_to)
-    ended = _ended(logs, bound, deadline)
-    gross = len(logs) >= FEWEST_PAIRS and min(logs) > bound + known_to + _GROSS
-    if gross or (
-        (now.low > bound or (ended and now.estimate > bound + known_to)) and evidence_of_growth(logs) >= 1 / _LEVEL
-    ):
+def decide(estimate: Estimate, bound: float) -> Decision:
+    """`bound` is the log of the largest ratio that is allowed."""
+    if estimate.high < bound:
+        gained = estimate.log < -bound and estimate.high < 0 and estimate.pairs >= PAIRS_FOR_A_GAIN
+        return "improved" if gained else "pass"
+    surely_slower = estimate.pairs >= PAIRS_FOR_A_REGRESSION and estimate.differs_from_zero and estimate.low > 0
+    if surely_slower and estimate.log > bound:
         return "regressed"
-    if now.low > bound and not ended:
-        return "suspect"
-    if now.high < -bound:
-        return "improved"
-    if now.high < bound and len(logs) >= min(FEWEST_PAIRS, deadline or FEWEST_PAIRS):
-        return "improved" if now.estimate < -bound and now.high < 0 else "pass"
-    # More pairs cannot narrow the reference's own margin.
-    settled = len(logs) >= FEWEST_PAIRS and 2 * (interval(logs).high - now.estimate) < known_to
-    return "inconclusive" if ended or (settled and abs(now.estimate - bound) < known_to) else "open"
+    return "inconclusive"
 
 
-def shown(logs: Sequence[float], bound: float, deadline: int | None = None, known_to: float = 0) -> Interval:
-    """The interval that decides. A sample that time cuts short did not choose its end, and gets the plain one."""
-    cut_short = deadline is not None and statistics.fmean(logs) <= bound / 2 and out_of_pairs(len(logs), deadline)
-    return interval(logs, known_to, running=not cut_short)
+def need_to_decide(estimate: Estimate, bound: float) -> Need:
+    """Pairs go on until the whole interval lies on one side of the bound."""
+    if estimate.high < bound:
+        may_be_a_gain = estimate.log < -bound and estimate.pairs < PAIRS_FOR_A_GAIN
+        return Need.WANTED if may_be_a_gain else Need.NONE
+    if estimate.low > bound and decide(estimate, bound) == "regressed":
+        return Need.NONE
+    only_the_reference_is_unsure = _STANDARD_ERRORS * estimate.error < estimate.reference_margin / 2
+    if only_the_reference_is_unsure and estimate.pairs >= PAIRS_FOR_A_REGRESSION:
+        return Need.NONE
+    return Need.URGENT if estimate.log > bound / 2 else Need.WANTED
 
 
-def _ended(logs: Sequence[float], bound: float, deadline: int | None) -> bool:
-    """A sample that leans towards a regression gets longer, so that running out of time excuses none."""
-    if deadline is not None and statistics.fmean(logs) > bound / 2:
-        deadline = max(deadline * _LEANING_PATIENCE, _LEANING_PAIRS)
-    return out_of_pairs(len(logs), deadline)
+def lies_outside(estimate: Estimate, bound: float) -> bool:
+    """Whether the two sides are shown to be further apart than `bound`, in either direction."""
+    is_sure = estimate.pairs >= PAIRS_FOR_A_REGRESSION and estimate.differs_from_zero
+    return is_sure and (estimate.low > bound or estimate.high < -bound)
 
 
-def differ(logs: Sequence[float], bound: float) -> bool:
-    """Whether two sides are shown to be further apart than `bound`, in either direction."""
-    now = interval(logs, running=True)
-    gross = len(logs) >= FEWEST_PAIRS and max(min(logs), -max(logs)) > bound + _GROSS
-    return gross or now.low > bound or now.high < -bound
+def _pooled_variance(values: Sequence[float], expected: float) -> float:
+    mean = statistics.fmean(values)
+    squares = sum((value - mean) ** 2 for value in values)
+    return (_PRIOR_WEIGHT * expected + squares) / (_PRIOR_WEIGHT + len(values) - 1)
+
+
+def _differs_from_zero(logs: Sequence[float], mean: float) -> bool:
+    """A t-test that holds on a machine that is far noisier than expected."""
+    if len(logs) < 2:
+        return False
+    return abs(mean) > _ASKED_OFTEN * t_quantile(len(logs) - 1) * statistics.stdev(logs) / math.sqrt(len(logs))

@@ -7,9 +7,9 @@ import msgspec
 from ..metrics import METRICS, QUANTITIES, RAM, STARTUP, VRAM, Metrics, Quantity
 from ..results import Check, Verdict
 from ..samples import PartTime
+from ..scenarios import scenario_of
 from ..settings import Settings
 from ..units import plural
-from ..ways import way_of
 
 # Start-up is one reading of wall time, which a busy machine can stretch at will.
 _STARTUP_FLOOR_MS = 100
@@ -25,7 +25,7 @@ def memory_checks(before: Metrics, now: Metrics, settings: Settings, than: str) 
 
 def time_checks(before: Metrics, now: Metrics, settings: Settings, than: str) -> list[Check]:
     found = []
-    for gate in way_of(settings).stored_gates():
+    for gate in scenario_of(settings).stored_gates():
         costs = [getattr(side, gate.figure) for side in (before, now)]
         if METRICS[gate.figure].higher_is_better:
             costs = [1e3 / speed if speed else None for speed in costs]
@@ -42,7 +42,7 @@ def part_checks(before: Sequence[PartTime], now: Sequence[PartTime], settings: S
     if settings.compare == "stored":
         figure, tolerance, via = "p50_ms", settings.tolerance, "stored p50"
     found = []
-    for old, new in zip(before, now) if len(before) == len(now) > 1 and way_of(settings).stores_parts else ():
+    for old, new in zip(before, now) if len(before) == len(now) > 1 and scenario_of(settings).stores_parts else ():
         part, figures = new.part, (getattr(old, figure), getattr(new, figure))
         (check,) = _compare(
             QUANTITIES[part.quantity], *figures, tolerance, f"{than} on {part.label}" if part.label else than, via

@@ -4,49 +4,51 @@ import math
 import statistics
 from collections.abc import Mapping, Sequence
 
-from ..metrics import QUANTITIES, STARTUP
+from ..metrics import QUANTITIES
 from ..samples import Offset, Pair
 from ..settings import Settings
 from . import stats
-from .paired import series_of
+from .series import Series, series_of
+from .stats import Need
 
 # By quantity: the model's cost over the twin's, and half the 95% interval of that ratio's logarithm.
 Known = Mapping[str, tuple[float, float]]
 
 _LEAST_TOLERANCE = 0.05
-_AIM, _ENOUGH = 1 / 4, 1 / 2  # of the tolerance, which a margin eats into
-_FEWEST_PAIRS, _DESPITE_DEADLINE = 4, 10
-_PATIENCE = 3  # times max_time: a proof is paid for once, and every later check needs it
+# The twin's margin eats into the tolerance of every later check. A proof aims at one share, and insists on another.
+_AIM = 1 / 3
+_ENOUGH = 1 / 2
+_FEWEST_PAIRS = 2
 _WIDEST = 9
 
 
-def flaw(pairs: Sequence[Pair], settings: Settings) -> str | None:
-    """How the twin is shown to differ."""
-    for series in series_of(pairs):
-        bound = series.bound(settings, _LEAST_TOLERANCE)
-        if stats.differ(series.logs, 2 * bound if series.spare else bound):
-            what = "inference time" if series.part else "start-up time" if series.quantity is STARTUP else "memory"
-            return f"its {what} is {math.exp(-statistics.fmean(series.logs)):.2f} times the model's"
-    return None
+def flaw(pairs: Sequence[Pair], settings: Settings) -> Series | None:
+    """The cost in which the twin is shown to differ."""
+    return next((each for each in series_of(pairs) if stats.lies_outside(each.estimate, _bound(each, settings))), None)
 
 
 def known(pairs: Sequence[Pair]) -> Known:
     """The parts of a quantity count together, since they run the same weights."""
-    parts: dict[str, list[list[float]]] = {}
+    by_quantity: dict[str, list[stats.Estimate]] = {}
     for series in series_of(pairs):
-        parts.setdefault(series.quantity.name, []).extend([] if series.spare else [series.logs])
-    found = {name: stats.interval(list(map(statistics.fmean, zip(*logs)))) for name, logs in parts.items() if logs}
-    return {name: _stored(each.estimate, each.high - each.estimate) for name, each in found.items()}
+        if not series.secondary:
+            by_quantity.setdefault(series.quantity.name, []).append(series.estimate)
+    found = {}
+    for name, estimates in by_quantity.items():
+        # A proof ends on its margin and not on its ratio, so the plain interval of two standard errors holds.
+        margin = 2 * statistics.fmean(estimate.error for estimate in estimates)
+        found[name] = _stored(statistics.fmean(estimate.log for estimate in estimates), margin)
+    return found
 
 
-def judged(pairs: Sequence[Pair], deadline: int | None, settings: Settings) -> bool:
+def need_for_a_proof(pairs: Sequence[Pair], settings: Settings) -> Need:
     if flaw(pairs, settings):
-        return True
+        return Need.NONE
     so_far = known(pairs)
-    if deadline and not is_narrow(so_far, settings):
-        deadline = max(deadline * _PATIENCE, _DESPITE_DEADLINE)
-    sure = len(pairs) >= _FEWEST_PAIRS and is_narrow(so_far, settings, _AIM)
-    return sure or stats.out_of_pairs(len(pairs), deadline)
+    looks_flawed = any(abs(each.estimate.log) > _bound(each, settings) for each in series_of(pairs))
+    if len(pairs) < _FEWEST_PAIRS or not is_narrow(so_far, settings):
+        return Need.URGENT
+    return Need.WANTED if looks_flawed or not is_narrow(so_far, settings, _AIM) else Need.NONE
 
 
 def is_narrow(found: Known, settings: Settings, share: float = _ENOUGH) -> bool:
@@ -63,15 +65,27 @@ def combined(earlier: Known, later: Known) -> Known:
     """Two proofs of the same twin against the same model, each weighed by its precision."""
     found = {**earlier, **later}
     for name in earlier.keys() & later.keys():
-        logs, weights = zip(*((math.log(each[name][0]), max(each[name][1], 1e-4) ** -2) for each in (earlier, later)))
-        found[name] = _stored(sum(log * w for log, w in zip(logs, weights)) / sum(weights), sum(weights) ** -0.5)
+        logs = [math.log(proof[name][0]) for proof in (earlier, later)]
+        weights = [max(proof[name][1], 1e-4) ** -2 for proof in (earlier, later)]
+        mean = sum(log * weight for log, weight in zip(logs, weights)) / sum(weights)
+        found[name] = _stored(mean, sum(weights) ** -0.5)
     return found
 
 
 def offsets(found: Known) -> dict[str, Offset]:
-    """Another machine may not share the twin's bias, so half of that counts as unknown too."""
-    logs = {name: math.log(ratio) for name, (ratio, _) in found.items()}
-    return {name: Offset(log, math.hypot(found[name][1], log / 2)) for name, log in logs.items()}
+    """Most twins cost just what their models do, so a ratio is corrected for only as far as it stands out."""
+    result = {}
+    for name, (ratio, margin) in found.items():
+        log = math.log(ratio)
+        shift = log * log**2 / (log**2 + margin**2) if log else 0
+        # Another machine may not share the twin's bias, so half of that counts as unknown too.
+        result[name] = Offset(shift, math.hypot(margin, shift / 2))
+    return result
+
+
+def _bound(series: Series, settings: Settings) -> float:
+    bound = series.bound(settings, at_least=_LEAST_TOLERANCE)
+    return 2 * bound if series.secondary else bound
 
 
 def _stored(log: float, margin: float) -> tuple[float, float]:

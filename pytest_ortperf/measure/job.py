@@ -1,27 +1,41 @@
-"""Everything that decides what a worker runs. Each kind of subject has its own kind of job."""
+"""The recipe for what a worker runs. Each kind of subject has its own kind of job."""
 
 import hashlib
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, TypeVar
+from typing import Any, TypeVar
 
 from ..backends.protocol import Backend, Start
 from ..host.workspace import Workspace
 from ..results import InputInfo
 from ..samples import Part
+from ..scenarios import Scenario, scenario_of
 from ..settings import Settings
-from ..settings.runtime import CPU
 from ..settings.setup import Setup
-from ..ways import Way, way_of
-from ..worker.messages import Feed, Load, Usage, Used
+from ..worker.messages import Command, Feed, Load, Used
 from .allocator import steady_memory_and_time
 
 SomeJob = TypeVar("SomeJob", bound="Job")
 # A pool that spins would burn CPU time that is not work, and go on into the other side's turn.
-NO_SPINNING = {f"session.{pool}_op.allow_spinning": "0" for pool in ("intra", "inter")}
-NO_SPINNING["session.force_spinning_stop"] = "1"
+NO_SPINNING = {
+    "session.intra_op.allow_spinning": "0",
+    "session.inter_op.allow_spinning": "0",
+    "session.force_spinning_stop": "1",
+}
+_NO_OPENMP_SPINNING = {"OMP_WAIT_POLICY": "PASSIVE", "KMP_BLOCKTIME": "0"}
+
+
+@dataclass(frozen=True)
+class Observed:
+    """What a job turned out to use, once it had run."""
+
+    provider: str
+    threads: int  # of its largest pool. 0 is the runtime's default.
+    runs_branches_in_parallel: bool = False
+    used: Used | None = None  # by a user's code
+    notes: Sequence[str] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,68 +43,80 @@ class Job(ABC):
     settings: Settings
     setup: Setup
     backend: Backend
-    # What a way of measuring adds. It wins over the setup's own options.
-    extra_options: Mapping[str, Any] = field(default_factory=dict)
+    extra_options: Mapping[str, Any] = field(default_factory=dict)  # These win over the setup's own.
     start: Start = Start()
-    brief: bool = False  # its figures are only shown, so timing may end once they are steady
-    compared: bool = False  # it is one side of a comparison
-    keeps_spinning: bool = False  # in pairs, its pools spin as they do when deployed
+    brief: bool = False  # Its figures are only shown, so it need not run for long.
+    compared: bool = False  # It is one side of a comparison.
+    keeps_spinning: bool = False  # In pairs, its pools spin as they do when deployed.
 
     @property
-    def spins(self) -> bool:
-        return self.keeps_spinning or self.way.spins
+    def scenario(self) -> Scenario:
+        return scenario_of(self.settings)
 
     @property
     def label(self) -> str:
         return self.backend.label(self.setup)
 
+    @property
+    def spins(self) -> bool:
+        return self.keeps_spinning or self.scenario.spins
+
+    @property
+    def serial(self) -> bool:
+        """Whether the recipe alone says that one thread does all the work."""
+        return self.setup.serial and self.scenario.callers == 1
+
     def tuned(self: SomeJob, options: Mapping[str, Any], environment: Mapping[str, str]) -> SomeJob:
         return replace(self, extra_options=options, start=Start({**self.start.environment, **environment}))
 
     def for_comparing(self: SomeJob, options: Mapping[str, Any]) -> SomeJob:
-        """With a steady allocator and, unless a device might be opened before the fork, from a warm process."""
-        # Sets then iterate alike on both sides.
-        seed = {"PYTHONHASHSEED": os.environ.get("PYTHONHASHSEED") or "1"} if self.runs_code else {}
+        """With a steady allocator, and with sets that iterate alike on both sides."""
+        seed = {"PYTHONHASHSEED": os.environ.get("PYTHONHASHSEED") or "1"}
         environment = {**self.start.environment, **steady_memory_and_time(), **seed}
-        start = Start(environment, warm=self.setup.provider == CPU)
-        return replace(self, extra_options=options, start=start, compared=True)
+        if not self.spins:
+            environment |= _NO_OPENMP_SPINNING
+        return replace(self, extra_options=options, start=Start(environment, self.may_be_forked()), compared=True)
+
+    def for_a_pair(self: SomeJob) -> SomeJob:
+        return self.for_comparing({} if self.spins else NO_SPINNING)
 
     def engines_folder(self, scratch: str | os.PathLike[str], *identity: object) -> str:
         """Each side keeps its own, from one pair to the next. Alone, a job uses the user's cache, as when deployed."""
+        if not self.compared:
+            return ""
         side = hashlib.sha256(repr((self.backend, *identity)).encode(errors="replace")).hexdigest()[:12]
-        return os.path.join(scratch, f"engines-{side}") if self.compared else ""
+        return os.path.join(scratch, f"engines-{side}")
 
-    # A user's code keeps state, starts threads and depends on the hash seed, which measuring must allow for.
-    runs_code: ClassVar[bool] = False
+    @abstractmethod
+    def load(self) -> Load: ...
 
-    def learned(self: SomeJob, ask: Callable[[Usage], Used]) -> SomeJob:
-        """With what shows only once it has run."""
-        return self
+    @abstractmethod
+    def observe(self, ask: Callable[[Command[Any]], Any]) -> Observed:
+        """Called once it has run."""
 
-    def cpu_clock(self) -> str:
-        return "CPU time"
+    @abstractmethod
+    def on_one_thread(self: SomeJob) -> SomeJob:
+        """The same, with every session confined to its calling thread."""
 
-    def starts_threads(self) -> bool:
-        """Whether a call does. They would inherit the CPU that its thread is pinned to."""
+    def does_the_same_as(self, other: "Job") -> bool:
+        return self.backend == other.backend and repr(self.load()) == repr(other.load())
+
+    def may_be_forked(self) -> bool:
         return False
 
-    @property
-    def way(self) -> Way:
-        return way_of(self.settings)
+    def feeds(self) -> list[Feed]:
+        return []
 
-    @property
-    def serial(self) -> bool:
-        """Whether one thread does all the work."""
-        return self.setup.serial and self.way.callers == 1
+    def feed_count(self) -> int:
+        """A user's code makes its own inputs, and counts as one."""
+        return max(1, len(self.feeds()))
+
+    def answer_count(self) -> int:
+        """For how many of its feeds it can give its outputs."""
+        return 0
 
     def parts(self) -> list[Part]:
-        return self.way.parts([Part()])
-
-    def token_figures(self, step_ms: Sequence[float]) -> dict[str, float]:
-        return {}
-
-    def notes(self) -> list[str]:
-        return []
+        return self.scenario.parts([Part()])
 
     def largest_feed(self) -> int:
         return 0
@@ -99,22 +125,29 @@ class Job(ABC):
         """The same, on some of its feeds."""
         return self
 
-    @abstractmethod
-    def load(self) -> Load: ...
-
-    @abstractmethod
-    def advice(self, phase: str, complaint: str) -> str:
-        """The next step, after a refusal."""
-
-    def feeds(self) -> list[Feed]:
-        return []
-
     def varied_feeds(self, space: Workspace) -> list[Feed]:
         """More of the same, for the leak check."""
         return []
 
+    def leak_cycles(self) -> dict[str, Command[Any]]:
+        """What else the leak check repeats beside the calls, by its name."""
+        return {}
+
+    def token_figures(self, step_ms: Sequence[float]) -> dict[str, float]:
+        return {}
+
+    def notes(self) -> list[str]:
+        return []
+
+    def advice(self, phase: str, complaint: str) -> str:
+        """The next step, after a refusal."""
+        return ""
+
     def inputs(self) -> dict[str, InputInfo]:
         return {}
+
+    def model_path(self) -> str:
+        return ""
 
     def file_bytes(self) -> int:
         return 0

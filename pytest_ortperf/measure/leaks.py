@@ -8,7 +8,7 @@ from ..judge.limits import steady_step
 from ..units import MB, round_mb, size
 from ..worker import messages as m
 from .job import Job
-from .session import Session, started
+from .workers import Worker, started
 
 _CALLS_OF_A_LEAK = 10_000  # leak_mb is the growth over this many calls.
 _WINDOWS = 12
@@ -22,41 +22,40 @@ def measure_leak(job: Job, space: Workspace) -> tuple[float, str]:
     limit = job.settings.limits["max_leak_mb"]
     seconds = job.settings.max_time / 2
     feeds = job.varied_feeds(space)
-    with started(job, space, memory=True) as (session,):
-        session.ask(m.FirstRun(dict(enumerate(feeds))))
-        timed = session.ask(m.Time(_FEWEST_CALLS, seconds / _WINDOWS))
-        affordable = int(seconds / _WINDOWS * 1e3 / max(timed.taken.wall_ms, 1e-3) * len(timed.ns))
+    with started(job, space, memory=True) as (worker,):
+        worker.ask(m.FirstRun(dict(enumerate(feeds))))
+        order = list(range(max(1, len(feeds))))
+        timed = worker.ask(m.Run(order, _FEWEST_CALLS, seconds=seconds / _WINDOWS, paced=False))
+        affordable = int(seconds / _WINDOWS * 1e3 / max(timed.taken.wall_ms, 1e-3) * len(timed.wall_ns))
         quick = max(_FEWEST_CALLS, math.ceil(_VISIBLE_MB * _CALLS_OF_A_LEAK / limit))
-        per_call = _growth_per_call(session, space, seconds, max(len(feeds), min(quick, affordable)))
+        per_call = _growth_per_call(worker, space, seconds, order, max(len(feeds), min(quick, affordable)))
         if per_call * _CALLS_OF_A_LEAK > limit:
             # A cache that is still filling looks like a leak, so call on until the limit would be broken twice over.
             longer = min(math.ceil(2 * limit / per_call / _WINDOWS), affordable)
             if longer > quick:
-                per_call = _growth_per_call(session, space, seconds, longer)
+                per_call = _growth_per_call(worker, space, seconds, order, longer)
         leaks = [(per_call * _CALLS_OF_A_LEAK, f"memory grows by {size(per_call * MB)} with every call")]
-        if not job.runs_code:
-            readings = _windows(session, space, seconds, m.Recreate(), "a new session")
+        for name, cycle in job.leak_cycles().items():
+            readings = _windows(worker, space, seconds, cycle, f"a {name}")
             step = steady_step(readings)
-            leaks.append(
-                (step * (len(readings) * 2 // 3 - 1), f"memory grows by {size(step * MB)} with every new session")
-            )
+            leaks.append((step * (len(readings) * 2 // 3 - 1), f"memory grows by {size(step * MB)} with every {name}"))
     leak_mb, sentence = max(leaks)
     return round_mb(leak_mb), sentence
 
 
-def _growth_per_call(session: Session, space: Workspace, seconds: float, calls: int) -> float:
+def _growth_per_call(worker: Worker, space: Workspace, seconds: float, feeds: list[int], calls: int) -> float:
     calls = max(calls, 1)
-    return steady_step(_windows(session, space, seconds, m.Time(calls, 1e6), "infer")) / calls
+    return steady_step(_windows(worker, space, seconds, m.Run(feeds, calls, paced=False), "infer")) / calls
 
 
-def _windows(session: Session, space: Workspace, seconds: float, work: m.Command[Any], phase: str) -> list[float]:
+def _windows(worker: Worker, space: Workspace, seconds: float, work: m.Command[Any], phase: str) -> list[float]:
     """Resident MB after each repetition of `work`."""
-    assert session.watch
+    assert worker.watch
     readings: list[float] = []
     end = space.machine.now() + seconds
     while len(readings) < _FEWEST_WINDOWS or (len(readings) < _WINDOWS and space.machine.now() < end):
         space.progress(f"leak check, window {len(readings) + 1}")
-        session.ask(work, phase)
-        session.ask(m.Trim())
-        readings.append(session.watch.read().resident / MB)
+        worker.ask(work, phase)
+        worker.ask(m.ReleaseFreeMemory())
+        readings.append(worker.watch.read().resident / MB)
     return readings

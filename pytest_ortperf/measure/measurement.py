@@ -1,4 +1,4 @@
-"""One job measured alone, with everything that its settings ask for."""
+"""Today's side of a comparison: what it is, where it runs, and its own figures."""
 
 import itertools
 from collections.abc import Callable
@@ -17,49 +17,51 @@ from ..settings.runtime import CPU, short_name
 from ..settings.setup import Setup
 from ..units import MB, plural, size
 from ..worker.messages import Hello
+from .figures import Figures
 from .job import Job
 from .leaks import measure_leak
 from .pairs import Pairing
-from .session import Session
-from .solo import Solo, measure_alone
-from .turns import drill_for
+from .solo import measure_alone
+from .workers import Worker, start_workers
 
 _HEADROOM = 1.2
-_SECOND_OPINION_SECONDS = 0.5
-_IDLE_WORKERS_MB = 4 * 50  # a pair's own, and the next pair's
+_IDLE_WORKERS_MB = 200  # for a pair's own interpreters, and those that are started ahead
+# A model that has not run yet is taken to fit twice only if this many times its files are free, and this much more.
+_AMPLE_FACTOR, _AMPLE_BYTES = 8, 2**31
+_REMEASURED_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
 class Measurement:
-    solo: Solo
+    job: Job  # as it ran, after any fallback
+    hello: Hello
     seen: Observation
+    own_figures: Figures | None = None  # None until it has run
 
     @property
-    def job(self) -> Job:
-        """As it ran, after any fallback."""
-        return self.solo.session.job
-
-    @property
-    def hello(self) -> Hello:
-        return self.solo.session.hello
+    def figures(self) -> Figures:
+        assert self.own_figures, "it has not run yet"
+        return self.own_figures
 
     @property
     def limit_checks(self) -> list[Check]:
-        return limit_checks(self.seen, self.job.settings, self.seen.on_device, self.solo.busy)
+        return limit_checks(self.seen, self.job.settings, self.seen.on_device, self.figures.busy)
 
     @property
     def on_nvidia(self) -> bool:
-        return _is_nvidia(self.solo.session)
+        return _is_nvidia(self.job.setup, self.seen.vram_mb)
 
-    def pair_bytes(self, other_bytes: int | None = None) -> float:
-        own_mb = self.seen.ram_mb or self.job.file_bytes() / MB
-        return (own_mb + max(own_mb, (other_bytes or 0) / MB) + _IDLE_WORKERS_MB) * MB * _HEADROOM
-
-    def pairing(self, before: Job, space: Workspace, after: Job | None = None) -> Pairing:
+    def pairing(self, before: Job, after: Job | None = None) -> Pairing:
         """`after` is its own job, where that had to be suited to `before`."""
-        after = after or self.job
-        lanes = int(space.machine.free_memory() / 2 / self.pair_bytes(before.file_bytes()))
-        return Pairing(before, after, drill_for(after, self.solo), lanes=max(1, lanes))
+        return Pairing(before, after or self.job, self.own_figures)
+
+    def completed(self, from_a_pair: Figures | None, space: Workspace) -> "Measurement":
+        """With figures: those that a pair gave, or else those of a run alone."""
+        if self.own_figures:
+            return self
+        if from_a_pair is None:
+            return measure(self.job, space)
+        return _measured(self.job, from_a_pair, Observation(notes=self.job.notes() + from_a_pair.worker.notes), space)
 
     def no_room_for_two(self, space: Workspace, other_bytes: int | None = None) -> str | None:
         free_vram = vram.free_bytes(_device_id(self.job.setup)) if self.on_nvidia else None
@@ -67,49 +69,56 @@ class Measurement:
         needed = 2 * (self.seen.vram_mb * MB if self.seen.vram_mb else self.job.file_bytes())
         if free_vram is not None and needed > free_vram:
             return f"two copies need {size(needed)} of VRAM and {size(free_vram)} is free"
-        needed = self.pair_bytes(other_bytes)
-        if needed <= (free := space.machine.free_memory()):
-            return None
-        return f"two copies need {size(needed)} of memory and {size(free)} is free"
+        own_mb = self.seen.ram_mb or self.job.file_bytes() / MB
+        needed = (own_mb + max(own_mb, (other_bytes or 0) / MB) + _IDLE_WORKERS_MB) * MB * _HEADROOM
+        free = space.machine.free_memory()
+        return None if needed <= free else f"two copies need {size(needed)} of memory and {size(free)} is free"
+
+
+def measure_or_leave_to_a_pair(job: Job, space: Workspace) -> Measurement:
+    """For a job that is about to be paired. It runs alone only if its first pair could not give the same figures."""
+    scenario = job.scenario
+    settings = job.settings
+    is_plain = job.serial and job.backend.own_processes and not scenario.is_paced
+    times_every_feed = job.feed_count() == 1 or bool(settings.generate)
+    has_limits = any(LIMITS[name] != "size_mb" for name in settings.limits)
+    surely_fits = space.machine.free_memory() > _AMPLE_FACTOR * job.file_bytes() + _AMPLE_BYTES
+    if not (job.brief and is_plain and times_every_feed and surely_fits) or has_limits:
+        return measure(job, space)
+    with start_workers([job.for_a_pair()], space) as (worker,):
+        return Measurement(job, worker.hello, _placed(Observation(), job, worker, space))
 
 
 def measure(job: Job, space: Workspace) -> Measurement:
-    solo = _on_the_first_provider_that_starts(job, space)
-    if solo.session.job.setup.on_device and not job.setup.on_device:  # only now is it known to watch the device
-        solo = measure_alone(solo.session.job, space)
-    session, job = solo.session, solo.session.job
-    notes, cpu_nodes, leak_mb = [], None, None
+    """Run it alone, with everything that its settings ask for."""
+    figures = _on_the_first_provider_that_starts(job, space)
+    job = figures.worker.job
+    if figures.observed.provider != job.setup.provider:  # A user's code chose it, so only now is a device watched.
+        job = replace(job, setup=replace(job.setup, providers={figures.observed.provider: {}}))
+        figures = measure_alone(job, space)
+    worker = figures.worker
+    notes = []
+    cpu_nodes = None
     if job.setup.provider != CPU:
-        if session.nodes is None:
-            session.nodes = job.nodes_by_provider(space)
-            session.require_nodes_off_cpu()
-        cpu_nodes = session.nodes.get(CPU, 0) if session.nodes else None
-        notes += [f"{plural(cpu_nodes, 'node')} left on the CPU"] if cpu_nodes else []
+        if worker.nodes is None:
+            worker.nodes = job.nodes_by_provider(space)
+            worker.require_nodes_off_cpu()
+        cpu_nodes = worker.nodes.get(CPU, 0) if worker.nodes else None
+    if cpu_nodes:
+        notes.append(f"{plural(cpu_nodes, 'node')} left on the CPU")
+    leak_mb = None
     if "max_leak_mb" in job.settings.limits and job.settings.memory:
-        leak_mb, note = measure_leak(job, space)
-        notes += [note] if leak_mb > job.settings.limits["max_leak_mb"] else []
-    return _observed(
-        solo, Observation(cpu_nodes=cpu_nodes, leak_mb=leak_mb, notes=job.notes() + session.notes + notes), space
-    )
+        leak_mb, what_leaks = measure_leak(job, space)
+        if leak_mb > job.settings.limits["max_leak_mb"]:
+            notes.append(what_leaks)
+    rest = Observation(cpu_nodes=cpu_nodes, leak_mb=leak_mb, notes=job.notes() + worker.notes + notes)
+    return _measured(job, figures, rest, space)
 
 
-def _on_the_first_provider_that_starts(job: Job, space: Workspace) -> Solo:
-    try:
-        return measure_alone(job, space)
-    except Refusal as error:
-        first, *rest = job.setup.providers
-        if first == CPU or not job.settings.allow_fallback or error.phase not in ("load", "compile"):
-            raise
-        providers = {name: job.setup.providers[name] for name in rest} or {CPU: {}}
-        solo = _on_the_first_provider_that_starts(replace(job, setup=replace(job.setup, providers=providers)), space)
-        solo.session.notes.insert(0, f"fell back: with {first}, {str(error).splitlines()[0]}")
-        return solo
-
-
-def second_opinion(
+def remeasure(
     first: Measurement,
     space: Workspace,
-    stored: Callable[[Measurement], list[Check]] = lambda measurement: [],
+    stored_checks: Callable[[Measurement], list[Check]] = lambda measurement: [],
     tries: int = 1,
 ) -> Measurement:
     """A time over its limit, or over the stored one, may be the machine's doing: measure again, at full length.
@@ -119,52 +128,71 @@ def second_opinion(
 
     def doubts(measurement: Measurement) -> int:
         times = [check for check in measurement.limit_checks if METRICS[LIMITS[check.metric]].unit != "MB"]
-        return sum(check.verdict in FAILING for check in times + stored(measurement))
+        return sum(check.verdict in FAILING for check in times + stored_checks(measurement))
 
+    best = first = first.completed(None, space)
     if not doubts(first):
         return first
-    least = _SECOND_OPINION_SECONDS if tries > 1 else 0
-    longer = replace(first.job.settings, min_time=max(first.job.settings.min_time, least))
-    best, cpus = first, itertools.cycle(space.machine.some_cpus(len(space.machine.cpus())))
+    settings = first.job.settings
+    if tries > 1:
+        settings = replace(settings, min_time=max(settings.min_time, _REMEASURED_SECONDS))
+    cpus = itertools.cycle(space.machine.some_cpus(len(space.machine.cpus())))
     for cpu in itertools.islice(cpus, tries):
-        again = measure_alone(replace(first.job, brief=False, settings=longer), space, cpu if tries > 1 else None)
-        best = min(_observed(again, first.seen, space), best, key=doubts)
-        if not any(check.verdict in FAILING for check in stored(best)):
+        figures = measure_alone(replace(first.job, brief=False, settings=settings), space, cpu if tries > 1 else None)
+        best = min(_measured(first.job, figures, first.seen, space), best, key=doubts)
+        if not any(check.verdict in FAILING for check in stored_checks(best)):
             break
     return best
 
 
-def _observed(solo: Solo, rest: Observation, space: Workspace) -> Measurement:
-    """`rest` has what a solo run does not tell."""
-    job, watch = solo.session.job, solo.session.watch
-    seen = msgspec.structs.replace(
-        rest,
-        **{name: value for name, value in msgspec.structs.asdict(solo.metrics).items() if value is not None},
+def _on_the_first_provider_that_starts(job: Job, space: Workspace) -> Figures:
+    try:
+        return measure_alone(job, space)
+    except Refusal as error:
+        first, *rest = job.setup.providers
+        if first == CPU or not job.settings.allow_fallback or error.phase not in ("load", "compile"):
+            raise
+        providers = {name: job.setup.providers[name] for name in rest} or {CPU: {}}
+        figures = _on_the_first_provider_that_starts(replace(job, setup=replace(job.setup, providers=providers)), space)
+        figures.worker.notes.insert(0, f"fell back: with {first}, {str(error).splitlines()[0]}")
+        return figures
+
+
+def _measured(job: Job, figures: Figures, rest: Observation, space: Workspace) -> Measurement:
+    """`rest` has what the figures do not tell."""
+    worker = figures.worker
+    known = {name: value for name, value in msgspec.structs.asdict(figures.metrics).items() if value is not None}
+    seen = msgspec.structs.replace(rest, **known, latencies={"after": figures.latencies})
+    if watch := worker.watch:
+        seen = msgspec.structs.replace(
+            seen, memory=watch.ram, vram=watch.vram, idle_mb=watch.idle_mb, timeline=watch.timeline
+        )
+    return Measurement(job, worker.hello, _placed(seen, job, worker, space), figures)
+
+
+def _placed(seen: Observation, job: Job, worker: Worker, space: Workspace) -> Observation:
+    """With what ran, and where."""
+    return msgspec.structs.replace(
+        seen,
         inputs=job.inputs(),
         size_mb=round(job.file_bytes() / MB, 3) if job.file_bytes() else None,
         provider=job.label,
         on_device=job.setup.on_device,
-        runtime=solo.session.hello.runtime,
-        machine=space.machine.kind(_device(solo.session)),
-        latencies={"after": solo.latencies},
+        runtime=worker.hello.runtime,
+        machine=space.machine.kind(_device_name(job.setup, worker.hello, seen.vram_mb)),
     )
-    if watch:
-        memory = {"memory": watch.ram, "vram": watch.vram, "idle_mb": watch.idle_mb, "timeline": watch.timeline}
-        seen = msgspec.structs.replace(seen, **memory)
-    return Measurement(solo, seen)
 
 
-def _is_nvidia(session: Session) -> bool:
+def _is_nvidia(setup: Setup, vram_mb: float | None) -> bool:
     """Other providers may run on another card, or in software, unless the driver is seen to hold their memory."""
-    own = session.job.setup.provider.startswith(("CUDA", "Tensorrt", "NvTensorRT"))
-    return own or bool(session.watch and session.watch.vram_mb)
+    return setup.provider.startswith(("CUDA", "Tensorrt", "NvTensorRT")) or bool(vram_mb)
 
 
-def _device(session: Session) -> str | None:
-    setup = session.job.setup
-    if session.hello.browser or not setup.on_device:
-        return session.hello.device
-    return (vram.device_name(_device_id(setup)) if _is_nvidia(session) else None) or short_name(setup.provider)
+def _device_name(setup: Setup, hello: Hello, vram_mb: float | None) -> str | None:
+    if hello.browser or not setup.on_device:
+        return hello.device
+    name = vram.device_name(_device_id(setup)) if _is_nvidia(setup, vram_mb) else None
+    return name or short_name(setup.provider)
 
 
 def _device_id(setup: Setup) -> int:

@@ -1,174 +1,191 @@
 """Two jobs in fresh processes, turn by turn, so that whatever the machine does it does to both."""
 
-import queue
-import random
-import statistics
-import threading
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
-import msgspec
-
-from ..errors import OrtPerfError
-from ..host.machine import LoadMeter
+from ..backends.protocol import Refusal
+from ..host.machine import Machine
 from ..host.workspace import Workspace
-from ..samples import Clocks, Offset, Pair, Side
+from ..judge.stats import Need
+from ..results import Agreement
+from ..samples import Clock, Pair, Part, Side
 from ..worker import messages as m
-from .job import NO_SPINNING, Job
-from .session import Crew, Session, hired, started
-from .turns import Drill, Turns, take_turns, timings, turns_together
+from .answers import agreement_in
+from .calls import Calls
+from .figures import Figures, figures_of
+from .job import Job, Observed
+from .timing import PairTimer
+from .workers import Worker, WorkerGroup, settle_engine, start_workers
 
-_MOST_LANES = 4
-_SPARE_CORES = 0.25  # counters tick too coarsely to tell less from none
+_MOST_PAIRS = 40
+# By the need for more pairs: how many times max_time they may take, and how many are taken however slow they are.
+_PATIENCE = {Need.WANTED: (1, 2), Need.URGENT: (3, 8)}
+_SHARE_OF_MAX_TIME = 1 / 5  # for the turns of one pair
+# A side should meet this many of its rare slow calls in one pair, if they come within this many seconds.
+_SLOW_CALLS = 4
+_MOST_TAIL_SECONDS = 2
+_UNSEEN_TAIL_SECONDS = 0.1  # This is spent looking for them, where no run alone has done so.
+_SPARE_CORES = 0.25  # The system's counters tick too coarsely to tell less other work from none.
+
+
+class TodayRefused(Refusal):
+    """It was not the reference that failed."""
 
 
 @dataclass(frozen=True)
 class Pairing:
     before: Job
     after: Job
-    drill: Drill
-    lanes: int = 1  # pairs that fit in memory at once
-    offsets: Mapping[str, Offset] = field(default_factory=dict)
+    alone: Figures | None = None  # of `after`, if it has run alone
+    compare_answers: bool = False
+    check_start: Callable[[WorkerGroup], None] = lambda pair: None  # It may refuse the first pair before its turns.
 
 
 @dataclass
 class Paired:
-    pairs: list[Pair]
-    deadline: int | None  # the count at which time ran out, if it did
-    before: Job  # as it ran
+    pairs: list[Pair] = field(default_factory=list)
+    # These are from the first pair.
+    before: Observed | None = None
+    today: Figures | None = None
+    agreement: dict[str, Agreement] = field(default_factory=dict)
 
 
-def take_pairs(pairing: Pairing, space: Workspace, enough: Callable[[list[Pair], int | None], bool]) -> Paired:
-    """Take pairs until `enough(pairs, deadline)`."""
-    if pairing.before.runs_code:
-        pairing = replace(pairing, before=_rehearsed(pairing.before, space))
-    taken = Paired([], None, pairing.before)
-    end = space.machine.now() + pairing.after.settings.max_time
-    while not taken.pairs or not enough(taken.pairs, taken.deadline):
+def take_pairs(pairing: Pairing, space: Workspace, need: Callable[[Sequence[Pair]], Need]) -> Paired:
+    """Take pairs until no more are needed, or time has run out."""
+    for job in (pairing.before, pairing.after):
+        settle_engine(job, space)
+    taken = Paired()
+    began = space.machine.now()
+    while True:
         space.progress(f"pair {len(taken.pairs) + 1}")
-        began = space.machine.now()
-        taken.pairs += _take_round(pairing, space)
-        if taken.deadline is None and 2 * space.machine.now() - began > end:  # another round would not fit
-            taken.deadline = len(taken.pairs)
-    return taken
+        _take_pair(pairing, taken, space)
+        seconds = space.machine.now() - began
+        if not goes_on(need(taken.pairs), len(taken.pairs), seconds / pairing.after.settings.max_time):
+            return taken
 
 
-def _rehearsed(job: Job, space: Workspace) -> Job:
-    """Run once, as today's side has been. That fills its caches, and tells whether the two can share a CPU."""
-    with started(job.for_comparing({} if job.spins else NO_SPINNING), space) as crew:
-        (session,) = crew
-        crew.warm_up()
-        return job.learned(session.ask)
+def goes_on(need: Need, pairs: int, share_of_max_time: float) -> bool:
+    if need is Need.NONE or pairs >= _MOST_PAIRS:
+        return False
+    times, fewest_pairs = _PATIENCE[need]
+    return pairs < fewest_pairs or share_of_max_time * (pairs + 1) / pairs <= times
 
 
-def _take_round(pairing: Pairing, space: Workspace) -> list[Pair]:
-    """Where a pair needs one CPU, several run at once. What they do to each other, they do to both sides."""
-    after = pairing.after
-    alone = not (pairing.before.serial and after.serial and after.backend.own_processes) or after.runs_code
-    cpus = space.machine.some_cpus(1 if alone else min(pairing.lanes, len(space.machine.cpus()), _MOST_LANES))
-    done: queue.SimpleQueue[Pair | BaseException] = queue.SimpleQueue()
-
-    def take(cpu: int) -> None:
+def _take_pair(pairing: Pairing, taken: Paired, space: Workspace) -> None:
+    jobs = [pairing.before.for_a_pair(), pairing.after.for_a_pair()]
+    began = space.machine.now()
+    with start_workers(jobs, space) as pair:
         try:
-            done.put(_take_pair(pairing, cpu, space))
-        except BaseException as error:
-            done.put(error)
-
-    # Daemons, so that Ctrl-C need not wait for a worker that hangs: the janitor ends it.
-    for cpu in cpus[1:]:
-        threading.Thread(target=take, args=(cpu,), daemon=True).start()
-    try:
-        found = [_take_pair(pairing, cpus[0], space)]
-    except OrtPerfError:
-        for _ in cpus[1:]:
-            done.get()
-        raise
-    for outcome in [done.get() for _ in cpus[1:]]:
-        if isinstance(outcome, BaseException):
-            raise outcome
-        found.append(outcome)
-    return found
+            _run_pair(pair, pairing, taken, began, space)
+        except Refusal as error:
+            if error.worker is pair[1]:
+                raise TodayRefused(str(error), phase=error.phase) from None
+            raise
 
 
-def _take_pair(pairing: Pairing, cpu: int, space: Workspace) -> Pair:
-    before, after, drill = pairing.before, pairing.after, pairing.drill
-    order = random.SystemRandom().choice([1, -1])
-    way, began = after.way, space.machine.now()
-    options = {} if after.spins else NO_SPINNING
-    jobs = [job.only(drill.feeds).for_comparing(options) for job in (before, after)][::order]
-    serial, cpus = before.serial and after.serial, len(space.machine.cpus())
-    with hired(jobs, space) as both:
-        if after.settings.memory:
-            both.watch_memory()
-        if serial:
-            both.share_one_cpu(cpu)
-        both.start()
-        old, new = both[::order]
-        together = bool(drill.pieces) and serial and _share_a_cpu_clock(both, space)
-        cold = together and way.warms_itself
-        if not cold:
-            both.warm_up()
-        for session in () if cold else both:
-            session.end_phase()
-            session.ask(m.RelaxAllocator())
+def _run_pair(pair: WorkerGroup, pairing: Pairing, taken: Paired, began: float, space: Workspace) -> None:
+    machine = space.machine
+    job = pairing.after
+    is_first = not taken.pairs
+    if job.settings.memory:
+        pair.watch_memory()
+    if all(worker.job.serial for worker in pair):
+        pair.share_one_cpu()
+    pair.start()
+    if is_first:
+        job.check_outputs(pair[1].output_shapes)
+        pairing.check_start(pair)
+    same_threads = _have_same_threads([worker.job.observe(worker.ask) for worker in pair], machine)
+    same_threads |= job.setup.on_device or job.scenario.spins  # These are not judged by what their pools gain.
+    timer = PairTimer(pair, _feeds_to_time(pairing), space)
 
-        passing_threads = any(side.job.starts_threads() for side in both)
-        if not serial and not way.own_callers and not passing_threads:
-            space.machine.pin_calling_threads(both.pids())
-        meter = LoadMeter(space.machine, both.pids())
-        if serial and cpus > 1:  # the turns use one CPU, so the next two workers can start on another
-            for job in jobs:
-                job.backend.start_ahead(job.start, space)
-        if together:
-            first_side, second_side = turns_together(both, drill)[::order]
-            turns = first_side, second_side
-        else:
-            turns = take_turns(old, new, drill, space.machine.now() - began, space)
-        for session in both if cold else ():
-            session.end_phase()
-        others = meter.other_cores(sum(turn.total_cpu_ms for side in turns for turn in side))
-        for session in both if after.runs_code and after.settings.memory else ():
-            assert session.watch
-            session.ask(m.Trim())
-            session.watch.count_what_is_kept()
-    threads = max(session.job.setup.threads or cpus for session in both) * way.callers
-    # Another thread's CPU time is booked late, so with several the smallest figure would be an accident.
-    best = min if serial or not new.hello.fine_clock else statistics.median
-    quiet = others <= max(0, cpus - threads) + _SPARE_CORES
-    timed, clocks = timings(drill, turns, None if together else best, cpus), way.clocks(_clocks(old, new, cpus))
-    if passing_threads:  # their time in the run queue is not known
-        timed = [msgspec.structs.replace(timing, unqueued=None) for timing in timed]
-    return Pair(_side(old, turns[0]), _side(new, turns[1]), timed, clocks, quiet, dict(pairing.offsets))
+    pair.begin_serving()
+    _call_the_largest_feed(pair, pairing)
+    timer.warm_up()
+    for worker in pair:
+        worker.end_phase()
+    pair.ask(m.RelaxAllocator(), "warm-up")
+    timer.time(same_threads, max(machine.now() - began, 1e-3), _least_calls(pairing, timer))
+    if job.settings.memory:
+        pair.ask(m.ReleaseFreeMemory(), "infer")
+        for watch in pair.watches():
+            watch.count_what_is_kept()
+
+    observed = [worker.job.observe(worker.ask) for worker in pair]
+    taken.pairs.append(_pair_of(pair, timer, observed, same_threads, machine))
+    if is_first:
+        taken.before = observed[0]
+        if pairing.alone is None:
+            busy = min(1.0, timer.other_cores / len(machine.cpus()))
+            taken.today = figures_of(pair[1], observed[1], timer.work.sides()[1], busy, shared_its_cpu=True)
+        if pairing.compare_answers:
+            taken.agreement = agreement_in(pair)
 
 
-def _share_a_cpu_clock(both: Crew, space: Workspace) -> bool:
-    """Whether they can run at once on one CPU, and each be told its own time."""
-    return space.machine.pins and all(side.job.backend.own_processes and side.hello.fine_clock for side in both)
+def _feeds_to_time(pairing: Pairing) -> dict[Part, list[int]]:
+    job = pairing.after
+    feed_ms = pairing.alone.feed_ms if pairing.alone else [1.0] * job.feed_count()
+    return {part: job.scenario.sample(part, feed_ms) for part in job.parts()}
 
 
-def _clocks(old: Session, new: Session, cpus: int) -> Clocks:
-    if new.job.setup.on_device:
-        return Clocks(None, wall=True, any_load=True)
-    name = new.job.cpu_clock() if old.hello.fine_clock and new.hello.fine_clock else "wall time"
-    before, after = ((side.job.setup.threads or cpus, side.job.setup.serial) for side in (old, new))
-    setup = new.job.setup
-    parallel = new.job.way.callers > 1 or setup.threads != 1 or setup.options.get("execution_mode") == "ORT_PARALLEL"
-    return Clocks(name if before == after else None, wall=not (old.job.serial and new.job.serial), parallel=parallel)
+def _call_the_largest_feed(pair: WorkerGroup, pairing: Pairing) -> None:
+    """It sets the peak of memory, and the turns may not take it."""
+    largest = pairing.after.largest_feed()
+    if not any(largest in feeds for feeds in _feeds_to_time(pairing).values()):
+        pair.ask(m.Run([largest], calls=1, paced=False), "warm-up")
 
 
-def _side(session: Session, turns: Turns) -> Side:
-    on_device, way = session.job.setup.on_device, session.job.way
+def _least_calls(pairing: Pairing, timer: PairTimer) -> int:
+    """Enough calls to meet the rare slow ones."""
+    if pairing.alone:
+        wanted = _SLOW_CALLS * pairing.alone.slow_call_every
+        seconds: float = _MOST_TAIL_SECONDS
+    else:
+        wanted = pairing.after.settings.min_runs
+        seconds = _UNSEEN_TAIL_SECONDS
+    return min(wanted, math.ceil(seconds * 1e3 / max(timer.call_ms.values())))
+
+
+def _have_same_threads(observed: Sequence[Observed], machine: Machine) -> bool:
+    before, after = ((side.threads or machine.default_threads(), side.runs_branches_in_parallel) for side in observed)
+    return before == after
+
+
+def _pair_of(
+    pair: WorkerGroup, timer: PairTimer, observed: Sequence[Observed], same_threads: bool, machine: Machine
+) -> Pair:
+    job = pair[1].job
+    threads = max(side.threads or machine.default_threads() for side in observed) * job.scenario.callers
+    needed_cores = max(threads, 2) if timer.concurrent else 1
+    before, after = timer.work.sides()
+    return Pair(
+        before=_side_of(pair[0], before, timer.clock),
+        after=_side_of(pair[1], after, timer.clock),
+        timings=timer.timings(),
+        clock=timer.clock,
+        on_device=job.setup.on_device,
+        same_threads=same_threads,
+        quiet=timer.other_cores <= max(0, len(machine.cpus()) - needed_cores) + _SPARE_CORES,
+        luck=timer.luck,
+    )
+
+
+def _side_of(worker: Worker, timed: Sequence[Calls], clock: Clock) -> Side:
+    job = worker.job
     memory: dict[str, Any] = {}
-    if watch := session.watch:
-        peaks = {phase: held.peak_mb for phase, held in watch.ram.items()}
-        memory = {"ram_mb": watch.ram_mb, "vram_mb": watch.vram_mb, "peaks": peaks}
+    if watch := worker.watch:
+        memory = {"ram_mb": watch.ram_mb, "serving_mb": watch.serving_mb, "vram_mb": watch.vram_mb}
+        memory["peaks"] = {phase: held.peak_mb for phase, held in watch.ram.items()}
+    startup = {}
+    for phase, taken in worker.taken.items():
+        startup[phase] = taken.wall_ms if job.setup.on_device else job.scenario.startup_ms(taken)
+    batches = [calls.wall_of_batches if clock is Clock.WALL else calls.cost_of_batches for calls in timed]
     return Side(
-        startup={
-            phase: taken.wall_ms if on_device else way.startup_ms(taken) for phase, taken in session.taken.items()
-        },
-        latencies=[ms for turn in turns for part in turn.parts for ms in part.wall_ms],
-        runtime=session.hello.release,
-        output_shapes=session.output_shapes,
+        startup=startup,
+        latencies=[float(ms) for each in batches for ms in each],
+        runtime=worker.hello.release,
+        output_shapes=worker.output_shapes,
         **memory,
     )

@@ -15,7 +15,7 @@ from ..baseline.merge import store
 from ..baseline.schema import Key, Update
 from ..errors import OrtPerfError
 from ..files import require_writable
-from ..host.workspace import janitor_for
+from ..host.workspace import reaper_for
 from ..report import table, terminal, writing
 from ..report.text import plain
 from ..results import Result
@@ -51,7 +51,7 @@ class Controller:
             config.pluginmanager.register(SuiteProperties(config))
         self._runs: dict[tuple[str, object], _TestRun] = defaultdict(_TestRun)
         self._children: dict[str, frozenset[str]] = {}
-        self._janitor: object = None
+        self._reaper: object = None
         self._cleanup = contextlib.ExitStack()
         config.add_cleanup(self._cleanup.close)
         self._interrupted = False
@@ -60,8 +60,8 @@ class Controller:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
-        if self._janitor is None:
-            self._janitor = self._cleanup.enter_context(janitor_for(self.briefing.lock_folder))
+        if self._reaper is None:
+            self._reaper = self._cleanup.enter_context(reaper_for(self.briefing.lock_folder))
         spec = node.gateway.spec
         remote = not spec.popen or bool(spec.via)
         node.workerinput["ortperf"] = handover.pack_briefing(self.briefing, self._config.rootpath, remote)

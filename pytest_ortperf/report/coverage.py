@@ -3,18 +3,6 @@
 from ..judge.plan import STORED_ONLY, Change, Means, Plan
 
 _ACCEPT = "accept it with --ortperf-update"
-UNTIMED = (
-    "the time was not judged: the thread counts differ, other work kept the cores busy, and this system does not say "
-    f"how long threads wait for one. Run it on a quiet machine, or {_ACCEPT}"
-)
-
-
-def parallelism_notes(view: str, least: float) -> list[str]:
-    seen = {
-        "coarse": f"only a loss of parallelism of over {least:.0%} could show",
-        "none": "lost parallelism could not show",
-    }
-    return [f"other work kept the cores busy, so {seen[view]}"] if view in seen else []
 
 
 def unread_vram(has_remedy: bool) -> str:

@@ -11,7 +11,7 @@ from ..judge.causes import Cause, graph_causes, likeliest
 from ..judge.profiles import netted, plain_form, with_other_work
 from ..report import operators as explain
 from ..results import Check, Operator, OperatorChange
-from ..workload.model import parse
+from ..workload.model import parse_skeleton
 from ..workload.outline import outline_of
 
 MOST_ROWS = 4
@@ -27,7 +27,7 @@ class Difference:
 def causes_between(before: Path, after: Path) -> list[Cause]:
     with contextlib.suppress(OrtPerfError, OSError):  # an .ort file cannot be read
         if before != after:
-            return graph_causes(*(outline_of(parse(path), path.parent) for path in (before, after)))
+            return graph_causes(*(outline_of(parse_skeleton(path), path.parent) for path in (before, after)))
     return []
 
 

@@ -7,9 +7,9 @@ from ..baseline import replay
 from ..baseline.schema import SetupRecord
 from ..judge.plan import Change
 from ..measure.job import NO_SPINNING
+from ..scenarios import scenario_of
 from ..settings import Settings
 from ..settings.setup import Setup
-from ..ways import way_of
 
 _NOT_REPLAYED = "a baseline may not choose providers, libraries or files, so the reference runs with today's"
 
@@ -34,7 +34,7 @@ def option_changes(recorded: SetupRecord, setup: Setup, settings: Settings) -> l
     not_replayed = replay.differences(recorded, replay.portable(replay.replay(recorded, setup)))
     changes = []
     for key, text in replay.differences(recorded, today).items():
-        if key in NO_SPINNING and not way_of(settings).spins:
+        if key in NO_SPINNING and not scenario_of(settings).spins:
             if not setup.serial and spinning_differs(key, recorded.options, today.options):
                 changes.append(spinning_change(text))
         else:

@@ -10,7 +10,8 @@ from ..backends.protocol import Backend, Refusal
 from ..baseline.schema import MeasuredEntry
 from ..errors import OrtPerfError
 from ..judge.plan import Change, Source
-from ..measure.job import Job
+from ..measure.figures import Figures
+from ..measure.job import Job, Observed
 from ..measure.measurement import Measurement
 from ..results import Agreement, Check, Reference, Result, Verdict
 from ..samples import Offset, Pair
@@ -30,10 +31,12 @@ class Comparison:
     before: Job | None = None  # the two sides, as they were paired
     after: Job | None = None
     pairs: list[Pair] = field(default_factory=list)
+    observed_before: Observed | None = None
+    todays_figures: Figures | None = None  # from the first pair, if today's side has not run alone
+    agreement: dict[str, Agreement] | None = None  # None: the outputs were not compared
     changes: list[str] = field(default_factory=list)
     other_side: str = ""  # in a few words
     covered: bool = False  # pairs have shown every change
-    same_content: bool = False  # the pairs differ only in their options or runtime
     content_changed: bool = False
 
     def excuse(self) -> None:
@@ -52,13 +55,14 @@ class StandIn:
     than: str = "its baseline"
     today: Job | None = None  # where today's job had to be suited to this one
     offsets: Mapping[str, Offset] = field(default_factory=dict)
+    compare_answers: bool = False  # It has real weights, and is meant to give the same outputs.
     exact: bool = True  # else stored figures gate beside it
     notes: list[str] = field(default_factory=list)
     # If it does not run: the check that says so. By default, or on Unavailable, another stand-in is tried.
     refused: Callable[[Refusal], Check] | None = None
-    # Given the job as it ran: the changes that it turned out not to cover, and notes.
-    left: Callable[[Job], list[Change]] = lambda ran: []
-    remarks: Callable[[Job], list[str]] = lambda ran: []
+    # Given what it was seen to use: the changes that it turned out not to cover, and notes.
+    left: Callable[[Observed], list[Change]] = lambda ran: []
+    remarks: Callable[[Observed], list[str]] = lambda ran: []
 
 
 @dataclass
@@ -70,6 +74,7 @@ class Draft:
     twin_is_new: bool = False
     notes: list[str] = field(default_factory=list)
     needless_if_it_passes: bool = False  # only files that it was not seen to use have changed
+    pairs: Sequence[Pair] = ()  # that it took, with today's side after
 
 
 class Subject(Protocol):
@@ -103,15 +108,15 @@ class Subject(Protocol):
     def stand_in(self, source: Source, entry: Any, now: Measurement, backend: Backend) -> StandIn:
         """Raises Unavailable. For the merge base, `entry` may be None."""
 
-    def draft(self, old: Any, now: Measurement) -> Draft: ...
+    def draft(self, old: Any, now: Measurement, comparison: Comparison) -> Draft:
+        """`comparison` is the one with the entry `old`, if anything has changed."""
 
     def validate(self, job: Job, rival: Job | None) -> list[Check]: ...
 
     def with_real_weights(self, paired: Job | None, entry: Any, now: Measurement) -> tuple[Job, Job]:
         """The old side, never a twin, and today's job on the same work. Raises Unavailable."""
 
-    def agreement(self, before: Job, after: Job) -> tuple[dict[str, Agreement], list[str]]:
-        """Of the two sides' outputs, and notes."""
+    def agreement_notes(self, found: Mapping[str, Agreement], job: Job) -> list[str]: ...
 
     def explained(self, result: Result, now: Measurement, comparison: Comparison) -> tuple[Result, bytes | None]:
         """The result with its explanation and profile, and the trace if that is to be kept."""

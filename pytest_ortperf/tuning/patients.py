@@ -12,7 +12,7 @@ from ..host.workspace import Workspace
 from ..judge.profiles import totals
 from ..measure.job import Job
 from ..measure.measurement import Measurement
-from ..measure.session import hired
+from ..measure.workers import start_workers
 from ..settings.runtime import CPU
 from ..settings.setup import setup_of
 from ..subjects.model.job import ModelJob
@@ -26,16 +26,16 @@ _NO_KERNELS = ("AzureExecutionProvider",)
 
 
 def case_of(now: Measurement, goal: str, space: Workspace) -> Case:
-    job, cpus, usable = now.job, len(space.machine.cpus()), space.machine.usable_cpus()
+    job, cpus, usable = now.job, space.machine.default_threads(), space.machine.usable_cpus()
     if not isinstance(job, ModelJob):
-        used = code_job(job).used
+        used = now.figures.observed.used
         if not (sessions := [use.settings for use in used.sessions] if used else []):
             raise OrtPerfError("it makes no session in its own process, so there is nothing to tune.")
         return Case(goal, [int(each.get("intra_op_num_threads", 0)) or cpus for each in sessions], usable, sessions)
     if job.settings.browser:
         raise OrtPerfError("a model in a browser cannot be tuned. Compare the candidates with ortperf compare.")
     assert job.model.signature
-    (profiled,) = take_profiles([job.only([now.solo.dearest_feed])], space, peak=False)
+    (profiled,) = take_profiles([job.only([now.figures.dearest_feed])], space, peak=False)
     by_type = totals(profiled.profile.operators)
     whole, varies = sum(ms for _, ms in by_type.values()) or 1, len(job.feeds()) > 1
     return Case(
@@ -70,7 +70,7 @@ def changed(job: Job, changes: Sequence[Change], stem: str, space: Workspace) ->
     if not isinstance(job, ModelJob):
         code = code_job(job).within(overrides=given.get("options", {}))
         threads = given.get("threads", code.spec.threads)
-        return replace(code.within(threads=threads), setup=replace(job.setup, threads=threads or job.setup.threads))
+        return code.within(threads=threads)
     for change in changes:
         if change.tool:
             job = _rewritten(job, change.tool, stem, space)
@@ -83,8 +83,8 @@ def _rewritten(job: ModelJob, tool: str, stem: str, space: Workspace) -> ModelJo
     target = space.new_folder() / f"{stem}.onnx"
     spec = replace(job, model=_copied(job.model, space.new_folder()), compared=True).load().spec
     assert isinstance(spec, m.ModelSpec)
-    with hired([replace(job, setup=replace(job.setup, providers={CPU: {}}))], space) as crew:
-        crew.tell(m.Rewrite(tool, spec, str(target), job.workload.feeds), "rewriting")
+    with start_workers([replace(job, setup=replace(job.setup, providers={CPU: {}}))], space) as crew:
+        crew.ask(m.Rewrite(tool, spec, str(target), job.workload.feeds), "rewriting")
     return replace(job, model=inspect(target, "the rewritten model"))
 
 

@@ -10,13 +10,13 @@ import msgspec
 from ..errors import OrtPerfError
 from ..host.workspace import Workspace
 from ..judge import agreement, gains
+from ..judge.stats import Need
+from ..measure.answers import agreement_of
 from ..measure.job import Job
 from ..measure.measurement import Measurement
-from ..measure.pairs import take_pairs
-from ..results import Trial
-from ..samples import Pair
+from ..measure.pairs import Paired, take_pairs
+from ..results import Agreement, Trial
 from ..settings.wishes import Wishes
-from ..subjects.model.agreement import agreement_of
 from ..subjects.model.job import ModelJob
 from .patients import changed
 from .remedies import Change, Remedy
@@ -60,7 +60,7 @@ class Search:
         """What it has found stays in `tried` and `best`, if it is interrupted."""
         for step in steps:
             if (left := self._left(_FOR_TRIALS)) > 0:
-                self.tried.append(self._try([step], gains.tried, left / 2))
+                self.tried.append(self._try([step], gains.need_for_a_trial, left / 2))
         winners: dict[str, Tried] = {}
         for each in sorted(self.tried, key=lambda each: each.trial.ratio or 1):
             if each.trial.outcome == "gain":
@@ -71,7 +71,7 @@ class Search:
         first, chosen = next(iter(winners.values())), [each.steps[0] for each in winners.values()]
         for combination in [[step for step in steps if step in chosen], first.steps][: len(winners)]:
             made = first.job if combination == first.steps else None
-            found = self._try(combination, gains.confirmed, self._left(1), made)
+            found = self._try(combination, gains.need_to_confirm, self._left(1), made)
             if found.trial.outcome == "gain" and (
                 not self.best or (found.trial.ratio or 1) < (self.best.trial.ratio or 1)
             ):
@@ -95,39 +95,41 @@ class Search:
     def _left(self, share: float) -> float:
         return self.began + share * self.wishes.budget - self.space.machine.now()
 
-    def _try(self, steps: Sequence[Step], enough: Callable[..., bool], seconds: float, job: Job | None = None) -> Tried:
+    def _try(self, steps: Sequence[Step], need: Callable[..., Need], seconds: float, job: Job | None = None) -> Tried:
         label, goal, shown = ", ".join(step.label for step in steps), self.wishes.goal, self.space.progress
         trial = Trial(steps[0].remedy.name, "failed", label=label)
         self.space.progress = lambda text: shown(f"{label}: {text}")
         try:
             job = job or changed(self._untuned, [step.change for step in steps], self.stem, self.space)
-            pairs = self._pairs(job, steps, functools.partial(enough, goal=goal), seconds)
+            taken = self._pairs(job, steps, functools.partial(need, goal=goal), seconds)
+            pairs = taken.pairs
             if _needs_quiet(steps) and goal == "time" and sum(pair.quiet for pair in pairs) <= len(pairs) / 2:
                 return Tried(steps, msgspec.structs.replace(trial, outcome="not tried", remark=_BUSY))
             outcome, lossy = gains.ending(pairs, goal), any(step.remedy.lossy for step in steps)
-            kept, outputs = self._outputs(job, lossy) if lossy or outcome == "gain" else (True, "")
+            kept, outputs = self._outputs(taken.agreement, lossy) if lossy or outcome == "gain" else (True, "")
         except OrtPerfError as error:
             why = str(error).splitlines()[0].replace(str(self.space.folder), "...")[:200]
             return Tried(steps, msgspec.structs.replace(trial, remark=why))
         finally:
             self.space.progress = shown
-        ratio, low, high = (round(math.exp(min(log, 20)), 4) for log in gains.interval(pairs, goal))
+        found = gains.estimate(pairs, goal)
+        ratio, low, high = (round(math.exp(min(log, 20)), 4) for log in (found.log, found.low, found.high))
         outcome = "outputs differ" if outcome == "gain" and not kept else outcome
         trial = Trial(trial.remedy, outcome, ratio, low, high, label, gains.ratios(pairs), outputs)
         return Tried(steps, trial, job, gains.before(pairs, goal))
 
-    def _pairs(self, job: Job, steps: Sequence[Step], enough: Callable[..., bool], seconds: float) -> list[Pair]:
+    def _pairs(self, job: Job, steps: Sequence[Step], need: Callable[..., Need], seconds: float) -> Paired:
         before, after = (
             replace(side, settings=replace(side.settings, max_time=max(seconds, 1)), keeps_spinning=_needs_quiet(steps))
             for side in (self._untuned, job)
         )
-        return take_pairs(self.now.pairing(before, self.space, after), self.space, enough).pairs
+        return take_pairs(replace(self.now.pairing(before, after), compare_answers=True), self.space, need)
 
-    def _outputs(self, job: Job, lossy: bool) -> tuple[bool, str]:
+    def _outputs(self, found: dict[str, Agreement], lossy: bool) -> tuple[bool, str]:
         """Whether they are close enough, and how close."""
-        if not (isinstance(job, ModelJob) and isinstance(self._untuned, ModelJob)):
+        if not found:
             return True, ""
-        found, settings = agreement_of(self._untuned, job, self.space), job.settings
+        settings = self._untuned.settings
         least_cosine = DEFAULT_MIN_COSINE if settings.min_cosine is None else settings.min_cosine
         if gains.keeps_outputs(found, least_cosine if lossy else _LOSSLESS_COSINE, settings.min_top1 or 0):
             return True, agreement.in_brief(found)

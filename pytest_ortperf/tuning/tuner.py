@@ -11,7 +11,7 @@ import msgspec
 from ..engine.gate import judged
 from ..errors import OrtPerfError, unknown_name
 from ..host.workspace import Workspace
-from ..measure.measurement import Measurement, measure, second_opinion
+from ..measure.measurement import Measurement, measure, remeasure
 from ..request import Outcome, Request
 from ..results import Best, Trial, Tuning
 from ..settings.runtime import CPU, short_name
@@ -35,7 +35,7 @@ def run_tuner(subject: Subject, request: Request, space: Workspace) -> Outcome:
     if wishes.goal == "ram" and not request.settings.memory:
         raise OrtPerfError("the goal ram needs memory readings, which are off.")
     job, stem = subject.job(), _stem(request)
-    now = second_opinion(measure(replace(job, brief=job.settings.needs_steady_figures_only), space), space)
+    now = remeasure(measure(replace(job, brief=job.settings.needs_steady_figures_only), space), space)
     if crowded := now.no_room_for_two(space):
         raise OrtPerfError(f"remedies are tried in pairs, and {crowded}.")
     case = case_of(now, wishes.goal, space)

@@ -9,10 +9,12 @@ import numpy as np
 
 from ..workload import denormals, proto, tensors
 from ..workload.fills import Array
+from ..workload.skeleton import field_start
 from .archive import invalid
 
 QUANTILES = 16
-_CHUNK = 2**16  # Values are drawn this many at a time, which stay in the CPU's cache.
+# A larger tensor repeats this many values. The count is prime, so that no two of its rows are alike.
+_CHUNK = 262_139
 _SMALLEST = float(np.finfo("f").tiny)
 
 # Infinity and NaN are written as text. For strings, the one entry is their length.
@@ -50,13 +52,13 @@ def generate(tensor: proto.TensorProto, recipe: Recipe, seed: int) -> Iterator[A
     table = _table(tensor, recipe)
     stream = np.random.PCG64(seed)
     count = proto.tensor_bytes(tensor) // table.itemsize
+    size = min(_CHUNK, count)
+    chunk = table.take(stream.random_raw(-(-size // 8)).view(np.uint8)[:size])
+    if recipe.denormal:
+        chosen = stream.random_raw(size) >> np.uint64(40) < recipe.denormal * 2**24
+        chunk.view(f"<u{table.itemsize}")[chosen] = 1 << (4 * table.itemsize - 2)  # These are the bits of a denormal.
     for start in range(0, count, _CHUNK):
-        size = min(_CHUNK, count - start)
-        chunk = table.take(stream.random_raw(-(-size // 8)).view(np.uint8)[:size])
-        if recipe.denormal:
-            chosen = stream.random_raw(size) >> np.uint64(40) < recipe.denormal * 2**24
-            chunk.view(f"<u{table.itemsize}")[chosen] = 1 << (4 * table.itemsize - 2)  # the bits of a denormal
-        yield chunk
+        yield chunk[: count - start]
 
 
 def fill_inline(tensor: proto.TensorProto, recipe: Recipe, seed: int) -> None:
@@ -79,11 +81,6 @@ def made_up_strings(count: int, length: int) -> list[bytes]:
     return [b"%0*d" % (length, number) for number in range(count)]
 
 
-def field_start(number: int, length: int) -> bytes:
-    """What comes before that many bytes of a protobuf field."""
-    return _varint(number << 3 | 2) + _varint(length)
-
-
 def _table(tensor: proto.TensorProto, recipe: Recipe) -> Array:
     """256 values to draw from."""
     points = np.array([float(value) for value in recipe.quantiles])
@@ -99,7 +96,3 @@ def _table(tensor: proto.TensorProto, recipe: Recipe) -> Array:
         if name == "bfloat16":
             return np.asarray(values.astype("<f4").view("<u4") >> 16).astype(unit)
         return np.asarray(values if unit.kind == "f" else values.round()).astype(unit)
-
-
-def _varint(value: int) -> bytes:
-    return bytes([value]) if value < 128 else bytes([value & 127 | 128]) + _varint(value >> 7)

@@ -12,6 +12,7 @@ from ..workload.fills import Array
 from ..workload.flow import Flow
 from ..workload.model import Model
 from ..workload.signature import read_signature
+from ..workload.skeleton import field_start
 from . import forests, recipes
 from .archive import NoTwin, invalid, require_plain, strip_annotations, unpack
 from .recipes import Recipe
@@ -111,15 +112,15 @@ def _write(skeleton: proto.ModelProto, raw: Sequence[Iterator[Array] | None], pa
     heads = [tensor.SerializeToString() for tensor in skeleton.graph.initializer]
     lengths = [proto.tensor_bytes(tensor) if data else 0 for tensor, data in zip(skeleton.graph.initializer, raw)]
     for at, (head, data, length) in enumerate(zip(heads, raw, lengths)):
-        head += recipes.field_start(proto.TensorProto.RAW_DATA_FIELD_NUMBER, length) if data else b""
-        heads[at] = recipes.field_start(skeleton.graph.INITIALIZER_FIELD_NUMBER, len(head) + length) + head
+        head += field_start(proto.TensorProto.RAW_DATA_FIELD_NUMBER, length) if data else b""
+        heads[at] = field_start(skeleton.graph.INITIALIZER_FIELD_NUMBER, len(head) + length) + head
     rest = proto.ModelProto()
     rest.CopyFrom(skeleton)
     rest.graph.ClearField("initializer")
     with path.open("wb") as stream:
         # A message that comes twice is merged.
         stream.write(rest.SerializeToString())
-        stream.write(recipes.field_start(rest.GRAPH_FIELD_NUMBER, sum(map(len, heads)) + sum(lengths)))
+        stream.write(field_start(rest.GRAPH_FIELD_NUMBER, sum(map(len, heads)) + sum(lengths)))
         for head, data in zip(heads, raw):
             stream.write(head)
             stream.writelines(chunk.data for chunk in data or ())

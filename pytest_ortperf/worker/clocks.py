@@ -1,119 +1,125 @@
-"""The clocks of a worker."""
+"""The clocks of a worker. They cover its whole process tree."""
 
 from __future__ import annotations
 
-import contextlib
 import os
+import sys
 import time
-from collections.abc import Callable
+from dataclasses import dataclass
 
+from . import processes
 from .messages import Taken
 
 _COARSE_NS = 50_000
+# A thread may wait for a CPU this many times as long as the busiest one, for each moment of work, and still count.
 _PLAUSIBLE_WAIT = 8
+# Threads that have ended take their scheduler statistics with them. Beyond this share of the work, too much is missing.
+_MOST_UNSEEN = 0.1
 
 
-def cpu_clock_step_ns() -> int:
-    """Measured, since systems claim 1 ns and tick every 10 ms (gVisor) or 15.6 ms (Windows)."""
+def _measure_cpu_tick_ns() -> int:
+    """Systems claim 1 ns, and tick every 10 ms (gVisor) or 15.6 ms (Windows)."""
     steps: list[int] = []
-    last, deadline = time.process_time_ns(), time.monotonic() + 0.2
-    while len(steps) < 2 and time.monotonic() < deadline:
-        if (now := time.process_time_ns()) != last:
+    last = time.process_time_ns()
+    deadline = time.monotonic() + 0.2
+    while len(steps) < 3 and time.monotonic() < deadline:
+        now = time.process_time_ns()
+        if now != last:
             steps.append(now - last)
             last = now
     return min(steps, default=10**9)
 
 
-FINE = any(cpu_clock_step_ns() < _COARSE_NS for _ in range(2))
+CPU_TICK_NS = _measure_cpu_tick_ns()
+FINE = CPU_TICK_NS < _COARSE_NS
+# Where CPU time ticks too coarsely to time a call, wall time stands in for it.
 cpu_ns = time.process_time_ns if FINE else time.perf_counter_ns
 
 
+@dataclass
+class _Reading:
+    wall: int
+    own: int  # CPU time of this process
+    calling_thread: int
+    descendants: int
+    blocks: int  # how often a thread of this process has given up its CPU to wait
+    threads: dict[str, tuple[int, int]]
+
+
 class Stopwatch:
-    def __init__(self, own_ns: Callable[[], int] = cpu_ns) -> None:
-        self._own_ns, self._own, self._wall = own_ns, own_ns(), time.perf_counter_ns()
-
-    def read(self) -> Taken:
-        return Taken((time.perf_counter_ns() - self._wall) / 1e6, (self._own_ns() - self._own) / 1e6)
-
-
-def schedule_of(task: str) -> tuple[int, int]:
-    """The ns that a thread has run, and has waited for a CPU. Linux only."""
-    descriptor = os.open(f"/proc/{task}/schedstat", os.O_RDONLY)
-    try:
-        ran, queued, _ = os.read(descriptor, 128).split()
-    finally:
-        os.close(descriptor)
-    return int(ran), int(queued)
-
-
-def schedules() -> dict[str, tuple[int, int]]:
-    """By thread. Empty where the system does not tell."""
-    found = {}
-    for thread in os.listdir("/proc/self/task") if os.path.exists("/proc/self/schedstat") else ():
-        with contextlib.suppress(OSError, ValueError):  # it has ended
-            found[thread] = schedule_of(f"self/task/{thread}")
-    return found
-
-
-class QueueWatch:
-    """How far other work kept this process's threads from a CPU. Threads that end take their counters with them."""
+    """Reads what this process and its descendants have spent since it was made."""
 
     def __init__(self) -> None:
-        self._then = schedules()
+        self.ticked_ms = 0.0  # what a coarse CPU clock showed at the last reading
+        self._start = _read(starting=True)
 
-    def served(self) -> float | None:
-        then = self._then
-        spent = [
-            (ran - then.get(t, (0, 0))[0], queued - then.get(t, (0, 0))[1]) for t, (ran, queued) in schedules().items()
-        ]
-        return share_served(spent) if FINE else None
+    def read(self) -> Taken:
+        start = self._start
+        end = _read(starting=False)
+        wall = end.wall - start.wall
+        in_children = max(0, end.descendants - start.descendants)
+        cpu = end.own - start.own + in_children
+        taken = Taken(
+            wall_ms=wall / 1e6,
+            cpu_ms=cpu / 1e6,
+            children_ms=in_children / 1e6,
+            calling_thread_ms=(end.calling_thread - start.calling_thread) / 1e6,
+        )
+        if not FINE:
+            self.ticked_ms = taken.cpu_ms
+            return Taken(taken.wall_ms, taken.wall_ms)
+        spent = []
+        for thread, (ran, queued) in end.threads.items():
+            ran_before, queued_before = start.threads.get(thread, (0, 0))
+            spent.append((ran - ran_before, queued - queued_before))
+        if not spent or sum(ran for ran, _ in spent) < (1 - _MOST_UNSEEN) * cpu:
+            return taken
+        taken.served = share_served(spent)
+        if end.blocks > start.blocks:  # Otherwise the time that is missing went to the hypervisor.
+            taken.waited_ms = max(0, wall - cpu - sum(queued for _, queued in spent)) / 1e6
+        return taken
 
 
 def share_served(threads: list[tuple[int, int]]) -> float | None:
-    """From the ns that each thread has run, and has waited for a CPU.
+    """Of the time in which threads wanted a CPU, the share in which they had one. Each is given as (ran, queued).
 
     An idle thread that yields in a loop, as OpenCV's do, waits all the time on a busy machine and has no work. So a
-    wait counts the less, the further it is out of all proportion to the busiest thread's.
+    wait counts the less, the further it is out of proportion to the busiest thread's.
     """
-    if not threads or (busiest := max(threads))[0] <= 0:
+    busiest_ran, busiest_queued = max(threads, default=(0, 0))
+    if busiest_ran <= 0:
         return None
-    plausible = [(_PLAUSIBLE_WAIT * ran * sum(busiest) / busiest[0], queued) for ran, queued in threads]
-    waited = sum(queued if queued <= most else most**2 / queued for most, queued in plausible)
+    waited = 0.0
+    for ran, queued in threads:
+        plausible = _PLAUSIBLE_WAIT * ran * (busiest_ran + busiest_queued) / busiest_ran
+        waited += queued if queued <= plausible else plausible**2 / queued
     total = sum(ran for ran, _ in threads)
     return total / (total + waited)
 
 
-class WaitingClock:
-    """CPU time, plus the time in which no thread wanted a CPU: a sleep, a lock, a disk, a child process.
-
-    Time in the run queue is the fault of other work, and does not count.
-    """
-
-    def __init__(self) -> None:
-        self._last, self._waited = self._reading(), 0
-
-    def __call__(self) -> int:
-        (wall, cpu, blocks, queued), self._last = self._last, self._reading()
-        now_wall, now_cpu, now_blocks, now_queued = self._last
-        if now_blocks > blocks:  # else what is missing went to the hypervisor
-            delay = sum(ns - queued.get(thread, 0) for thread, ns in now_queued.items())
-            self._waited += max(0, now_wall - wall - (now_cpu - cpu) - delay)
-        return now_cpu + self._waited
-
-    @staticmethod
-    def _reading() -> tuple[int, int, int, dict[str, int]]:
-        import resource
-
-        for _ in range(5):  # a thread that loses its CPU between the readings would book the gap as waiting
-            wall = time.perf_counter_ns()
-            queued = {thread: ns for thread, (_, ns) in schedules().items()}
-            found = (wall, cpu_ns(), resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw, queued)
-            if time.perf_counter_ns() - wall < 200_000 + 50_000 * len(queued):
-                break
-        return found
+def _read(starting: bool) -> _Reading:
+    """The slow readings lie outside the quick ones, so that they do not count as the subject's time."""
+    if starting:
+        descendants, threads = _read_the_tree()
+    blocks, reaped = _own_usage()
+    quick = time.perf_counter_ns(), time.process_time_ns(), time.thread_time_ns()
+    if not starting:
+        descendants, threads = _read_the_tree()
+    return _Reading(*quick, descendants + reaped, blocks, threads)
 
 
-def clock_for_code() -> tuple[Callable[[], int], str]:
-    if FINE and any(ran for ran, _ in schedules().values()):
-        return WaitingClock(), "CPU time and waiting"
-    return time.perf_counter_ns, "wall time"
+def _read_the_tree() -> tuple[int, dict[str, tuple[int, int]]]:
+    if not processes.HAS_SCHEDULER_STATISTICS:
+        return 0, {}
+    pids = processes.descendants_of(os.getpid())
+    return sum(map(processes.cpu_ns_of, pids)), processes.schedules([os.getpid(), *pids])
+
+
+def _own_usage() -> tuple[int, int]:
+    """How often this process has blocked, and the CPU time of the children that it has waited for."""
+    if sys.platform == "win32":
+        return 0, 0
+    import resource
+
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw, int((children.ru_utime + children.ru_stime) * 1e9)

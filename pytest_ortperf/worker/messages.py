@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from dataclasses import dataclass, field
 from typing import Any, Generic, Optional, TypeVar
@@ -21,14 +22,21 @@ class Command(Generic[Answer]):
 class Reply:
     answer: Any
     error: str | None
-    lifetime_peak: int  # bytes
+    heap_peak: int = 0  # bytes, of a runtime in a browser
     fatal: bool = False  # the error is not the subject's, and the worker is of no more use
 
 
 @dataclass
 class Taken:
+    """What a process and its descendants spent."""
+
     wall_ms: float
-    cpu_ms: float
+    cpu_ms: float  # Where that clock ticks coarsely, wall time stands in.
+    children_ms: float = 0  # the part of it that descendants took
+    calling_thread_ms: float = 0  # the part that the calling thread took
+    waited_ms: float = 0  # In this time no thread wanted a CPU, as in a sleep.
+    # Of the time in which threads wanted a CPU, the share in which they had one. None if some were not seen.
+    served: float | None = None
 
 
 @dataclass
@@ -44,6 +52,7 @@ class Hello:
     device: str | None = None  # as a browser names its adapter
     bundle: str | None = None
     notes: list[str] = field(default_factory=list)
+    sees_children: bool = True  # Their CPU time counts in what is taken.
 
     @property
     def release(self) -> str:
@@ -172,10 +181,15 @@ class FirstRun(Command[FirstRan]):
 
 
 @dataclass
-class WarmUp(Command[bool]):
-    """Run these feeds once. True if the first feed's outputs changed shape."""
+class Settle(Command[None]):
+    """Call with these feeds until a browser has finished compiling what they need."""
 
     feeds: list[int]
+
+
+@dataclass
+class OutputShapes(Command[dict[str, Any]]):
+    """Of another call like the first."""
 
 
 @dataclass
@@ -184,38 +198,22 @@ class Outputs(Command[dict[str, Any]]):
 
 
 @dataclass
-class Timed:
+class Ran:
     taken: Taken
-    ns: Any  # an array, with the wall time of each call; the feeds come in turn
-    cpu_ns: Any = None  # the same for CPU time, unless the calls are too short for that
-    per_second: float | None = None  # calls that several callers completed
+    wall_ns: Any  # an array, with the time of each call
+    cpu_ns: Any = None  # an array, with this process's CPU time for each batch, unless calls overlap
+    per_second: float | None = None  # calls that were served, where they are paced
 
 
 @dataclass
-class Time(Command[Timed]):
-    most: int
-    seconds: float
+class Run(Command[Ran]):
+    """Make that many calls, with the feeds in turn, unless the seconds run out first."""
 
-
-@dataclass
-class Batches:
-    cpu_ms: list[float]  # of one call, for each batch
-    wall_ms: list[float]
-    calls: int  # in a batch
-    served: float | None = None  # of the time in which its threads wanted a CPU, the share in which they had one
-
-
-@dataclass
-class Turned:
-    parts: list[Batches]
-    total_cpu_ms: float
-
-
-@dataclass
-class Turn(Command[Turned]):
-    parts: list[list[int]]  # the feeds of each
-    seconds: float  # for each part
-    calls: int = 0  # at least
+    feeds: list[int]
+    calls: int
+    batch: int = 1  # The CPU clock is read after this many.
+    seconds: float = math.inf
+    paced: bool = True  # Otherwise they are made in a plain loop, whatever the scenario.
 
 
 @dataclass
@@ -240,11 +238,11 @@ class Release(Command[None]):
 
 @dataclass
 class Leave(Command[None]):
-    """Clear up as a script does when it ends."""
+    """Clear up as a script does when it ends, and exit."""
 
 
 @dataclass
-class Trim(Command[None]):
+class ReleaseFreeMemory(Command[None]):
     """Hand freed memory back, so that what remains is memory in use."""
 
 
@@ -273,9 +271,6 @@ class Used:
     models: list[str]  # in the order of loading
     paths: list[str]  # sys.path
     sessions: list[SessionUse]
-    clock: str
-    other_threads: bool  # did work
-    passing_threads: bool  # or processes, are started by a call
     idle_sessions: bool  # none ran in the timed calls
     finished: str  # what a call returned with its work still to do
 
@@ -323,7 +318,7 @@ class Frame:
     browser: str
     switches: list[str]
     runtime: str  # the folder of an onnxruntime-web package
-    own_page: bool
+    runs_alone: bool  # Its memory is then that of the page's whole process.
 
 
 @dataclass

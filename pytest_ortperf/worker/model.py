@@ -8,17 +8,15 @@ from typing import Any
 
 from . import calls, runtime
 from . import messages as m
-from .clocks import Stopwatch, cpu_ns
-from .paced import driver_for
-from .recurrent import Generation, recurrent_calls
+from .clocks import Stopwatch
+from .recurrent import recurrent_calls
 
 
 class ModelProgram:
-    driver: Any
-
     def __init__(self, spec: m.ModelSpec, held: dict[int, m.Feed]) -> None:
         self._spec, self._feeds = spec, held
         self._caller: Any = None
+        self.calls: list[Callable[[], Any]] = []  # one for each feed
 
     def load(self, pause: Callable[[m.Taken | None], None]) -> m.Compiled:
         self._session, taken = runtime.create(self._spec, pause)
@@ -34,27 +32,27 @@ class ModelProgram:
         spec, options = self._spec, calls.run_options(self._spec.run_options)
         recurrent = spec.recurrence.feedback
         self._caller = calls.Caller(self._session, ordered[:1] if recurrent else ordered, spec.io_binding, options)
-        steps = recurrent_calls(self._session, ordered, spec.recurrence, options) if recurrent else self._caller.calls()
-        self.driver = Generation(steps) if spec.recurrence.sequence else driver_for(steps, cpu_ns, spec.pace)
+        if recurrent:
+            self.calls = recurrent_calls(self._session, ordered, spec.recurrence, options)
+        else:
+            self.calls = self._caller.calls()
         first, watch = self._caller.calls()[0], Stopwatch()
         returned = first()
         taken = watch.read()
         outputs = self._caller.named(returned, self._caller.feeds[0])
-        self._shapes = _shapes(outputs)
-        return m.FirstRan(taken, self._shapes, [name for name, value in outputs.items() if not calls.is_finite(value)])
+        return m.FirstRan(
+            taken, _shapes(outputs), [name for name, value in outputs.items() if not calls.is_finite(value)]
+        )
 
-    def warm_up(self, feeds: list[int]) -> bool:
-        looks = 0 in feeds and not self._spec.recurrence.feedback
-        varies = looks and _shapes(self.outputs()) != self._shapes
-        for feed in feeds[looks:]:
-            self.driver.calls[feed]()
-        return bool(varies)
+    def output_shapes(self) -> dict[str, Any]:
+        return _shapes(self.outputs())
 
     def outputs(self, feed: int = 0) -> Any:
         return self._caller.named(self._caller.calls()[feed](), self._caller.feeds[feed])
 
     def recreate(self) -> None:
-        self._session = self._caller = self.driver = None
+        self._session = self._caller = None
+        self.calls = []
         gc.collect()
         self.load(lambda taken: None)
         self.first_run({})

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import functools
-import time
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from .calls import bind_output, device_of, ort_value
-from .clocks import QueueWatch, Stopwatch
-from .loop import Loop, spent_seconds
-from .messages import Batches, Feed, Recurrence, Turned
+from .messages import Feed, Recurrence
 
 
 def recurrent_calls(session: Any, feeds: list[Feed], recurrence: Recurrence, options: Any) -> list[Callable[[], None]]:
@@ -60,21 +57,3 @@ def recurrent_calls(session: Any, feeds: list[Feed], recurrence: Recurrence, opt
 
 def _padded(cache: Any, tokens: int) -> Any:
     return np.pad(cache, [(0, 0), (0, 0), (0, max(0, tokens - cache.shape[2])), (0, 0)])
-
-
-class Generation(Loop):
-    """Its calls are the steps of a generation, and make sense only in their order."""
-
-    def turn(self, parts: list[list[int]], seconds: float, calls: int) -> Turned:
-        began, end = spent_seconds(), time.perf_counter() + seconds
-        found = [Batches([], [], len(steps)) for steps in parts]
-        while not found[0].cpu_ms or time.perf_counter() < end:
-            for steps, batches in zip(parts, found):
-                queue, watch = QueueWatch(), Stopwatch()
-                for step in steps:
-                    self.calls[step]()
-                taken = watch.read()
-                batches.served = queue.served()
-                batches.cpu_ms.append(taken.cpu_ms / len(steps))
-                batches.wall_ms.append(taken.wall_ms / len(steps))
-        return Turned(found, (spent_seconds() - began) * 1e3)

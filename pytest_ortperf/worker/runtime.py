@@ -14,6 +14,7 @@ import onnxruntime as ort
 from .clocks import FINE, Stopwatch
 from .engines import keep_engines_in, with_engines_in
 from .messages import Hello, ModelSpec, Taken
+from .processes import HAS_SCHEDULER_STATISTICS
 
 _CPU = "CPUExecutionProvider"
 _ENUMS = {
@@ -52,7 +53,16 @@ def describe() -> Hello:
     installed = sorted(name.split("-")[0].replace("_", "-") for name in records)
     package = getattr(ort, "package_name", None) or (installed[0] if len(installed) == 1 else "onnxruntime")
     providers = ort.get_available_providers()
-    return Hello(os.getpid(), package, ort.__version__, providers, installed, [*sys.version_info[:2]], FINE)
+    return Hello(
+        os.getpid(),
+        package,
+        ort.__version__,
+        providers,
+        installed,
+        [*sys.version_info[:2]],
+        FINE,
+        sees_children=HAS_SCHEDULER_STATISTICS,
+    )
 
 
 def create(spec: ModelSpec, loaded: Callable[[Taken | None], None]) -> tuple[Any, Taken]:

@@ -7,6 +7,7 @@ import ctypes
 import gc
 import importlib
 import os
+import signal
 import sys
 from typing import IO, Any
 
@@ -16,14 +17,13 @@ try:
     import numpy as np
 
     from . import calls, channel, runtime
+    from .drivers import LoopDriver, driver_for
     from .model import ModelProgram
 except ImportError as error:
     sys.exit(f"{sys.executable} cannot import the runtime: {error}. Install numpy and onnxruntime there.")
 
-
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-
-
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
 _PR_SET_CHILD_SUBREAPER = 36
 
 
@@ -31,25 +31,50 @@ class Server:
     """A request is answered by the method of its name, here or in the program that was loaded."""
 
     def __init__(self, requests: IO[bytes], replies: IO[bytes]) -> None:
-        self._requests, self._replies = requests, replies
+        self._requests = requests
+        self._replies = replies
         self._program: Any = None
+        self._paced_driver: Any = None
         self._held: dict[int, m.Feed] = {}
+        self._is_answering = False
+        signal.signal(signal.SIGINT, self._interrupt)
 
     def answer(self) -> None:
         request = channel.receive(self._requests)
-        name = request.method
         try:
-            answer = getattr(self if hasattr(self, name) else self._program, name)(**vars(request))
-        except BaseException as error:  # a user's code may call sys.exit
+            self._is_answering = True
+            answer = self._carry_out(request)
+            self._is_answering = False
+        except BaseException as error:  # A user's code may call sys.exit.
+            self._is_answering = False
             self._reply(None, self._program.complaint(error) if self._program else repr(error))
         else:
             self._reply(answer)
 
+    def _carry_out(self, request: m.Command[Any]) -> Any:
+        if isinstance(request, m.Run):
+            return self._run(request)
+        handler = self if hasattr(self, request.method) else self._program
+        return getattr(handler, request.method)(**vars(request))
+
+    def _run(self, request: m.Run) -> m.Ran:
+        if not request.paced or self._pace == m.Pace():
+            return LoopDriver(self._program.calls).run(request)
+        if self._paced_driver is None:
+            self._paced_driver = driver_for(self._program.calls, self._pace)
+        ran: m.Ran = self._paced_driver.run(request)
+        return ran
+
+    def _interrupt(self, *_: object) -> None:
+        """The parent passes Ctrl-C on, so that a user's code unwinds as it would in a script."""
+        if self._is_answering:
+            raise KeyboardInterrupt
+
     def _reply(self, answer: Any, error: str | None = None) -> None:
-        channel.send(self._replies, m.Reply(answer, error, _lifetime_peak()))
+        channel.send(self._replies, m.Reply(answer, error))
 
     def greet(self, providers: list[str], threads: int, web_bundle: None) -> m.Hello:
-        if log := os.environ.get("ORTPERF_WORKER_LOG"):  # more than the last words that the parent keeps
+        if log := os.environ.get("ORTPERF_WORKER_LOG"):  # The parent keeps only its last words.
             os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT), 2)
         runtime.find_libraries(providers)
         return runtime.describe()
@@ -64,32 +89,38 @@ class Server:
             self._reply(taken)
             channel.receive(self._requests)
 
+        self._pace = spec.pace
         if isinstance(spec, m.CodeSpec):
             from .code.program import CodeProgram
 
-            _call_glibc("prctl", _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # a daemon stays ours, and can be found
+            _call_glibc("prctl", _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # A daemon then stays ours, and can be found.
             self._program = CodeProgram(spec)
         else:
             self._program = ModelProgram(spec, self._held)
         return self._program.load(pause)
 
-    def time(self, most: int, seconds: float) -> Any:
-        return self._program.driver.time(most, seconds)
-
-    def turn(self, parts: list[list[int]], seconds: float, calls: int) -> Any:
-        return self._program.driver.turn(parts, seconds, calls)
-
     def rewrite(self, tool: str, spec: m.ModelSpec, target: str, feeds: list[m.Feed]) -> None:
         from . import rewrites
 
-        os.chdir(os.path.dirname(target))  # some tools leave files where they run
+        os.chdir(os.path.dirname(target))  # Some tools leave files where they run.
         getattr(rewrites, tool)(spec, target, feeds)
 
+    def recreate(self) -> None:
+        self._paced_driver = None
+        self._program.recreate()
+
     def release(self) -> None:
-        self._program = None
+        self._program = self._paced_driver = None
         gc.collect()
 
-    def trim(self) -> None:
+    def leave(self) -> None:
+        self._paced_driver = None
+        try:
+            self._program.leave()
+        finally:
+            os._exit(0)
+
+    def release_free_memory(self) -> None:
         gc.collect()
         _call_glibc("malloc_trim", 0)
 
@@ -105,11 +136,13 @@ def serve(requests: IO[bytes], replies: IO[bytes]) -> None:
 
 def prepare() -> None:
     with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
-        score.write("1000")  # if memory runs out, this process should go rather than pytest
-    calls.is_finite(np.ones(4096, np.float32))  # pages in our own use of numpy, which is not the model's memory
-    for name in os.environ.get("ORTPERF_PRELOAD", "").split():  # not the subject's time or memory either
+        score.write("1000")  # If memory runs out, this process should go rather than pytest.
+    # This pages in our own use of numpy, which is not the model's memory.
+    calls.is_finite(np.diff(np.ones(4096, np.float32)))
+    for name in os.environ.get("ORTPERF_PRELOAD", "").split():  # Nor are these the subject's time or memory.
         with contextlib.suppress(ImportError):
             importlib.import_module(name)
+    gc.freeze()
 
 
 def answer_all(requests: IO[bytes], replies: IO[bytes]) -> None:
@@ -121,13 +154,5 @@ def answer_all(requests: IO[bytes], replies: IO[bytes]) -> None:
 
 def _call_glibc(function: str, *arguments: int) -> None:
     if sys.platform == "linux":
-        with contextlib.suppress(AttributeError):  # another C library
+        with contextlib.suppress(AttributeError):  # It is another C library.
             getattr(ctypes.CDLL(None), function)(*arguments)
-
-
-def _lifetime_peak() -> int:
-    if sys.platform == "win32":
-        return 0
-    import resource
-
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

@@ -7,11 +7,11 @@ import numpy as np
 
 from . import proto
 from .fills import Array
-from .model import Model, parse
+from .model import Model, parse_skeleton
 
 # float16 is widened before it is computed with, which makes it normal.
 UNITS = {"float": "<f4", "double": "<f8", "bfloat16": "<u2"}
-_CHUNK_BYTES = 2**24
+_CHUNK_BYTES = 2**19  # This much stays in the CPU's cache.
 
 
 def is_denormal(values: Array) -> Array:
@@ -23,8 +23,12 @@ def is_denormal(values: Array) -> Array:
 def count_denormals(model: Model) -> int:
     if model.weight_bytes is None:  # an .ort file
         return 0
-    tensors = (tensor for _, tensor in proto.tensors(parse(model.path)) if proto.type_name(tensor.data_type) in UNITS)
-    return sum(int(is_denormal(chunk).sum()) for tensor in tensors for chunk in _chunks(tensor, model.path.parent))
+    tensors = (
+        tensor for _, tensor in proto.tensors(parse_skeleton(model.path)) if proto.type_name(tensor.data_type) in UNITS
+    )
+    return sum(
+        int(np.count_nonzero(is_denormal(chunk))) for tensor in tensors for chunk in _chunks(tensor, model.path.parent)
+    )
 
 
 def _chunks(tensor: proto.TensorProto, folder: Path) -> Iterator[Array]:

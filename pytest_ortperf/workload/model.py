@@ -1,5 +1,6 @@
 """A model as files on disk, checked and described without the runtime."""
 
+import contextlib
 import hashlib
 import os
 from dataclasses import dataclass
@@ -14,6 +15,9 @@ from ..files import locate
 from . import proto
 from .facts import Facts, declare_tables, gather_facts
 from .signature import Signature, read_signature
+from .skeleton import read_skeleton
+
+_LEAST_SKELETON_BYTES = 2**23
 
 
 @dataclass(frozen=True)
@@ -71,7 +75,7 @@ def inspect(path: Path, label: str) -> Model:
     refuse_lfs_pointer(path, label)
     if is_ort(path):
         return Model(path)
-    model = parse(path, label)
+    model = parse_skeleton(path, label)
     stored = [tensor for _, tensor in proto.tensors(model)]
     try:
         declare_tables(model)
@@ -107,6 +111,18 @@ def parse(path: Path, label: str = "the model") -> proto.ModelProto:
     return model
 
 
+def parse_skeleton(path: Path, label: str = "the model") -> proto.ModelProto:
+    """The graph. The large weights of a large file stay on disk, as external data that names that file."""
+    if not _LEAST_SKELETON_BYTES <= path.stat().st_size < 2**31:
+        return parse(path, label)
+    model = proto.ModelProto()
+    with contextlib.suppress(ValueError, IndexError, DecodeError):
+        model.ParseFromString(read_skeleton(path))
+        if model.HasField("graph"):
+            return model
+    return parse(path, label)  # That names the damage.
+
+
 def external_locations(stored: list[proto.TensorProto], label: str) -> dict[str, int]:
     """The bytes that each external file must have, by its location relative to the model."""
     needed: dict[str, int] = {}
@@ -125,6 +141,8 @@ def _external_files(stored: list[proto.TensorProto], path: Path, label: str) -> 
     files = []
     for location, needed in external_locations(stored, label).items():
         file = path.parent / location
+        if file == path:
+            continue
         if not file.is_file():
             raise OrtPerfError(
                 f"{label} needs the external data file {location!r}, which is missing. "

@@ -97,7 +97,7 @@ def explained(
 def _feed_to_blame(result: Result, measurement: Measurement) -> int:
     """The dearest input of the size that got worse; of all sizes, if none or several did."""
     worse = {(check.metric, check.part) for check in result.checks if check.verdict in ("regressed", "over-limit")}
-    solo = measurement.solo
+    solo = measurement.figures
     parts = [timed.part for timed in solo.parts]
     feeds = [feed for part in parts if (part.quantity, part.label) in worse for feed in part.feeds]
     if model_job(measurement.job).generates:  # the latest token that got worse
@@ -107,7 +107,7 @@ def _feed_to_blame(result: Result, measurement: Measurement) -> int:
 
 def _with_highest_peak(profiled: Profiled, feed: int, measurement: Measurement, space: Workspace) -> Profiled:
     job, peaks = model_job(measurement.job), [profiled.profile.peak]
-    for other in {job.largest_feed(), measurement.solo.dearest_feed} - {feed}:
+    for other in {job.largest_feed(), measurement.figures.dearest_feed} - {feed}:
         peaks += [found.profile.peak for found in take_profiles([job.only([other])], space, peak=True)]
     highest = max(peaks, key=lambda peak: peak.activation_bytes if peak else 0)
     return Profiled(msgspec.structs.replace(profiled.profile, peak=highest), profiled.trace)

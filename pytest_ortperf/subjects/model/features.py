@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...host.workspace import Workspace
-from ...measure.session import started
+from ...measure.workers import started
 from ...twins.forests import MOST_ROWS, FeatureReader
 from ...worker import messages as m
 from ...workload.model import Model, parse
@@ -27,9 +27,9 @@ def feature_reader(today: ModelJob, space: Workspace) -> FeatureReader:
         probe.write_bytes(graph.SerializeToString())
         job = replace(job, model=replace(model, path=probe))
         options = {"session.model_external_initializers_file_folder_path": str(model.path.parent)}
-        feeds = range(min(len(job.workload.feeds), _MOST_FEEDS) if job.backend.own_processes else 1)
-        with started(job.only(feeds).for_comparing(options if model.external else {}), space) as (session,):
-            outputs = [session.ask(m.Outputs(feed)) for feed in feeds]
+        feeds = range(min(job.answer_count(), _MOST_FEEDS))
+        with started(job.only(feeds).for_comparing(options if model.external else {}), space) as (worker,):
+            outputs = [worker.ask(m.Outputs(feed)) for feed in feeds]
         return {name: np.vstack([each[name] for each in outputs])[:MOST_ROWS].astype(float) for name in names}
 
     return read

@@ -4,7 +4,7 @@ import os
 import re
 import tempfile
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,8 +12,8 @@ from typing import Any
 from ...backends import backend_for
 from ...errors import OrtPerfError
 from ...host.workspace import Workspace
-from ...measure.job import Job
-from ...measure.session import started
+from ...measure.job import Job, Observed
+from ...measure.workers import started
 from ...request import Request
 from ...results import InputInfo
 from ...samples import Part
@@ -60,16 +60,40 @@ class ModelJob(Job):
         external = list(map(str, self.model.external))
         fixed = self.workload.dims if setup.static_shapes else {}
         spec = m.ModelSpec(str(self.model.path), providers, setup.threads, options, setup.io_binding, fixed, external)
-        spec = replace(spec, recurrence=self.workload.recurrence, run_options=setup.run_options, pace=self.way.pace)
+        spec = replace(
+            spec, recurrence=self.workload.recurrence, run_options=setup.run_options, pace=self.scenario.pace
+        )
         return m.Load(replace(spec, engines=self.engines_folder(self.scratch, self.model.path, setup)))
+
+    def observe(self, ask: Callable[[m.Command[Any]], Any]) -> Observed:
+        in_parallel = self.setup.options.get("execution_mode") == "ORT_PARALLEL"
+        return Observed(self.setup.provider, self.setup.threads, in_parallel)
+
+    def on_one_thread(self) -> "ModelJob":
+        options = {key: value for key, value in self.setup.options.items() if key != "execution_mode"}
+        return replace(self, setup=replace(self.setup, threads=1, options=options))
+
+    def may_be_forked(self) -> bool:
+        """Another provider might open its device before the fork."""
+        return self.setup.provider == CPU
+
+    def leak_cycles(self) -> dict[str, m.Command[Any]]:
+        return {"new session": m.Recreate()}
+
+    def model_path(self) -> str:
+        return str(self.model.path)
 
     def feeds(self) -> list[m.Feed]:
         return self.workload.feeds + self.workload.steps
 
+    def answer_count(self) -> int:
+        """State that is fed back, and a browser's page, give only the first."""
+        return len(self.workload.feeds) if self.backend.own_processes and not self.workload.recurrence.feedback else 1
+
     def parts(self) -> list[Part]:
         if self.generates:
             return recurrence.generation_parts(len(self.workload.steps))
-        return self.way.parts(sizes.parts_of(self.feeds()))
+        return self.scenario.parts(sizes.parts_of(self.feeds()))
 
     def token_figures(self, step_ms: Sequence[float]) -> dict[str, float]:
         if not self.generates:

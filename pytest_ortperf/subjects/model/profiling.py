@@ -8,8 +8,7 @@ from typing import Any
 
 from ...host.workspace import Workspace
 from ...measure import trace
-from ...measure.session import hired
-from ...measure.turns import shuffled
+from ...measure.workers import start_workers
 from ...results import Profile
 from ...settings.runtime import CPU, OPENVINO
 from ...worker import messages as m
@@ -38,11 +37,11 @@ class Profiled:
 def take_profiles(jobs: Sequence[ModelJob], space: Workspace, *, peak: bool) -> list[Profiled]:
     """Several jobs take turns, so that their profiles can be compared."""
     space.progress("profile")
-    with hired([_profiling(job, space.new_folder(), peak) for job in jobs], space) as sessions:
+    with start_workers([_profiling(job, space.new_folder(), peak) for job in jobs], space) as sessions:
         if len(jobs) > 1 and all(job.setup.serial for job in jobs):
             sessions.share_one_cpu()
         sessions.start()
-        sessions.tell(m.RelaxAllocator(), "profiling")
+        sessions.ask(m.RelaxAllocator(), "profiling")
 
         nodes = max(job.model.node_count or 500 for job in jobs)
         end = space.machine.now() + _SECONDS
@@ -50,9 +49,9 @@ def take_profiles(jobs: Sequence[ModelJob], space: Workspace, *, peak: bool) -> 
         for done in range(steps if steps > 1 else min(_MOST_RUNS, max(_FEWEST_RUNS, _MOST_EVENTS // nodes))):
             if steps == 1 and done >= _FEWEST_RUNS and space.machine.now() > end:
                 break
-            for session in shuffled(sessions):
-                session.ask(m.Time(1, 0), "profiling")
-        traces = [Path(path) for path in sessions.tell(m.EndProfile(), "profiling")]
+            for session in sessions.shuffled():
+                session.ask(m.Run([done % steps], calls=1), "profiling")
+        traces = [Path(path) for path in sessions.ask(m.EndProfile(), "profiling")]
     return [Profiled(_read(job, path, peak), path) for job, path in zip(jobs, traces)]
 
 

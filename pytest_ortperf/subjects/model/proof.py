@@ -1,17 +1,21 @@
 """Making a twin, and measuring how well it stands for its model."""
 
 import shutil
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from typing import Any
 
 from ...backends.protocol import Refusal
 from ...errors import OrtPerfError
 from ...host.workspace import Workspace
 from ...judge import twins
 from ...judge.profiles import operator_changes, totals
+from ...judge.stats import Need
 from ...measure.measurement import Measurement
 from ...measure.pairs import take_pairs
-from ...measure.session import started
+from ...measure.workers import WorkerGroup
+from ...report.comparisons import twin_flaw
+from ...samples import Pair
 from ...twins.archive import NoTwin
 from ...twins.making import has_recipes, make_twin, structure
 from ...twins.refill import refill
@@ -20,8 +24,8 @@ from .features import feature_reader
 from .job import ModelJob, model_job
 from .profiling import take_profiles
 
-# For the first run of a twin, whose random weights may ask for any amount of work.
-_GRACE_SECONDS, _GRACE_FACTOR = 15, 4
+# A twin may take this many seconds for a step, and this many times its model's slowest. The two share a CPU.
+_GRACE_SECONDS, _GRACE_FACTOR = 15, 8
 
 
 class Unfaithful(NoTwin):
@@ -33,9 +37,10 @@ class Twin:
     data: bytes
     known: twins.Known = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    pairs: Sequence[Pair] = ()  # of its proof
 
 
-def faithful_twin(now: Measurement, old: Twin | None, space: Workspace) -> Twin:
+def faithful_twin(now: Measurement, old: Twin | None, pairs_with_old: Sequence[Pair], space: Workspace) -> Twin:
     """The twin to store for a model that is new, or has changed. Raises NoTwin."""
     job = model_job(now.job)
     try:
@@ -47,13 +52,13 @@ def faithful_twin(now: Measurement, old: Twin | None, space: Workspace) -> Twin:
         return Twin(new)
     if old and _same_structure(old.data, new, now):
         try:
-            return _noted(old.data, _prove(old.data, now, space), now)
+            return _noted(_prove(old.data, now, space, pairs_with_old), now)
         except Unfaithful:
             if old.data == new:
                 raise
         except NoTwin as fault:
             return replace(old, notes=[f"the old twin was kept, since the graph is the same, though {fault}"])
-    return Twin(new) if weightless else _noted(new, _prove(new, now, space), now)
+    return Twin(new) if weightless else _noted(_prove(new, now, space), now)
 
 
 def narrowed(twin: Twin, now: Measurement, space: Workspace) -> Twin:
@@ -61,19 +66,20 @@ def narrowed(twin: Twin, now: Measurement, space: Workspace) -> Twin:
     if twins.is_narrow(twin.known, now.job.settings):
         return twin
     try:
-        return _noted(twin.data, twins.combined(twin.known, _prove(twin.data, now, space)), now)
+        proved = _prove(twin.data, now, space)
+        return _noted(replace(proved, known=twins.combined(twin.known, proved.known)), now)
     except Unfaithful:
         raise
     except NoTwin as fault:
         return replace(twin, notes=[f"its twin's margin was not narrowed: {fault}"])
 
 
-def _noted(data: bytes, known: twins.Known, now: Measurement) -> Twin:
+def _noted(twin: Twin, now: Measurement) -> Twin:
     note = (
-        f"its twin's time is known only to {twins.time_margin(known):.1%}, so a small change may be inconclusive. "
+        f"its twin's time is known only to {twins.time_margin(twin.known):.1%}, so a small change may be inconclusive. "
         "Each update narrows that"
     )
-    return Twin(data, known, [] if twins.is_narrow(known, now.job.settings) else [note])
+    return twin if twins.is_narrow(twin.known, now.job.settings) else replace(twin, notes=[note])
 
 
 def _same_structure(old: bytes, new: bytes, now: Measurement) -> bool:
@@ -84,36 +90,56 @@ def _same_structure(old: bytes, new: bytes, now: Measurement) -> bool:
         return False
 
 
-def _prove(twin: bytes, now: Measurement, space: Workspace) -> twins.Known:
-    job, folder = model_job(now.job), space.new_folder()
-    job = replace(job, settings=[job.settings, *job.way.also_paired()][-1])
+def _prove(twin: bytes, now: Measurement, space: Workspace, earlier: Sequence[Pair] = ()) -> Twin:
+    """`earlier` has pairs of this twin and this model that were taken already."""
+    job = model_job(now.job)
+    job = replace(job, settings=[job.settings, *job.scenario.also_paired()][-1])
+
+    def need(pairs: Sequence[Pair]) -> Need:
+        return twins.need_for_a_proof([*earlier, *pairs], job.settings)
+
+    folder = space.new_folder()
     try:
         if now.no_room_for_two(space):
             raise NoTwin("two copies of the model did not fit in memory")
+        if earlier and not need([]) and not twins.flaw(earlier, job.settings):
+            _require_same_shapes(earlier[0].before.output_shapes, earlier[0].after.output_shapes)
+            return Twin(twin, twins.known(earlier), pairs=earlier)
         stand_in = replace(job, model=refill(twin, folder, job.model, feature_reader(job, space)))
-        if _gives_other_shapes(stand_in, now, space):
-            flaw = "its outputs have other shapes, so the work depends on the weights' values"
-        else:
-            enough = partial(twins.judged, settings=job.settings)
-            pairs = take_pairs(now.pairing(stand_in, space, job), space, enough).pairs
-            if not (shown := twins.flaw(pairs, job.settings)):
-                return twins.known(pairs)
-            flaw = shown + _optimised_otherwise(stand_in, job, space)
+        pairing = replace(now.pairing(_hurried(stand_in, now), job), check_start=_check_start)
+        pairs = [*earlier, *take_pairs(pairing, space, need).pairs]
+        flaw = twins.flaw(pairs, job.settings)
+        if flaw is None:
+            return Twin(twin, twins.known(pairs), pairs=pairs)
+        raise _unfaithful(twin_flaw(flaw) + _optimised_otherwise(stand_in, job, space))
+    except Unfaithful:
+        raise
     except Refusal as error:
-        flaw = _brief(error, space)
+        raise _unfaithful(_brief(error, space)) from None
     except (OrtPerfError, OSError) as error:
         raise NoTwin(f"it could not be proved faithful ({_brief(error, space)}); the next update tries again") from None
     finally:
         shutil.rmtree(folder, ignore_errors=True)
-    raise Unfaithful(f"the twin was not faithful: {flaw}")
 
 
-def _gives_other_shapes(twin: ModelJob, now: Measurement, space: Workspace) -> bool:
-    own = now.solo.session
-    grace = _GRACE_SECONDS + _GRACE_FACTOR * max(taken.wall_ms for taken in own.taken.values()) / 1e3
-    hurried = replace(twin.settings, timeout=min(twin.settings.timeout, round(grace)))
-    with started(replace(twin.only([0]), settings=hurried).for_comparing({}), space) as (session,):
-        return session.output_shapes != own.output_shapes
+def _unfaithful(flaw: str) -> Unfaithful:
+    return Unfaithful(f"the twin was not faithful: {flaw}")
+
+
+def _hurried(twin: ModelJob, now: Measurement) -> ModelJob:
+    """Random weights may ask for any amount of work, so a twin is not waited for as long as a model is."""
+    slowest_ms = max(taken.wall_ms for taken in now.figures.worker.taken.values())
+    grace = _GRACE_SECONDS + _GRACE_FACTOR * max(slowest_ms, sum(now.figures.feed_ms)) / 1e3
+    return replace(twin, settings=replace(twin.settings, timeout=min(twin.settings.timeout, round(grace))))
+
+
+def _check_start(pair: WorkerGroup) -> None:
+    _require_same_shapes(pair[0].output_shapes, pair[1].output_shapes)
+
+
+def _require_same_shapes(of_twin: Mapping[str, Any], of_model: Mapping[str, Any]) -> None:
+    if of_twin != of_model:
+        raise _unfaithful("its outputs have other shapes, so the work depends on the weights' values")
 
 
 def _optimised_otherwise(twin: ModelJob, model: ModelJob, space: Workspace) -> str:

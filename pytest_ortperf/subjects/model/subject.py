@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
@@ -25,9 +25,10 @@ from ...judge.plan import THE_MODEL, Change, Source
 from ...judge.profiles import totals
 from ...measure.job import NO_SPINNING, Job
 from ...measure.measurement import Measurement
-from ...measure.session import fetch_outputs
+from ...measure.workers import fetch_outputs
 from ...request import Request
 from ...results import Agreement, Check, Result
+from ...samples import Pair
 from ...settings.runtime import CPU, LIBRARIES
 from ...twins.archive import NoTwin
 from ...twins.refill import refill, work_depends_on_weights
@@ -36,7 +37,6 @@ from ...workload.denormals import count_denormals
 from ...workload.model import Model, hash_file
 from ..options import calling_changes, option_changes, spinning_differs
 from ..protocol import Comparison, Draft, StandIn, Unavailable
-from .agreement import agreement_of
 from .base import model_at_base
 from .explanation import explained
 from .features import feature_reader
@@ -146,9 +146,11 @@ class ModelSubject:
         old = replace(old, backend=backend, setup=replay.replay(entry.setup, today.setup) if entry else today.setup)
         than = f"at {self._base.commit[:7]}" if source == "merge base" else "its baseline"
         offsets = twins.offsets(entry.twin_known if entry and source == "twin" else {})
-        return StandIn(old, than, today, offsets, notes=notes)
+        has_limits = today.settings.min_cosine is not None or today.settings.min_top1 is not None
+        compare_answers = source == self.itself or (has_limits and source != "twin")
+        return StandIn(old, than, today, offsets, compare_answers, notes=notes)
 
-    def draft(self, old: ModelEntry | None, now: Measurement) -> Draft:
+    def draft(self, old: ModelEntry | None, now: Measurement, comparison: Comparison) -> Draft:
         job, entry, old_twin = model_job(now.job), self.identity(now), None
         kind: Literal["coarse", "exact"] = "exact" if job.settings.twin == "exact" else "coarse"
         remarks: list[str] = []
@@ -173,7 +175,7 @@ class ModelSubject:
             if job.settings.twin and entry is old and old_twin:
                 twin = narrowed(old_twin, now, self._space)
             elif job.settings.twin:
-                twin = faithful_twin(now, old_twin, self._space)
+                twin = faithful_twin(now, old_twin, self._pairs_with_the_twin(comparison), self._space)
         except NoTwin as error:
             remarks.append(f"no twin was stored: {error}. A change will be compared with git's old model")
             # The same refusal with another figure would only churn the file.
@@ -185,7 +187,9 @@ class ModelSubject:
         entry = msgspec.structs.replace(entry, twin=twin_name(twin.data), twin_known=dict(twin.known), twin_kind=kind)
         if work_depends_on_weights(twin.data, job.model):
             entry = msgspec.structs.replace(entry, twin_values=_values_digest(job))
-        return Draft(entry, twin.data, not old_twin or twin.data != old_twin.data, remarks + twin.notes)
+        return Draft(
+            entry, twin.data, not old_twin or twin.data != old_twin.data, remarks + twin.notes, pairs=twin.pairs
+        )
 
     def validate(self, job: Job, rival: Job | None) -> list[Check]:
         if job.settings.validate is None:
@@ -205,12 +209,11 @@ class ModelSubject:
         found = self.stand_in(source, entry, now, paired.backend if paired else now.job.backend)
         return found.job, found.today or now.job
 
-    def agreement(self, before: Job, after: Job) -> tuple[dict[str, Agreement], list[str]]:
-        found = agreement_of(model_job(before), model_job(after), self._space)
-        advice = ". Its inputs were guessed, and real ones would tell more" * bool(model_job(after).workload.generated)
-        return found, [
-            ("its outputs are the same" if is_same(found) else f"its outputs differ: {in_brief(found)}") + advice
-        ]
+    def agreement_notes(self, found: Mapping[str, Agreement], job: Job) -> list[str]:
+        note = "its outputs are the same" if is_same(found) else f"its outputs differ: {in_brief(found)}"
+        if model_job(job).workload.generated:
+            note += ". Its inputs were guessed, and real ones would tell more"
+        return [note]
 
     def explained(self, result: Result, now: Measurement, comparison: Comparison) -> tuple[Result, bytes | None]:
         result.notes.extend(self._notes)
@@ -236,6 +239,15 @@ class ModelSubject:
             calling=job.settings.calling,
             libraries=_libraries(job),
         )
+
+    def _pairs_with_the_twin(self, comparison: Comparison) -> list[Pair]:
+        """Those that the comparison took count towards the twin's proof, if the two sides differed in nothing else."""
+        before, after = comparison.before, comparison.after
+        if not (before and after) or model_job(before).model.path != getattr(
+            self._old_models.get("twin"), "path", None
+        ):
+            return []
+        return comparison.pairs if (before.setup, before.backend) == (after.setup, after.backend) else []
 
     def _only_the_model_asks_for_them(self, entry: ModelEntry, now: Measurement) -> bool:
         """Whether today's settings give the old model the inputs that were recorded."""
@@ -283,7 +295,7 @@ class ModelSubject:
             raise Unavailable(f"there is no twin ({error})") from None
 
     def _operators(self, now: Measurement) -> dict[str, OperatorShare]:
-        job = model_job(now.job).only([now.solo.dearest_feed])
+        job = model_job(now.job).only([now.figures.dearest_feed])
         (profiled,) = take_profiles([job], self._space, peak=False)
         by_type = totals(profiled.profile.operators)
         whole = sum(ms for _, ms in by_type.values()) or 1

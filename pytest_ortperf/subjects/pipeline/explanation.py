@@ -16,7 +16,7 @@ from ...judge.attribution import change_to_explain
 from ...judge.causes import Cause, feed_causes
 from ...judge.profiles import operator_changes, totals
 from ...measure import trace
-from ...measure.job import Job
+from ...measure.job import Observed
 from ...measure.measurement import Measurement
 from ...report import operators
 from ...report.costs import cost_table, deployment_hints, shared_out
@@ -38,9 +38,8 @@ _STARTUP = {"startup", "load_ms", "compile_ms", "first_run_ms"}
 SessionOptions = Mapping[str, Mapping[str, str]]
 
 
-def sessions_of(job: Job) -> dict[str, dict[str, str]]:
-    used = code_job(job).used
-    uses = used.sessions if used else []
+def sessions_of(observed: Observed) -> dict[str, dict[str, str]]:
+    uses = observed.used.sessions if observed.used else []
     return {
         os.path.basename(use.model) or f"(made in {use.line.rpartition(':')[0]})": without_folders(use.settings)
         for use in uses
@@ -72,7 +71,7 @@ def explained(
     regressed = any(check.verdict == "regressed" for check in result.checks)
     jobs = [job(), *([code_job(comparison.before)] if comparison.before and regressed else [])]
     # Enough calls to meet a rare slow one twice.
-    calls = max(2 * now.solo.slow_call_every, int(_SECONDS * 1e3 / max(now.seen.mean_ms or 1, 1e-3)), 2)
+    calls = max(2 * now.figures.slow_call_every, int(_SECONDS * 1e3 / max(now.seen.mean_ms or 1, 1e-3)), 2)
     try:
         timed = take_profiles(jobs, "time", min(calls, _MOST_CALLS), space) if wanted or failed - _MEMORY else []
         held = take_profiles(jobs, "memory", min(calls, 32), space) if failed & _MEMORY else []
@@ -81,7 +80,11 @@ def explained(
             raise
         return msgspec.structs.replace(result, notes=[*result.notes, f"could not be profiled: {error}"]), None
 
-    options = session_changes(sessions_of(jobs[1]), sessions_of(jobs[0])) if jobs[1:] else []
+    options = (
+        session_changes(sessions_of(comparison.observed_before), sessions_of(now.figures.observed))
+        if comparison.observed_before and jobs[1:]
+        else []
+    )
     causes, lines = [f"a session's options changed: {'; '.join(options)}"] * bool(options), []
     if failed - _MEMORY - _STARTUP:
         lines += (hints := deployment_hints(result, now.job.settings))

@@ -13,7 +13,7 @@ from ...backends import backend_for
 from ...backends.protocol import Start
 from ...errors import OrtPerfError
 from ...host.workspace import Workspace
-from ...measure.job import Job
+from ...measure.job import Job, Observed
 from ...request import Request
 from ...settings.runtime import CPU
 from ...settings.setup import Setup
@@ -27,46 +27,37 @@ _NO_DEVICE = (CPU, "AzureExecutionProvider")
 @dataclass(frozen=True, kw_only=True)
 class CodeJob(Job):
     spec: m.CodeSpec
-    used: m.Used | None = None
     asides: tuple[str, ...] = ()
-
-    runs_code = True
 
     def load(self) -> m.Load:
         spec = self.spec
         engines = self.engines_folder(spec.scratch, spec.tree, spec.function, spec.overrides)
-        return m.Load(replace(spec, options=dict(self.extra_options), pace=self.way.pace, engines=engines))
+        return m.Load(replace(spec, options=dict(self.extra_options), pace=self.scenario.pace, engines=engines))
 
-    def advice(self, phase: str, complaint: str) -> str:
-        return ""
-
-    def learned(self, ask: Callable[[m.Usage], m.Used]) -> "CodeJob":
-        used = ask(m.Usage())
+    def observe(self, ask: Callable[[m.Command[Any]], Any]) -> Observed:
+        used: m.Used = ask(m.Usage())
         providers = [name for use in used.sessions for name in use.settings.get("providers", "").split()]
-        provider = next((name for name in providers if name not in _NO_DEVICE), CPU)
         pools = [int(use.settings.get("intra_op_num_threads", 0)) for use in used.sessions]
-        threads = 0 if 0 in pools else max(pools, default=1)
-        return replace(
-            self, used=used, setup=Setup({provider: {}}, 0 if used.other_threads and threads == 1 else threads)
+        notes = []
+        if used.finished:
+            notes.append(f"its call returns {used.finished}, whose work was then done as part of the call")
+        if used.idle_sessions:
+            notes.append("no model ran in its timed calls. If a cache answers them, give each call another input")
+        return Observed(
+            provider=next((name for name in providers if name not in _NO_DEVICE), CPU),
+            threads=0 if 0 in pools else max(pools, default=1),
+            runs_branches_in_parallel=any(
+                use.settings.get("execution_mode") == "ORT_PARALLEL" for use in used.sessions
+            ),
+            used=used,
+            notes=notes,
         )
 
-    def cpu_clock(self) -> str:
-        return self.used.clock if self.used else "wall time"
-
-    def starts_threads(self) -> bool:
-        return self.used is None or self.used.passing_threads
+    def on_one_thread(self) -> "CodeJob":
+        return self.within(threads=1, overrides={**self.spec.overrides, "execution_mode": "ORT_SEQUENTIAL"})
 
     def notes(self) -> list[str]:
-        notes = list(self.asides)
-        if self.used and self.used.finished:
-            notes.append(f"its call returns {self.used.finished}, whose work was then done as part of the call")
-        if self.used and self.used.idle_sessions:
-            notes.append("no model ran in its timed calls. If a cache answers them, give each call another input")
-        return notes
-
-    def unrun(self) -> "CodeJob":
-        """Its threads and providers are not known until it has run."""
-        return replace(self, used=None, setup=Setup({CPU: {}}, 0))
+        return list(self.asides)
 
     def within(self, **changes: Any) -> "CodeJob":
         return replace(self, spec=replace(self.spec, **changes))

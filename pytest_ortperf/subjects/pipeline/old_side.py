@@ -12,9 +12,9 @@ from ...host.git import GitError
 from ...host.workspace import Workspace
 from ...judge.pipeline import Differences, State, shown_by_pair
 from ...judge.plan import Change
-from ...measure.job import NO_SPINNING, Job
+from ...measure.job import NO_SPINNING, Observed
 from ...measure.measurement import Measurement
-from ...measure.session import started
+from ...measure.workers import started
 from ...request import Request
 from ...results import Check
 from ...units import listed
@@ -23,7 +23,7 @@ from ..protocol import StandIn, Unavailable
 from . import distributions
 from .checkout import Furnisher, old_tree
 from .explanation import session_changes, sessions_of
-from .job import CodeJob, code_job
+from .job import CodeJob
 from .past import Code, Past
 from .project import Inventory, Project, homes_of
 
@@ -46,7 +46,7 @@ class OldSide:
     def stand_in(
         self, today: CodeJob, now: Measurement, backend: Backend, recorded_sessions: dict[str, dict[str, str]]
     ) -> StandIn:
-        code, job = self.past.code, replace(today.unrun(), backend=backend).within(threads=self.past.state.threads)
+        code, job = self.past.code, replace(today, backend=backend).within(threads=self.past.state.threads)
         if isinstance(code, Code):
             try:
                 job = job.within(
@@ -66,7 +66,7 @@ class OldSide:
             code.offsets if isinstance(code, Code) else {},
             exact=self.past.exact,
             refused=lambda error: self._refused(error, than),
-            left=lambda ran: self._left(code_job(ran), today),
+            left=lambda ran: self._left(job, ran, today, now.figures.observed),
             remarks=lambda ran: _other_sessions(recorded_sessions, ran),
         )
 
@@ -155,10 +155,10 @@ class OldSide:
             raise Unavailable(f"the code {than} imports {missing[0]}, which is not installed. Install it")
         return Check("baseline", "stale", f"has a factory that does not run on the code {than}: {error}")
 
-    def _left(self, ran: CodeJob, today: CodeJob) -> list[Change]:
+    def _left(self, job: CodeJob, ran: Observed, today: CodeJob, seen_today: Observed) -> list[Change]:
         """A pair of new against new would always pass, so what the old side really ran is checked."""
         assert ran.used
-        copy = Path(ran.spec.tree)
+        copy = Path(job.spec.tree)
         used = self.project.inventory(ran.used, copy, self.past.code.tree if isinstance(self.past.code, Code) else None)
         old = State(
             unkept=used.unkept, distributions=used.distributions, installed=distributions.installed(ran.used.paths)
@@ -174,8 +174,8 @@ class OldSide:
         if leaked := [name for name, path in used.sources.items() if name in changed and not path.is_relative_to(copy)]:
             why = f"the old side loaded today's {listed(leaked)}"
             left.append(Change("fixed", listed(leaked), why, remedy="Find files relative to __file__"))
-        before, after = sessions_of(ran), sessions_of(today)
-        for model in before.keys() & after.keys() if not (today.setup.serial or today.way.spins) else ():
+        before, after = sessions_of(ran), sessions_of(seen_today)
+        for model in before.keys() & after.keys() if not (seen_today.threads == 1 or today.scenario.spins) else ():
             keys = [key for key in NO_SPINNING if spinning_differs(key, before[model], after[model])]
             left += [spinning_change(f"{key} of {model}") for key in keys]
         return left
@@ -191,7 +191,7 @@ class OldSide:
         return "the old side did not have the recorded version", "Pass --ortperf-fetch, list it in ignore_dependencies"
 
 
-def _other_sessions(recorded: dict[str, dict[str, str]], ran: Job) -> list[str]:
+def _other_sessions(recorded: dict[str, dict[str, str]], ran: Observed) -> list[str]:
     changes = session_changes(recorded, sessions_of(ran))
     return [
         f"the machine or the environment gives both sides other options than were recorded: {listed(changes)}"

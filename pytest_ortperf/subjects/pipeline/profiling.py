@@ -9,8 +9,7 @@ from ...host.workspace import Workspace
 from ...measure import trace
 from ...measure.allocator import steady_memory_and_time
 from ...measure.job import NO_SPINNING
-from ...measure.session import Session, hired
-from ...measure.turns import shuffled
+from ...measure.workers import Worker, start_workers
 from ...results import Operator
 from ...worker import messages as m
 from .job import CodeJob, code_job
@@ -35,43 +34,41 @@ def take_profiles(jobs: list[CodeJob], what: str, calls: int, space: Workspace) 
         job.within(profile=what).tuned(NO_SPINNING, environment | {"ORTPERF_WORKER_LOG": str(log)})
         for job, log in zip(jobs, logs)
     ]
-    with hired(profiling, space) as crew:
-        crew.start()
+    with start_workers(profiling, space) as group:
+        group.start()
         if what == "time":
-            crew.warm_up()
-            crew.tell(m.RelaxAllocator(), "profiling")
-        if all(job.setup.serial for job in jobs):
-            crew.share_one_cpu()
+            group.warm_up()
+            group.ask(m.RelaxAllocator(), "profiling")
         # Tracing memory can make a call a hundred times slower.
         end = space.machine.now() + (_MEMORY_SECONDS if what == "memory" else jobs[0].settings.max_time)
         rounds = calls if what == "memory" else min(_ROUNDS, calls)
         for done in range(rounds):
             if done and space.machine.now() > end:
                 break
-            for session in shuffled(crew):
-                session.ask(m.ProfileCalls(-(-calls // rounds)), "profiling")
-        found = crew.tell(m.Breakdown(), "profiling")
-    return [_read(*each) for each in zip(found, crew, logs)]
+            for worker in group.shuffled():
+                worker.ask(m.ProfileCalls(-(-calls // rounds)), "profiling")
+        found = group.ask(m.Breakdown(), "profiling")
+        usages = group.ask(m.Usage(), "profiling")
+    return [_read(*each) for each in zip(found, group, usages, logs)]
 
 
-def _read(costs: m.Costs, session: Session, log: Path) -> Profiled:
-    used = code_job(session.job).used
+def _read(costs: m.Costs, worker: Worker, used: m.Used, log: Path) -> Profiled:
     foreign = {name for name, file in used.modules.items() if "-packages" in file} if used else set()
     own = {name.partition(".")[0] for name in (used.modules if used else ()) if name not in foreign}
-    own |= set(code_job(session.job).spec.homes)
+    own |= set(code_job(worker.job).spec.homes)
     imports: dict[str, m.Cost] = {}
     for micros, module in _IMPORT.findall(log.read_text(errors="replace")):
         name = module if module.partition(".")[0] in own else module.partition(".")[0]
         imports.setdefault(name, m.Cost(f"importing {name}", 0)).amount += int(micros) / 1e3
     # Import times are wall time. They are scaled to leave out what other work took.
-    load = session.taken["load"]
+    load = worker.taken["load"]
     for cost in imports.values():
         cost.amount *= min(1, load.cpu_ms / max(load.wall_ms, 1e-6))
     rest = max(0, load.cpu_ms - sum(cost.amount for cost in imports.values()))
     costs.startup = [cost for cost in costs.startup if cost.where] + list(imports.values())
     costs.startup += [
         m.Cost("the rest of the factory", rest),
-        m.Cost("the first call", session.taken["first_run"].cpu_ms),
+        m.Cost("the first call", worker.taken["first_run"].cpu_ms),
     ]
     by_model = {
         model: trace.operators(trace.split_runs(trace.read_events(Path(path)))) for model, path in costs.traces.items()

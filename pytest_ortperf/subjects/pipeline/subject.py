@@ -89,7 +89,7 @@ class PipelineSubject:
         old = OldSide(self._project, then, today, used, self._since(then, now), self._request, self._space, self._began)
         return old.stand_in(self._job(now), now, backend, entry.sessions if entry and source != "merge base" else {})
 
-    def draft(self, old: PipelineEntry | None, now: Measurement) -> Draft:
+    def draft(self, old: PipelineEntry | None, now: Measurement, comparison: Comparison) -> Draft:
         entry = msgspec.structs.replace(self.identity(now), contents=self._contents(now))
         if old is None or old.runtime != entry.runtime:
             return Draft(entry)
@@ -116,7 +116,7 @@ class PipelineSubject:
             {project.stored_name(name): blob for name, blob in used.files.items() if _is_text(name)},
             {project.stored_name(name): blob for name, blob in used.unkept.items()},
             used.distributions,
-            sessions_of(now.job),
+            sessions_of(now.figures.observed),
             now.job.settings.calling,
             on,
             {project.stored_name(name): edited[name] for name in edited.keys() - strays if _is_text(name)},
@@ -132,8 +132,8 @@ class PipelineSubject:
     def with_real_weights(self, paired: Job | None, entry: Any, now: Measurement) -> tuple[Job, Job]:
         return paired or now.job, now.job
 
-    def agreement(self, before: Job, after: Job) -> tuple[dict[str, Agreement], list[str]]:
-        return {}, []
+    def agreement_notes(self, found: Mapping[str, Agreement], job: Job) -> list[str]:
+        return []
 
     def explained(self, result: Result, now: Measurement, comparison: Comparison) -> tuple[Result, bytes | None]:
         return explained(result, now, lambda: self._job(now), comparison, self._request, self._space)
@@ -144,9 +144,10 @@ class PipelineSubject:
     def _today(self, now: Measurement) -> tuple[Inventory, State]:
         if self._facts is None:
             job, project = code_job(now.job), self._project
-            assert job.used
-            used = project.inventory(job.used)
-            installed = distributions.installed(job.used.paths) | used.distributions
+            usage = now.figures.observed.used
+            assert usage
+            used = project.inventory(usage)
+            installed = distributions.installed(usage.paths) | used.distributions
             in_a_test = project.is_shared(project.name_of(Path(job.spec.file)) or "")
             call = factory_digest(self._factory, in_a_test), args_digest(self._args, project.root), job.spec.threads
             where = ".".join(map(str, now.hello.python)), [now.seen.machine.partition(", ")[0]]

@@ -16,8 +16,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from ..clocks import Stopwatch, schedule_of, schedules
+from ..clocks import Stopwatch
 from ..messages import CREATING, CodeSpec, Cost, Costs, SessionUse
+from ..processes import HAS_SCHEDULER_STATISTICS, schedule_of
 from .sessions import label_of
 from .tree import Tree
 
@@ -28,9 +29,9 @@ _GAP_NS = 100_000  # between two events, in which the thread may have lost its C
 
 
 class Profiler:
-    def __init__(self, spec: CodeSpec, tree: Tree, own_ns: Callable[[], int]) -> None:
-        self._tree, self._own_ns, self._memory = tree, own_ns, spec.profile == "memory"
-        self._sees_queue = bool(schedules())
+    def __init__(self, spec: CodeSpec, tree: Tree) -> None:
+        self._tree, self._memory = tree, spec.profile == "memory"
+        self._sees_queue = HAS_SCHEDULER_STATISTICS
         self._last = self._queued = self._skipped = self._calls = self._passing = 0
         self._frozen_at: int | None = None
         self._profile = cProfile.Profile(self._clock, 1e-6, builtins=False)
@@ -64,7 +65,7 @@ class Profiler:
         freezes = threading.current_thread() is threading.main_thread() and self._frozen_at is None
         if freezes:
             self._frozen_at = self._clock()
-        resident, watch = _resident(), Stopwatch(self._own_ns)
+        resident, watch = _resident(), Stopwatch()
         try:
             yield
         finally:
@@ -97,7 +98,7 @@ class Profiler:
             return self._frozen_at
         now = time.perf_counter_ns()
         if self._sees_queue and now - self._last > _GAP_NS:
-            self._queued = schedule_of(f"self/task/{os.getpid()}")[1]
+            self._queued = schedule_of(f"/proc/self/task/{os.getpid()}")[1]
             now = time.perf_counter_ns()
         self._last, self._skipped = now, self._skipped + self._event_ns
         return now - self._queued - self._skipped
@@ -176,4 +177,8 @@ def _add(costs: dict[str, Cost], name: str, amount: float, count: int | None, wh
 def _resident() -> int:
     with contextlib.suppress(OSError):
         return int(Path("/proc/self/statm").read_bytes().split()[1]) * mmap.PAGESIZE
+    with contextlib.suppress(ImportError):  # Another interpreter than ours may lack it.
+        import psutil
+
+        return int(psutil.Process().memory_info().rss)
     return 0

@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import base64
 import contextlib
+import dataclasses
 import gc
 import importlib.util
 import inspect
@@ -12,36 +13,32 @@ import os
 import pickle
 import sys
 import threading
-import time
 import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from .. import messages as m
-from ..clocks import FINE, Stopwatch, clock_for_code, cpu_clock_step_ns, cpu_ns, schedules
-from ..loop import spent_seconds
-from ..paced import driver_for
+from ..clocks import Stopwatch
+from ..processes import wait_for_children_to_idle
 from .bytecode import cache_bytecode
 from .files import Files
 from .sessions import Sessions
 from .tree import Tree
 from .unfinished import finish, kind_of_unfinished
 
-_SHARE_THAT_COUNTS = 0.05  # of the CPU time, in other threads
-_TICKS_WATCHED, _TICKS_BY_CHANCE = 20, 2.5  # of a coarse clock
+_MOST_SETTLING_SECONDS = 10
 
 
 class CodeProgram:
     def __init__(self, spec: m.CodeSpec) -> None:
         self._spec = spec
-        self._clock, self._clock_name = clock_for_code()
+        self._pid = os.getpid()
         self._creating, self._untimed = m.Taken(0, 0), m.Taken(0, 0)
         self._tree = Tree(spec)
         self._files = Files(spec, self._tree)
         self._sessions = Sessions(spec, self._tree, self._files, self._in_session)
         self._pause: Callable[[None], None] | None = None
         self._finished, self._early_runs = "", 0
-        self._cpu = [0.0, 0.0, 0.0]  # in calls so far: of the calling thread, of lasting threads, and of all
         self._loop: Any = None
         self._shared = False
         self._profiler: Any = None
@@ -51,15 +48,15 @@ class CodeProgram:
         if self._spec.profile:
             from .profiler import Profiler
 
-            self._profiler = Profiler(self._spec, self._tree, self._clock)
+            self._profiler = Profiler(self._spec, self._tree)
         self._pause, self._known = pause, set(sys.modules) - {"numpy"}
         self._tree.enter()
         self._sessions.watch()
-        cache_bytecode(self._tree, self._spec.scratch, lambda: self._adding_to(self._untimed, cpu_ns))
+        cache_bytecode(self._tree, self._spec.scratch, lambda: self._adding_to(self._untimed))
         sys.addaudithook(self._files.audit)
         gc.freeze()
         gc.enable()
-        watch = Stopwatch(self._clock)
+        watch = Stopwatch()
         factory = self._factory()
         call = self._awaited(factory(*self._tree.moved(pickle.loads(base64.b64decode(self._spec.args)))))
         if not callable(call):
@@ -75,13 +72,16 @@ class CodeProgram:
         if self._profiler:
             self._profiler.end_startup()
             self._sessions.feeds.clear()
-        watch = Stopwatch(self._clock)
+        watch = Stopwatch()
         returned = call()
         awaits, returned = inspect.isawaitable(returned), self._awaited(returned)
         self._finished = kind_of_unfinished(returned)
         if self._finished:
             finish(returned, self._awaited)
         taken = _less(watch.read(), _less(self._untimed, untimed))
+        settling = Stopwatch()
+        wait_for_children_to_idle(_MOST_SETTLING_SECONDS)
+        taken.cpu_ms += settling.read().children_ms
         self._early_runs = self._sessions.runs
         if self._loop and (awaits or self._finished) and (self._spec.pace.callers or 1) > 1:
             self._share_loop()
@@ -92,28 +92,14 @@ class CodeProgram:
         start = on_the_loop if awaits and self._shared else call
         plain = (lambda: self._awaited(start())) if awaits else call
         timed = (lambda: finish(plain(), self._awaited)) if self._finished else plain
-        self.driver: Any = driver_for([timed], self._clock, self._spec.pace)
+        self.calls = [timed]
         return m.FirstRan(taken, {}, [])
 
-    def warm_up(self, feeds: list[int]) -> bool:
-        self._cpu = [total + more for total, more in zip(self._cpu, self._cpu_in_calls(0))]
-        return False
-
-    def _cpu_in_calls(self, seconds: float) -> list[float]:
-        before, end = _cpu_seconds(), time.monotonic() + seconds
-        self.driver.calls[0]()
-        while time.monotonic() < end:
-            self.driver.calls[0]()
-        return [after - then for then, after in zip(before, _cpu_seconds())]
+    def output_shapes(self) -> dict[str, Any]:
+        return {}
 
     def usage(self) -> m.Used:
-        tick = 0 if FINE else cpu_clock_step_ns() / 1e9
-        if tick or not self._cpu[2]:
-            # Over one short call, a stray tick would pass for another thread's work.
-            self._cpu = self._cpu_in_calls(_TICKS_WATCHED * tick)
         files = {name: vars(module).get("__file__") for name, module in [*sys.modules.items()] if _is_plain(module)}
-        own, lasting, whole = self._cpu
-        noticeable = max(whole * _SHARE_THAT_COUNTS, 5e-4, _TICKS_BY_CHANCE * tick)
         return m.Used(
             {name: file for name, file in files.items() if name not in self._known and isinstance(file, str)},
             [path for path in self._files.read if path not in self._files.written],
@@ -121,15 +107,12 @@ class CodeProgram:
             list(self._files.models),
             [path for path in sys.path if isinstance(path, str)],
             list(self._sessions.uses.values()),
-            self._clock_name,
-            other_threads=whole - own > noticeable,
-            passing_threads=whole - lasting > noticeable,
             idle_sessions=bool(self._sessions.uses) and self._sessions.runs == self._early_runs,
             finished=self._finished,
         )
 
     def profile_calls(self, calls: int) -> None:
-        self._profiler.run(self.driver.calls[0], calls)
+        self._profiler.run(self.calls[0], calls)
 
     def breakdown(self) -> Any:
         costs = self._profiler.costs({name: one.end_profiling() for name, one in self._sessions.profiled.items()})
@@ -140,9 +123,11 @@ class CodeProgram:
         """Threads and children that would keep a script from ending are not waited for."""
         if processes := sys.modules.get("multiprocessing"):
             for child in processes.active_children():
-                child.terminate()
+                if not child.daemon:  # A pool ends its own, and would hang if they were gone.
+                    child.terminate()
         atexit._run_exitfuncs()
-        self._call = self.driver = None
+        self._call = None
+        self.calls = []
         for module in [*sys.modules.values()]:
             if _is_plain(module) and self._tree.name_of(str(vars(module).get("__file__"))):
                 vars(module).clear()
@@ -194,7 +179,8 @@ class CodeProgram:
         return asyncio.run_coroutine_threadsafe(awaiting(), self._loop).result()
 
     def _end_loading(self) -> None:
-        if self._pause and threading.current_thread() is threading.main_thread():
+        is_main = os.getpid() == self._pid and threading.current_thread() is threading.main_thread()
+        if self._pause and is_main:
             pause, self._pause = self._pause, None
             with self._adding_to(self._untimed):
                 pause(None)
@@ -210,23 +196,23 @@ class CodeProgram:
             yield
 
     @contextlib.contextmanager
-    def _adding_to(self, total: m.Taken, clock: Callable[[], int] | None = None) -> Iterator[None]:
-        watch = Stopwatch(clock or self._clock)
+    def _adding_to(self, total: m.Taken) -> Iterator[None]:
+        watch = Stopwatch()
         yield
         taken = watch.read()
         total.wall_ms, total.cpu_ms = total.wall_ms + taken.wall_ms, total.cpu_ms + taken.cpu_ms
-
-
-def _cpu_seconds() -> list[float]:
-    own = time.thread_time()
-    threads = schedules()
-    threads.pop(str(threading.get_native_id()), None)
-    return [own, own + sum(ran for ran, _ in threads.values()) / 1e9, spent_seconds()]
+        total.waited_ms += taken.waited_ms
 
 
 def _less(whole: m.Taken, *parts: m.Taken) -> m.Taken:
     wall, cpu = sum(part.wall_ms for part in parts), sum(part.cpu_ms for part in parts)
-    return m.Taken(max(0, whole.wall_ms - wall), max(0, whole.cpu_ms - cpu))
+    waited = sum(part.waited_ms for part in parts)
+    return dataclasses.replace(
+        whole,
+        wall_ms=max(0, whole.wall_ms - wall),
+        cpu_ms=max(0, whole.cpu_ms - cpu),
+        waited_ms=max(0, whole.waited_ms - waited),
+    )
 
 
 def _is_plain(module: Any) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import json
+import math
 import time
 from pathlib import Path
 from typing import Any
@@ -12,14 +13,18 @@ import numpy as np
 
 from .. import messages as m
 from .site import Site
-from .tab import Tab, browser_cpu_ms
+from .tab import Tab
 from .values import from_page, to_page
 
 _CALL = """async ([script, name, given]) => {
     const page = await import(script);
     return JSON.stringify((await page[name](JSON.parse(given))) ?? null);
 }"""
-_STEADY_WINDOWS = 4
+# The page has settled once this many windows of calls in a row neither set off compiling nor got faster by this.
+_STEADY_WINDOWS = 3
+_WINDOW_SECONDS = 0.06
+_FASTER = 0.97
+_MOST_SETTLING_SECONDS = 120
 
 
 class FrameWorker:
@@ -29,8 +34,7 @@ class FrameWorker:
         self._given, self._tab, self._site, self._browser = frame, tab, site, browser
         self._frame = tab.new_frame()
         self._names = (f"frame{frame.number}/{count}" for count in itertools.count())
-        self._threaded = self._warmed = False
-        self._count = 0
+        self._threaded = False
 
     def close(self) -> None:
         self._site.remove(f"frame{self._given.number}")
@@ -49,13 +53,13 @@ class FrameWorker:
         if threads and found["threads"] != threads:
             raise RuntimeError(f"this browser gives the runtime {found['threads']} thread, not {threads}")
         self._threaded = found["threads"] != 1
-        if self._given.own_page:
-            self._tab.settle()
+        self._tab.wait_until_idle(time.monotonic() + _MOST_SETTLING_SECONDS)
+        if self._given.runs_alone:
+            self._tab.collect_garbage()
         where = self._tab.has_cpu_clock, self._browser, found["adapter"]
-        return m.Hello(self._tab.pid, "onnxruntime-web", version, found["offered"], [], [], *where)
+        return m.Hello(self._tab.pid, "onnxruntime-web", version, found["offered"], [], [], *where, sees_children=False)
 
     def hold(self, feeds: dict[int, m.Feed]) -> None:
-        self._count = max(self._count, max(feeds, default=-1) + 1)
         page = {str(at): {k: to_page(k, v, self._publish) for k, v in feed.items()} for at, feed in feeds.items()}
         self._call("hold", page)
 
@@ -85,42 +89,37 @@ class FrameWorker:
         assert not feed, "the page returns the outputs of its first feed only"
         return {name: from_page(output) for name, output in self._call("first", True)["outputs"].items()}
 
-    def warm_up(self, feeds: list[int]) -> bool:
-        windows = 0 if self._warmed or self._spec.trace else 1 if self._tab.warm else _STEADY_WINDOWS
-        if windows and self._spec.recurrence.sequence:
-            self._call("warmUp", {"chosen": list(range(self._count)), "steadyWindows": windows})
-            windows = 0
-        self._call("warmUp", {"chosen": feeds, "steadyWindows": windows})
-        self._warmed = self._tab.warm = True
-        return False
+    def output_shapes(self) -> dict[str, Any]:
+        return {name: output["dims"] for name, output in self._call("first", False)["outputs"].items()}
 
-    def time(self, most: int, seconds: float) -> m.Timed:
-        taken, ms = self._timed("time", {"most": most, "seconds": seconds})
-        ns = (np.array(ms) * 1e6).astype(np.int64)
-        return m.Timed(m.Taken(taken.wall_ms, min(taken.cpu_ms, sum(ms)) if not self._threaded else taken.cpu_ms), ns)
+    def settle(self, feeds: list[int]) -> None:
+        """The engine recompiles code as it gets hot, in the background. Calls go on until that has stopped."""
+        deadline = time.monotonic() + _MOST_SETTLING_SECONDS
+        best = math.inf
+        steady = 0
+        while steady < _STEADY_WINDOWS and time.monotonic() < deadline:
+            window = m.Run(feeds, calls=10**6, batch=len(feeds), seconds=_WINDOW_SECONDS)
+            least = self.run(window).wall_ns.reshape(-1, len(feeds)).sum(axis=1).min()
+            was_compiling = self._tab.wait_until_idle(deadline)
+            steady = 0 if was_compiling or least < best * _FASTER else steady + 1
+            best = min(best, least)
 
-    def turn(self, parts: list[list[int]], seconds: float, calls: int) -> m.Turned:
-        # With one thread nothing depends on the machine being quiet, and asking every process takes a while.
-        spent = browser_cpu_ms if self._threaded or self._spec.on_device else lambda: 0.0
-        began, found = spent(), []
-        for feeds in parts:  # of a sequence, each step once and in order
-            once = self._spec.recurrence.sequence
-            given = {"chosen": feeds, "seconds": 0 if once else seconds, "calls": 0 if once else calls, "once": once}
-            taken, batches = self._timed("batches", given)
-            wall = np.array(batches["ms"])
-            if self._threaded or self._spec.on_device:
-                own = wall * taken.cpu_ms / max(wall.sum(), 1e-6) if not self._spec.on_device else wall
-            else:
-                own = _without_preemption(wall, taken.cpu_ms)
-            found.append(
-                m.Batches((own / batches["calls"]).tolist(), (wall / batches["calls"]).tolist(), batches["calls"])
-            )
-        return m.Turned(found, spent() - began)
+    def run(self, request: m.Run) -> m.Ran:
+        given = {**vars(request), "seconds": min(request.seconds, 1e9)}  # JSON has no infinity.
+        taken, ms = self._timed("run", given)
+        wall = np.array(ms)
+        batches = wall.reshape(-1, request.batch).sum(axis=1)
+        if self._threaded:
+            own = batches * taken.cpu_ms / max(batches.sum(), 1e-6)
+        else:
+            own = _without_preemption(batches, taken.cpu_ms)
+        spent = m.Taken(taken.wall_ms, float(own.sum()), calling_thread_ms=0 if self._threaded else float(own.sum()))
+        return m.Ran(spent, (wall * 1e6).astype(np.int64), (own * 1e6).astype(np.int64))
 
     def recreate(self) -> None:
         self._call("recreate")
 
-    def trim(self) -> None:
+    def release_free_memory(self) -> None:
         self._tab.page.request_gc()
 
     def release(self) -> None:

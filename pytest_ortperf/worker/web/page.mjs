@@ -8,9 +8,6 @@
 
 // y = Identity(x), to start the runtime with.
 const TINY_MODEL = "CAg6NwoQCgF4EgF5IghJZGVudGl0eRIBZ1oPCgF4EgoKCAgBEgQKAggBYg8KAXkSCgoICAESBAoCCAFCBAoAEBE=";
-const SHORTEST_BATCH_MS = 0.5; // the timer ticks every 5 microseconds
-const WINDOW_MS = 60;
-const MOST_WARM_UP_MS = 4000;
 /** @type {Record<string, any>} */
 const ARRAYS = {
   float32: Float32Array,
@@ -34,8 +31,6 @@ const ARRAYS = {
 /** @type {Tensors[]} */ const feeds = [];
 /** @type {Tensors} */ let state = {};
 /** @type {string[]} */ const printed = [];
-/** @type {number[]} */ const bestMs = [];
-let runs = 0;
 
 /** @param {{bundle: string, providers: string[], threads: number}} given */
 export async function greet({ bundle, providers, threads }) {
@@ -155,46 +150,18 @@ export async function first(withValues) {
   return { ms, outputs: described };
 }
 
-/**
- * The first calls are up to ten times slower, until the engine has recompiled the hot code.
- * @param {{chosen: number[], steadyWindows: number}} given
- */
-export async function warmUp({ chosen, steadyWindows }) {
-  const end = performance.now() + MOST_WARM_UP_MS;
-  let [best, steady] = [Number.POSITIVE_INFINITY, -1];
-  do {
-    const began = performance.now();
-    let least = Number.POSITIVE_INFINITY;
-    do least = Math.min(least, await timed(chosen));
-    while (steadyWindows && performance.now() - began < WINDOW_MS);
-    steady = least < best * 0.97 ? 0 : steady + 1;
-    best = Math.min(best, least);
-  } while (steady < steadyWindows && performance.now() < end);
-}
-
-/** @param {{most: number, seconds: number}} given */
-export async function time({ most, seconds }) {
+/** @param {{feeds: number[], calls: number, batch: number, seconds: number}} given */
+export async function run({ feeds: order, calls, batch, seconds }) {
   const end = performance.now() + seconds * 1000;
   const taken = [];
   do {
-    const at = runs++ % feeds.length;
-    const began = performance.now();
-    await call(at);
-    taken.push(performance.now() - began);
-  } while (taken.length < most && performance.now() < end);
+    for (let done = 0; done < batch; done++) {
+      const began = performance.now();
+      await call(order[taken.length % order.length]);
+      taken.push(performance.now() - began);
+    }
+  } while (taken.length < calls && performance.now() < end);
   return taken;
-}
-
-/** @param {{chosen: number[], seconds: number, calls: number, once: boolean}} given */
-export async function batches({ chosen, seconds, calls, once }) {
-  const repeats = once ? 1 : Math.max(1, Math.floor(SHORTEST_BATCH_MS / (bestMs[chosen[0]] ?? SHORTEST_BATCH_MS)));
-  const batch = Array.from({ length: repeats }, () => chosen).flat();
-  const end = performance.now() + seconds * 1000;
-  const taken = [];
-  do taken.push(await timed(batch));
-  while (performance.now() < end || taken.length * batch.length < calls);
-  bestMs[chosen[0]] = Math.max(0.005, Math.min(...taken) / repeats);
-  return { ms: taken, calls: batch.length };
 }
 
 export async function recreate() {
@@ -209,13 +176,6 @@ export function endProfile() {
   printed.length = 0;
   session.endProfiling();
   return printed.join("\n");
-}
-
-/** @param {number[]} chosen */
-async function timed(chosen) {
-  const began = performance.now();
-  for (const at of chosen) await call(at);
-  return performance.now() - began;
 }
 
 /** @param {number} at */

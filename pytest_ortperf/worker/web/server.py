@@ -21,7 +21,7 @@ _ON_PATH = {"chromium": ("chromium", "chromium-browser")}
 # The page loads nothing from outside, and neither should the browser.
 _OFFLINE = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server", "--disable-quic"]
 _CRASHED = "the browser's tab crashed, most likely for want of memory. Try smaller shapes."
-_CHANGES_THE_HEAP = (m.Greet, m.Compile, m.FirstRun, m.WarmUp)
+_CHANGES_THE_HEAP = (m.Greet, m.Compile, m.FirstRun, m.ReleaseFreeMemory)
 
 
 class NoBrowser(Exception):
@@ -39,12 +39,12 @@ class Host:
         if request is None:
             if worker := self._workers.pop(frame.number, None):
                 worker.close()
-            return m.Reply(None, None, 0)
+            return m.Reply(None, None)
         if frame.number not in self._workers:
             self._open(frame)
         worker = self._workers[frame.number]
-        answer = getattr(worker, request.method)(**vars(request))
-        reads_heap = isinstance(request, _CHANGES_THE_HEAP) and not frame.own_page
+        answer = worker.run(request) if isinstance(request, m.Run) else getattr(worker, request.method)(**vars(request))
+        reads_heap = isinstance(request, _CHANGES_THE_HEAP) and not frame.runs_alone
         return m.Reply(answer, None, worker.heap_peak() if reads_heap else 0)
 
     @property
@@ -56,10 +56,7 @@ class Host:
 
     def _open(self, frame: m.Frame) -> None:
         self._browser = self._browser or _launch(self._playwright, frame.browser, frame.switches)
-        if self._tab is None or frame.own_page:
-            if self._tab:
-                self._tab.page.context.close()
-            self._tab = Tab(self._browser, self._site)
+        self._tab = self._tab or Tab(self._browser, self._site)
         name = f"{self._browser.browser_type.name} {self._browser.version}"
         self._workers[frame.number] = FrameWorker(frame, self._tab, self._site, name)
 

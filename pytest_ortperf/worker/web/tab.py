@@ -11,17 +11,19 @@ from typing import Any
 
 import psutil
 
+from .. import processes
 from .site import Site
 
 _MARKER_BYTES = 2**26
 _MOST_SETTLING = 2  # seconds
+_IDLE_SECONDS = 0.05
 
 
 class Tab:
     def __init__(self, browser: Any, site: Site) -> None:
         self._address = site.add("page.html", b"<!doctype html><title>ortperf</title>")
         self.script = site.add("page.mjs", Path(__file__).with_name("page.mjs"))
-        self.crashed, self.warm = False, False
+        self.crashed = False
         self.page = browser.new_context().new_page()
         self.page.set_default_timeout(0)  # the parent keeps the time
         self.page.on("crash", lambda _: setattr(self, "crashed", True))
@@ -45,8 +47,23 @@ class Tab:
             return time.clock_gettime(~self.pid << 3 | 2) * 1e3  # as clock_getcpuclockid gives it
         return int(Path(f"/proc/{self.pid}/schedstat").read_text().split()[0]) / 1e6
 
-    def settle(self) -> None:
-        """Starting the runtime leaves garbage, and compiling goes on, which would both blur the memory's zero."""
+    def wait_until_idle(self, deadline: float) -> bool:
+        """True if the page's process was still at work, as when it compiles in the background."""
+        process = psutil.Process(self.pid)
+        began = time.monotonic()
+        while time.monotonic() < deadline:
+            cpu_seconds = sum(process.cpu_times()[:2])
+            if not self.has_cpu_clock:
+                time.sleep(_IDLE_SECONDS)
+            # On a busy machine a thread may have work and get no CPU, so its state says more than its time.
+            has_work = any(processes.cpu_if_runnable(thread) is not None for thread in processes.threads_of(self.pid))
+            if not has_work and sum(process.cpu_times()[:2]) - cpu_seconds < _IDLE_SECONDS / 2:
+                break
+            time.sleep(0.005)
+        return time.monotonic() - began > _IDLE_SECONDS * (1 if self.has_cpu_clock else 2)
+
+    def collect_garbage(self) -> None:
+        """What earlier frames and the runtime's start have left would blur the memory's zero."""
         self.page.request_gc()
         process, end = psutil.Process(self.pid), time.monotonic() + _MOST_SETTLING
         readings = [process.memory_info().rss]
@@ -61,15 +78,6 @@ class Tab:
         after = _resident()
         self.page.evaluate("() => { marker.buffer.transfer?.(0); delete globalThis.marker; }")
         return max(after, key=lambda pid: after[pid] - before.get(pid, after[pid]))
-
-
-def browser_cpu_ms() -> float:
-    """Of this process and all under it, none of which is other work."""
-    total = time.process_time()
-    for process in psutil.Process().children(recursive=True):
-        with contextlib.suppress(psutil.Error):
-            total += sum(process.cpu_times()[:2])
-    return total * 1e3
 
 
 def _resident() -> dict[int, int]:

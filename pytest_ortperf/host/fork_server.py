@@ -12,12 +12,12 @@ from .spawn import Launch
 _PATIENCE = 60  # seconds
 
 
-class Nursery:
+class ForkServer:
     def __init__(self, launch: Launch) -> None:
         self._line, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self._line.settimeout(_PATIENCE)
         with theirs:
-            self._process = launch.spawn(theirs.fileno(), {"ORTPERF_SERVER": "nursery"})
+            self._process = launch.spawn(theirs.fileno(), {"ORTPERF_SERVER": "fork_server"})
         self.pid = self._process.pid
         self._lock, self._fit = threading.Lock(), True
         self._greeted = False
@@ -59,8 +59,8 @@ class Nursery:
 class Forked:
     """As much of a Popen as a worker needs."""
 
-    def __init__(self, pid: int, pipes: list[int], nursery: Nursery) -> None:
-        self.pid, self._nursery = pid, nursery
+    def __init__(self, pid: int, pipes: list[int], fork_server: ForkServer) -> None:
+        self.pid, self._fork_server = pid, fork_server
         self.returncode: int | None = None
         self.stdin: IO[bytes] = os.fdopen(pipes[0], "wb")
         self.stdout: IO[bytes] = os.fdopen(pipes[1], "rb")
@@ -72,5 +72,5 @@ class Forked:
 
     def wait(self) -> int:
         if self.returncode is None:
-            self.returncode = self._nursery.reap(self.pid)
+            self.returncode = self._fork_server.reap(self.pid)
         return self.returncode

@@ -1,0 +1,71 @@
+"""What the calls of one Run cost."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..worker.messages import Ran, Run, Taken
+
+# Work outside the calling thread counts from this share of the whole.
+_SHARE_ELSEWHERE = 0.02
+
+
+@dataclass(frozen=True)
+class Calls:
+    """A request and its answer. Times are ms for one call."""
+
+    run: Run
+    ran: Ran
+
+    @property
+    def count(self) -> int:
+        return len(self.ran.wall_ns)
+
+    @property
+    def feeds(self) -> Any:
+        return np.resize(self.run.feeds, self.count)
+
+    @property
+    def wall_ms(self) -> Any:
+        return self.ran.wall_ns / 1e6
+
+    @property
+    def wall_of_batches(self) -> Any:
+        if self.ran.per_second:  # Several callers were served at once.
+            return np.array([1e3 / self.ran.per_second])
+        return self.wall_ms.reshape(-1, self.run.batch).mean(axis=1)
+
+    @property
+    def cost_of_batches(self) -> Any:
+        """CPU time of the whole process tree, and waiting. What is known only for the run is shared among its calls."""
+        taken = self.ran.taken
+        if self.ran.cpu_ns is None:
+            return np.array([(taken.cpu_ms + taken.waited_ms) / self.count])
+        return self.ran.cpu_ns / 1e6 / self.run.batch + (taken.children_ms + taken.waited_ms) / self.count
+
+    @property
+    def cost_ms(self) -> Any:
+        """For each call."""
+        batches = self.cost_of_batches
+        return np.repeat(batches, self.count // len(batches))
+
+    @property
+    def duration_ms(self) -> float:
+        """How long a call takes if nothing else has the CPUs."""
+        return max(1e-4, float(min(self.cost_of_batches.mean(), self.wall_ms.mean())))
+
+    def unqueued_ms(self, cpus: int) -> float:
+        """Wall time if no other work had the CPUs: the CPU time over the number of threads that could run."""
+        taken = self.ran.taken
+        if taken.served is None:
+            return float(self.wall_of_batches.mean())
+        busy_ms = float(self.wall_of_batches.mean()) - taken.waited_ms / self.count
+        return max(busy_ms * taken.served, taken.cpu_ms / self.count / cpus) + taken.waited_ms / self.count
+
+
+def is_concurrent(spent: Sequence[Taken]) -> bool:
+    """Whether other threads or processes than the calling thread took part."""
+    whole = sum(taken.cpu_ms for taken in spent)
+    return whole - sum(taken.calling_thread_ms for taken in spent) > _SHARE_ELSEWHERE * whole

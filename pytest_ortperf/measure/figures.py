@@ -1,0 +1,109 @@
+"""The figures that are reported for today's side, from its worker and its timed calls."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..metrics import Metrics
+from ..samples import PartTime
+from ..units import round_mb, round_ms
+from .calls import Calls, is_concurrent
+from .job import Observed
+from .workers import Worker
+
+_LATENCY_POINTS = 100
+_OUTLIER = 2  # times the median. Neighbours alone slow a call by less.
+_TAIL_THAT_MATTERS = 0.02  # of the whole time
+
+
+@dataclass(frozen=True)
+class Figures:
+    worker: Worker  # It has ended, but keeps what it reported.
+    observed: Observed
+    metrics: Metrics
+    latencies: list[float]
+    busy: float  # the share of the machine that other work took
+    feed_ms: list[float]  # of each feed's best call
+    parts: list[PartTime]
+    slow_call_every: int  # 0, unless rare slow calls add to the mean
+    has_children: bool
+
+    @property
+    def dearest_feed(self) -> int:
+        return self.feed_ms.index(max(self.feed_ms))
+
+
+def figures_of(
+    worker: Worker, observed: Observed, timed: Sequence[Calls], busy: float, shared_its_cpu: bool = False
+) -> Figures:
+    """A worker that shared its CPU with another is given its CPU time, which is its wall time when it runs alone."""
+    job = worker.job
+    answers = [calls.ran for calls in timed]
+    feeds = np.concatenate([calls.feeds for calls in timed])
+    cost = np.concatenate([calls.wall_ms if job.setup.on_device else calls.cost_ms for calls in timed])
+    wall = cost if shared_its_cpu else np.concatenate([calls.wall_ms for calls in timed])
+    cost_by_feed = [cost[feeds == feed] for feed in range(job.feed_count())]
+    median_by_feed = [float(np.median(wall[feeds == feed])) for feed in range(job.feed_count())]
+    # Another thread's CPU time is booked late, so with several the smallest figure would be an accident.
+    best: Any = np.median if not job.serial and is_concurrent([ran.taken for ran in answers]) else np.min
+    feed_ms = [float(best(costs)) for costs in cost_by_feed]
+
+    latencies = np.sort(job.scenario.latencies(wall, feeds))
+    times = {f"{phase}_ms": taken.cpu_ms if shared_its_cpu else taken.wall_ms for phase, taken in worker.taken.items()}
+    times |= {f"p{rank}_ms": percentile(latencies, rank) for rank in (50, 90, 95, 99)}
+    times |= {"min_ms": latencies[0], "mean_ms": latencies.mean(), "max_ms": latencies[-1], "cpu_ms": min(feed_ms)}
+    times |= job.scenario.figures(answers)
+    times |= job.token_figures(median_by_feed)
+    values: dict[str, Any] = {name: round_ms(float(value)) for name, value in times.items()}
+    if watch := worker.watch:
+        values |= {"ram_mb": watch.ram_mb, "serving_mb": watch.serving_mb, "vram_mb": watch.vram_mb}
+        values["total_ram_mb"] = round_mb(watch.idle_mb + (watch.ram_mb or 0))
+    worker.notes += [*job.scenario.notes(answers), *observed.notes]
+
+    parts = []
+    for part in job.parts():
+        cpu_ms = np.mean([feed_ms[feed] for feed in part.feeds])
+        p50_ms = np.mean([median_by_feed[feed] for feed in part.feeds])
+        parts.append(PartTime(part, round_ms(float(cpu_ms)), round_ms(float(p50_ms))))
+    return Figures(
+        worker=worker,
+        observed=observed,
+        metrics=Metrics(**values, runs=len(latencies)),
+        latencies=spread(latencies),
+        busy=busy,
+        feed_ms=feed_ms,
+        parts=parts,
+        slow_call_every=_slow_call_every(timed, job.feed_count()),
+        has_children=any(taken.children_ms for taken in [*worker.taken.values(), *(ran.taken for ran in answers)]),
+    )
+
+
+def percentile(ordered: Any, rank: float) -> float:
+    """Nearest rank."""
+    return float(ordered[max(0, math.ceil(rank * len(ordered) / 100) - 1)])
+
+
+def spread(ms: Any) -> list[float]:
+    """Evenly spaced quantiles that stand for the whole distribution."""
+    ordered = np.sort(ms)
+    count = min(len(ordered), _LATENCY_POINTS)
+    return [float(f"{percentile(ordered, 100 * (index + 0.5) / count):.4g}") for index in range(count)]
+
+
+def _slow_call_every(timed: Sequence[Calls], feed_count: int) -> int:
+    """A call that waited, or waited for a child, shows only in wall time. That counts where nothing else delayed it."""
+    feeds = np.concatenate([calls.feeds for calls in timed])
+    undisturbed = all((calls.ran.taken.served or 0) > 1 - _TAIL_THAT_MATTERS for calls in timed)
+    all_ms = np.concatenate([calls.wall_ms if undisturbed else calls.cost_ms for calls in timed])
+    excesses = []
+    for feed in range(feed_count):
+        ms = all_ms[feeds == feed]
+        median = np.median(ms)
+        excesses.append(ms[ms > _OUTLIER * median] - median)
+    excess = np.concatenate(excesses)
+    if excess.sum() <= _TAIL_THAT_MATTERS * all_ms.sum():
+        return 0
+    return len(all_ms) // len(excess)

@@ -1,0 +1,79 @@
+"""A measurement is the worker and all its descendants."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import factories
+import models
+import onnx
+import psutil
+import pytest
+from project import verdicts
+from test_factories import measure
+from test_faults import eventually
+
+from pytest_ortperf.host.resident import ram_reader
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads the kernel's statistics")
+MB = 2**20
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_a_pool_s_memory_counts_against_the_limit(method):
+    result = measure(factories.pooled, method, 1, 80, max_ram_mb=100)
+    assert verdicts(result) == {"max_ram_mb": "over-limit"} and 160 < result.ram_mb < 280
+    assert result.total_ram_mb == pytest.approx(result.ram_mb + result.idle_mb, abs=0.2)
+
+
+def test_more_work_and_memory_in_a_child_are_regressions():
+    found = verdicts(measure(factories.pooled_dearly, "fork", against=factories.pooled))
+    assert (found["infer"], found["ram"], found["serving_ram"]) == ("regressed",) * 3
+
+
+def test_pages_that_forked_children_share_count_once():
+    code = "import os, time\nheld = b'x' * 200 * 2**20\nos.fork() and os.fork() and print(flush=True)\ntime.sleep(60)"
+    with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        family = [psutil.Process(process.pid), *psutil.Process(process.pid).children()]
+        reading = ram_reader(process.pid).read()
+        for member in family:
+            member.kill()
+    assert len(family) == 3 and 200 * MB < reading.resident < 250 * MB
+
+
+def test_a_session_that_a_forked_child_makes_is_measured(tmp_path):
+    onnx.save(models.dense(2, rows="n"), tmp_path / "m.onnx")
+    result = measure(factories.session_in_a_child, tmp_path / "m.onnx")
+    assert result.verdict == "pass", result.error
+
+
+def test_memory_that_is_kept_under_the_peak_of_loading_is_a_regression():
+    found = verdicts(measure(factories.keeping_more, against=factories.keeping))
+    assert (found["ram"], found["serving_ram"]) == ("pass", "regressed")
+
+
+def test_a_worker_that_is_killed_while_it_idles_is_said_to_be_killed():
+    assert "was killed (SIGKILL)" in measure(factories.killed_soon, min_time=5).error
+
+
+def test_ctrl_c_lets_the_code_remove_its_temporary_folders(project):
+    (project.path / "litter").mkdir()
+    project.write(
+        "app.py",
+        """
+        import tempfile, time
+        def service():
+            folder = tempfile.TemporaryDirectory(dir="litter")
+            return lambda: (folder, time.sleep(60))
+        """,
+    )
+    project.tests("import app\ndef test(ortperf): ortperf.pipeline(app.service)")
+    command = [sys.executable, "-m", "pytest", "--ortperf"]
+    with subprocess.Popen(command, cwd=project.path, stdout=subprocess.DEVNULL, start_new_session=True) as run:
+        assert eventually(lambda: os.listdir(project.path / "litter"))
+        time.sleep(0.2)
+        os.killpg(run.pid, signal.SIGINT)
+    assert eventually(lambda: not os.listdir(project.path / "litter"))
