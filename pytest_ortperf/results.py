@@ -46,10 +46,17 @@ class Agreement(Record, frozen=True):
     """How close one output is to the other side's."""
 
     max_error: float | None = None
-    cosine: float | None = None  # the least over the rows of the last axis
+    cosine: float | None = None  # the least over the rows of the last axis, and over the parts that are far off
     top1: float | None = None  # the share of rows whose largest value is in the same place
-    largest: float = 0  # of the other side's values, in size
+    same_labels: float | None = None  # the share of its classes, indices, flags or texts that are equal
+    relative_error: float = 0  # the largest error, as a share of the largest old value in the same array
+    error_outside_rows: float = 0  # the same, over its arrays that have no cosine
+    part: str = ""  # names a column, a channel or a whole array that is far off
+    part_similarity: float | None = None  # of that part: 1 if it is unchanged, and 0 if nothing is left of it
     mismatch: str = ""  # what no figure can tell, such as another shape
+    other_text: str = ""  # names text that differs
+    resized: bool = False  # It differs in shape or length.
+    faults: list[str] = []  # values beyond the tolerances of `validate`, if that is set
 
 
 class InputInfo(Record, frozen=True):

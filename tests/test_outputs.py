@@ -15,23 +15,22 @@ from test_cli import QUICK
 
 from pytest_ortperf.cli import main
 from pytest_ortperf.judge import agreement
-from pytest_ortperf.judge.tally import Tally
+from pytest_ortperf.judge.comparator import compare
 from pytest_ortperf.settings import Settings
 
 rows = arrays("f", (6, 4), elements=st.integers(-9, 9))
 
 
 def tallied(*sides):
-    tally = Tally()
-    for before, after in sides:
-        tally.add(before, after)
-    return tally.agreement()
+    return compare(({"y": before}, {"y": after}) for before, after in sides)["y"]
 
 
 @given(rows, rows, st.integers(1, 5))
 def test_agreement_is_the_same_however_the_rows_are_split_into_inputs(before, after, cut):
     whole = tallied((before, after))
-    assert whole == tallied((before[:cut], after[:cut]), (before[cut:], after[cut:]))
+    split = tallied((before[:cut], after[:cut]), (before[cut:], after[cut:]))
+    assert (whole.max_error, whole.top1) == (split.max_error, split.top1)
+    assert whole == split or whole.part or split.part  # A row that is far off is named by its place in its own input.
     assert -1 <= whole.cosine <= 1 and whole.max_error == np.abs(before - after).max()
     assert whole.top1 == pytest.approx((before.argmax(1) == after.argmax(1)).mean(), abs=1e-6)
     assert agreement.is_same({"y": tallied((before, before))}) and tallied((before, before)).cosine == 1
@@ -61,13 +60,17 @@ def test_each_kind_of_output_gets_the_figures_that_make_sense(before, after, fig
     [(np.array([1.0, 0.1]), "pass"), (np.array([1.0, 0.2]), "over-limit"), (np.ones(3), "over-limit")],
 )
 def test_a_limit_on_the_cosine(after, verdict):
-    (check,) = agreement.limit_checks({"y": tallied((np.array([1.0, 0]), after))}, Settings(min_cosine=0.99), "it")
+    (check,) = agreement.judge_limits(
+        {"y": tallied((np.array([1.0, 0]), after))}, Settings(min_cosine=0.99), "it"
+    ).checks
     assert check.verdict == verdict
 
 
-def test_a_limit_that_no_output_has_a_figure_for_is_an_error():
-    (check,) = agreement.limit_checks({"y": tallied((np.ones(1), np.ones(1)))}, Settings(min_top1=1), "it")
-    assert check.verdict == "error" and "validate=" in check.message
+def test_a_limit_that_no_output_has_a_figure_for_is_unchecked(world):
+    world.record()
+    world.outputs = lambda spec: np.ones(1)
+    result = world.gate(against="model.onnx", min_top1=1)
+    assert result.verdict == "inconclusive" and "validate=" in result.unchecked[0]
 
 
 def test_against_holds_the_outputs_of_every_input_to_the_limit():

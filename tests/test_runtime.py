@@ -9,7 +9,8 @@ import pytest
 from project import measure, verdicts
 
 from pytest_ortperf.backends.python import PythonBackend
-from pytest_ortperf.judge.outputs import validation_check
+from pytest_ortperf.judge.agreement import validation_check
+from pytest_ortperf.judge.comparator import compare
 from pytest_ortperf.settings.config_keys import check_config_keys
 from pytest_ortperf.settings.setup import Setup
 from pytest_ortperf.worker.messages import Hello
@@ -88,7 +89,8 @@ def test_a_mismatch_names_the_output_its_share_and_the_first_values():
     ],
 )
 def test_validation_tolerances(actual, given, verdict):
-    assert validation_check({"y": np.array(actual)}, {"y": np.array([1, np.nan])}, given, "it").verdict == verdict
+    found = compare([({"y": np.array([1, np.nan])}, {"y": np.array(actual)})], given)
+    assert validation_check(found, "it").verdict == verdict
 
 
 def test_percentile_limits_ask_for_enough_runs_within_max_time():

@@ -18,7 +18,7 @@ from pytest_ortperf.cli import main
 from pytest_ortperf.errors import OrtPerfError
 from pytest_ortperf.host.machine import cpu_quotas
 from pytest_ortperf.host.workspace import workspace
-from pytest_ortperf.measure.answers import agreement_of
+from pytest_ortperf.measure.answers import answers_of
 from pytest_ortperf.report import terminal
 from pytest_ortperf.settings.wishes import Wishes
 from pytest_ortperf.subjects.model.job import prepare
@@ -134,7 +134,7 @@ def test_each_tool_writes_a_model_with_nearly_the_same_outputs(tmp_path, tool, m
         job = prepare(tmp_path / "m.onnx", request(), space)
         other = changed(job, [Change(tool=tool)], "tuned", space)
         assert mark in {node.op_type for node in onnx.load(other.model.path).graph.node}
-        assert all(found.cosine > 0.99 for found in agreement_of(job, other, space).values())
+        assert all(found.cosine > 0.99 for found in answers_of(job, other, space).agreement.values())
     assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 

@@ -7,7 +7,7 @@ from functools import cache, partial
 from ..baseline.schema import Figures
 from ..host import vram
 from ..host.workspace import Workspace
-from ..judge import agreement, paired, stored
+from ..judge import paired, stored
 from ..judge.series import series_of
 from ..measure.job import Job
 from ..measure.measurement import Measurement, measure
@@ -86,10 +86,9 @@ def in_pairs(
         pairs=taken.pairs,
         observed_before=first.before,
         todays_figures=first.today,
-        agreement=first.agreement if stand_in.compare_answers else None,
+        answers=first.answers,
         other_side=_OTHER_SIDES.get(via) or stand_in.than.removeprefix("at "),
     )
-    comparison.notes += agreement.other_shapes(pair.before.output_shapes, pair.after.output_shapes)
     if now.seen.on_device and today.settings.memory and "vram" not in {check.metric for check in checks}:
         has_remedy = now.on_nvidia and vram.can_list_processes()
         (comparison.unchecked if has_remedy else comparison.notes).append(coverage.unread_vram(has_remedy))

@@ -8,19 +8,16 @@ import msgspec
 from ..errors import OrtPerfError
 from ..host.spawn import interpreter
 from ..host.workspace import Workspace
-from ..judge.agreement import limit_checks
 from ..judge.verdict import FAILING, worst, worst_of_each
-from ..measure.answers import agreement_of
 from ..measure.figures import spread
 from ..measure.measurement import Measurement, measure, measure_or_leave_to_a_pair, remeasure
 from ..measure.pairs import TodayRefused
-from ..report import coverage
 from ..request import Outcome, Request
-from ..results import Agreement, Check, Observation, Result, Verdict
-from ..subjects.protocol import Comparison, Subject, Unavailable
+from ..results import Check, Observation, Result, Verdict
+from ..subjects.protocol import Comparison, Subject
+from .answers import judge_answers, without_gains
 from .base import against_base
 from .comparison import against_rival
-from .lookup import look_up
 from .recording import record
 from .reference import against_baseline
 
@@ -63,15 +60,23 @@ def run_gate(subject: Subject, request: Request, space: Workspace) -> Outcome:
         now = remeasure(now.completed(comparison.todays_figures, space), space)
     else:
         now = remeasure(now, space)
-    checks = now.limit_checks + subject.validate(today or now.job, rival)
+    validation = subject.validate(today or now.job, rival)
+    checks = now.limit_checks + validation
     if request.baseline and request.update and not any(check.verdict in FAILING for check in checks):
         update, comparison = record(subject, now, request, space)
-    agreement, on_outputs = _agreement(subject, comparison, now, request, space)
-    checks += on_outputs
-    if any(check.verdict in FAILING for check in on_outputs):
+    answers = judge_answers(subject, comparison, now, request, space, validated=bool(validation))
+    checks += answers.checks
+    comparison.notes += answers.notes
+    if request.update:  # An update accepts what cannot be compared.
+        comparison.notes += answers.unchecked
+    else:
+        comparison.unchecked += answers.unchecked
+    if answers.other_work:
+        comparison.checks = without_gains(comparison.checks)
+    if any(check.verdict in FAILING for check in answers.checks):
         update = None
 
-    result = msgspec.structs.replace(judged(now.seen, checks, comparison, request), agreement=agreement)
+    result = msgspec.structs.replace(judged(now.seen, checks, comparison, request), agreement=answers.agreement)
     if comparison.pairs:
         result.latencies["alone"] = result.latencies["after"]
         for side in ("before", "after"):
@@ -89,24 +94,3 @@ def _measure_today(subject: Subject, request: Request, space: Workspace) -> Meas
     for _ in range(2):
         job.backend.start_ahead(job.for_a_pair().start, space)
     return measure_or_leave_to_a_pair(job, space)
-
-
-def _agreement(
-    subject: Subject, comparison: Comparison, now: Measurement, request: Request, space: Workspace
-) -> tuple[dict[str, Agreement], list[Check]]:
-    """Judge the two sides' outputs. A twin's random weights give other outputs, so the old model comes from git."""
-    settings = now.job.settings
-    limits = [name for name in ("min_cosine", "min_top1") if getattr(settings, name) is not None]
-    found = comparison.agreement
-    if found is None and comparison.content_changed and limits:
-        try:
-            sides = subject.with_real_weights(comparison.before, look_up(subject, now, request).entry, now)
-            found = agreement_of(*sides, space) if comparison.pairs else {}
-        except Unavailable as error:
-            sentence = coverage.unjudged_limits(limits, str(error))
-            (comparison.notes if request.update else comparison.unchecked).append(sentence)
-    if found is None and not subject.rival_name:
-        return {}, []
-    if found:
-        comparison.notes += subject.agreement_notes(found, comparison.after or now.job)
-    return found or {}, limit_checks(found or {}, settings, subject.rival_name or "its baseline")

@@ -1,71 +1,131 @@
-"""How close two sides' outputs are, and the limits on that."""
+"""What the agreement of two sides' answers means: whether they are the same, and whether they keep their limits."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from ..results import Agreement, Check
 from ..settings import Settings
 from ..units import listed
 
-_ROUNDING = 1e-4  # of an output's largest value
+Agreements = Mapping[str, Agreement]  # by output
+
+# These are shares of an array's largest value. Another order of additions explains the first. The second is as far as
+# two runs of one program may differ, as they do in half precision on a GPU.
+_ROUNDING = 1e-4
+_RUN_TO_RUN = 1e-2
+# A part whose similarity is below this has more error than content.
+_DESTROYED = 0.5
+_SHOWN_FAULTS = 3
 
 
-def shape_text(shape: Any) -> str:
-    return "x".join(map(str, shape)) or "a scalar"
+@dataclass
+class Judgement:
+    checks: list[Check] = field(default_factory=list)
+    unjudged: list[str] = field(default_factory=list)  # limits for which no output has a figure
 
 
-def named_like(old: Mapping[str, Any], new: Mapping[str, Any]) -> Mapping[str, Any]:
-    """A re-export may name all its outputs otherwise. Then they are matched by their order."""
-    return dict(zip(old, new.values())) if len(old) == len(new) and old.keys().isdisjoint(new) else new
+def is_same(found: Agreements) -> bool:
+    return all(_is_within(each, _ROUNDING) for each in found.values())
 
 
-def is_same(found: Mapping[str, Agreement]) -> bool:
-    """Apart from what another order of additions does."""
-    return all(not each.mismatch and (each.max_error or 0) <= _ROUNDING * each.largest for each in found.values())
+def is_repeatable(found: Agreements) -> bool:
+    """For two answers of one program to the same inputs."""
+    return all(_is_within(each, _RUN_TO_RUN) and not each.faults for each in found.values())
 
 
-def least(found: Mapping[str, Agreement], figure: str) -> tuple[float, str] | None:
-    """The worst `cosine` or `top1`, and its output."""
+def _is_within(found: Agreement, error: float) -> bool:
+    return not (found.mismatch or found.part) and found.same_labels in (None, 1) and found.relative_error <= error
+
+
+def least(found: Agreements, figure: str) -> tuple[float, str] | None:
+    """The worst value of a figure such as `cosine`, and its output."""
     known = [(getattr(each, figure), name) for name, each in found.items() if getattr(each, figure) is not None]
     return min(known, default=None)
 
 
-def in_brief(found: Mapping[str, Agreement]) -> str:
-    if not found or is_same(found):
-        return "the same" if found else "?"
-    if mismatches := [f"{name!r} {each.mismatch}" for name, each in found.items() if each.mismatch]:
-        return listed(mismatches, 2)
-    cosine, top1 = least(found, "cosine"), least(found, "top1")
+def least_top1(found: Agreements) -> tuple[float, str] | None:
+    """A label is the top of a row that the model has already picked."""
+    return min(filter(None, [least(found, "top1"), least(found, "same_labels")]), default=None)
+
+
+def in_brief(found: Agreements) -> str:
+    if not found:
+        return "?"
+    if is_same(found):
+        return "the same"
+    if named := [text for each in found.values() if (text := each.mismatch or each.part)]:
+        return listed(named, 2)
+    cosine, top1 = least(found, "cosine"), least_top1(found)
     if cosine and top1:
         return f"cosine {cosine[0]:.4f}, top-1 {top1[0]:.1%}"
+    if texts := [each.other_text for each in found.values() if each.other_text]:
+        return listed(texts, 2)
     return f"off by up to {max(each.max_error or 0 for each in found.values()):.3g}"
 
 
-def limit_checks(found: Mapping[str, Agreement], settings: Settings, than: str) -> list[Check]:
-    checks = []
-    for figure, noun in (("cosine", "a cosine of {:.4f}"), ("top1", "a top-1 agreement of {:.4f}")):
-        if (limit := getattr(settings, name := f"min_{figure}")) is None:
-            continue
-        if any(each.mismatch for each in found.values()):
-            checks.append(Check(name, "over-limit", f"breaks the limit {name}={limit:g}: {in_brief(found)}"))
-        elif (worst := least(found, figure)) is None:
-            why = "no output has rows of scores. Use validate= instead" if found else "the outputs were not compared"
-            checks.append(Check(name, "error", f"has the limit {name}={limit:g}, but {why}"))
+def limits_on_answers(settings: Settings) -> list[str]:
+    return [name for name in ("min_cosine", "min_top1") if getattr(settings, name) is not None]
+
+
+def judge_limits(found: Agreements, settings: Settings, than: str) -> Judgement:
+    judgement = Judgement()
+    for name in limits_on_answers(settings):
+        judge = _cosine_check if name == "min_cosine" else _top1_check
+        if check := judge(found, getattr(settings, name), than):
+            judgement.checks.append(check)
         else:
-            value, output = worst
-            where = "under" if value < limit else "within"
-            message = f"has {noun.format(value)} with {than} in {output!r}, {where} the limit {name}={limit:g}"
-            checks.append(Check(name, "over-limit" if value < limit else "pass", message, value=value, against=limit))
-    return checks
+            judgement.unjudged.append(name)
+    return judgement
 
 
-def other_shapes(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:
-    """A note, if the two sides did not do the same work."""
-    other = [
-        f"{name!r} {shape_text(before[name])} to {shape_text(after[name])}"
-        for name in after
-        if before.get(name, after[name]) != after[name]
-    ]
-    return [f"the two sides did different work, since their outputs have other shapes: {listed(other, 2)}"] * bool(
-        other
-    )
+def _cosine_check(found: Agreements, limit: float, than: str) -> Check | None:
+    for each in found.values():
+        if why := each.mismatch or each.other_text:
+            return _broken("min_cosine", limit, why)
+        if each.part_similarity is not None and each.part_similarity < limit:
+            return _broken("min_cosine", limit, each.part, each.part_similarity)
+    return _held_to(least(found, "cosine"), "min_cosine", limit, "a cosine", than)
+
+
+def _top1_check(found: Agreements, limit: float, than: str) -> Check | None:
+    for each in found.values():
+        if each.mismatch:
+            return _broken("min_top1", limit, each.mismatch)
+    check = _held_to(least_top1(found), "min_top1", limit, "a top-1 agreement", than)
+    if check and check.verdict != "pass":
+        return check
+    for each in found.values():
+        # The top of a detector's row is always a coordinate, whatever has become of its scores.
+        if each.part_similarity is not None and each.part_similarity < min(limit, _DESTROYED):
+            return _broken("min_top1", limit, each.part)
+    return check
+
+
+def _broken(name: str, limit: float, why: str, value: float | None = None) -> Check:
+    return Check(name, "over-limit", f"breaks the limit {name}={limit:g}: {why}", value=value, against=limit)
+
+
+def _held_to(worst: tuple[float, str] | None, name: str, limit: float, noun: str, than: str) -> Check | None:
+    if worst is None:
+        return None
+    value, output = worst
+    where = "under" if value < limit else "within"
+    message = f"has {noun} of {value:.4f} with {than} in {output!r}, {where} the limit {name}={limit:g}"
+    return Check(name, "over-limit" if value < limit else "pass", message, value=value, against=limit)
+
+
+def validation_check(found: Agreements, than: str) -> Check:
+    """The answers must have been compared with the tolerances of `validate`."""
+    faults = [fault for each in found.values() for fault in each.faults]
+    if not faults:
+        return Check("validate", "pass", f"gives the same outputs as {than}")
+    lines = [f"gives other outputs than {than}:", *faults[:_SHOWN_FAULTS]]
+    if len(faults) > _SHOWN_FAULTS:
+        lines.append("and more")
+    return Check("validate", "error", "\n  ".join(lines))
+
+
+def other_shapes(before: Mapping[str, Any], after: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
+    """The old and the new shape of each output that has changed its shape."""
+    return {name: (before[name], shape) for name, shape in after.items() if before.get(name, shape) != shape}

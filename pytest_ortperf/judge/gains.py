@@ -75,16 +75,16 @@ def need_to_confirm(pairs: Sequence[Pair], goal: str) -> Need:
 
 def keeps_outputs(found: Mapping[str, Agreement], min_cosine: float, min_top1: float) -> bool:
     """An output without rows of scores may be off by the share of its largest value that the cosine may lose."""
-    return all(
-        not each.mismatch
-        and (each.top1 is None or each.top1 >= min_top1)
-        and (
-            (each.max_error or 0) <= (1 - min_cosine) * each.largest
-            if each.cosine is None
-            else each.cosine >= min_cosine
-        )
-        for each in found.values()
-    )
+    for each in found.values():
+        if each.mismatch or each.other_text or each.error_outside_rows > 1 - min_cosine:
+            return False
+        if any(figure is not None and figure < min_cosine for figure in (each.cosine, each.part_similarity)):
+            return False
+        if each.top1 is not None and each.top1 < min_top1:
+            return False
+        if each.same_labels is not None and each.same_labels < (min_top1 or min_cosine):
+            return False
+    return True
 
 
 def _of_all_parts(pair: Pair, ratios: Sequence[Ratio]) -> Ratio:

@@ -9,10 +9,9 @@ from ..backends.protocol import Refusal
 from ..host.machine import Machine
 from ..host.workspace import Workspace
 from ..judge.stats import Need
-from ..results import Agreement
 from ..samples import Clock, Pair, Part, Side
 from ..worker import messages as m
-from .answers import agreement_in
+from .answers import Answers, answers_in
 from .calls import Calls
 from .figures import Figures, figures_of
 from .job import Job, Observed
@@ -49,7 +48,7 @@ class Paired:
     # These are from the first pair.
     before: Observed | None = None
     today: Figures | None = None
-    agreement: dict[str, Agreement] = field(default_factory=dict)
+    answers: Answers | None = None  # if they were to be compared
 
 
 def take_pairs(pairing: Pairing, space: Workspace, need: Callable[[Sequence[Pair]], Need]) -> Paired:
@@ -121,7 +120,7 @@ def _run_pair(pair: WorkerGroup, pairing: Pairing, taken: Paired, began: float, 
             busy = min(1.0, timer.other_cores / len(machine.cpus()))
             taken.today = figures_of(pair[1], observed[1], timer.work.sides()[1], busy, shared_its_cpu=True)
         if pairing.compare_answers:
-            taken.agreement = agreement_in(pair)
+            taken.answers = answers_in(pair)
 
 
 def _feeds_to_time(pairing: Pairing) -> dict[Part, list[int]]:

@@ -28,13 +28,6 @@ def crowded(why: str) -> str:
     return f"{why}, so they ran one after the other and time was judged at stored_tolerance only. Free some memory"
 
 
-def unjudged_limits(limits: list[str], why: str) -> str:
-    return (
-        f"{' and '.join(limits)} could not be judged without the old model's outputs: {why}. "
-        f"Pass the old model as against=, or {_ACCEPT}"
-    )
-
-
 def other_runtime(recorded: str, today: str, ran: str) -> str:
     return (
         f"the runtime changed from {recorded} to {today}, and the reference ran under {ran}. "

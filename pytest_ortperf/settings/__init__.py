@@ -105,12 +105,10 @@ class Settings:
     timeout: float = _setting(300, values.positive, "Seconds after which a silent worker is ended.", suite=True)
     memory: bool = _setting(True, values.flag, "Read memory.", suite=True)
     validate: dict[str, float] | None = _setting(
-        False, values.closeness, "Check outputs. Tolerances are written rtol=0.01,atol=0.001.", suite=True, model=True
+        False, values.closeness, "Check outputs. Tolerances are written rtol=0.01,atol=0.001.", suite=True
     )
-    min_cosine: float | None = _setting(None, values.fraction, "Limit on the outputs' least cosine.", model=True)
-    min_top1: float | None = _setting(
-        None, values.fraction, "Limit on the share of rows that keep their top.", model=True
-    )
+    min_cosine: float | None = _setting(None, values.fraction, "Limit on the outputs' least cosine.")
+    min_top1: float | None = _setting(None, values.fraction, "Limit on the share of rows that keep their top.")
     profile: bool = _setting(False, values.flag, "Fill result.profile.")
 
     @property

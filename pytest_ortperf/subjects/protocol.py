@@ -10,6 +10,7 @@ from ..backends.protocol import Backend, Refusal
 from ..baseline.schema import MeasuredEntry
 from ..errors import OrtPerfError
 from ..judge.plan import Change, Source
+from ..measure.answers import Answers
 from ..measure.figures import Figures
 from ..measure.job import Job, Observed
 from ..measure.measurement import Measurement
@@ -33,7 +34,7 @@ class Comparison:
     pairs: list[Pair] = field(default_factory=list)
     observed_before: Observed | None = None
     todays_figures: Figures | None = None  # from the first pair, if today's side has not run alone
-    agreement: dict[str, Agreement] | None = None  # None: the outputs were not compared
+    answers: Answers | None = None  # None: the outputs were not compared
     changes: list[str] = field(default_factory=list)
     other_side: str = ""  # in a few words
     covered: bool = False  # pairs have shown every change

@@ -11,13 +11,12 @@ from ..errors import OrtPerfError
 from ..host.workspace import Workspace
 from ..judge import agreement, gains
 from ..judge.stats import Need
-from ..measure.answers import agreement_of
+from ..measure.answers import Answers
 from ..measure.job import Job
 from ..measure.measurement import Measurement
 from ..measure.pairs import Paired, take_pairs
-from ..results import Agreement, Trial
+from ..results import Trial
 from ..settings.wishes import Wishes
-from ..subjects.model.job import ModelJob
 from .patients import changed
 from .remedies import Change, Remedy
 
@@ -87,11 +86,6 @@ class Search:
         settings = replace(settings, timeout=timeout, rate=settings.rate if self.wishes.goal == "cpu" else None)
         return replace(self.now.job, settings=settings)
 
-    @functools.cached_property
-    def _repeats_itself(self) -> bool:
-        job = self._untuned
-        return isinstance(job, ModelJob) and agreement.is_same(agreement_of(job, job, self.space))
-
     def _left(self, share: float) -> float:
         return self.began + share * self.wishes.budget - self.space.machine.now()
 
@@ -106,7 +100,9 @@ class Search:
             if _needs_quiet(steps) and goal == "time" and sum(pair.quiet for pair in pairs) <= len(pairs) / 2:
                 return Tried(steps, msgspec.structs.replace(trial, outcome="not tried", remark=_BUSY))
             outcome, lossy = gains.ending(pairs, goal), any(step.remedy.lossy for step in steps)
-            kept, outputs = self._outputs(taken.agreement, lossy) if lossy or outcome == "gain" else (True, "")
+            kept, outputs = (
+                self._outputs(taken.answers or Answers(), lossy) if lossy or outcome == "gain" else (True, "")
+            )
         except OrtPerfError as error:
             why = str(error).splitlines()[0].replace(str(self.space.folder), "...")[:200]
             return Tried(steps, msgspec.structs.replace(trial, remark=why))
@@ -125,15 +121,18 @@ class Search:
         )
         return take_pairs(replace(self.now.pairing(before, after), compare_answers=True), self.space, need)
 
-    def _outputs(self, found: dict[str, Agreement], lossy: bool) -> tuple[bool, str]:
+    def _outputs(self, answers: Answers, lossy: bool) -> tuple[bool, str]:
         """Whether they are close enough, and how close."""
+        if answers.random:
+            return not lossy, "random"
+        found = answers.agreement
         if not found:
             return True, ""
         settings = self._untuned.settings
         least_cosine = DEFAULT_MIN_COSINE if settings.min_cosine is None else settings.min_cosine
         if gains.keeps_outputs(found, least_cosine if lossy else _LOSSLESS_COSINE, settings.min_top1 or 0):
             return True, agreement.in_brief(found)
-        return (False, agreement.in_brief(found)) if self._repeats_itself else (not lossy, "random")
+        return False, agreement.in_brief(found)
 
 
 def _needs_quiet(steps: Sequence[Step]) -> bool:

@@ -19,8 +19,8 @@ from ...files import default_name
 from ...host.git import own_blob_id
 from ...host.workspace import Workspace, workspace
 from ...judge import twins
-from ...judge.agreement import in_brief, is_same
-from ...judge.outputs import validation_check
+from ...judge.agreement import in_brief, is_same, validation_check
+from ...judge.comparator import compare
 from ...judge.plan import THE_MODEL, Change, Source
 from ...judge.profiles import totals
 from ...measure.job import NO_SPINNING, Job
@@ -202,7 +202,7 @@ class ModelSubject:
             plain = replace(job.setup, providers={CPU: {}}, options=options, io_binding=False)
             rival, than = replace(job, setup=plain), "the CPU provider without optimisation"
         actual, expected = fetch_outputs(job, self._space), fetch_outputs(rival, self._space)
-        return [validation_check(actual, expected, job.settings.validate, than)]
+        return [validation_check(compare([(expected, actual)], job.settings.validate), than)]
 
     def with_real_weights(self, paired: Job | None, entry: ModelEntry | None, now: Measurement) -> tuple[Job, Job]:
         source: Source = "merge base" if hasattr(self, "_base") else "old model from git"

@@ -1,0 +1,279 @@
+"""The one comparator of answers: a model's outputs, or what a user's code returned, over any number of inputs."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..results import Agreement
+from .leaves import Leaf, Mismatch, leaves
+from .slices import FarOff, Slices
+
+Answer = Mapping[str, Any]  # by output
+Tolerances = Mapping[str, float]  # of `validate`: rtol and atol, where the user gave them
+
+_VALUES_AT_ONCE = 2**20  # They are converted to float64, which would take much memory for a whole output.
+_SHOWN_VALUES = 3
+_SHOWN_CHARACTERS = 40
+_KEPT_FAULTS = 4
+
+
+def compare(answers: Iterable[tuple[Answer, Answer]], tolerances: Tolerances | None = None) -> dict[str, Agreement]:
+    """The agreement of each output, from the old and the new answer to each input."""
+    outputs = defaultdict[str, _Output](lambda: _Output(tolerances))
+    for old, new in answers:
+        renamed = _named_like(old, new)
+        for name, value in old.items():
+            outputs[name].add(value, renamed.get(name))
+    return {name: output.agreement(name) for name, output in outputs.items()}
+
+
+def _named_like(old: Answer, new: Answer) -> Answer:
+    """A re-export may name all its outputs otherwise. Then they are matched by their order."""
+    if len(old) == len(new) and old.keys().isdisjoint(new):
+        return dict(zip(old, new.values()))
+    return new
+
+
+class _Output:
+    """One output, which may hold several arrays. Each is judged at its own scale."""
+
+    def __init__(self, tolerances: Tolerances | None) -> None:
+        self._tolerances = tolerances
+        self._numbers = defaultdict[str, _Numbers](_Numbers)  # by path
+        self._labels = defaultdict[str, _Labels](_Labels)
+        self._mismatch: Mismatch | None = None
+        self._faults: list[str] = []
+
+    def add(self, old: Any, new: Any) -> None:
+        for found in leaves(old, new):
+            if isinstance(found, Mismatch):
+                self._mismatch = self._mismatch or found
+                self._faults.append(f"{found.path} {found.text}")
+            elif found.old.size:
+                tallies = self._labels if _holds_labels(found) else self._numbers
+                tallies[found.path].add(found)
+                if self._tolerances is not None and len(self._faults) < _KEPT_FAULTS:
+                    self._faults += _wrong_values(found, self._tolerances)
+
+    def agreement(self, name: str) -> Agreement:
+        numbers, labels = self._numbers.values(), self._labels.values()
+        errors = [each.error for each in numbers if each.error is not None]
+        errors += [each.error for each in labels if each.error is not None]
+        cosines = [each.cosine for each in numbers if each.cosine is not None]
+        part, similarity = self._worst_part(name)
+        if cosines and similarity is not None:
+            cosines.append(similarity)
+        faults = [] if self._tolerances is None else self._faults[:_KEPT_FAULTS]
+        return Agreement(
+            max_error=max(errors, default=None),
+            cosine=round(min(cosines), 6) if cosines else None,
+            top1=_share(sum(each.same_top for each in numbers), sum(each.rows for each in numbers)),
+            same_labels=_share(sum(each.same for each in labels), sum(each.count for each in labels)),
+            relative_error=max((each.relative_error for each in numbers), default=0),
+            error_outside_rows=max((each.relative_error for each in numbers if each.cosine is None), default=0),
+            part=part,
+            part_similarity=similarity,
+            mismatch=self._mismatch_text(name),
+            other_text=next((f"{name!r}{path} {each.text}" for path, each in self._labels.items() if each.text), ""),
+            resized=self._mismatch is not None or any(each.resized for each in labels),
+            faults=[f"{name!r}{fault}" for fault in faults],
+        )
+
+    def _mismatch_text(self, name: str) -> str:
+        if self._mismatch:
+            return f"{name!r}{self._mismatch.path} {self._mismatch.text}"
+        for path, each in self._numbers.items():
+            if each.finite_elsewhere:
+                return f"{name!r}{path} is not finite in other places"
+        return ""
+
+    def _worst_part(self, name: str) -> tuple[str, float | None]:
+        found: list[tuple[float, str]] = []
+        for path, numbers in self._numbers.items():
+            for part in numbers.far_off():
+                how = "is far off" if part.constant is None else f"has become {part.constant:g} throughout"
+                found.append((round(part.similarity, 6), f"{name!r}{path}{part.index} {how}"))
+        for path, labels in self._labels.items():
+            if labels.same < labels.count / 2 and not labels.text:
+                changed = labels.count - labels.same
+                found.append((labels.same / labels.count, f"{name!r}{path} differs in {changed} of {labels.count}"))
+        if not found:
+            return "", None
+        similarity, text = min(found, key=lambda each: each[0])
+        return text, similarity
+
+
+class _Numbers:
+    """The figures of one array of scores or amounts."""
+
+    def __init__(self) -> None:
+        self.error: float | None = None
+        self.cosine: float | None = None
+        self.rows = 0
+        self.same_top = 0
+        self.finite_elsewhere = False
+        self._largest = 0.0
+        self._whole = Slices(1)
+        self._slices: dict[tuple[int, int, int], Slices] = {}  # by the axis, the number of axes and the axis's length
+        self._columns: Sequence[Any] = ()
+
+    @property
+    def relative_error(self) -> float:
+        if not self.error:
+            return 0
+        return self.error / (self._largest or self.error)
+
+    def add(self, leaf: Leaf) -> None:
+        self._columns = leaf.columns
+        whole_old, whole_new = np.atleast_1d(leaf.old, leaf.new)
+        shape = whole_old.shape
+        for cut_axis, piece in _pieces(shape):
+            old, new = self._finite(whole_old[piece], whole_new[piece])
+            self.error = max(self.error or 0, float(np.abs(old - new).max()))
+            self._largest = max(self._largest, float(np.abs(old).max()))
+            if shape[-1] > 1:
+                self._add_tops(whole_old[piece].argmax(-1), whole_new[piece].argmax(-1))
+                self._add_cosines(old.reshape(-1, shape[-1]), new.reshape(-1, shape[-1]))
+            else:
+                self._whole.add(old, new, axis=None)
+            for axis, length in enumerate(shape):
+                if length > 1:
+                    slices = self._slices.setdefault((axis, len(shape), length), Slices(length))
+                    slices.add(old, new, axis, piece[axis].start if axis == cut_axis else 0)
+
+    def far_off(self) -> Iterator[FarOff]:
+        """Short axes come first, since they are the ones whose indices mean something: columns and channels."""
+        if self.cosine is None and (whole := self._whole.whole_if_far_off()):
+            yield whole
+            return
+        for axis, axes, length in sorted(self._slices, key=lambda key: key[2]):
+            keys = self._columns if axis == axes - 1 and len(self._columns) == length else ()
+            if found := self._slices[axis, axes, length].far_off(axis, axes, keys):
+                yield found
+                return
+
+    def _finite(self, old: Any, new: Any) -> tuple[Any, Any]:
+        """Copies in float64, with 0 where either side is not finite."""
+        old, new = old.astype(float), new.astype(float)
+        odd = ~(np.isfinite(old) & np.isfinite(new))
+        if odd.any():
+            self.finite_elsewhere |= not np.array_equal(old[odd], new[odd], equal_nan=True)
+            old[odd] = 0
+            new[odd] = 0
+        return old, new
+
+    def _add_tops(self, old: Any, new: Any) -> None:
+        self.rows += old.size
+        self.same_top += int((old == new).sum())
+
+    def _add_cosines(self, old: Any, new: Any) -> None:
+        lengths = np.linalg.norm(old, axis=1) * np.linalg.norm(new, axis=1)
+        # A row of zeros points nowhere. It agrees fully with another such row, and not at all with any other.
+        cosines = (old == new).all(1).astype(float)
+        np.divide((old * new).sum(1), lengths, out=cosines, where=lengths > 0)
+        self.cosine = min(1 if self.cosine is None else self.cosine, float(cosines.min()))
+
+
+class _Labels:
+    """The figures of one array whose values are either equal or not: classes, indices, flags or text."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.same = 0
+        self.error: float | None = None
+        self.text = ""  # says how the first text that differs does so
+        self.resized = False
+
+    def add(self, leaf: Leaf) -> None:
+        differs = _differs(leaf)
+        self.count += differs.size
+        self.same += int(differs.size - differs.sum())
+        if _holds_numbers(leaf):
+            self.error = max(self.error or 0, float(np.abs(leaf.old.astype(float) - leaf.new.astype(float)).max()))
+        elif differs.any():
+            self.text = self.text or "holds other text"
+            if leaf.old.ndim == 0:
+                self._compare_lengths(leaf.old.item(), leaf.new.item())
+
+    def _compare_lengths(self, old: Any, new: Any) -> None:
+        if isinstance(old, str | bytes) and isinstance(new, str | bytes) and len(old) != len(new):
+            self.text = f"has a length of {len(new)}, and had {len(old)}"
+            self.resized = True
+
+
+def _holds_numbers(leaf: Leaf) -> bool:
+    return leaf.old.dtype.kind in "fiub" and leaf.new.dtype.kind in "fiub"
+
+
+def _holds_labels(leaf: Leaf) -> bool:
+    """Integers of 8 bits are quantised scores or pixels. Wider ones are classes or indices."""
+    if not _holds_numbers(leaf):
+        return True
+    return not any(side.dtype.kind == "f" or side.dtype.char in "bB" for side in (leaf.old, leaf.new))
+
+
+def _differs(leaf: Leaf) -> Any:
+    if _holds_numbers(leaf):
+        return np.asarray(leaf.old != leaf.new)
+    differs = [not np.array_equal(old, new) if isinstance(old, np.ndarray) else old != new for old, new in _items(leaf)]
+    return np.array(differs, bool).reshape(leaf.old.shape)
+
+
+def _items(leaf: Leaf) -> Iterable[tuple[Any, Any]]:
+    return zip(leaf.old.ravel().tolist(), leaf.new.ravel().tolist())
+
+
+def _pieces(shape: Sequence[int]) -> Iterator[tuple[int | None, tuple[slice, ...]]]:
+    """Cut an array along its longest axis but the last, so that rows stay whole. Yields that axis and each index."""
+    if len(shape) == 1:
+        yield None, (slice(None),)
+        return
+    axis = int(np.argmax(shape[:-1]))
+    step = max(1, _VALUES_AT_ONCE * shape[axis] // int(np.prod(shape)))
+    for start in range(0, shape[axis], step):
+        yield axis, tuple(slice(start, start + step) if each == axis else slice(None) for each in range(len(shape)))
+
+
+def _share(count: int, total: int) -> float | None:
+    return round(count / total, 6) if total else None
+
+
+def _wrong_values(leaf: Leaf, given: Tolerances) -> list[str]:
+    """What `validate` finds in one array. Integers must be equal, unless the user gave a tolerance."""
+    kinds = {leaf.old.dtype.kind, leaf.new.dtype.kind}
+    if _holds_numbers(leaf) and ("f" in kinds or (given and "b" not in kinds)):
+        is_half = np.float16 in (leaf.old.dtype, leaf.new.dtype)
+        rtol = given.get("rtol", 1e-2 if is_half else 1e-3)
+        atol = given.get("atol", 1e-2 if is_half else 1e-4)
+        wrong = ~np.isclose(leaf.new.astype(float), leaf.old.astype(float), rtol, atol, equal_nan=True)
+        bounds = f" (rtol={rtol:g}, atol={atol:g})"
+    else:
+        wrong = _differs(leaf)
+        bounds = ""
+    count = int(wrong.sum())
+    if not count:
+        return []
+    if leaf.old.ndim == 0:
+        return [f"{leaf.path} {_contrast(leaf.old.item(), leaf.new.item())}{bounds}"]
+    examples = []
+    for flat in np.flatnonzero(wrong)[:_SHOWN_VALUES]:
+        at = np.unravel_index(flat, leaf.old.shape)
+        place = [int(index) for index in at]
+        if leaf.columns:
+            place[-1] = leaf.columns[place[-1]]
+        examples.append(f"{place} {_contrast(leaf.old[at], leaf.new[at])}")
+    size = leaf.old.size
+    return [f"{leaf.path}: {count} of {size} values ({count / size:.1%}) are wrong{bounds}: {'; '.join(examples)}"]
+
+
+def _contrast(old: Any, new: Any) -> str:
+    """Long texts are shown from where they begin to differ."""
+    if not (isinstance(old, str | bytes) and isinstance(new, str | bytes)):
+        return f"is {str(new)[:_SHOWN_CHARACTERS]}, not {str(old)[:_SHOWN_CHARACTERS]}"
+    if max(len(old), len(new)) <= _SHOWN_CHARACTERS:
+        return f"is {new!r}, not {old!r}"
+    start = next((at for at, (a, b) in enumerate(zip(old, new)) if a != b), min(len(old), len(new)))
+    shown = slice(start, start + _SHOWN_CHARACTERS)
+    return f"has {new[shown]!r} from position {start}, not {old[shown]!r}"
