@@ -55,6 +55,7 @@ class Metrics(msgspec.Struct, frozen=True, kw_only=True):
     calls_per_s: Annotated[Figure, _serving("calls/s", "a throughput", "min_calls_per_s", "served", True)] = None
     cpu_percent: Annotated[Figure, _serving("%", "a CPU use", "max_cpu_percent", "CPU use", needs="rate")] = None
     size_mb: Annotated[Figure, Metric("MB", "a size", "max_size_mb")] = None
+    score: Annotated[Figure, Metric("", "a score", column="score", higher_is_better=True, needs="score")] = None
 
 
 _HINTS = get_type_hints(Metrics, include_extras=True)

@@ -10,7 +10,7 @@ from .errors import OrtPerfError
 from .host.workspace import Workspace
 from .results import Result
 from .settings import Settings
-from .settings.wishes import Wishes
+from .settings.tuning import TuneOptions
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Request:
     keep_trace: bool = False
     always_explain: bool = False
     rival_settings: Settings | None = None  # of what it is held against, where those are not its own
-    tuning: Wishes | None = None  # it is to be tuned, not judged against anything
+    tuning: TuneOptions | None = None  # it is to be tuned, not judged against anything
     # A workspace for what is kept warm from one measurement to the next.
     lasting: Callable[[], Workspace | None] = field(default=lambda: None)
     progress: Callable[[str], None] = field(default=lambda text: None)

@@ -154,6 +154,7 @@ class Best(Record, frozen=True):
     before: float = 0  # in the goal's unit
     costs: dict[str, float] = {}
     outputs: str = ""
+    score: float | None = None
 
 
 class Tuning(Record, frozen=True):
@@ -180,6 +181,8 @@ class Step(Record, frozen=True):
     ratios: dict[str, float]
     margins: dict[str, float]  # half the 95% interval of each ratio's logarithm
     gap: str  # what was not compared
+    score_before: float | None = None
+    score: float | None = None
 
 
 class EntryHistory(Record, frozen=True):
@@ -189,10 +192,16 @@ class EntryHistory(Record, frozen=True):
     steps: list[Step]
     total: dict[str, float]  # of the steps that have a ratio
     margins: dict[str, float]
+    score: float | None = None  # today's
 
     @property
     def gaps(self) -> int:
         return sum(bool(step.gap) for step in self.steps)
+
+    @property
+    def first_score(self) -> float | None:
+        scores = (score for step in self.steps for score in (step.score_before, step.score))
+        return next((score for score in scores if score is not None), self.score)
 
 
 class History(Record, frozen=True):

@@ -20,10 +20,10 @@ from pytest_ortperf.host.machine import cpu_quotas
 from pytest_ortperf.host.workspace import workspace
 from pytest_ortperf.measure.answers import answers_of
 from pytest_ortperf.report import terminal
-from pytest_ortperf.settings.wishes import Wishes
+from pytest_ortperf.settings.tuning import TuneOptions
 from pytest_ortperf.subjects.model.job import prepare
-from pytest_ortperf.tuning.patients import changed
 from pytest_ortperf.tuning.remedies import REMEDIES, Case, Change
+from pytest_ortperf.tuning.targets import changed
 from pytest_ortperf.worker import messages
 
 ROOT = Path(__file__).parent.parent
@@ -32,7 +32,7 @@ FLUSH, UNOPTIMISED = "session.set_denormal_as_zero", {"graph_optimization_level"
 
 def tuned(world, wishes=(), **given):
     world.save(20)
-    return world.gate(request={"tuning": Wishes(**{"skip": ("threads",), **dict(wishes)})}, **given)
+    return world.gate(request={"tuning": TuneOptions(**{"skip": ("threads",), **dict(wishes)})}, **given)
 
 
 def outcomes(result):

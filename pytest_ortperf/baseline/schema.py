@@ -113,6 +113,8 @@ class Measured(Keyed, frozen=True, kw_only=True):
     not_compared: str | None = None
     renamed_from: tuple[str, str] | None = None  # test and name
     trend: Trend | None = None
+    # From format 4. What the user's `score` function gave, which holds on every class of machine.
+    score: Annotated[float, msgspec.Meta(ge=-1e30, le=1e30)] | None = None
 
     def work(self) -> list[Any]:
         raise NotImplementedError

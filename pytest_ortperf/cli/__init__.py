@@ -16,7 +16,7 @@ from ..judge.verdict import fails, is_red
 from ..report import spreadsheets, terminal, writing
 from ..report.progress import Progress
 from ..report.text import message, plain
-from ..settings import wishes
+from ..settings import tuning
 from ..subjects import model_subject
 from . import measuring
 from .flags import add_settings
@@ -86,7 +86,7 @@ def _parser() -> argparse.ArgumentParser:
     tune = command("tune", measuring.tune, "Find what makes a model faster or smaller.", "MODEL ")
     tune.add_argument("model")
     search = tune.add_argument_group("the search")
-    for name, keywords in wishes.FLAGS.items():
+    for name, keywords in tuning.FLAGS.items():
         search.add_argument(f"--{name}", **keywords)
     report = command("report", _report, "Show a JSON report, or convert it.", "RESULTS ")
     report.add_argument("results", type=Path)

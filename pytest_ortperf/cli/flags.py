@@ -12,6 +12,7 @@ _GROUPS = {
     "the runtime": "providers threads options run_options io_binding static_shapes allow_fallback python",
     "in a browser": "browser web_runtime web_bundle browser_args",
     "limits": " ".join([*LIMITS, "min_cosine", "min_top1", "validate"]),
+    "accuracy": "score max_score_drop",
     "how long it measures": "warmup min_runs min_time max_time timeout memory",
 }
 _THE_REST = "comparing"
@@ -24,7 +25,7 @@ _REPEATABLE = {
     "inputs": ("FILE.npz",),
     "feedback": ("OUTPUT=INPUT",),
 }
-_NUMBERS = ("past", "generate", "callers", "rate", "min_cosine", "min_top1", *LIMITS)
+_NUMBERS = ("past", "generate", "callers", "rate", "min_cosine", "min_top1", "max_score_drop", *LIMITS)
 
 
 def add_settings(parser: argparse.ArgumentParser) -> None:
@@ -39,6 +40,7 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
         add(name, _flag(name), *spellings, action="append", metavar=holds, help=about)
     for name in _NUMBERS:
         add(name, _flag(name), metavar="N", help=settings.DECLARED[name].help)
+    add("score", "--score", metavar="MODULE:FUNCTION", help=settings.DECLARED["score"].help)
     for flag, keywords in settings.command_line_flags("").items():
         add(keywords["dest"], flag, **keywords)
 

@@ -15,7 +15,7 @@ from ..report import choices, writing
 from ..report.text import message, plain
 from ..request import Outcome, Request
 from ..results import Result
-from ..settings.wishes import wishes_from
+from ..settings.tuning import tune_options
 from ..subjects import model_subject
 from .shared import BAD_INPUT, INTERRUPTED, OK, WORSE, request_from, summary
 
@@ -37,7 +37,7 @@ def compare(given: argparse.Namespace) -> tuple[int, list[str]]:
 
 
 def tune(given: argparse.Namespace) -> tuple[int, list[str]]:
-    request = replace(request_from(given, Path(given.model).stem), tuning=wishes_from(given, "--", Path.cwd()))
+    request = replace(request_from(given, Path(given.model).stem), tuning=tune_options(given, "--", Path.cwd()))
     (result,) = _measure(given, [(given.model, request)])
     assert result.tuning
     lines = summary([result], given.verbose) + (_details(result, given.verbose) if fails(result) else [])

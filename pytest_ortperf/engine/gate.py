@@ -20,6 +20,7 @@ from .base import against_base
 from .comparison import against_rival
 from .recording import record
 from .reference import against_baseline
+from .score import judge_score
 
 
 def judged(seen: Observation, checks: list[Check], comparison: Comparison, request: Request) -> Result:
@@ -62,21 +63,25 @@ def run_gate(subject: Subject, request: Request, space: Workspace) -> Outcome:
         now = remeasure(now, space)
     validation = subject.validate(today or now.job, rival)
     checks = now.limit_checks + validation
+    scored = judge_score(subject, comparison, rival, now, request, space)
     if request.baseline and request.update and not any(check.verdict in FAILING for check in checks):
-        update, comparison = record(subject, now, request, space)
+        update, comparison = record(subject, now, scored.score, request, space)
     answers = judge_answers(subject, comparison, now, request, space, validated=bool(validation))
     checks += answers.checks
-    comparison.notes += answers.notes
+    comparison.checks += scored.checks
+    comparison.notes += answers.notes + scored.notes
     if request.update:  # An update accepts what cannot be compared.
-        comparison.notes += answers.unchecked
+        comparison.notes += answers.unchecked + scored.unchecked
     else:
-        comparison.unchecked += answers.unchecked
+        comparison.unchecked += answers.unchecked + scored.unchecked
     if answers.other_work:
         comparison.checks = without_gains(comparison.checks)
     if any(check.verdict in FAILING for check in answers.checks):
         update = None
 
-    result = msgspec.structs.replace(judged(now.seen, checks, comparison, request), agreement=answers.agreement)
+    result = msgspec.structs.replace(
+        judged(now.seen, checks, comparison, request), agreement=answers.agreement, score=scored.score
+    )
     if comparison.pairs:
         result.latencies["alone"] = result.latencies["after"]
         for side in ("before", "after"):

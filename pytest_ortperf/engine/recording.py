@@ -11,6 +11,7 @@ from ..errors import OrtPerfError
 from ..host.workspace import Workspace
 from ..judge.acceptance import accepted_ratios, margin
 from ..judge.plan import Change
+from ..judge.score import score_verdict
 from ..measure.measurement import Measurement
 from ..measure.solo import steady_ram_mb
 from ..request import Request
@@ -23,7 +24,9 @@ from .reference import carry_out, changes_of
 _CARRIED = ("accepted", "intervals", "not_compared", "renamed_from", "trend")
 
 
-def record(subject: Subject, now: Measurement, request: Request, space: Workspace) -> tuple[Update | None, Comparison]:
+def record(
+    subject: Subject, now: Measurement, score: float | None, request: Request, space: Workspace
+) -> tuple[Update | None, Comparison]:
     """No update if nothing changed, so that the entry stays byte for byte."""
     seen = now.seen
     found = look_up(subject, now, request)
@@ -46,6 +49,7 @@ def record(subject: Subject, now: Measurement, request: Request, space: Workspac
         else:
             entry = _with_step(entry, comparison)
         comparison.excuse()
+    entry = msgspec.structs.replace(entry, score=_score_to_keep(old if unchanged else None, score, now))
     former = old.key if old and old.key != entry.key else None
     if former:
         entry = msgspec.structs.replace(entry, renamed_from=former[:2])
@@ -62,6 +66,14 @@ def record(subject: Subject, now: Measurement, request: Request, space: Workspac
         return None, comparison
     machines = {**(old.machines if old and found.contested else {}), seen.machine: figures}
     return Update(msgspec.structs.replace(entry, machines=machines), draft.twin, former), comparison
+
+
+def _score_to_keep(unchanged: MeasuredEntry | None, score: float | None, now: Measurement) -> float | None:
+    """Another CPU rounds otherwise, so an unchanged entry keeps a score that still passes."""
+    if unchanged is None or unchanged.score is None or score is None:
+        return score
+    has_moved = score_verdict(unchanged.score, score, now.job.settings.max_score_drop) != "pass"
+    return score if has_moved else unchanged.score
 
 
 def _compared(

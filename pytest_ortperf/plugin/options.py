@@ -12,7 +12,7 @@ import pytest
 
 from .. import settings
 from ..errors import OrtPerfError, unknown_name
-from ..settings import values, wishes
+from ..settings import tuning, values
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -42,7 +42,7 @@ class Options:
     fetch: bool
     reports: list[Path]
     profiles: Path | None
-    tuning: wishes.Wishes | None
+    tuning: tuning.TuneOptions | None
 
 
 def add(parser: pytest.Parser) -> None:
@@ -65,7 +65,7 @@ def add(parser: pytest.Parser) -> None:
     group.addoption("--ortperf-profile", metavar="DIR", help="Write a profile of every measurement.")
     for flag, keywords in settings.command_line_flags("ortperf-").items():
         group.addoption(flag, **keywords)
-    for name, keywords in wishes.FLAGS.items():
+    for name, keywords in tuning.FLAGS.items():
         group.addoption(f"--ortperf-{name}", **keywords | {"help": f"With --ortperf-tune: {keywords['help']}"})
     for key, text in _INI_KEYS.items():
         parser.addini(key, text, default=None)
@@ -80,7 +80,7 @@ def read(config: pytest.Config) -> Options | None:
         raise OrtPerfError("--ortperf-base is empty. Give a git ref, such as origin/main.")
     if given.ortperf_tune and (given.ortperf_update or given.ortperf_base):
         raise OrtPerfError("--ortperf-tune compares with no baseline or commit, and records nothing. Run it by itself.")
-    for name in (name for name in wishes.FLAGS if getattr(given, f"ortperf_{name}") and not given.ortperf_tune):
+    for name in (name for name in tuning.FLAGS if getattr(given, f"ortperf_{name}") and not given.ortperf_tune):
         raise OrtPerfError(f"--ortperf-{name} works only with --ortperf-tune.")
     if not (given.ortperf or given.ortperf_update or given.ortperf_base or given.ortperf_tune):
         return None
@@ -120,7 +120,7 @@ def read(config: pytest.Config) -> Options | None:
         reference_python=given.ortperf_reference_python and _interpreter(here, given.ortperf_reference_python),
         reports=[_path(here, path) for path in given.ortperf_report or ()],
         profiles=_path(here, given.ortperf_profile) if given.ortperf_profile else None,
-        tuning=wishes.wishes_from(given, "--ortperf-", here) if given.ortperf_tune else None,
+        tuning=tuning.tune_options(given, "--ortperf-", here) if given.ortperf_tune else None,
     )
 
 

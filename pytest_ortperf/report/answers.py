@@ -28,6 +28,14 @@ def without_a_figure(limits: Sequence[str]) -> str:
     return f"{_unjudged(limits)}, since no output has rows of scores. Use validate= instead"
 
 
+def without_the_old_score(than: str, why: str) -> str:
+    return f"its score was not compared, since {than} has none: {why.splitlines()[0]}"
+
+
+def random_score(first: float, second: float) -> str:
+    return f"its score differs from one run to the next ({first:g}, then {second:g}). Seed it"
+
+
 def other_work(shapes: Mapping[str, tuple[Any, Any]]) -> str:
     changes = [f"{name!r} {shape_text(old)} to {shape_text(new)}" for name, (old, new) in shapes.items()]
     return f"the two sides did different work, since their outputs have other shapes: {listed(changes, 2)}"

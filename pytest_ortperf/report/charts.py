@@ -151,6 +151,17 @@ def trend(steps: Sequence[Step], name: str) -> str:
     return _figure(f"{name}, step by step", parts + f'<circle class="after" cx="{x(0)}" cy="{y(0)}" r="3"/>')
 
 
+def scores(first: float | None, steps: Sequence[Step]) -> str:
+    all_scores = [first, *(step.score for step in steps)]
+    points = [(at, score) for at, score in enumerate(all_scores) if score is not None]
+    if len(points) < 2:
+        return ""
+    x, y, parts = _plane([0, max(len(steps), 5)], [score for _, score in points], "step", "score")
+    parts += _path([(x(at), y(score)) for at, score in points], "after")
+    parts += "".join(_dot(x(at), y(score)) for at, score in points)
+    return _figure("score, step by step", parts)
+
+
 def _plane(
     xs: Sequence[float], ys: Sequence[float], x_name: str, y_name: str, log: bool = False
 ) -> tuple[_Axis, _Axis, str]:
@@ -169,6 +180,10 @@ def _x_axis(x: _Axis, height: int, name: str) -> str:
 
 def _line(x1: float, y1: float, x2: float, y2: float, style: str) -> str:
     return f'<line class="{style}" x1="{x1}" y1="{y1}" x2="{x2}" y2="{y2}"/>'
+
+
+def _dot(x: float, y: float, style: str = "after", radius: int = 3) -> str:
+    return f'<circle class="{style}" cx="{x}" cy="{y}" r="{radius}"/>'
 
 
 def _box(x: float, y: float, width: float, height: float, style: str) -> str:

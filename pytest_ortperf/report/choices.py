@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from ..judge.agreement import in_brief
+from ..judge.score import SCORE
 from ..results import Check, Result, Trial
 from ..units import change, number, percent, rounded
 from .table import Table
@@ -40,9 +41,16 @@ def ranking(results: Sequence[Result]) -> Table:
     for result in candidates:
         time = change(check.ratio or 1, check.low, check.high) if (check := time_check(result)) else "?"
         size = number(result.size_mb and round(result.size_mb, 1 if result.size_mb > 1 else 3))
-        figures = [time, moved(result, "startup"), moved(result, "ram"), size, plain(in_brief(result.agreement))]
+        figures = [time, moved(result, "startup"), moved(result, "ram"), size, plain(_outputs_of(result))]
         rows.append([plain(result.name), result.verdict, *figures])
     return rows
+
+
+def _outputs_of(result: Result) -> str:
+    before = next((check.against for check in result.checks if check.metric == SCORE), None)
+    if result.score is None or before is None:
+        return in_brief(result.agreement)
+    return f"score {before:g} to {result.score:g}; {in_brief(result.agreement)}"
 
 
 def tuning_headline(result: Result) -> str:

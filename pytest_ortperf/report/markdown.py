@@ -40,8 +40,12 @@ def escaped(name: str) -> str:
     return re.sub(r"&|[<>|@]|:(?=//)|(?<!:):(?=[\w+-]+:(?!:))|(?<=www)\.", lambda match: f"&#{ord(match[0])};", escaped)
 
 
+def text_table(rows: table.Table, left: Collection[int]) -> list[str]:
+    return _table([list(map(escaped, row)) for row in rows], left)
+
+
 def _side_by_side(rows: table.Table) -> list[str]:
-    return _table([list(map(escaped, row)) for row in rows], left=(0, 1, 6))
+    return text_table(rows, left=(0, 1, 6))
 
 
 def _table(rows: table.Table, left: Collection[int]) -> list[str]:

@@ -116,6 +116,10 @@ def _verdict(result: Result) -> str:
     return f'<b class="{"error" if is_red(result) else result.verdict}">{result.verdict}</b>'
 
 
+def text_table(rows: table.Table, style: str = "figures") -> str:
+    return markup_table([[_text(cell) for cell in row] for row in rows], style)
+
+
 def markup_table(rows: table.Table, style: str = "figures") -> str:
     head = "".join(f"<th>{cell}</th>" for cell in rows[0])
     body = "".join(f"<tr>{''.join(f'<td>{cell}</td>' for cell in row)}</tr>" for row in rows[1:])

@@ -6,35 +6,79 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ..judge.agreement import least
+from ..judge.score import SCORE
 from ..metrics import METRICS, QUANTITIES
 from ..results import AuditRow, Operator, Result, Tensor
 from .text import findings, plain
 
-_RATIOS = [(metric, part) for metric in QUANTITIES for part in ("ratio", "low", "high")]
+_ENDS = ("ratio", "low", "high")
+# A spreadsheet may know these columns by their place, so any others go after them.
+_FIRST_COLUMNS = [
+    *[
+        "id",
+        "name",
+        "verdict",
+        "reference",
+        "provider",
+        "runtime",
+        "load_ms",
+        "compile_ms",
+        "first_run_ms",
+        "min_ms",
+        "mean_ms",
+        "p50_ms",
+        "p90_ms",
+    ],
+    *[
+        "p95_ms",
+        "p99_ms",
+        "max_ms",
+        "runs",
+        "cpu_ms",
+        "ram_mb",
+        "vram_mb",
+        "leak_mb",
+        "cpu_nodes",
+        "first_token_ms",
+        "tokens_per_s",
+        "token_kb",
+    ],
+    *["calls_per_s", "cpu_percent"],
+    *(
+        f"{name}_{end}"
+        for name in ["infer", "startup", "ram", "vram", "first_token", "decode", "throughput", "cpu"]
+        for end in _ENDS
+    ),
+    *["exponent", "message", "unchecked", "size_mb", "cosine", "top1", "tuned_ratio", "remedies"],
+]
 
 
 def results_csv(results: Sequence[Result]) -> str:
-    def row(result: Result) -> list[Any]:
-        checks = {check.metric: check for check in reversed(result.checks)}
-        return [
-            *(getattr(result, name) for name in head),
-            *(getattr(checks.get(metric), part, None) for metric, part in _RATIOS),
-            result.scaling.exponent if result.scaling else None,
-            " ".join(line.strip() for line in findings(result)),
-            "; ".join(result.unchecked),
-            result.size_mb,
-            *((least(result.agreement, figure) or [None])[0] for figure in ("cosine", "top1")),
-            *(
-                (best.ratio, " ".join(best.remedies))
-                if (best := result.tuning and result.tuning.best)
-                else (None, None)
-            ),
-        ]
+    every_column = _cells(Result(id="", name=""))
+    head = list(dict.fromkeys([*_FIRST_COLUMNS, *every_column]))
+    rows = [_cells(result) for result in results]
+    return as_csv(head, ([row[name] for name in head] for row in rows))
 
-    head = ["id", "name", "verdict", "reference", "provider", "runtime", *(m for m in METRICS if m != "size_mb")]
-    # New columns go last, since a spreadsheet may know the others by their place.
-    tail = ["exponent", "message", "unchecked", "size_mb", "cosine", "top1", "tuned_ratio", "remedies"]
-    return as_csv([*head, *("_".join(pair) for pair in _RATIOS), *tail], map(row, results))
+
+def _cells(result: Result) -> dict[str, Any]:
+    names = ["id", "name", "verdict", "reference", "provider", "runtime", *METRICS]
+    cells = {name: getattr(result, name) for name in names}
+    checks = {check.metric: check for check in reversed(result.checks)}  # The first of each metric is its worst.
+    for quantity in QUANTITIES:
+        cells |= {f"{quantity}_{end}": getattr(checks.get(quantity), end, None) for end in _ENDS}
+    for figure in ("cosine", "top1"):
+        worst = least(result.agreement, figure)
+        cells[figure] = worst[0] if worst else None
+    best = result.tuning.best if result.tuning else None
+    return cells | {
+        "exponent": result.scaling.exponent if result.scaling else None,
+        "message": " ".join(line.strip() for line in findings(result)),
+        "unchecked": "; ".join(result.unchecked),
+        "tuned_ratio": best.ratio if best else None,
+        "remedies": " ".join(best.remedies) if best else None,
+        "score_before": checks[SCORE].against if SCORE in checks else None,
+        "tuned_score": best.score if best else None,
+    }
 
 
 def operators_csv(operators: Sequence[Operator]) -> str:

@@ -109,6 +109,10 @@ class Settings:
     )
     min_cosine: float | None = _setting(None, values.fraction, "Limit on the outputs' least cosine.")
     min_top1: float | None = _setting(None, values.fraction, "Limit on the share of rows that keep their top.")
+    score: Callable[[Any], Any] | None = _setting(
+        None, values.function, "A function from the outputs to a number, such as an accuracy. Higher is better."
+    )
+    max_score_drop: float = _setting(0.01, values.non_negative, "How far the score may fall, in its own unit.")
     profile: bool = _setting(False, values.flag, "Fill result.profile.")
 
     @property

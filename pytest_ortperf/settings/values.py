@@ -1,10 +1,12 @@
 """Parsers for setting values, as Python objects or as typed on a command line. Each raises ValueError."""
 
+import importlib
 import math
 import numbers
 import os
 import re
 import shlex
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -167,3 +169,24 @@ def closeness(value: Any) -> dict[str, float] | None:
         if key not in ("rtol", "atol"):
             raise ValueError(unknown_name("key", key, ("rtol", "atol")))
     return {key: non_negative(item) for key, item in value.items()}
+
+
+def function(value: Any) -> Callable[..., Any]:
+    """A function, or its name as module:function. The module may lie in the current folder."""
+    if callable(value):
+        return value  # type: ignore[no-any-return]
+    if not isinstance(value, str) or not re.fullmatch(r"[^:]+:[\w.]+", value):
+        raise ValueError("expected a function, or its name as module:function")
+    module_name, name = value.split(":")
+    module_name = module_name.removesuffix(".py").replace("/", ".").replace(os.sep, ".")
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())  # It stays, since the function may import its neighbours when it is called.
+    try:
+        found: Any = importlib.import_module(module_name)
+        for attribute in name.split("."):
+            found = getattr(found, attribute)
+    except Exception as error:  # The user's module may raise anything.
+        raise ValueError(f"{type(error).__name__}: {error}") from None
+    if not callable(found):
+        raise ValueError(f"{name} is not a function")
+    return found  # type: ignore[no-any-return]

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..settings.runtime import short_name
-from ..settings.wishes import GOALS
 
 _WORTH_A_TRY = 0.1  # of the time
 _LEVEL, _SPINNING = "graph_optimization_level", "session.intra_op.allow_spinning"
@@ -14,6 +13,7 @@ _SHRINKAGE, _NO_PREPACKING = "memory.enable_memory_arena_shrinkage", "session.di
 _PRODUCTS = ("MatMul", "FusedMatMul", "Gemm", "FusedGemm", "Attention", "LSTM")
 _CONVOLUTIONS = ("Conv", "FusedConv", "NhwcFusedConv")
 _CALLS = ("time", "cpu")
+GOALS = ("time", "ram", "cpu", "startup")
 
 
 @dataclass(frozen=True)

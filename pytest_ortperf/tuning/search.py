@@ -16,9 +16,9 @@ from ..measure.job import Job
 from ..measure.measurement import Measurement
 from ..measure.pairs import Paired, take_pairs
 from ..results import Trial
-from ..settings.wishes import Wishes
-from .patients import changed
+from ..settings.tuning import TuneOptions
 from .remedies import Change, Remedy
+from .targets import changed
 
 DEFAULT_MIN_COSINE = 0.99
 _LOSSLESS_COSINE = 0.9999  # fused nodes round otherwise
@@ -48,7 +48,7 @@ class Tried:
 @dataclass
 class Search:
     now: Measurement
-    wishes: Wishes
+    wishes: TuneOptions
     stem: str
     began: float
     space: Workspace

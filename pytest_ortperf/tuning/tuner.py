@@ -15,14 +15,14 @@ from ..measure.measurement import Measurement, measure, remeasure
 from ..request import Outcome, Request
 from ..results import Best, Trial, Tuning
 from ..settings.runtime import CPU, short_name
-from ..settings.wishes import Wishes
+from ..settings.tuning import TuneOptions
 from ..subjects.model.job import ModelJob
 from ..subjects.protocol import Comparison, Subject
 from ..units import listed
 from . import advice
-from .patients import case_of, keywords
 from .remedies import REMEDIES, Case
 from .search import Search, Step, Tried
+from .targets import case_of, keywords
 
 _SHOWN_OPERATORS = 4
 
@@ -71,7 +71,7 @@ def _stem(request: Request) -> str:
     return stem
 
 
-def _best(found: Tried, now: Measurement, wishes: Wishes) -> tuple[Best, list[str]]:
+def _best(found: Tried, now: Measurement, wishes: TuneOptions) -> tuple[Best, list[str]]:
     job, trial, changes = found.job, found.trial, [step.change for step in found.steps]
     given, written = keywords(now.job, changes), None
     lines = [f"{step.label}: {step.remedy.why}." for step in found.steps]
@@ -111,7 +111,7 @@ def _for_a_model(job: ModelJob, written: str | None, given: dict[str, object]) -
     ]
 
 
-def _keep(job: ModelJob, wishes: Wishes) -> str:
+def _keep(job: ModelJob, wishes: TuneOptions) -> str:
     assert wishes.write
     wishes.write.mkdir(parents=True, exist_ok=True)
     for file in job.model.files:
