@@ -136,7 +136,7 @@ def _read(node: proto.NodeProto, folder: Path) -> Forest:
     def numbers(name: str) -> Array:
         attribute = given[name]
         if attribute.HasField("t"):
-            return tensors.read_units(attribute.t, folder).copy()
+            return tensors.read_stored(attribute.t, folder).copy()
         return np.array(attribute.floats or attribute.ints)
 
     thresholds = numbers(next(name for name in _THRESHOLDS if name in given)).astype(float)
@@ -168,5 +168,5 @@ def _set_thresholds(node: proto.NodeProto, values: Array) -> Any:
         attribute.floats[:] = values.tolist()
         return attribute
     tensors.clear(attribute.t)
-    attribute.t.raw_data = values.astype(np.dtype(tensors.unit_of(attribute.t))).tobytes()
+    attribute.t.raw_data = values.astype(np.dtype(tensors.storage_type(attribute.t))).tobytes()
     return attribute.t

@@ -94,11 +94,11 @@ def _is_large_weight(name: str, tensor: proto.TensorProto, flow: Flow) -> bool:
     if tensor.data_type == proto.TensorProto.INT32:  # It holds indices, unless it is a quantised bias.
         readers = flow.readers.get(name, [])
         return bool(name and readers) and all(node.op_type in _BIAS_READERS for node, _ in readers)
-    return tensors.unit_of(tensor) is not None and not flow.steers(name)
+    return tensors.storage_type(tensor) is not None and not flow.steers(name)
 
 
 def _is_channel_scales(name: str, tensor: proto.TensorProto, flow: Flow) -> bool:
-    readers = flow.reached(name) if name and len(tensor.dims) == 1 else ()
+    readers = flow.reached_by(name) if name and len(tensor.dims) == 1 else ()
     return any(node.op_type in ("DequantizeLinear", "QuantizeLinear") and slot == 1 for node, slot in readers)
 
 
@@ -120,12 +120,12 @@ def _match_bias_scales(skeleton: proto.ModelProto, flow: Flow) -> None:
 def _first_value(tensor: proto.TensorProto) -> float:
     if tensor.doc_string:
         return float(recipes.of_tensor(tensor).quantiles[0])
-    return float(tensors.as_numbers(tensor, tensors.read_units(tensor, Path()))[0])
+    return float(tensors.as_numbers(tensor, tensors.read_stored(tensor, Path()))[0])
 
 
 def _bring_inline(tensor: proto.TensorProto, folder: Path) -> None:
     require_small(proto.tensor_bytes(tensor), MOST_GRAPH_BYTES)
-    data = tensors.read_units(tensor, folder).tobytes()
+    data = tensors.read_stored(tensor, folder).tobytes()
     tensors.clear(tensor)
     tensor.raw_data = data
 

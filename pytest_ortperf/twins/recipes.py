@@ -40,7 +40,7 @@ def of_tensor(tensor: proto.TensorProto) -> Recipe:
     if recipe.field == "string_data":
         suits = tensor.data_type == tensor.STRING and 0 <= numbers[0] < 2**31
     else:
-        unit = tensors.unit_of(tensor)
+        unit = tensors.storage_type(tensor)
         suits = unit is not None and {"float_data": "<f4", "double_data": "<f8"}.get(recipe.field, unit) == unit
     if not suits:
         raise invalid("a tensor's recipe does not suit its type")
@@ -70,7 +70,7 @@ def fill_inline(tensor: proto.TensorProto, recipe: Recipe, seed: int) -> None:
     if recipe.field == "raw_data":
         tensor.raw_data = data
     elif recipe.field == "int32_data":
-        unit = np.dtype(tensors.unit_of(tensor))
+        unit = np.dtype(tensors.storage_type(tensor))
         tensor.int32_data.extend(np.frombuffer(data, "<u2" if unit.kind == "f" else unit).tolist())
     else:  # parsing a packed field is far quicker than extending it
         tensor.MergeFromString(field_start(tensor.DESCRIPTOR.fields_by_name[recipe.field].number, len(data)) + data)
@@ -85,13 +85,13 @@ def _table(tensor: proto.TensorProto, recipe: Recipe) -> Array:
     """256 values to draw from."""
     points = np.array([float(value) for value in recipe.quantiles])
     places = np.linspace(0, len(points) - 1, 256)
-    unit = np.dtype(tensors.unit_of(tensor))
+    unit = np.dtype(tensors.storage_type(tensor))
     name = proto.type_name(tensor.data_type)
     with np.errstate(all="ignore"):
         # Between two bit patterns, or on the way to infinity, lies nothing meaningful.
         smooth = name in tensors.NUMPY_TYPES and np.isfinite(points).all()
         values = np.interp(places, np.arange(len(points)), points) if smooth else points[places.round().astype(int)]
-        if name in denormals.UNITS and not ((points != 0) & (np.abs(points) < _SMALLEST)).any():
+        if name in denormals.AFFECTED_TYPES and not ((points != 0) & (np.abs(points) < _SMALLEST)).any():
             values = np.where(np.abs(values) < _SMALLEST, 0, values)  # on the way through zero, none may be made up
         if name == "bfloat16":
             return np.asarray(values.astype("<f4").view("<u4") >> 16).astype(unit)

@@ -62,7 +62,7 @@ def work_depends_on_weights(twin: bytes, beside: Model) -> bool:
     for node in proto.nodes(skeleton):
         if any(attribute.doc_string for attribute in node.attribute):
             made_up.update(node.output)
-    return bool(made_up) and Flow(skeleton, bodies=True).work_depends_on(made_up)
+    return bool(made_up) and Flow(skeleton, function_bodies=True).work_depends_on(made_up)
 
 
 def _require_room(

@@ -28,13 +28,13 @@ class Summariser:
     def of_tensor(self, tensor: proto.TensorProto, as_one_value: bool = False) -> Recipe:
         if tensor.data_type == tensor.STRING:
             return Recipe("string_data", [typical_length(tensor.string_data)])
-        if tensors.unit_of(tensor) is None:
+        if tensors.storage_type(tensor) is None:
             raise NoTwin(f"it has a tensor of the type {proto.type_name(tensor.data_type)}, which cannot be refilled")
-        count = tensors.unit_count(tensor)
+        count = tensors.stored_count(tensor)
         spans = [(start, min(_SLICE, count - start)) for start in range(0, count, max(_SLICE, count // _SLICES))]
-        sample = tensors.read_units(tensor, self._folder, spans)
+        sample = tensors.read_stored(tensor, self._folder, spans)
         share = 0.0
-        if proto.type_name(tensor.data_type) in denormals.UNITS:
+        if proto.type_name(tensor.data_type) in denormals.AFFECTED_TYPES:
             tiny = denormals.is_denormal(sample)
             share = float(f"{tiny.mean():.2g}")
             sample = np.zeros(1, sample.dtype) if tiny.all() else sample[~tiny]

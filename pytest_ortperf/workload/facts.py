@@ -3,149 +3,218 @@
 import contextlib
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from . import proto
-from .flow import GATHERS, SIZE_SLOTS, Flow, Node
+from . import operators, proto
+from .flow import Flow, Node, Reader
+from .signature import initializer_names
 
-_KEEP_THE_SHAPE = ("DequantizeLinear", "Cast", "CastLike", "Identity")
-_SHAPE_OPERAND = 64  # elements, at most
+_LONGEST_SHAPE_OPERAND = 64  # elements
 _POSITION_TABLE = re.compile(r"position_?embed|embed_positions|pos_emb|wpe", re.IGNORECASE)
-# By the length of a decoder's position table. Nothing else in its graph tells that it hears 30 s of speech.
-_ENCODER_FRAMES = {448: 1500}
+# Whisper's decoder has 448 positions. Nothing else in its graph tells that it hears 30 s of speech, in 1,500 frames.
+_ENCODER_FRAMES_BY_POSITIONS = {448: 1500}
+# EmbedLayerNormalization takes the token ids first and the segment ids second. Their tables are at these positions.
+_EMBEDDING_TABLES = {0: 2, 1: 4}
+_CACHE_POSITIONS = (3, 4)  # GroupQueryAttention takes the past keys and values there.
 
 
 @dataclass(frozen=True)
-class Use:
-    rows: int | None = None  # of the smallest table that the input indexes
-    axes: tuple[tuple[str, int], ...] = ()  # of other inputs that it indexes, whose sizes are free
-    is_size: bool = False
-    is_condition: bool = False
-    conv_shape: tuple[int, ...] = ()  # of the kernel that it meets unchanged
-    features: int | None = None  # the last axis that a matrix product or an attention wants
-    window: int | None = None  # the tokens that a cache holds, if it drops the older ones
-    in_place: bool = False  # a cache that its attention can update where it lies
+class InputUse:
+    """What the graph does with one input."""
+
+    rows: int | None = None  # It indexes tables, and the smallest has this many rows.
+    indexed_axes: tuple[tuple[str, int], ...] = ()  # It indexes other inputs: each name comes with the axis.
+    is_size: bool = False  # It gives a shape or a count.
+    is_condition: bool = False  # It is the condition of a Where.
+    conv_shape: tuple[int, ...] = ()  # It goes straight into a convolution with a kernel of this shape.
+    features: int | None = None  # A matrix product or an attention wants its last axis to be this long.
+    window: int | None = None  # It is a cache that keeps this many tokens, and drops the older ones.
+    is_updated_in_place: bool = False  # It is a cache that only one attention reads, which can write into it.
 
 
 @dataclass(frozen=True)
 class Facts:
-    uses: Mapping[str, Use] = field(default_factory=dict)
-    max_positions: int | None = None
-    encoder_frames: int | None = None  # that a decoder was made for
+    uses: Mapping[str, InputUse] = field(default_factory=dict)
+    max_positions: int | None = None  # This is the length of its position table.
+    encoder_frames: int | None = None  # A decoder was made for an encoder's output of this length.
 
-    def of(self, name: str) -> Use:
-        return self.uses.get(name, Use())
+    def use_of(self, name: str) -> InputUse:
+        return self.uses.get(name, InputUse())
 
     def within(self, other: "Facts") -> "Facts":
-        """With the smaller of each two tables, so that guessed indices suit both models."""
-        rows = {
-            name: min(filter(None, [use.rows, other.of(name).rows]), default=None) for name, use in self.uses.items()
-        }
-        return replace(self, uses={name: replace(use, rows=rows[name]) for name, use in self.uses.items()})
+        """Return these facts with the smaller of each two tables, so that guessed indices suit both models."""
+        uses = {}
+        for name, use in self.uses.items():
+            uses[name] = replace(use, rows=smallest_table([use.rows, other.use_of(name).rows]))
+        return replace(self, uses=uses)
+
+
+def smallest_table(row_counts: Iterable[int | None]) -> int | None:
+    """Return the least of the counts that are known. None and 0 both stand for one that is not."""
+    return min((rows for rows in row_counts if rows), default=None)
 
 
 def gather_facts(model: proto.ModelProto) -> Facts:
-    flow = Flow(model)
-    shapes, sources = _shapes(model, flow)
-    tables = [t.dims[0] for name, t in proto.tensors(model) if len(t.dims) == 2 and _POSITION_TABLE.search(name)]
-    uses = {name: _use(name, flow, shapes, sources) for name in _fed(model)}
-    positions = min(tables, default=None)
-    return Facts(uses, positions, _ENCODER_FRAMES.get(positions or 0))
+    graph = _Graph(model)
+    position_tables = [
+        tensor for name, tensor in proto.tensors(model) if len(tensor.dims) == 2 and _POSITION_TABLE.search(name)
+    ]
+    max_positions = min((table.dims[0] for table in position_tables), default=None)
+    return Facts(
+        uses={name: graph.use_of(name) for name in graph.inputs},
+        max_positions=max_positions,
+        encoder_frames=_ENCODER_FRAMES_BY_POSITIONS.get(max_positions or 0),
+    )
 
 
 def declare_tables(model: proto.ModelProto) -> None:
-    """Writes the shapes of the tables that inputs index into the graph, where operators compute them."""
-    flow = Flow(model)
-    shapes, _ = _shapes(model, flow)
-    lookups = (
-        node for name in _fed(model) for node, slot in flow.reached(name) if node.op_type in GATHERS and slot == 1
-    )
-    if not (unknown := {node.input[0] for node in lookups} - shapes.keys()):
+    """Write into the graph the shapes of tables that inputs index, where operators compute those tables."""
+    graph = _Graph(model)
+    unknown = graph.tables_of_unknown_shape()
+    if not unknown:
         return
-    import onnx
+    import onnx  # It is slow to import, and few models come this far.
 
-    light = onnx.ModelProto(ir_version=model.ir_version, opset_import=model.opset_import, functions=model.functions)
-    light.graph.node.extend(model.graph.node)
-    light.graph.input.extend(item for item in model.graph.input if item.name in _fed(model))
-    for tensor in model.graph.initializer:
-        if math.prod(tensor.dims) <= _SHAPE_OPERAND and not proto.external_info(tensor):
-            light.graph.initializer.append(tensor)
-        else:
-            light.graph.input.append(onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims))
+    light = _without_weights(model, graph.inputs)
     with contextlib.suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
         inferred = onnx.shape_inference.infer_shapes(light, data_prop=True)
-        for graph, own in zip(proto.graphs(inferred), proto.graphs(model)):
-            own.value_info.extend(item for item in graph.value_info if item.name in unknown)
+        for inferred_graph, own_graph in zip(proto.graphs(inferred), proto.graphs(model)):
+            own_graph.value_info.extend(item for item in inferred_graph.value_info if item.name in unknown)
 
 
-def _fed(model: proto.ModelProto) -> list[str]:
-    stored = {tensor.name for tensor in model.graph.initializer} | {
-        s.values.name for s in model.graph.sparse_initializer
-    }
-    return [item.name for item in model.graph.input if item.name not in stored]
+def _without_weights(model: proto.ModelProto, inputs: Sequence[str]) -> proto.ModelProto:
+    """Return a copy in which large weights are inputs, since shape inference needs only their shapes."""
+    from onnx.helper import make_tensor_value_info
+
+    light = proto.ModelProto(ir_version=model.ir_version, opset_import=model.opset_import, functions=model.functions)
+    light.graph.node.extend(model.graph.node)
+    light.graph.input.extend(item for item in model.graph.input if item.name in inputs)
+    for tensor in model.graph.initializer:
+        if math.prod(tensor.dims) <= _LONGEST_SHAPE_OPERAND and not proto.external_info(tensor):
+            light.graph.initializer.append(tensor)
+        else:
+            light.graph.input.append(make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims))
+    return light
 
 
-def _shapes(model: proto.ModelProto, flow: Flow) -> tuple[dict[str, tuple[int, ...]], dict[str, str]]:
-    """Shapes, with 0 for a free axis; and for a value that is an input in another type, that input."""
-    declared = [*(item for graph in proto.graphs(model) for item in graph.value_info), *model.graph.input]
-    shapes = {item.name: tuple(dim.dim_value for dim in item.type.tensor_type.shape.dim) for item in declared}
-    sources = {name: name for name in _fed(model)}
-    shapes = {name: dims for name, dims in shapes.items() if any(dims) or name in sources}
-    shapes |= {name: tuple(tensor.dims) for name, tensor in proto.tensors(model) if name}
-    for node in (node for node in flow.nodes if node.output):
+class _Graph:
+    """A model's flow of values, with the shapes that are known without shape inference. A free axis has the size 0."""
+
+    def __init__(self, model: proto.ModelProto) -> None:
+        stored = initializer_names(model.graph)
+        self.inputs = [item.name for item in model.graph.input if item.name not in stored]
+        self._flow = Flow(model)
+        # For an input, and for each value that is that input in another type, this has the input's name.
+        self._input_behind = {name: name for name in self.inputs}
+        self._shapes = self._declared_shapes(model)
+        for name, tensor in proto.tensors(model):
+            if name:
+                self._shapes[name] = tuple(tensor.dims)
+        for node in self._flow.nodes:
+            self._note_output_shape(node)
+
+    def tables_of_unknown_shape(self) -> set[str]:
+        tables = set()
+        for name in self.inputs:
+            tables |= {reader.node.input[0] for reader in self._flow.reached_by(name) if reader.takes_it_as_indices}
+        return tables - self._shapes.keys()
+
+    def use_of(self, name: str) -> InputUse:
+        reached = list(self._flow.reached_by(name))
+        direct = self._flow.readers.get(name, [])
+        attentions = [reader.node for reader in direct if _takes_it_as_a_cache(reader)]
+        use = InputUse(
+            rows=smallest_table(self._rows_indexed_by(reader) for reader in reached),
+            indexed_axes=self._axes_indexed_by(name, reached),
+            is_size=any(reader.is_in(operators.SIZE_OPERANDS) for reader in reached),
+            is_condition=any(node.op_type == "Where" and position == 0 for node, position in direct),
+            is_updated_in_place=len(attentions) == len(direct) == 1,
+        )
+        for attention in attentions:
+            use = replace(use, features=self._head_size(attention), window=_sliding_window(attention))
+        for node, position in direct:
+            if position == 0:
+                use = self._with_the_shape_of_its_weights(use, node)
+        return use
+
+    def _declared_shapes(self, model: proto.ModelProto) -> dict[str, tuple[int, ...]]:
+        declared = [item for graph in proto.graphs(model) for item in graph.value_info]
+        declared += model.graph.input
+        shapes = {item.name: tuple(dim.dim_value for dim in item.type.tensor_type.shape.dim) for item in declared}
+        return {name: shape for name, shape in shapes.items() if any(shape) or name in self._input_behind}
+
+    def _note_output_shape(self, node: Node) -> None:
+        if not node.output:
+            return
+        output = node.output[0]
         if node.op_type == "Constant" and "value" in node.attributes:
-            shapes[node.output[0]] = tuple(node.attributes["value"].t.dims)
-        elif node.op_type in _KEEP_THE_SHAPE and node.input and node.input[0] in shapes:
-            shapes[node.output[0]] = shapes[node.input[0]]
-            sources |= {node.output[0]: sources[node.input[0]]} if node.input[0] in sources else {}
-    return shapes, sources
+            self._shapes[output] = tuple(node.attributes["value"].t.dims)
+        elif node.op_type in operators.KEEP_THE_SHAPE and node.input and node.input[0] in self._shapes:
+            source = node.input[0]
+            self._shapes[output] = self._shapes[source]
+            if source in self._input_behind:
+                self._input_behind[output] = self._input_behind[source]
 
+    def _operand_shape(self, node: Node, position: int) -> tuple[int, ...]:
+        """Return an empty shape if it is not known."""
+        if position >= len(node.input):
+            return ()
+        return self._shapes.get(node.input[position], ())
 
-def _head_size(attention: Node, flow: Flow, shapes: Mapping[str, tuple[int, ...]]) -> int | None:
-    """From the width of its output, as declared or as the next product takes it."""
-    widths = list(shapes.get(attention.output[0], ())[-1:])
-    for node, _ in flow.reached(attention.output[0]):
-        if node.op_type in ("MatMul", "MatMulNBits"):
-            widths += [node.number("K", 0), *shapes.get(node.input[-1], ())[:1]]
-    return next(filter(None, widths), 0) // max(attention.number("num_heads", 1), 1) or None
+    def _rows_indexed_by(self, reader: Reader) -> int | None:
+        node = reader.node
+        if reader.takes_it_as_indices:
+            return size_at(self._operand_shape(node, 0), node.int_attribute("axis", 0))
+        if node.op_type.endswith("EmbedLayerNormalization") and reader.position in _EMBEDDING_TABLES:
+            return size_at(self._operand_shape(node, _EMBEDDING_TABLES[reader.position]), 0)
+        return None
 
+    def _axes_indexed_by(self, name: str, reached: Sequence[Reader]) -> tuple[tuple[str, int], ...]:
+        axes = []
+        for reader in reached:
+            if reader.takes_it_as_indices:
+                indexed = self._input_behind.get(reader.node.input[0])
+                if indexed is not None and indexed != name:
+                    axes.append((indexed, reader.node.int_attribute("axis", 0)))
+        return tuple(dict.fromkeys(axes))
 
-def _use(name: str, flow: Flow, shapes: Mapping[str, tuple[int, ...]], sources: Mapping[str, str]) -> Use:
-    def operand(node: Node, slot: int) -> tuple[int, ...]:
-        return shapes.get(node.input[slot], ()) if slot < len(node.input) else ()
-
-    reached = list(flow.reached(name))
-    rows: list[int] = []
-    axes = []
-    for node, slot in reached:
-        if node.op_type in GATHERS and slot == 1:
-            axis = node.number("axis", 0)
-            rows += operand(node, 0)[axis:][:1]
-            axes += [(sources[node.input[0]], axis)] if sources.get(node.input[0], name) != name else []
-        elif node.op_type.endswith("EmbedLayerNormalization") and slot in (0, 1):
-            rows += operand(node, 2 if slot == 0 else 4)[:1]
-    conv_shape: tuple[int, ...] = ()
-    features, window, readers = None, None, flow.readers.get(name, ())
-    attentions = [
-        node for node, slot in readers if node.op_type == "GroupQueryAttention" and slot in (3, 4) and node.output
-    ]
-    for node in attentions:
-        features = _head_size(node, flow, shapes)
-        window = node.number("local_window_size", 0) if node.number("sliding_window_cache", 0) else None
-    for node, slot in readers:
-        weights = operand(node, 1) if slot == 0 else ()
+    def _with_the_shape_of_its_weights(self, use: InputUse, node: Node) -> InputUse:
+        """The node takes the input as its first operand. Its weights then tell which sizes the input must have."""
+        weights = self._operand_shape(node, 1)
         if node.op_type == "Conv" and len(weights) > 2:
-            conv_shape = (weights[0], weights[1] * node.number("group", 1), *weights[2:])
-        elif node.op_type in ("MatMul", "Gemm") and len(weights) == 2:
-            features = weights[bool(node.number("transB", 0))] or None
-    return Use(
-        rows=min(filter(None, rows), default=None),
-        axes=tuple(dict.fromkeys(axes)),
-        is_size=any(slot in SIZE_SLOTS.get(node.op_type, ()) for node, slot in reached),
-        is_condition=any(node.op_type == "Where" and slot == 0 for node, slot in readers),
-        conv_shape=conv_shape,
-        features=features,
-        window=window,
-        in_place=len(attentions) == len(readers) == 1,
-    )
+            channels = weights[1] * node.int_attribute("group", 1)
+            return replace(use, conv_shape=(weights[0], channels, *weights[2:]))
+        if node.op_type in ("MatMul", "Gemm") and len(weights) == 2:
+            inner_size = weights[1] if node.int_attribute("transB", 0) else weights[0]
+            return replace(use, features=inner_size or None)
+        return use
+
+    def _head_size(self, attention: Node) -> int | None:
+        """Work it out from the width of the attention's output, as that is declared or as the next product takes it."""
+        output = attention.output[0]
+        widths = [size_at(self._shapes.get(output, ()), -1)]
+        for node, _ in self._flow.reached_by(output):
+            if node.op_type in ("MatMul", "MatMulNBits"):
+                widths.append(node.int_attribute("K", 0))
+                widths.append(size_at(self._shapes.get(node.input[-1], ()), 0))
+        width = next((width for width in widths if width), 0)
+        heads = max(attention.int_attribute("num_heads", 1), 1)
+        return width // heads or None
+
+
+def size_at(shape: Sequence[int], axis: int) -> int | None:
+    """Return None if the shape has too few axes. A negative axis counts from the end."""
+    rest = shape[axis:]
+    return rest[0] if rest else None
+
+
+def _takes_it_as_a_cache(reader: Reader) -> bool:
+    node = reader.node
+    return node.op_type == "GroupQueryAttention" and reader.position in _CACHE_POSITIONS and bool(node.output)
+
+
+def _sliding_window(attention: Node) -> int | None:
+    if attention.int_attribute("sliding_window_cache", 0):
+        return attention.int_attribute("local_window_size", 0)
+    return None

@@ -1,4 +1,7 @@
-"""Values for an input. Random ones come from PCG64's raw stream, which no platform or numpy release changes."""
+"""Ways to fill an input with values. Each returns the values, and a few words that describe them to the user.
+
+Random values come from PCG64's raw stream, which is the same on every platform and in every release of numpy.
+"""
 
 import math
 import zlib
@@ -9,106 +12,118 @@ from typing import Any
 import numpy as np
 
 Array = np.ndarray[Any, Any]
-_CHUNK = 2**20
-_UNKNOWN_TABLE = 100
+_RANDOM_BITS = 24  # A float32 holds this many exactly.
+_CHUNK = 2**20  # Values are drawn this many at a time, since the stream gives 8 bytes for each.
+_ROWS_OF_AN_UNKNOWN_TABLE = 100
 
 
-@dataclass(frozen=True)
-class Slot:
+@dataclass(frozen=True, kw_only=True)
+class Blank:
+    """A tensor that is still to be filled, with what a fill may need to know about the model's other inputs."""
+
     name: str
     element: str
     shape: tuple[int, ...]
     seed: int
-    rows: int | None
-    sizes: Mapping[str, int]  # by the meaning of an axis
-    length: int  # of the input that this one describes
+    rows: int | None  # If it indexes a table, the table has this many rows.
+    sizes: Mapping[str, int]  # These are the sizes of axes by their meaning, such as "past".
+    described_length: int  # If it gives the length of another input, this is that length.
 
-    def bits(self) -> Array:
-        """24 random bits for each element, as exact float32 values."""
-        stream = np.random.PCG64([self.seed, zlib.crc32(self.name.encode())])
-        flat = np.empty(math.prod(self.shape), np.float32)
-        for start in range(0, flat.size, _CHUNK):
-            part = flat[start : start + _CHUNK]
-            part[:] = stream.random_raw(part.size) >> np.uint64(40)
-        return flat.reshape(self.shape)
-
-    def between(self, low: float, high: float) -> Array:
-        values = self.bits()
-        values *= np.float32((high - low) / 2**24)
+    def random_between(self, low: float, high: float) -> Array:
+        values = self._random_bits()
+        values *= np.float32((high - low) / 2**_RANDOM_BITS)
         values += np.float32(low)
         return values
 
-    def below(self, count: int) -> Array:
-        return np.asarray(self.bits().astype(np.int64) * count >> 24)
+    def random_below(self, count: int) -> Array:
+        return np.asarray((self._random_bits().astype(np.int64) * count) >> _RANDOM_BITS)
+
+    def _random_bits(self) -> Array:
+        """Return a whole number of 24 random bits for each element, as float32. Each input has its own stream."""
+        stream = np.random.PCG64([self.seed, zlib.crc32(self.name.encode())])
+        flat = np.empty(math.prod(self.shape), np.float32)
+        for start in range(0, flat.size, _CHUNK):
+            chunk = flat[start : start + _CHUNK]
+            chunk[:] = stream.random_raw(chunk.size) >> np.uint64(64 - _RANDOM_BITS)
+        return flat.reshape(self.shape)
 
 
-Fill = Callable[[Slot], tuple[Array, str]]
+Filled = tuple[Array, str]
+Fill = Callable[[Blank], Filled]
 
 
 def constant(value: float) -> Fill:
-    return lambda slot: (np.full(slot.shape, value), f"all {value:g}")
+    return lambda blank: (np.full(blank.shape, value), f"all {value:g}")
 
 
 def repeating(*values: float) -> Fill:
-    return lambda slot: (np.resize(np.array(values), slot.shape), str(list(values)))
+    return lambda blank: (np.resize(np.array(values), blank.shape), str(list(values)))
 
 
-def size_of(axis: str, offset: int = 0) -> Fill:
-    return lambda slot: constant(slot.sizes[axis] + offset)(slot)
+def size_of(meaning: str, offset: int = 0) -> Fill:
+    """Fill with the size of the axes that have this meaning."""
+
+    def fill(blank: Blank) -> Filled:
+        return constant(blank.sizes[meaning] + offset)(blank)
+
+    return fill
 
 
-def noise(slot: Slot) -> tuple[Array, str]:
-    return slot.between(-1, 1), "random in [-1, 1)"
+def noise(blank: Blank) -> Filled:
+    return blank.random_between(-1, 1), "random in [-1, 1)"
 
 
-def faint_noise(slot: Slot) -> tuple[Array, str]:
-    return slot.between(-0.25, 0.25), "random in [-0.25, 0.25)"
+def faint_noise(blank: Blank) -> Filled:
+    return blank.random_between(-0.25, 0.25), "random in [-0.25, 0.25)"
 
 
-def pixels(slot: Slot) -> tuple[Array, str]:
-    if slot.element == "uint8":
-        return slot.below(256), "random in [0, 255]"
-    return slot.between(0, 1), "random in [0, 1)"
+def pixels(blank: Blank) -> Filled:
+    if blank.element == "uint8":
+        return blank.random_below(256), "random in [0, 255]"
+    return blank.random_between(0, 1), "random in [0, 1)"
 
 
-def points(slot: Slot) -> tuple[Array, str]:
-    return slot.below(224), "random in [0, 224)"
+def points(blank: Blank) -> Filled:
+    return blank.random_below(224), "random in [0, 224)"
 
 
-def coin(slot: Slot) -> tuple[Array, str]:
-    return slot.below(2), "random"
+def booleans(blank: Blank) -> Filled:
+    return blank.random_below(2), "random"
 
 
-def integers(slot: Slot) -> tuple[Array, str]:
-    if slot.element.endswith("int8"):
-        return slot.below(127) + 1, "random in [1, 127]"
-    return constant(1)(slot)  # a valid divisor, and an index into nearly anything
+def integers(blank: Blank) -> Filled:
+    if blank.element.endswith("int8"):
+        return blank.random_below(127) + 1, "random in [1, 127]"
+    return constant(1)(blank)  # It is a valid divisor, and a valid index into nearly anything.
 
 
-def ids(slot: Slot) -> tuple[Array, str]:
-    if slot.rows is None:
-        return slot.below(_UNKNOWN_TABLE), f"random below {_UNKNOWN_TABLE}, as no table was found"
-    return slot.below(slot.rows), f"random below the table's {slot.rows} rows"
+def ids(blank: Blank) -> Filled:
+    if blank.rows is None:
+        rows = _ROWS_OF_AN_UNKNOWN_TABLE
+        return blank.random_below(rows), f"random below {rows}, as no table was found"
+    return blank.random_below(blank.rows), f"random below the table's {blank.rows} rows"
 
 
-def positions(slot: Slot) -> tuple[Array, str]:
-    past = slot.sizes["past"]
-    return np.resize(np.arange(slot.shape[-1] if slot.shape else 1) + past, slot.shape), f"counting from {past}"
+def positions(blank: Blank) -> Filled:
+    past = blank.sizes["past"]
+    count = blank.shape[-1] if blank.shape else 1
+    return np.resize(np.arange(count) + past, blank.shape), f"counting from {past}"
 
 
-def lengths(slot: Slot) -> tuple[Array, str]:
-    return np.full(slot.shape, slot.length), f"the full length, {slot.length}"
+def lengths(blank: Blank) -> Filled:
+    return np.full(blank.shape, blank.described_length), f"the full length, {blank.described_length}"
 
 
-def when_decoding(slot: Slot) -> tuple[Array, str]:
-    decoding = slot.sizes["past"] > 0
-    return np.full(slot.shape, decoding), f"{decoding}, as past={slot.sizes['past']}"
+def whether_decoding(blank: Blank) -> Filled:
+    past = blank.sizes["past"]
+    is_decoding = past > 0
+    return np.full(blank.shape, is_decoding), f"{is_decoding}, as past={past}"
 
 
-def image_size(slot: Slot) -> tuple[Array, str]:
-    return repeating(slot.sizes["height"], slot.sizes["width"])(slot)
+def image_size(blank: Blank) -> Filled:
+    return repeating(blank.sizes["height"], blank.sizes["width"])(blank)
 
 
-def words(slot: Slot) -> tuple[Array, str]:
+def words(blank: Blank) -> Filled:
     vocabulary = np.array(["the", "model", "runs", "fast", "on", "every", "machine", "today"], dtype=object)
-    return np.array(vocabulary[slot.below(len(vocabulary))], dtype=object), "random words"
+    return np.array(vocabulary[blank.random_below(len(vocabulary))], dtype=object), "random words"

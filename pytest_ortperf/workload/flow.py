@@ -1,175 +1,204 @@
-"""Where values go in a graph, through subgraphs and functions too."""
+"""Following values through a graph, into its subgraphs and functions too."""
 
 import itertools
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from . import proto
+from . import operators, proto
 
-# Operators whose output holds the values of their first input.
-_CARRIERS = {"Cast", "Concat", "Expand", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"}
-_CARRIERS |= {"CastLike", "Split", "Tile"}
-GATHERS = {"Gather", "GatherElements", "GatherBlockQuantized", "GatherND", "ScatterND", "ScatterElements"}
-# Operands whose values decide shapes, control flow or which memory is read.
-SIZE_SLOTS: dict[str, tuple[int, ...]]
-SIZE_SLOTS = {"ConstantOfShape": (0,), "Expand": (1,), "Tile": (1,), "TopK": (1,), "Reshape": (1,), "Loop": (0,)}
-_STEERING_SLOTS = SIZE_SLOTS | dict.fromkeys([*GATHERS, "Split"], (1,))
-_STEERING_SLOTS |= {"Where": (0,), "If": (0,), "NonZero": (0,), "Compress": (1,), "OneHot": (0, 1), "Pad": (1,)}
-_STEERING_SLOTS |= {"Resize": (1, 2, 3), "Slice": (1, 2, 3, 4), "Range": (0, 1, 2), "GridSample": (1,)}
-# Small operands that set an operator up, as its attributes do.
-_SETUP_SLOTS = _STEERING_SLOTS | {
-    "CenterCropPad": (1,),
-    "Col2Im": (1, 2),
-    "DFT": (1, 2),
-    "NonMaxSuppression": (2, 3, 4),
-    "OneHot": (1,),
-    "Pow": (1,),
-    "STFT": (1, 3),
-    "SplitToSequence": (1,),
-    "Trilu": (1,),
-    "Upsample": (1,),
-}
-_READ_ONLY_THE_SHAPE = ("Shape", "Size")
-# Operands whose values decide how much work is done, and not only which memory is read.
-_WORK_SLOTS = SIZE_SLOTS | {
-    "Compress": (1,),
-    "If": (0,),
-    "NonMaxSuppression": (0, 1),
-    "NonZero": (0,),
-    "Pad": (1,),
-    "Range": (0, 1, 2),
-    "Resize": (2, 3),
-    "Slice": (1, 2, 4),
-    "Split": (1,),
-    "Unique": (0,),
-}
-# The work of these always depends on values, since they search or stop early.
-_SEARCHES = ("TreeEnsemble", "BeamSearch", "WhisperBeamSearch", "GreedySearch", "Sampling")
-_MOST_INLINED = 500_000  # nodes; functions that call functions can expand without end
-_DEEPEST = 32
+# Functions that call functions can expand without end, so the expansion is cut off at these limits.
+_MOST_INLINED_NODES = 500_000
+_MOST_DEPTH = 32
 
 
 class Node(NamedTuple):
+    """A node of the flattened graph. The names of its values are unique in the whole model."""
+
     op_type: str
     input: list[str]
     output: list[str]
     attributes: Mapping[str, Any] = {}
     name: str = ""
 
-    def number(self, key: str, default: int) -> int:
-        return int(self.attributes[key].i) if key in self.attributes else default
+    def int_attribute(self, name: str, default: int) -> int:
+        return int(self.attributes[name].i) if name in self.attributes else default
+
+    def operands(self, table: operators.Positions) -> list[str]:
+        """Return the names of its operands at the positions that the table gives for its operator."""
+        positions = table.get(self.op_type, ())
+        return [name for position, name in enumerate(self.input) if name and position in positions]
+
+
+class Reader(NamedTuple):
+    """A node that reads a value, and the position of the value among its inputs."""
+
+    node: Node
+    position: int
+
+    def is_in(self, table: operators.Positions) -> bool:
+        return self.position in table.get(self.node.op_type, ())
+
+    @property
+    def takes_it_as_indices(self) -> bool:
+        return self.node.op_type in operators.LOOKUPS and self.position == 1
 
 
 class Flow:
-    """With `bodies`, functions count under their own names too, so that the constants in them can be asked about."""
+    """A model's nodes as one flat list, in which each call of a function is replaced by the function's nodes.
 
-    def __init__(self, model: proto.ModelProto, bodies: bool = False) -> None:
-        self._functions = {(function.domain, function.name): function for function in model.functions}
-        self._calls = itertools.count()
-        self.nodes = list(
-            itertools.islice(self._flat(model.graph.node, {}, "", {}, 0), len(model.graph.node) + _MOST_INLINED)
-        )
-        own = [
-            Node(n.op_type, [*n.input], [*n.output]) for function in model.functions if bodies for n in function.node
-        ]
-        self._with_bodies = self.nodes + own
-        self.readers: dict[str, list[tuple[Node, int]]] = defaultdict(list)
-        for node in self._with_bodies:
-            for slot, name in enumerate(node.input):
-                self.readers[name].append((node, slot))
+    With `function_bodies`, each function's nodes also count under their own names, so that the constants in a function
+    can be asked about.
+    """
 
-    def reached(self, name: str) -> Iterator[tuple[Node, int]]:
-        """The operands that the values of `name` arrive at, unchanged but for type and layout."""
-        pending, seen = [name], {name}
-        for current in pending:
-            for node, slot in self.readers.get(current, ()):
-                yield node, slot
-                if node.op_type in _CARRIERS and (slot == 0 or node.op_type == "Concat"):
-                    pending += [output for output in node.output if output not in seen]
+    def __init__(self, model: proto.ModelProto, function_bodies: bool = False) -> None:
+        flattened = _Flattener(model).flatten(model.graph.node, _Scope())
+        self.nodes = list(itertools.islice(flattened, len(model.graph.node) + _MOST_INLINED_NODES))
+        self._all_nodes = list(self.nodes)
+        if function_bodies:
+            for function in model.functions:
+                self._all_nodes += [Node(node.op_type, list(node.input), list(node.output)) for node in function.node]
+        self.readers: dict[str, list[Reader]] = defaultdict(list)
+        for node in self._all_nodes:
+            for position, name in enumerate(node.input):
+                self.readers[name].append(Reader(node, position))
+
+    def reached_by(self, name: str) -> Iterator[Reader]:
+        """Yield every reader at which the values of `name` arrive, unchanged but for their type and layout."""
+        queue = [name]
+        seen = {name}
+        for current in queue:
+            for reader in self.readers.get(current, ()):
+                yield reader
+                node = reader.node
+                if node.op_type in operators.PASS_VALUES_ON and (reader.position == 0 or node.op_type == "Concat"):
+                    queue += [output for output in node.output if output not in seen]
                     seen.update(node.output)
 
     def steers(self, name: str) -> bool:
-        return bool(name) and any(slot in _STEERING_SLOTS.get(node.op_type, ()) for node, slot in self.reached(name))
+        """Whether the values of `name` decide shapes, control flow, or which memory is read."""
+        return bool(name) and any(reader.is_in(operators.STEERING_OPERANDS) for reader in self.reached_by(name))
 
     def steering_constants(self, stored: Collection[str]) -> set[str]:
-        """Those of the `stored` tensors that go into shapes, axes and counts, by arithmetic on shapes alone."""
-        makers = {output: node for node in self._with_bodies for output in node.output}
-        static = set(stored)
-        for node in self._with_bodies:
-            if node.op_type in _READ_ONLY_THE_SHAPE or all(name in static for name in node.input if name):
-                static.update(node.output)
-        pending = [name for node in self._with_bodies for name in _operands(node, _SETUP_SLOTS)]
-        found = set(pending)
-        for name in pending:
-            maker = makers.get(name)
-            if maker is None or maker.op_type in _READ_ONLY_THE_SHAPE:
+        """Return those of the `stored` tensors that go into shapes, axes and counts, by arithmetic on shapes alone."""
+        producers = _producers(self._all_nodes)
+        static = self._static_values(stored)
+        # Walk backwards from every operand that sets an operator up.
+        queue = [name for node in self._all_nodes for name in node.operands(operators.SETUP_OPERANDS)]
+        found = set(queue)
+        for name in queue:
+            producer = producers.get(name)
+            if producer is None or producer.op_type in operators.READ_ONLY_THE_SHAPE:
                 continue
-            if name in static or maker.op_type in _CARRIERS:
-                sources = set(maker.input) - found
-                pending += sources
+            if name in static or producer.op_type in operators.PASS_VALUES_ON:
+                sources = set(producer.input) - found
+                queue += sources
                 found |= sources
-        return found & set(stored) - {""}
+        return {name for name in stored if name and name in found}
 
     def work_depends_on(self, weights: Collection[str]) -> bool:
         """Whether other values in `weights` could make a call do more or less work."""
-        tainted = set(weights)
+        affected = set(weights)
         for node in self.nodes:
-            has_condition = node.op_type == "Loop" and any(node.input[1:2])
-            if has_condition or node.op_type.startswith(_SEARCHES):
+            can_stop_early = node.op_type == "Loop" and any(node.input[1:2])
+            if can_stop_early or node.op_type.startswith(operators.SEARCHES):
                 return True
-            if not tainted.isdisjoint(_operands(node, _WORK_SLOTS)):
+            if not affected.isdisjoint(node.operands(operators.WORK_OPERANDS)):
                 return True
-            # What a subgraph returns is not followed, so it counts as tainted.
-            hides_its_sources = node.op_type in ("If", "Loop", "Scan")
-            if hides_its_sources or (node.op_type not in _READ_ONLY_THE_SHAPE and not tainted.isdisjoint(node.input)):
-                tainted.update(filter(None, node.output))
+            # What a subgraph returns is not followed, so it is taken to be affected.
+            has_subgraph = node.op_type in ("If", "Loop", "Scan")
+            reads_affected = node.op_type not in operators.READ_ONLY_THE_SHAPE and not affected.isdisjoint(node.input)
+            if has_subgraph or reads_affected:
+                affected.update(output for output in node.output if output)
         return False
 
     def upstream(self, op_type: str, name: str) -> list[str]:
-        """The values that feed that node, the nearest first. An index comes before its table."""
+        """Return the values that flow into the node of that name, the nearest first.
+
+        If no node has the name, all nodes of the operator are taken. Of a lookup only the indices are followed, since
+        it is those that can be wrong.
+        """
         nodes = [node for node in self.nodes if name and node.name == name]
-        makers = {output: node for node in self.nodes for output in node.output}
-        starts = [
-            n.input[1:2] if n.op_type in GATHERS else n.input
-            for n in nodes or self.nodes
-            if nodes or n.op_type == op_type
-        ]
-        found = list(dict.fromkeys(value for values in starts for value in values))
+        if not nodes:
+            nodes = [node for node in self.nodes if node.op_type == op_type]
+        operands = []
+        for node in nodes:
+            operands += node.input[1:2] if node.op_type in operators.LOOKUPS else node.input
+
+        producers = _producers(self.nodes)
+        found = list(dict.fromkeys(operands))
         seen = set(found)
         for value in found:
-            fresh = [source for source in (makers[value].input if value in makers else ()) if source not in seen]
-            found += fresh
-            seen.update(fresh)
+            if value in producers:
+                sources = [source for source in producers[value].input if source not in seen]
+                found += sources
+                seen.update(sources)
         return found
 
-    def _flat(
-        self,
-        nodes: Iterable[proto.NodeProto],
-        names: Mapping[str, str],
-        scope: str,
-        given: Mapping[str, Any],
-        depth: int,
-    ) -> Iterator[Node]:
-        """In the order of the graph, with each call replaced by its function's nodes."""
+    def _static_values(self, stored: Collection[str]) -> set[str]:
+        """Return the values that follow from stored tensors and shapes, whatever values the inputs have."""
+        static = set(stored)
+        for node in self._all_nodes:
+            if node.op_type in operators.READ_ONLY_THE_SHAPE or all(name in static for name in node.input if name):
+                static.update(node.output)
+        return static
 
-        def outer(values: Iterable[str]) -> list[str]:
-            return [value and names.get(value, scope + value) for value in values]
 
-        for node in nodes if depth < _DEEPEST else ():
-            attributes = {item.name: given.get(item.ref_attr_name, item) for item in node.attribute}
-            inputs, outputs = outer(node.input), outer(node.output)
-            if function := self._functions.get((node.domain, node.op_type)):
-                formal = dict(zip(function.input, inputs)) | dict(zip(function.output, outputs))
-                yield from self._flat(function.node, formal, f"{next(self._calls)}/", attributes, depth + 1)
+def _producers(nodes: Iterable[Node]) -> dict[str, Node]:
+    return {output: node for node in nodes for output in node.output}
+
+
+@dataclass(frozen=True)
+class _Scope:
+    """Where a node stands: in the main graph, or inside one call of a function."""
+
+    prefix: str = ""  # This makes the names of the call's own values unique.
+    arguments: Mapping[str, str] = field(default_factory=dict)  # These are the caller's names for its parameters.
+    attributes: Mapping[str, Any] = field(default_factory=dict)  # These are what the caller passed.
+    depth: int = 0
+
+    def unique_names(self, names: Iterable[str]) -> list[str]:
+        """An empty name stands for an operand that is left out, and stays empty."""
+        return [self.arguments.get(name, self.prefix + name) if name else "" for name in names]
+
+
+class _Flattener:
+    def __init__(self, model: proto.ModelProto) -> None:
+        self._functions = {(function.domain, function.name): function for function in model.functions}
+        self._call_numbers = itertools.count()
+
+    def flatten(self, nodes: Iterable[proto.NodeProto], scope: _Scope) -> Iterator[Node]:
+        """Yield the nodes in the graph's order. The nodes of a subgraph come before the node that holds it."""
+        if scope.depth >= _MOST_DEPTH:
+            return
+        for original in nodes:
+            node = Node(
+                op_type=original.op_type,
+                input=scope.unique_names(original.input),
+                output=scope.unique_names(original.output),
+                attributes={item.name: scope.attributes.get(item.ref_attr_name, item) for item in original.attribute},
+                name=original.name,
+            )
+            if function := self._functions.get((original.domain, original.op_type)):
+                yield from self._inline(function, node, scope.depth + 1)
                 continue
-            for graph in proto.subgraphs(node):  # a loop's body takes its operands under names of its own
-                yield from (
-                    Node("Identity", [a], [b]) for a, b in zip(inputs[::-1], outer(i.name for i in graph.input[::-1]))
-                )
-                yield from self._flat(graph.node, names, scope, given, depth + 1)
-            yield Node(node.op_type, inputs, outputs, attributes, node.name)
+            for graph in proto.subgraphs(original):
+                yield from self._flatten_subgraph(graph, node, scope)
+            yield node
 
+    def _inline(self, function: Any, call: Node, depth: int) -> Iterator[Node]:
+        inside = _Scope(
+            prefix=f"{next(self._call_numbers)}/",
+            arguments=dict(zip(function.input, call.input)) | dict(zip(function.output, call.output)),
+            attributes=call.attributes,
+            depth=depth,
+        )
+        return self.flatten(function.node, inside)
 
-def _operands(node: Node, slots: Mapping[str, tuple[int, ...]]) -> list[str]:
-    return [name for slot, name in enumerate(node.input) if name and slot in slots.get(node.op_type, ())]
+    def _flatten_subgraph(self, graph: proto.GraphProto, holder: Node, scope: _Scope) -> Iterator[Node]:
+        # A loop's body takes the last operands of its node under names of its own. An Identity links each two.
+        own_names = scope.unique_names(item.name for item in graph.input)
+        for operand, own_name in zip(reversed(holder.input), reversed(own_names)):
+            yield Node("Identity", [operand], [own_name])
+        yield from self.flatten(graph.node, replace(scope, depth=scope.depth + 1))

@@ -1,7 +1,11 @@
-"""A workload: the user's inputs, completed with guesses that each carry their reason."""
+"""A workload: the user's inputs, completed with guesses that each carry their reason.
+
+A feed is one set of inputs: a value for each input of the model, by its name.
+"""
 
 import re
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -13,14 +17,15 @@ from ..results import InputInfo
 from ..settings import Settings
 from ..worker.messages import Recurrence
 from . import convert, proto
-from .axes import Shaped, Sizer
-from .facts import Facts
-from .fills import Slot
+from .axes import ShapeChooser, ShapedInput
+from .facts import Facts, InputUse, size_at, smallest_table
+from .fills import Blank
 from .rules import Clues, rule_for
 from .signature import Port, Signature
 
-_SEQUENCE_ITEMS = 3
-# Inputs are generated in float32 or int64, converted, and then copied to the workers.
+_TENSORS_IN_A_SEQUENCE = 3
+_KEYS_IN_A_MAP = 8
+# An input is in memory this many times: it is generated as float32 or int64, converted, and copied to two workers.
 _COPIES = 4
 _TIME_AXES = ("sequence", "samples", "frames", "encoder")
 
@@ -28,22 +33,25 @@ _TIME_AXES = ("sequence", "samples", "frames", "encoder")
 @dataclass(frozen=True)
 class Workload:
     feeds: list[dict[str, Any]]
-    infos: dict[str, InputInfo]
-    shaped: dict[str, Shaped]  # of the first feed
-    generated: frozenset[str]
-    dims: dict[str, int]  # named dimensions that have one size in all inputs and feeds
-    sizes: Mapping[str, int]  # by the meaning of an axis
-    steps: list[dict[str, Any]] = field(
-        default_factory=list
-    )  # of a generation: what each later one changes in the feed
+    infos: dict[str, InputInfo]  # These describe each input to the user.
+    shaped: dict[str, ShapedInput]  # These are the inputs of the first feed.
+    generated: frozenset[str]  # These inputs were guessed.
+    dims: dict[str, int]  # These named dimensions have one size in all inputs and feeds.
+    sizes: Mapping[str, int]  # These are the sizes of axes by their meaning, such as "batch".
+    # For each later token of a generation, this has the inputs that differ from the prompt's.
+    steps: list[dict[str, Any]] = field(default_factory=list)
     recurrence: Recurrence = field(default_factory=Recurrence)
 
 
 def given_feeds(settings: Settings, folders: tuple[Path, ...]) -> list[Mapping[str, Any]]:
-    return [
-        convert.read_npz(locate(item, folders, "inputs file")) if isinstance(item, str) else item
-        for item in settings.inputs or ({},)
-    ]
+    """Return the values of `inputs=`, with files read. Without that setting there is one feed, which is empty."""
+    feeds: list[Mapping[str, Any]] = []
+    for given in settings.inputs or ():
+        if isinstance(given, str):
+            feeds.append(convert.read_npz(locate(given, folders, "inputs file")))
+        else:
+            feeds.append(given)
+    return feeds or [{}]
 
 
 def build_workload(
@@ -52,29 +60,45 @@ def build_workload(
     _require_known("shapes", "input", settings.shapes, [port.name for port in signature.inputs])
     _require_known("dims", "dimension", settings.dims, signature.dim_names)
     given = given_feeds(settings, folders)
-    lists = {f"dims[{name!r}]": sizes for name, sizes in settings.dims.items() if isinstance(sizes, tuple)}
-    lengths = {name: len(items) for name, items in (lists | {"inputs": given}).items() if len(items) > 1}
-    if len(set(lengths.values())) > 1:
-        counts = ", ".join(f"{name} has {count}" for name, count in lengths.items())
-        raise OrtPerfError(f"lists are used side by side, so they must be equally long, and {counts}.")
-    count = max(lengths.values(), default=1)
-    if facts.max_positions and settings.generate:  # a guessed prompt leaves room for the tokens
+    count = _feed_count(settings, given)
+    if facts.max_positions and settings.generate:  # A guessed prompt must leave room for the tokens.
         facts = replace(facts, max_positions=max(1, facts.max_positions - settings.generate))
-    parts = []
-    for at in range(count):
-        dims = {name: size if isinstance(size, int) else size[at % len(size)] for name, size in settings.dims.items()}
-        parts.append(_complete(signature, facts, settings, dims, given[at % len(given)], free_bytes // count))
-    first = parts[0]
-    infos = dict(first.infos)
+
+    singles = []
+    for index in range(count):
+        dims = {}
+        for name, sizes in settings.dims.items():
+            dims[name] = sizes if isinstance(sizes, int) else sizes[index % len(sizes)]
+        values = given[index % len(given)]
+        singles.append(_workload_of_one_feed(signature, facts, settings, dims, values, free_bytes // count))
+    return _joined(singles)
+
+
+def _feed_count(settings: Settings, given: Sequence[Mapping[str, Any]]) -> int:
+    """Lists in `dims` and `inputs` are used side by side. A list of one item serves every feed."""
+    lengths = {f"dims[{name!r}]": len(sizes) for name, sizes in settings.dims.items() if isinstance(sizes, tuple)}
+    lengths["inputs"] = len(given)
+    lengths = {name: length for name, length in lengths.items() if length > 1}
+    if len(set(lengths.values())) > 1:
+        counts = ", ".join(f"{name} has {length}" for name, length in lengths.items())
+        raise OrtPerfError(f"lists are used side by side, so they must be equally long, and {counts}.")
+    return max(lengths.values(), default=1)
+
+
+def _joined(singles: Sequence[Workload]) -> Workload:
+    """Make one workload of several that have one feed each."""
+    first = singles[0]
+    if len(singles) == 1:
+        return first
+    infos = {}
     for name, info in first.infos.items():
-        if len(parts) > 1:
-            shape = max(part.infos[name].shape for part in parts if name in part.infos)
-            infos[name] = InputInfo(shape, info.dtype, f"{info.why}; largest of {len(parts)} sets used in turn")
-    dims = {name: size for name, size in first.dims.items() if all(part.dims.get(name) == size for part in parts)}
-    return Workload([part.feeds[0] for part in parts], infos, first.shaped, first.generated, dims, first.sizes)
+        largest = max(single.infos[name].shape for single in singles if name in single.infos)
+        infos[name] = InputInfo(largest, info.dtype, f"{info.why}; largest of {len(singles)} sets used in turn")
+    dims = {name: size for name, size in first.dims.items() if all(each.dims.get(name) == size for each in singles)}
+    return replace(first, feeds=[single.feeds[0] for single in singles], infos=infos, dims=dims)
 
 
-def _complete(
+def _workload_of_one_feed(
     signature: Signature,
     facts: Facts,
     settings: Settings,
@@ -82,100 +106,133 @@ def _complete(
     given: Mapping[str, Any],
     free_bytes: int,
 ) -> Workload:
+    """Convert the values that were given, and guess the rest."""
     ports = {port.name: port for port in (*signature.inputs, *signature.defaulted)}
-    _require_known("inputs", "input", [name for name in given if name not in ports], [p.name for p in signature.inputs])
+    unknown = [name for name in given if name not in ports]
+    _require_known("inputs", "input", unknown, [port.name for port in signature.inputs])
     feed = {name: convert.convert(ports[name], value) for name, value in given.items()}
+    reasons = dict.fromkeys(feed, "given")
+
+    rules = {port: rule_for(Clues(port, facts.use_of(port.name), signature)) for port in signature.inputs}
+    chooser = ShapeChooser(rules, facts, _given_shapes(settings, feed, ports), dims, settings.past)
+    shaped = {port.name: chooser.shape(port) for port in signature.inputs}
+    missing = {name: item for name, item in shaped.items() if name not in feed}
+    _require_room(list(missing.values()), free_bytes)
+
+    for name, item in missing.items():
+        blank = Blank(
+            name=name,
+            element=item.port.element,
+            shape=item.shape,
+            seed=settings.seed,
+            rows=_rows_indexed(facts.use_of(name), shaped),
+            sizes=chooser.size_by_meaning,
+            described_length=_length_described_by(item.port, shaped, default=chooser.size_by_meaning["sequence"]),
+        )
+        feed[name], description = _generate(item, blank)
+        reasons[name] = f"{item.rule.kind}: {description}"
+        if item.reasons:
+            reasons[name] += f"; {', '.join(item.reasons)}"
+
+    infos = {}
+    for name, port in ports.items():
+        if name in feed:
+            infos[name] = InputInfo(list(convert.shape_of(feed[name])), convert.type_label(port), reasons[name])
+    return Workload(
+        feeds=[{name: value for name, value in feed.items() if value is not None}],
+        infos=infos,
+        shaped=shaped,
+        generated=frozenset(missing),
+        dims=_dims_of_one_size(shaped),
+        sizes=chooser.size_by_meaning,
+    )
+
+
+def _given_shapes(settings: Settings, feed: Mapping[str, Any], ports: Mapping[str, Port]) -> dict[str, tuple[int, ...]]:
+    """Return the shapes that the user gave, either in `shapes` or by giving values."""
     shapes = dict(settings.shapes)
     for name, value in feed.items():
-        if ports[name].container == "tensor" and value is not None:
-            shape = convert.shape_of(value)
-            if shapes.setdefault(name, shape) != shape:
-                raise OrtPerfError(f"{name!r} has the shape {shape} in inputs but {shapes[name]} in shapes. Drop one.")
+        if ports[name].container != "tensor" or value is None:
+            continue
+        shape = convert.shape_of(value)
+        if name in shapes and shapes[name] != shape:
+            raise OrtPerfError(f"{name!r} has the shape {shape} in inputs but {shapes[name]} in shapes. Drop one.")
+        shapes[name] = shape
     for name, shape in shapes.items():
         _require_fit(ports[name], shape)
-
-    rules = {port: rule_for(Clues(port, facts.of(port.name), signature)) for port in signature.inputs}
-    sizer = Sizer(rules, facts, shapes, dims, settings.past)
-    shaped = {port.name: sizer.shape(port) for port in signature.inputs}
-    missing = [item for name, item in shaped.items() if name not in feed]
-    _require_room(missing, free_bytes)
-
-    whys = dict.fromkeys(feed, "given")
-    for item in missing:
-        port = item.port
-        length = _length_described_by(port, shaped, sizer.sizes["sequence"])
-        use = facts.of(port.name)
-        tables = [use.rows, *(size for name, axis in use.axes for size in shaped[name].shape[axis:][:1])]
-        rows = min(filter(None, tables), default=None)
-        slot = Slot(port.name, port.element, item.shape, settings.seed, rows, sizer.sizes, length)
-        feed[port.name], how = _generate(item, slot)
-        whys[port.name] = "; ".join(filter(None, [f"{item.rule.kind}: {how}", ", ".join(item.reasons)]))
-    infos = {
-        name: InputInfo(list(convert.shape_of(feed[name])), convert.type_label(port), whys[name])
-        for name, port in ports.items()
-        if name in feed
-    }
-    generated = frozenset(item.port.name for item in missing)
-    feed = {name: value for name, value in feed.items() if value is not None}
-    return Workload([feed], infos, shaped, generated, _agreed_dims(shaped), sizer.sizes)
+    return shapes
 
 
-def _generate(item: Shaped, slot: Slot) -> tuple[Any, str]:
+def _generate(item: ShapedInput, blank: Blank) -> tuple[Any, str]:
+    """Return a value for the input, and a few words that describe it."""
     port = item.port
     if port.element in ("undefined", "complex64", "complex128"):
         raise OrtPerfError(f"input {port.name!r} has a type that the runtime does not take from Python.")
     if port.container == "map":
-        keys = [str(key) if port.key == "string" else key for key in range(8)]
-        return dict.fromkeys(keys, {"string": "word", "int64": 1}.get(port.element, 1.0)), "a map of 8 keys"
-    values, how = item.rule.fill(slot)
-    if port.is_int and slot.rows and values.size and values.max() >= slot.rows:
-        values, how = values % slot.rows, f"{how}, wrapped into the table's {slot.rows} rows"
+        keys = [str(key) if port.key == "string" else key for key in range(_KEYS_IN_A_MAP)]
+        value = {"string": "word", "int64": 1}.get(port.element, 1.0)
+        return dict.fromkeys(keys, value), f"a map of {_KEYS_IN_A_MAP} keys"
+    values, description = item.rule.fill(blank)
+    if port.is_int and blank.rows and values.size and values.max() >= blank.rows:
+        values = values % blank.rows
+        description += f", wrapped into the table's {blank.rows} rows"
     tensor = convert.cast(values, port.element)
     if port.container == "seq":
-        return [tensor] * _SEQUENCE_ITEMS, f"{_SEQUENCE_ITEMS} tensors, {how}"
-    return tensor, how
+        return [tensor] * _TENSORS_IN_A_SEQUENCE, f"{_TENSORS_IN_A_SEQUENCE} tensors, {description}"
+    return tensor, description
 
 
-def _length_described_by(port: Port, shaped: Mapping[str, Shaped], default: int) -> int:
-    """`audio_lengths` describes `audio`, or else the first input that runs along time."""
+def _rows_indexed(use: InputUse, shaped: Mapping[str, ShapedInput]) -> int | None:
+    """Return the bound on an input's indices. It may index stored tables, and other inputs."""
+    of_inputs = [size_at(shaped[name].shape, axis) for name, axis in use.indexed_axes]
+    return smallest_table([use.rows, *of_inputs])
+
+
+def _length_described_by(port: Port, shaped: Mapping[str, ShapedInput], default: int) -> int:
+    """`audio_lengths` describes `audio`. Without such a namesake, it describes the first input that runs along time."""
     stem = re.sub(r"_?(lengths?|lens?)$", "", port.words)
     others = [item for item in shaped.values() if item.port != port and len(item.shape) > 1]
-    for item in sorted(others, key=lambda item: item.port.words != stem):
+    namesake_first = sorted(others, key=lambda item: item.port.words != stem)
+    for item in namesake_first:
         for meaning, size in zip(item.meanings, item.shape):
             if meaning in _TIME_AXES:
                 return size
     return default
 
 
-def _agreed_dims(shaped: Mapping[str, Shaped]) -> dict[str, int]:
-    seen: dict[str, set[int]] = {}
+def _dims_of_one_size(shaped: Mapping[str, ShapedInput]) -> dict[str, int]:
+    sizes_by_name: dict[str, set[int]] = defaultdict(set)
     for item in shaped.values():
-        for dim, size in zip(item.port.dims or (), item.shape):
-            if isinstance(dim, str):
-                seen.setdefault(dim, set()).add(size)
-    return {name: min(sizes) for name, sizes in seen.items() if len(sizes) == 1}
+        for axis in item.axes:
+            if isinstance(axis.declared, str):
+                sizes_by_name[axis.declared].add(axis.size)
+    return {name: sizes.pop() for name, sizes in sizes_by_name.items() if len(sizes) == 1}
 
 
-def _require_known(setting: str, kind: str, given: Any, known: list[str]) -> None:
+def _require_known(setting: str, kind: str, given: Iterable[str], known: list[str]) -> None:
     for name in given:
         if name not in known:
             raise OrtPerfError(f"{setting}: {unknown_name(kind, name, known)}")
 
 
 def _require_fit(port: Port, shape: tuple[int, ...]) -> None:
-    # The runtime takes any shape for an input that is declared with no axes.
-    dims = port.dims
-    if dims and (len(dims) != len(shape) or any(isinstance(d, int) and d != size for d, size in zip(dims, shape))):
-        declared = ", ".join("?" if dim is None else str(dim) for dim in dims)
+    if not port.dims:  # The runtime takes any shape for an input that is declared with no axes.
+        return
+    breaks_a_fixed_size = any(isinstance(dim, int) and dim != size for dim, size in zip(port.dims, shape))
+    if len(port.dims) != len(shape) or breaks_a_fixed_size:
+        declared = ", ".join("?" if dim is None else str(dim) for dim in port.dims)
         raise OrtPerfError(f"input {port.name!r} is declared as ({declared}), which the shape {shape} does not fit.")
 
 
-def _require_room(missing: list[Shaped], free_bytes: int) -> None:
-    needs = [(proto.byte_count(item.port.element, item.shape), item) for item in missing]
-    working = sum(max(need, proto.byte_count("float", item.shape)) for need, item in needs)
-    if working * _COPIES > free_bytes:
-        need, item = max(needs, key=lambda pair: pair[0])
+def _require_room(missing: Sequence[ShapedInput], free_bytes: int) -> None:
+    def final_bytes(item: ShapedInput) -> int:
+        return proto.byte_count(item.port.element, item.shape)
+
+    # An input of a narrow type takes as much as float32 while it is generated.
+    needed = sum(max(final_bytes(item), proto.byte_count("float", item.shape)) for item in missing)
+    if needed * _COPIES > free_bytes:
+        largest = max(missing, key=final_bytes)
         raise OrtPerfError(
-            f"input {item.port.name!r} of shape {item.shape} takes {units.size(need)}, too large for the "
-            f"{units.size(free_bytes)} of memory free here. Choose smaller shapes or dims."
+            f"input {largest.port.name!r} of shape {largest.shape} takes {units.size(final_bytes(largest))}, too large "
+            f"for the {units.size(free_bytes)} of memory free here. Choose smaller shapes or dims."
         )

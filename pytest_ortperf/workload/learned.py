@@ -16,15 +16,15 @@ from .flow import Flow
 
 SMALL = 64  # elements. No operand that gives a shape, an axis or a count is longer.
 _MOST_AXES = 8
-_MOST_PATTERN_BYTES = 2**25
+_MOST_PATTERN_BYTES = 2**25  # A larger tensor is not read to see whether it is a mask or a row of positions.
 
-# Numbers that architectures are written with. The runtime fuses nodes only if it finds these very values.
-_WIDTHS = [*range(2, 17), *range(24, 257, 8), 384, 512, 768, 1024]
+_HEAD_SIZES = [*range(2, 17), *range(24, 257, 8), 384, 512, 768, 1024]
+# Architectures are written with these numbers. The runtime fuses nodes only if it finds these very values.
 _CONVENTIONS = np.array(
     [
         *(digit * 10.0**power for digit in range(1, 10) for power in range(-12, 10)),
         *(2.0**power for power in range(-24, 32)),
-        *(width**power for width in _WIDTHS for power in (0.5, -0.5, -0.25)),
+        *(size**power for size in _HEAD_SIZES for power in (0.5, -0.5, -0.25)),  # These scale an attention.
         *range(11, 16),
         *(127, 255, 65504, 1 / 3, 1 / 6, 1 / 255, 1.5, math.pi, 2 * math.pi),
         *(0.044715, math.sqrt(2 / math.pi), 1.702),  # These approximate GELU.
@@ -32,16 +32,17 @@ _CONVENTIONS = np.array(
 )
 
 _STANDARD_DOMAINS = ("", "ai.onnx", "com.microsoft", "com.microsoft.nchwc", "com.ms.internal.nhwc")
-# Attributes whose text picks one of an operator's modes.
+# The text of these attributes picks one of an operator's modes.
 _MODES = """activation activation_type activations aggregate_function approximate auto_pad case_change_action cast_to
     coordinate_transformation_mode direction equation k_quant_type keep_aspect_ratio_policy kernel_type locale map_form
     mode nearest_mode norm padding_mode post_transform quant_type reduction v_quant_type""".split()  # noqa: SIM905
-# Attributes of classical models that give sizes and the topology of trees.
+# These attributes of classical models give sizes, and the topology of trees.
 _LAYOUT = """class_nodeids class_treeids inputdimensions max_map multi_class n_supports n_targets nodes_falseleafs
     nodes_falsenodeids nodes_modes nodes_nodeids nodes_treeids nodes_trueleafs nodes_truenodeids one_class
     target_nodeids target_treeids targets tree_roots vectors_per_class zeros""".split()  # noqa: SIM905
 # Standard operators take what they learned as inputs, but for these attributes.
 _STANDARD_BUT_LEARNED = ("pool_int64s", "ngram_indexes", "value_int", "value_ints", "value_float")
+# These lists of floats set a standard operator up.
 _STANDARD_FLOAT_LISTS = ("scales", "activation_alpha", "activation_beta", "activation_params")
 
 
@@ -54,48 +55,43 @@ def is_conventional(value: float, precision: float = 1e-4) -> bool:
 
 
 class LearnedValues:
-    """Answers for the tensors and attributes of one model. `folder` holds its external data."""
+    """Tells whether a tensor or an attribute of one model holds learned values. `folder` has its external data."""
 
     def __init__(self, model: proto.ModelProto, folder: Path) -> None:
         self._folder = folder
         self._functions = {(function.domain, function.name): function for function in model.functions}
-        self.flow = Flow(model, bodies=True)
+        self.flow = Flow(model, function_bodies=True)
         self._steering = self.flow.steering_constants({name for name, _ in proto.tensors(model)})
 
     def in_tensor(self, name: str, tensor: proto.TensorProto) -> bool:
+        """`name` is the one under which nodes read the tensor."""
+        if tensor.data_type == tensor.STRING:
+            return any(tensor.string_data)
+        if tensors.storage_type(tensor) is None:
+            return True
         count = math.prod(tensor.dims)
-        if tensors.unit_of(tensor) is None:
-            return tensor.data_type != tensor.STRING or any(tensor.string_data)
         if count == 0 or (count <= SMALL and name in self._steering):
             return False
         if count > SMALL and not self._may_be_a_pattern(name, tensor):
             return True
-        values = tensors.as_numbers(tensor, tensors.read_units(tensor, self._folder))
-        if values.size == 0:
-            return False
-        if is_uniform(values):
-            is_half = tensor.data_type in (tensor.FLOAT16, tensor.BFLOAT16)
-            return not is_conventional(float(values[0]), 4e-3 if is_half else 1e-4)
-        if values.dtype.kind == "f" or values.size != count:
-            return True
-        is_index = tensor.data_type in (tensor.INT32, tensor.INT64)
-        return not ((is_index and _are_axes(values)) or _is_pattern(values.astype(np.int64).reshape(tensor.dims)))
+        return _are_learned(tensor, tensors.as_numbers(tensor, tensors.read_stored(tensor, self._folder)))
 
     def in_attribute(self, node: proto.NodeProto, attribute: Any, depth: int = 0) -> bool:
-        """For an attribute that holds numbers or text. Tensors and graphs in it are asked about by themselves."""
+        """Judge the numbers or the text in an attribute. A tensor or a graph in it must be asked about by itself."""
         if function := self._functions.get((node.domain, node.op_type)):
             return self.in_parameter(function, attribute, depth)
-        return _is_learned(node, attribute.name, attribute)
+        return _is_learned_attribute(node, attribute)
 
     def in_parameter(self, function: Any, attribute: Any, depth: int = 0) -> bool:
-        """A function's attribute is whatever the nodes in the function take it as."""
-        uses = list(_references(function.node, attribute.name))
-        if not uses or depth > len(self._functions):
+        """Judge an attribute that is passed to a function. It is learned if any node in the function takes it so."""
+        uses = list(_uses_of_parameter(function.node, attribute.name))
+        is_recursive = depth > len(self._functions)
+        if not uses or is_recursive:
             return True
-        for node, name in uses:
+        for node, name_there in uses:
             passed = type(attribute)()
             passed.CopyFrom(attribute)
-            passed.name = name
+            passed.name = name_there
             if self.in_attribute(node, passed, depth + 1):
                 return True
         return False
@@ -106,10 +102,27 @@ class LearnedValues:
 
 
 def is_uniform(values: Array) -> bool:
+    """Whether all the values are the same. NaN counts as equal to itself."""
     return np.array_equal(values, np.broadcast_to(values[:1], values.shape), equal_nan=values.dtype.kind == "f")
 
 
-def _is_learned(node: proto.NodeProto, name: str, attribute: Any) -> bool:
+def _are_learned(tensor: proto.TensorProto, values: Array) -> bool:
+    """Judge a tensor by its values. Only one conventional number, a list of axes or a plain pattern is not learned."""
+    if values.size == 0:
+        return False
+    if is_uniform(values):
+        is_half_precision = tensor.data_type in (tensor.FLOAT16, tensor.BFLOAT16)
+        return not is_conventional(float(values[0]), precision=4e-3 if is_half_precision else 1e-4)
+    is_packed = values.size != math.prod(tensor.dims)
+    if values.dtype.kind == "f" or is_packed:
+        return True
+    if tensor.data_type in (tensor.INT32, tensor.INT64) and _are_axes(values):
+        return False
+    return not _is_pattern(values.astype(np.int64).reshape(tensor.dims))
+
+
+def _is_learned_attribute(node: proto.NodeProto, attribute: Any) -> bool:
+    name = attribute.name
     is_standard = node.domain in _STANDARD_DOMAINS
     if name in _LAYOUT and node.domain == "ai.onnx.ml":
         return False
@@ -119,18 +132,19 @@ def _is_learned(node: proto.NodeProto, name: str, attribute: Any) -> bool:
         return not (is_standard and name in _STANDARD_FLOAT_LISTS)
     if is_standard and name not in _STANDARD_BUT_LEARNED:
         return False
-    if attribute.ints:
+    if attribute.ints:  # A list of only zeros, or only ones, tells nothing.
         return set(attribute.ints) not in ({0}, {1})
     return not (is_conventional(attribute.f) and is_conventional(attribute.i))
 
 
-def _references(nodes: Any, parameter: str) -> Iterator[tuple[proto.NodeProto, str]]:
+def _uses_of_parameter(nodes: Any, parameter: str) -> Iterator[tuple[proto.NodeProto, str]]:
+    """Yield each node that takes a function's parameter, with the name of the attribute that it takes it as."""
     for node in nodes:
         for attribute in node.attribute:
             if attribute.ref_attr_name == parameter:
                 yield node, attribute.name
         for graph in proto.subgraphs(node):
-            yield from _references(graph.node, parameter)
+            yield from _uses_of_parameter(graph.node, parameter)
 
 
 def _are_axes(values: Array) -> bool:

@@ -17,18 +17,19 @@ from .facts import Facts, declare_tables, gather_facts
 from .signature import Signature, read_signature
 from .skeleton import read_skeleton
 
-_LEAST_SKELETON_BYTES = 2**23
+_LEAST_SKELETON_BYTES = 2**23  # A smaller file is read whole about as quickly.
+_PROTOBUF_LIMIT = 2**31
 
 
 @dataclass(frozen=True)
 class Model:
     path: Path
-    external: tuple[Path, ...] = ()
-    signature: Signature | None = None  # None for .ort, which only the runtime can read
+    external: tuple[Path, ...] = ()  # These files hold its external data.
+    signature: Signature | None = None  # It is None for an .ort file, which only the runtime can read.
     facts: Facts = Facts()
     weight_bytes: int | None = None
     node_count: int = 0
-    side_files: tuple[Path, ...] = ()  # compiled code that its EPContext nodes name
+    side_files: tuple[Path, ...] = ()  # These hold the compiled code that its EPContext nodes name.
 
     @property
     def files(self) -> tuple[Path, ...]:
@@ -40,9 +41,11 @@ class Model:
 
     @cached_property
     def digest(self) -> str:
-        """SHA-256 of the file; with external data, of the files' digests in order."""
+        """The SHA-256 of the file. With external data, it is that of the files' own digests, in order."""
         digests = [hash_file(file, hashlib.sha256()) for file in self.files]
-        return digests[0] if len(digests) == 1 else hashlib.sha256("".join(digests).encode()).hexdigest()
+        if len(digests) == 1:
+            return digests[0]
+        return hashlib.sha256("".join(digests).encode()).hexdigest()
 
 
 def hash_file(path: Path, digest: Any) -> str:
@@ -53,7 +56,7 @@ def hash_file(path: Path, digest: Any) -> str:
 
 
 def open_model(source: Any, folders: tuple[Path, ...], scratch: Path) -> Model:
-    """`scratch` is the path to use for a model that has no file."""
+    """Open a path, bytes or a ModelProto. A model that has no file is written to `scratch`."""
     if isinstance(source, str | os.PathLike):
         path = locate(source, folders, "model")
         return inspect(path, str(path))
@@ -70,6 +73,7 @@ def open_model(source: Any, folders: tuple[Path, ...], scratch: Path) -> Model:
 
 
 def inspect(path: Path, label: str) -> Model:
+    """Check a model's files and describe it. `label` names the model in errors."""
     if not path.stat().st_size:
         raise OrtPerfError(f"{label} is empty. Export or download it again.")
     refuse_lfs_pointer(path, label)
@@ -79,25 +83,38 @@ def inspect(path: Path, label: str) -> Model:
     stored = [tensor for _, tensor in proto.tensors(model)]
     try:
         declare_tables(model)
-        described = _external_files(stored, path, label), read_signature(model.graph), gather_facts(model)
-    except TypeError:  # protobuf gives bytes for a name that is not UTF-8
+        external = _external_files(stored, path, label)
+        signature = read_signature(model.graph)
+        facts = gather_facts(model)
+    except TypeError:  # protobuf gives bytes for a name that is not UTF-8.
         raise OrtPerfError(f"{label} is damaged: it has a name that is not text. Export it again.") from None
-    counts = sum(map(proto.tensor_bytes, stored)), sum(1 for _ in proto.nodes(model))
-    return Model(path, *described, *counts, _side_files(model, path.parent))
+    return Model(
+        path=path,
+        external=external,
+        signature=signature,
+        facts=facts,
+        weight_bytes=sum(proto.tensor_bytes(tensor) for tensor in stored),
+        node_count=sum(1 for _ in proto.nodes(model)),
+        side_files=_side_files(model, path.parent),
+    )
 
 
 def _side_files(model: proto.ModelProto, folder: Path) -> tuple[Path, ...]:
-    found = set()
-    for node in (node for node in proto.nodes(model) if node.op_type == "EPContext"):
-        given = {item.name: item for item in node.attribute}
-        if "embed_mode" in given and not given["embed_mode"].i and "ep_cache_context" in given:
-            found.add(folder / given["ep_cache_context"].s.decode(errors="replace"))
-    return tuple(sorted(filter(os.path.isfile, found)))
+    """Return the files of compiled code that the model names and does not embed, as far as they exist."""
+    files = set()
+    for node in proto.nodes(model):
+        if node.op_type != "EPContext":
+            continue
+        attributes = proto.attributes_of(node)
+        is_embedded = "embed_mode" not in attributes or attributes["embed_mode"].i
+        if not is_embedded and "ep_cache_context" in attributes:
+            files.add(folder / attributes["ep_cache_context"].s.decode(errors="replace"))
+    return tuple(sorted(file for file in files if os.path.isfile(file)))
 
 
 def parse(path: Path, label: str = "the model") -> proto.ModelProto:
-    """The graph with its inline weights. External data stays on disk."""
-    if path.stat().st_size >= 2**31:
+    """Read the graph with its inline weights. External data stays on disk."""
+    if path.stat().st_size >= _PROTOBUF_LIMIT:
         raise OrtPerfError(f"{label} is over 2 GB, which no ONNX file is. Name the .onnx file, not its data.")
     data = path.read_bytes()
     model = proto.ModelProto()
@@ -106,42 +123,49 @@ def parse(path: Path, label: str = "the model") -> proto.ModelProto:
     except DecodeError:
         model.Clear()
     if not model.HasField("graph"):
-        cause = "is cut short or damaged" if data.startswith(b"\x08") else "is not an ONNX model"
+        starts_like_a_model = data.startswith(b"\x08")  # This is the tag of its first field, ir_version.
+        cause = "is cut short or damaged" if starts_like_a_model else "is not an ONNX model"
         raise OrtPerfError(f"{label} {cause} ({len(data):,} bytes). Export or download it again.")
     return model
 
 
 def parse_skeleton(path: Path, label: str = "the model") -> proto.ModelProto:
-    """The graph. The large weights of a large file stay on disk, as external data that names that file."""
-    if not _LEAST_SKELETON_BYTES <= path.stat().st_size < 2**31:
+    """Read the graph. The large weights of a large file stay on disk, as external data that names that file."""
+    if not _LEAST_SKELETON_BYTES <= path.stat().st_size < _PROTOBUF_LIMIT:
         return parse(path, label)
     model = proto.ModelProto()
     with contextlib.suppress(ValueError, IndexError, DecodeError):
         model.ParseFromString(read_skeleton(path))
         if model.HasField("graph"):
             return model
-    return parse(path, label)  # That names the damage.
+    return parse(path, label)  # The file is damaged, and this raises the error that says how.
 
 
 def external_locations(stored: list[proto.TensorProto], label: str) -> dict[str, int]:
-    """The bytes that each external file must have, by its location relative to the model."""
+    """Return how many bytes each external file must have, by its location relative to the model."""
     needed: dict[str, int] = {}
     for tensor in stored:
-        if (info := proto.external_info(tensor)) is None:
+        info = proto.external_info(tensor)
+        if info is None:
             continue
-        location, offset = info["location"], info.get("offset", "0")
-        either = PureWindowsPath(location)  # knows both separators
-        if not location or either.anchor or ".." in either.parts or not offset.isdecimal():
+        location = info["location"]
+        offset = info.get("offset", "0")
+        if not _stays_in_the_folder(location) or not offset.isdecimal():
             raise OrtPerfError(f"{label} names external data outside its folder, or at no valid place: {location!r}.")
         needed[location] = max(needed.get(location, 0), int(offset) + proto.tensor_bytes(tensor))
     return dict(sorted(needed.items()))
+
+
+def _stays_in_the_folder(location: str) -> bool:
+    path = PureWindowsPath(location)  # This class knows both kinds of separator.
+    return bool(location) and not path.anchor and ".." not in path.parts
 
 
 def _external_files(stored: list[proto.TensorProto], path: Path, label: str) -> tuple[Path, ...]:
     files = []
     for location, needed in external_locations(stored, label).items():
         file = path.parent / location
-        if file == path:
+        if file == path:  # These are the inline weights that parse_skeleton left on disk.
             continue
         if not file.is_file():
             raise OrtPerfError(
@@ -156,14 +180,15 @@ def _external_files(stored: list[proto.TensorProto], path: Path, label: str) -> 
 
 
 def refuse_lfs_pointer(path: Path, label: str) -> None:
-    if _head(path).startswith(b"version https://git-lfs"):
+    if _first_bytes(path).startswith(b"version https://git-lfs"):
         raise OrtPerfError(f"{label} is a Git LFS pointer, not the file itself. Run: git lfs pull")
 
 
 def is_ort(path: Path) -> bool:
-    return _head(path)[4:8] == b"ORTM"
+    """Whether the file is in the runtime's own format, whatever its name."""
+    return _first_bytes(path)[4:8] == b"ORTM"
 
 
-def _head(path: Path) -> bytes:
+def _first_bytes(path: Path) -> bytes:
     with path.open("rb") as stream:
         return stream.read(64)

@@ -8,17 +8,18 @@ import functools
 import importlib
 import importlib.util
 import math
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from google.protobuf.internal import api_implementation
 
 __all__ = ["GraphProto", "ModelProto", "NodeProto", "TensorProto", "TypeProto"]
 
 
-def _messages() -> Any:
+def _load_message_module() -> Any:
     package = None if "onnx" in sys.modules else importlib.util.find_spec("onnx")
     if package and package.origin and api_implementation.Type() == "upb":
         file = Path(package.origin).with_name("onnx_ml_pb2.py")
@@ -33,29 +34,46 @@ def _messages() -> Any:
 if TYPE_CHECKING:
     from onnx import GraphProto, ModelProto, NodeProto, TensorProto, TypeProto
 else:
-    _module = _messages()
+    _module = _load_message_module()
     GraphProto, ModelProto, NodeProto, TensorProto, TypeProto = (getattr(_module, name) for name in __all__)
 
+# These are the bits of the element types whose names do not tell them rightly. A string counts as a pointer.
 _BITS = {"bool": 8, "float": 32, "double": 64, "string": 64, "complex64": 64, "complex128": 128}
 
 
 def type_name(code: int) -> str:
-    """The runtime's name for an element type: float, int64, bfloat16."""
-    known = code in TensorProto.DataType.values()
-    return str(TensorProto.DataType.Name(code)).lower() if known else "undefined"
+    """Return the runtime's name for an element type, such as float, int64 or bfloat16."""
+    if code not in TensorProto.DataType.values():
+        return "undefined"
+    return str(TensorProto.DataType.Name(code)).lower()
 
 
 def bits_of(name: str) -> int:
-    digits = name.lstrip("abcdefghijklmnopqrstuvwxyz").partition("e")[0]
-    return _BITS.get(name) or (int(digits) if digits.isdigit() else 8)
+    """Return the width of an element type. It is the first number in a name such as int64 or float8e4m3fn."""
+    if name in _BITS:
+        return _BITS[name]
+    digits = re.search(r"\d+", name)
+    return int(digits[0]) if digits else 8
 
 
 def byte_count(name: str, shape: Iterable[int]) -> int:
-    return -(-math.prod(shape) * bits_of(name) // 8)
+    bits = math.prod(shape) * bits_of(name)
+    return (bits + 7) // 8
 
 
 def tensor_bytes(tensor: TensorProto) -> int:
     return byte_count(type_name(tensor.data_type), tensor.dims)
+
+
+def external_info(tensor: TensorProto) -> dict[str, str] | None:
+    """Return the location, offset and length of its external data as far as it gives them, or None if it has none."""
+    if tensor.data_location != TensorProto.EXTERNAL:
+        return None
+    return {"location": ""} | {entry.key: entry.value for entry in tensor.external_data}
+
+
+def attributes_of(node: NodeProto) -> dict[str, Any]:
+    return {attribute.name: attribute for attribute in node.attribute}
 
 
 def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
@@ -66,62 +84,85 @@ def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
 
 
 def nodes(model: ModelProto) -> Iterator[NodeProto]:
-    """Every node, wherever the format lets one stand."""
-    return (node for node, _, _ in _within(model, "NodeProto"))
+    """Yield every node, those in subgraphs and functions too."""
+    return messages(model, "NodeProto")
 
 
 def graphs(model: ModelProto) -> Iterator[GraphProto]:
-    return (graph for graph, _, _ in _within(model, "GraphProto"))
+    return messages(model, "GraphProto")
 
 
 def messages(model: ModelProto, kind: str) -> Iterator[Any]:
-    """Every message of the type with that name."""
-    return (message for message, _, _ in _within(model, kind))
+    """Yield every message of the type with that name."""
+    return (message for message, _, _ in _walk(model, kind))
 
 
 def tensors(model: ModelProto) -> Iterator[tuple[str, TensorProto]]:
-    """Every stored tensor, with the name under which nodes read it."""
-    for tensor, field, owner in _within(model, "TensorProto"):
-        if isinstance(owner, NodeProto):
-            name = owner.output[0] if owner.op_type == "Constant" and owner.output else ""
+    """Yield every stored tensor, with the name under which nodes read it. That is empty if no node can."""
+    for tensor, field, owner in _walk(model, "TensorProto"):
+        if field == "indices":  # It is part of a sparse tensor.
+            name = ""
+        elif isinstance(owner, GraphProto):
+            name = tensor.name
+        elif isinstance(owner, NodeProto) and owner.op_type == "Constant" and owner.output:
+            name = owner.output[0]
         else:
-            name = tensor.name if isinstance(owner, GraphProto) else ""
-        yield "" if field == "indices" else name, tensor
+            name = ""
+        yield name, tensor
 
 
-def _within(model: ModelProto, kind: str) -> Iterator[tuple[Any, str, Any]]:
-    """Each message of that type, outermost first, with its field and the nearest node or graph around it.
+class _Field(NamedTuple):
+    """A field of a message, as it concerns the search for messages of one type."""
 
-    The walk follows the descriptors, so that no field can be forgotten, nor one that a later onnx adds.
+    name: str
+    is_repeated: bool
+    is_wanted: bool  # It has that type.
+    may_hold_wanted: bool  # That type can occur somewhere inside it.
+
+
+def _walk(model: ModelProto, kind: str) -> Iterator[tuple[Any, str, Any]]:
+    """Yield each message of that type, outermost first, with its field's name and the nearest node or graph around it.
+
+    The walk follows protobuf's descriptors, so that no field can be forgotten, not even one that a later onnx adds.
     """
-    pending: list[tuple[Any, Any]] = [(model, None)]
-    for message, owner in pending:
-        owner = message if isinstance(message, NodeProto | GraphProto) else owner
-        for field, repeated, wanted, leads_on in _fields_towards(message.DESCRIPTOR, kind):
-            if repeated or message.HasField(field):
-                for item in getattr(message, field) if repeated else [getattr(message, field)]:
-                    if wanted:
-                        yield item, field, owner
-                    if leads_on:
-                        pending.append((item, owner))
+    queue: list[tuple[Any, Any]] = [(model, None)]
+    for message, outer in queue:
+        owner = message if isinstance(message, NodeProto | GraphProto) else outer
+        for field in _fields_towards(message.DESCRIPTOR, kind):
+            if field.is_repeated:
+                children = getattr(message, field.name)
+            elif message.HasField(field.name):
+                children = [getattr(message, field.name)]
+            else:
+                continue
+            for child in children:
+                if field.is_wanted:
+                    yield child, field.name, owner
+                if field.may_hold_wanted:
+                    queue.append((child, owner))
 
 
 @functools.cache
-def _fields_towards(descriptor: Any, kind: str) -> list[tuple[str, bool, bool, bool]]:
-    """Name; whether it is repeated; whether it is of that type; whether it can hold one."""
+def _fields_towards(descriptor: Any, kind: str) -> list[_Field]:
+    """Return the fields of a message type that can lead to a message of the type `kind`."""
+    fields = []
+    for field in descriptor.fields:
+        if field.message_type is None:
+            continue
+        is_wanted = field.message_type.name == kind
+        may_hold_wanted = kind in _type_names_inside(field.message_type)
+        if is_wanted or may_hold_wanted:
+            fields.append(_Field(field.name, not field.has_presence, is_wanted, may_hold_wanted))
+    return fields
 
-    def holds(start: Any) -> bool:
-        reached = [field.message_type for field in start.fields if field.message_type]
-        for each in reached:
-            reached += {field.message_type for field in each.fields if field.message_type} - set(reached)
-        return any(each.name == kind for each in reached)
 
-    typed = [(field, field.message_type) for field in descriptor.fields if field.message_type]
-    found = [(field.name, not field.has_presence, held.name == kind, holds(held)) for field, held in typed]
-    return [each for each in found if any(each[2:])]
-
-
-def external_info(tensor: TensorProto) -> dict[str, str] | None:
-    if tensor.data_location != TensorProto.EXTERNAL:
-        return None
-    return {"location": ""} | {entry.key: entry.value for entry in tensor.external_data}
+def _type_names_inside(descriptor: Any) -> set[str]:
+    """Return the names of the message types that can occur inside one, at any depth."""
+    found = set()
+    queue = [descriptor]
+    for outer in queue:
+        for field in outer.fields:
+            if field.message_type and field.message_type not in found:
+                found.add(field.message_type)
+                queue.append(field.message_type)
+    return {inner.name for inner in found}

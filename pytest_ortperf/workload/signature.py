@@ -7,24 +7,28 @@ from typing import Any
 
 from . import proto
 
-Dim = int | str | None  # fixed, named, or free and unnamed
+Dim = int | str | None  # An axis has a fixed size, or it is free. A free one may have a name.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Port:
+    """An input or an output, as the model declares it."""
+
     name: str
-    element: str  # the runtime's name for the type: float, int64, string
-    dims: tuple[Dim, ...] | None  # None: unknown rank
-    container: str = "tensor"  # or seq, map
+    element: str  # This is the runtime's name for the type, such as float, int64 or string.
+    dims: tuple[Dim, ...] | None  # It is None if the rank is unknown.
+    container: str = "tensor"  # It may also be "seq" or "map".
     optional: bool = False
-    key: str = ""  # of a map
+    key: str = ""  # This is the type of a map's keys.
 
     @property
     def words(self) -> str:
+        """Its name in snake case, which is what the rules search."""
         return snake_case(self.name)
 
     @property
     def rank(self) -> int:
+        """An unknown rank counts as 0."""
         return len(self.dims or ())
 
     @property
@@ -40,60 +44,88 @@ class Port:
 class Signature:
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
-    defaulted: tuple[Port, ...] = ()  # inputs that have an initializer, and need no value
+    defaulted: tuple[Port, ...] = ()  # These inputs have an initializer, so they need no value.
 
     @property
     def dim_names(self) -> list[str]:
-        return list(dict.fromkeys(dim for port in self.inputs for dim in port.dims or () if isinstance(dim, str)))
+        names = [dim for port in self.inputs for dim in port.dims or () if isinstance(dim, str)]
+        return list(dict.fromkeys(names))
 
 
 def snake_case(name: str) -> str:
     """`pastKeyValues.0/key:0` gives `past_key_values_0_key`."""
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", re.sub(r":\d+$", "", name))
-    return re.sub(r"[^a-z0-9]+", "_", spaced.lower()).strip("_")
+    without_tensorflow_suffix = re.sub(r":\d+$", "", name)
+    with_words_apart = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", without_tensorflow_suffix)
+    return re.sub(r"[^a-z0-9]+", "_", with_words_apart.lower()).strip("_")
+
+
+def initializer_names(graph: proto.GraphProto) -> set[str]:
+    dense = {tensor.name for tensor in graph.initializer}
+    sparse = {tensor.values.name for tensor in graph.sparse_initializer}
+    return dense | sparse
 
 
 def read_signature(graph: proto.GraphProto) -> Signature:
-    stored = {tensor.name for tensor in graph.initializer} | {item.values.name for item in graph.sparse_initializer}
-    inputs = [_port(item.name, item.type) for item in graph.input]
+    """Raises TypeError if a name is not text."""
+    stored = initializer_names(graph)
+    inputs = [_port_in_graph(item.name, item.type) for item in graph.input]
     return Signature(
-        tuple(port for port in inputs if port.name not in stored),
-        tuple(_port(item.name, item.type) for item in graph.output),
-        tuple(port for port in inputs if port.name in stored),
+        inputs=tuple(port for port in inputs if port.name not in stored),
+        outputs=tuple(_port_in_graph(item.name, item.type) for item in graph.output),
+        defaulted=tuple(port for port in inputs if port.name in stored),
     )
 
 
 def from_runtime(inputs: Iterable[Any], outputs: Iterable[Any]) -> Signature:
-    return Signature(tuple(_described(*item) for item in inputs), tuple(_described(*item) for item in outputs))
+    """Each input and output is given as the runtime lists it: its name, its type as text, and its shape."""
+    return Signature(
+        inputs=tuple(_port_in_runtime(*item) for item in inputs),
+        outputs=tuple(_port_in_runtime(*item) for item in outputs),
+    )
 
 
 def _dim(value: Any) -> Dim:
+    """Exporters write a free axis in many ways, such as -1, "?" and "None". Some write a fixed size as text."""
     if isinstance(value, str) and re.fullmatch(r"-?[0-9]+", value):
         value = int(value)
     if isinstance(value, int):
         return value if value >= 0 else None
-    return None if value in (None, "", "?", "None") else str(value)
+    if value in (None, "", "?", "None"):
+        return None
+    return str(value)
 
 
-def _port(name: str, kind: proto.TypeProto) -> Port:
+def _port_in_graph(name: str, kind: proto.TypeProto) -> Port:
     if not isinstance(name, str):
         raise TypeError(name)
     optional = kind.HasField("optional_type")
-    kind = kind.optional_type.elem_type if optional else kind
+    if optional:
+        kind = kind.optional_type.elem_type
     if kind.HasField("map_type"):
+        key = proto.type_name(kind.map_type.key_type)
         element = proto.type_name(kind.map_type.value_type.tensor_type.elem_type)
-        return Port(name, element, None, "map", optional, proto.type_name(kind.map_type.key_type))
-    container = "seq" if kind.HasField("sequence_type") else "tensor"
-    tensor = (kind.sequence_type.elem_type if container == "seq" else kind).tensor_type
-    dims = tuple(_dim(dim.dim_value if dim.HasField("dim_value") else dim.dim_param) for dim in tensor.shape.dim)
-    return Port(
-        name, proto.type_name(tensor.elem_type), dims if tensor.HasField("shape") else None, container, optional
-    )
+        return Port(name=name, element=element, dims=None, container="map", optional=optional, key=key)
+
+    container = "tensor"
+    if kind.HasField("sequence_type"):
+        container = "seq"
+        kind = kind.sequence_type.elem_type
+    tensor = kind.tensor_type
+    dims = None
+    if tensor.HasField("shape"):
+        dims = tuple(_dim(dim.dim_value if dim.HasField("dim_value") else dim.dim_param) for dim in tensor.shape.dim)
+    return Port(name=name, element=proto.type_name(tensor.elem_type), dims=dims, container=container, optional=optional)
 
 
-def _described(name: str, kind: str, shape: list[Any]) -> Port:
+def _port_in_runtime(name: str, kind: str, shape: list[Any]) -> Port:
+    """`kind` is text such as `tensor(float)`, `optional(seq(tensor(int64)))` or `map(string,tensor(float))`."""
     words = re.findall(r"\w+", kind)
     container = next((word for word in words if word in ("seq", "map")), "tensor")
-    key = words[words.index("map") + 1] if container == "map" else ""
-    dims = tuple(map(_dim, shape)) if container == "tensor" else None
-    return Port(name, words[-1], dims, container, "optional" in words, key)
+    return Port(
+        name=name,
+        element=words[-1],
+        dims=tuple(_dim(size) for size in shape) if container == "tensor" else None,
+        container=container,
+        optional="optional" in words,
+        key=words[words.index("map") + 1] if container == "map" else "",
+    )

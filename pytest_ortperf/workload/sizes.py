@@ -1,4 +1,4 @@
-"""A list of inputs: its identity, and its groups by size."""
+"""A list of feeds: its groups by size, and the digests by which the baseline recognises it."""
 
 import hashlib
 import math
@@ -22,28 +22,44 @@ def elements(feed: Mapping[str, Any]) -> int:
 
 
 def parts_of(feeds: Feeds) -> list[Part]:
-    """Each input of a short list on its own; a long one in a few ranges of size. The smallest first."""
+    """Split a list into the parts that are judged on their own, the smallest first.
+
+    Each feed of a short list is a part. A long list is grouped by size.
+    """
     if len(feeds) == 1:
         return [Part()]
     sizes = [max(1, elements(feed)) for feed in feeds]
-    order = sorted(range(len(feeds)), key=lambda index: sizes[index])
+    smallest_first = sorted(range(len(feeds)), key=lambda index: sizes[index])
     if len(feeds) <= MOST_PARTS:
-        return [Part((index,), f"input {index + 1} ({_describe([index], feeds)})") for index in order]
-    least, few = min(sizes), len(set(sizes)) <= MOST_PARTS
+        return [Part((index,), f"input {index + 1} ({_describe([index], feeds)})") for index in smallest_first]
+
+    group_of_size = _groups(set(sizes))
     groups = defaultdict(list)
-    for index in order:
-        place = 0 if few else math.log(sizes[index] / least) / math.log(max(sizes) / least)
-        groups[sizes[index] if few else min(int(place * MOST_PARTS), MOST_PARTS - 1)].append(index)
-    return [
-        Part(tuple(group), f"{len(group)} of {len(feeds)} inputs ({_describe(group, feeds)})")
-        for group in groups.values()
-    ]
+    for index in smallest_first:
+        groups[group_of_size[sizes[index]]].append(index)
+    parts = []
+    for group in groups.values():
+        parts.append(Part(tuple(group), f"{len(group)} of {len(feeds)} inputs ({_describe(group, feeds)})"))
+    return parts
+
+
+def _groups(sizes: set[int]) -> dict[int, int]:
+    """Number the group of each size. Too many sizes are put into ranges that are equally wide on a log scale."""
+    if len(sizes) <= MOST_PARTS:
+        return {size: number for number, size in enumerate(sorted(sizes))}
+    smallest = min(sizes)
+    whole_range = math.log(max(sizes) / smallest)
+    groups = {}
+    for size in sizes:
+        share_of_range = math.log(size / smallest) / whole_range
+        groups[size] = min(int(share_of_range * MOST_PARTS), MOST_PARTS - 1)
+    return groups
 
 
 def shapes_digest(feeds: Feeds) -> str:
-    """Their order does not count."""
-    shapes = sorted(sorted((name, shape_of(value)) for name, value in feed.items()) for feed in feeds)
-    return hashlib.sha256(repr(shapes).encode()).hexdigest()[:12]
+    """Return a digest of the feeds' shapes. The order of the feeds does not count."""
+    shapes = [sorted((name, shape_of(value)) for name, value in feed.items()) for feed in feeds]
+    return hashlib.sha256(repr(sorted(shapes)).encode()).hexdigest()[:12]
 
 
 def values_digest(feeds: Feeds) -> str:
@@ -53,20 +69,34 @@ def values_digest(feeds: Feeds) -> str:
         if isinstance(value, list | Packed):
             for item in value:
                 add(item)
-        elif isinstance(value, np.ndarray) and value.dtype != object:
-            digest.update(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)
+        elif not isinstance(value, np.ndarray):
+            digest.update(ascii(value).encode())
+        elif value.dtype == object:  # Its bytes are pointers to strings.
+            digest.update(ascii(value.tolist()).encode())
         else:
-            digest.update(ascii(value.tolist() if isinstance(value, np.ndarray) else value).encode())
+            digest.update(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)
 
-    add([feed[name] for feed in feeds for name in sorted(feed)])
+    for feed in feeds:
+        for name in sorted(feed):
+            add(feed[name])
     return digest.hexdigest()[:12]
 
 
 def _describe(group: Sequence[int], feeds: Feeds) -> str:
-    """By the first tensor whose shape varies within the list."""
-    names = [name for name in feeds[0] if all(name in feed for feed in feeds)]
-    varying = (name for name in names if len({shape_of(feed[name]) for feed in feeds}) > 1)
-    if (name := next(varying, None)) is None:
+    """Give the group's range of shapes, for the first input whose shape varies within the list."""
+    name = _first_varying_input(feeds)
+    if name is None:
         return "all of one shape"
-    ends = ("x".join(map(str, shape_of(feeds[index][name]))) for index in (group[0], group[-1]))
-    return f"{name} {' to '.join(dict.fromkeys(ends))}"
+    smallest = "x".join(map(str, shape_of(feeds[group[0]][name])))
+    largest = "x".join(map(str, shape_of(feeds[group[-1]][name])))
+    if smallest == largest:
+        return f"{name} {smallest}"
+    return f"{name} {smallest} to {largest}"
+
+
+def _first_varying_input(feeds: Feeds) -> str | None:
+    for name in feeds[0]:
+        is_in_every_feed = all(name in feed for feed in feeds)
+        if is_in_every_feed and len({shape_of(feed[name]) for feed in feeds}) > 1:
+            return name
+    return None

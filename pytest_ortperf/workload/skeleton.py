@@ -6,73 +6,90 @@ The weights are turned into external data that names the model's own file, so th
 import mmap
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from . import proto
 
 _LEAST_SKIPPED_BYTES = 2**12
+# A protobuf field starts with a tag: its number, and in the lowest three bits its wire type.
 _LENGTH_DELIMITED = 2
-_FIXED_BYTES = {1: 8, 5: 4}  # by protobuf's wire type
+_BYTES_OF_FIXED_WIRE_TYPES = {1: 8, 5: 4}
+# These fields lead from a model to the bytes of its weights.
+_PATH_TO_WEIGHTS = (
+    proto.ModelProto.GRAPH_FIELD_NUMBER,
+    proto.GraphProto.INITIALIZER_FIELD_NUMBER,
+    proto.TensorProto.RAW_DATA_FIELD_NUMBER,
+)
+
+
+class _Field(NamedTuple):
+    """A protobuf field, and where it lies in the file."""
+
+    number: int
+    start: int
+    content_start: int
+    end: int
 
 
 def read_skeleton(path: Path) -> bytes:
-    """A serialised ModelProto. Raises ValueError or IndexError if the file is damaged."""
+    """Return a serialised ModelProto. Raises ValueError or IndexError if the file is damaged."""
     with path.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        route = (
-            proto.ModelProto.GRAPH_FIELD_NUMBER,
-            proto.GraphProto.INITIALIZER_FIELD_NUMBER,
-            proto.TensorProto.RAW_DATA_FIELD_NUMBER,
-        )
-        return _without(data, 0, len(data), route, path.name)
+        return _without_weights(data, 0, len(data), _PATH_TO_WEIGHTS, path.name)
 
 
 def field_start(number: int, length: int) -> bytes:
-    """What comes before that many bytes of a protobuf field."""
+    """Return the tag and the length that come before `length` bytes of the protobuf field with that number."""
     return _varint(number << 3 | _LENGTH_DELIMITED) + _varint(length)
 
 
-def _without(data: mmap.mmap, start: int, end: int, route: tuple[int, ...], file_name: str) -> bytes:
-    """The message between `start` and `end`, with a reference in place of each large field at the end of `route`."""
+def _without_weights(data: mmap.mmap, start: int, end: int, path: tuple[int, ...], file_name: str) -> bytes:
+    """Copy the message between `start` and `end`, with a reference in place of each large field that `path` ends at."""
     pieces = []
-    for number, field_begins, content_begins, field_ends in _fields(data, start, end):
-        if number != route[0] or field_ends - content_begins < _LEAST_SKIPPED_BYTES:
-            pieces.append(data[field_begins:field_ends])
-        elif len(route) > 1:
-            inner = _without(data, content_begins, field_ends, route[1:], file_name)
-            pieces += [field_start(number, len(inner)), inner]
+    for field in _fields(data, start, end):
+        is_large = field.end - field.content_start >= _LEAST_SKIPPED_BYTES
+        if field.number != path[0] or not is_large:
+            pieces.append(data[field.start : field.end])
+        elif len(path) > 1:
+            inner = _without_weights(data, field.content_start, field.end, path[1:], file_name)
+            pieces += [field_start(field.number, len(inner)), inner]
         else:
             reference = proto.TensorProto(data_location=proto.TensorProto.EXTERNAL)
             reference.external_data.add(key="location", value=file_name)
-            reference.external_data.add(key="offset", value=str(content_begins))
+            reference.external_data.add(key="offset", value=str(field.content_start))
             pieces.append(reference.SerializeToString())
     return b"".join(pieces)
 
 
-def _fields(data: mmap.mmap, at: int, end: int) -> Iterator[tuple[int, int, int, int]]:
-    """Each field's number, and where it begins, where its content begins and where it ends."""
-    while at < end:
-        begins = at
-        tag, content = _read_varint(data, at)
+def _fields(data: mmap.mmap, start: int, message_end: int) -> Iterator[_Field]:
+    while start < message_end:
+        tag, content_start = _read_varint(data, start)
+        number = tag >> 3
         wire_type = tag & 7
         if wire_type == _LENGTH_DELIMITED:
-            length, content = _read_varint(data, content)
-            at = content + length
-        elif wire_type in _FIXED_BYTES:
-            at = content + _FIXED_BYTES[wire_type]
+            length, content_start = _read_varint(data, content_start)
+            end = content_start + length
+        elif wire_type in _BYTES_OF_FIXED_WIRE_TYPES:
+            end = content_start + _BYTES_OF_FIXED_WIRE_TYPES[wire_type]
         else:
-            _, at = _read_varint(data, content)
-        if at > end or tag < 8:
+            _, end = _read_varint(data, content_start)
+        if end > message_end or number == 0:
             raise ValueError("a field runs past its message")
-        yield tag >> 3, begins, content, at
+        yield _Field(number, start, content_start, end)
+        start = end
 
 
-def _read_varint(data: mmap.mmap, at: int) -> tuple[int, int]:
+def _read_varint(data: mmap.mmap, start: int) -> tuple[int, int]:
+    """Return the number and where it ends. Each byte has seven of its bits, and a high bit that says more follow."""
     value = 0
     for place in range(10):
-        value |= (data[at + place] & 127) << 7 * place
-        if data[at + place] < 128:
-            return value, at + place + 1
+        byte = data[start + place]
+        value |= (byte & 0x7F) << (7 * place)
+        if byte < 0x80:
+            return value, start + place + 1
     raise ValueError("a number is too long")
 
 
 def _varint(value: int) -> bytes:
-    return bytes([value]) if value < 128 else bytes([value & 127 | 128]) + _varint(value >> 7)
+    if value < 0x80:
+        return bytes([value])
+    return bytes([value & 0x7F | 0x80]) + _varint(value >> 7)

@@ -1,4 +1,7 @@
-"""Reading a stored tensor's values, whichever field or file holds them."""
+"""Reading a stored tensor's values, whichever field or file holds them.
+
+Values are read as they are stored: bfloat16 as its bits, and types of 8 bits or fewer that numpy lacks as bytes.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -26,55 +29,70 @@ NUMPY_TYPES = {
 }
 
 
-def unit_of(tensor: proto.TensorProto) -> str | None:
-    """The numpy type of one stored unit, or None for text and complex numbers. Narrow types count as bytes."""
+def storage_type(tensor: proto.TensorProto) -> str | None:
+    """Return the numpy type in which its values are read, or None for text and complex numbers."""
     name = proto.type_name(tensor.data_type)
     if name.startswith(("float8", "float6", "float4")) or name.endswith(("int4", "int2")):
         return "u1"
     return NUMPY_TYPES.get(name)
 
 
-def unit_count(tensor: proto.TensorProto) -> int:
-    return proto.tensor_bytes(tensor) // np.dtype(unit_of(tensor)).itemsize
+def stored_count(tensor: proto.TensorProto) -> int:
+    """Return how many values of its storage type it has. One byte can hold several of its elements."""
+    return proto.tensor_bytes(tensor) // np.dtype(storage_type(tensor)).itemsize
 
 
 def field_of(tensor: proto.TensorProto) -> str:
-    """The name of the field that holds its values, or "external"."""
+    """Return the name of the field that holds its values, or "external"."""
     if proto.external_info(tensor):
         return "external"
-    return next((name for name in TYPED_FIELDS if len(getattr(tensor, name))), "raw_data")
+    for field in TYPED_FIELDS:
+        if len(getattr(tensor, field)):
+            return field
+    return "raw_data"
 
 
 def clear(tensor: proto.TensorProto) -> None:
+    """Remove its values, and keep its name, type and shape."""
     for field in ("raw_data", "string_data", *TYPED_FIELDS, "external_data", "data_location"):
         tensor.ClearField(field)
 
 
-def read_units(tensor: proto.TensorProto, folder: Path, spans: Sequence[tuple[int, int]] | None = None) -> Array:
-    """Its stored units: all of them, or those in `spans` of (start, count). `folder` holds its external data."""
-    unit = np.dtype(unit_of(tensor))
+def read_stored(tensor: proto.TensorProto, folder: Path, spans: Sequence[tuple[int, int]] | None = None) -> Array:
+    """Read all its stored values, or those in `spans` of (start, count). `folder` holds its external data."""
+    dtype = np.dtype(storage_type(tensor))
     if spans is None:
-        spans = [(0, unit_count(tensor))]
-    field = field_of(tensor)
-    if info := proto.external_info(tensor):
+        spans = [(0, stored_count(tensor))]
+
+    if external := proto.external_info(tensor):
         pieces = []
-        with (folder / info["location"]).open("rb") as stream:
+        with (folder / external["location"]).open("rb") as stream:
             for start, count in spans:
-                stream.seek(int(info.get("offset", 0)) + start * unit.itemsize)
-                pieces.append(stream.read(count * unit.itemsize))
-        return np.frombuffer(b"".join(pieces), unit)
+                stream.seek(int(external.get("offset", 0)) + start * dtype.itemsize)
+                pieces.append(stream.read(count * dtype.itemsize))
+        return np.frombuffer(b"".join(pieces), dtype)
+
+    field = field_of(tensor)
     if field == "raw_data":
         data = tensor.raw_data
-        whole = np.frombuffer(data, unit, len(data) // unit.itemsize)
+        whole = np.frombuffer(data, dtype, len(data) // dtype.itemsize)
         return np.concatenate([whole[start : start + count] for start, count in spans])
-    listed = np.array([item for start, count in spans for item in getattr(tensor, field)[start : start + count]])
+
+    values = []
+    for start, count in spans:
+        values += getattr(tensor, field)[start : start + count]
     if field == "int32_data":  # It holds the bit patterns of the narrower types.
-        return np.asarray(listed.astype(f"<u{unit.itemsize}").view(unit))
-    return np.asarray(listed, unit)
+        return np.asarray(np.array(values).astype(f"<u{dtype.itemsize}").view(dtype))
+    return np.asarray(np.array(values), dtype)
 
 
-def as_numbers(tensor: proto.TensorProto, units: Array) -> Array:
-    """bfloat16 becomes float32, since numpy lacks it."""
+def as_numbers(tensor: proto.TensorProto, stored: Array) -> Array:
+    """Make stored values fit for arithmetic. bfloat16 becomes float32, since numpy lacks it."""
     if tensor.data_type == proto.TensorProto.BFLOAT16:
-        return np.asarray((units.astype("<u4") << 16).view("<f4"))
-    return units
+        return widen_bfloat16(stored)
+    return stored
+
+
+def widen_bfloat16(bits: Array) -> Array:
+    """A bfloat16 is the upper half of a float32."""
+    return np.asarray((bits.astype("<u4") << 16).view("<f4"))
