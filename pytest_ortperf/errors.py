@@ -8,6 +8,10 @@ class OrtPerfError(Exception):
     """The message names the cause and the next step."""
 
 
+class OutOfTime(OrtPerfError):
+    """A job's deadline has passed."""
+
+
 def nearest(name: str, known: Iterable[str], cutoff: float = 0.5) -> str | None:
     by_lower = {candidate.lower(): candidate for candidate in known}
     matches = difflib.get_close_matches(name.lower(), by_lower, n=1, cutoff=cutoff)

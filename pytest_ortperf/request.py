@@ -1,5 +1,6 @@
 """What the engine is asked, and what it answers."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -39,6 +40,8 @@ class Request:
     # A workspace for what is kept warm from one measurement to the next.
     lasting: Callable[[], Workspace | None] = field(default=lambda: None)
     progress: Callable[[str], None] = field(default=lambda text: None)
+    # A changed copy is a new request, so this is set anew for each.
+    began: float = field(default_factory=time.monotonic, init=False, compare=False)
 
     def entry(self, provider: str) -> Entry | None:
         return self.baseline.entries.get((self.test, self.name, provider)) if self.baseline else None

@@ -7,7 +7,7 @@ from models import node, value
 from onnx import helper
 from project import measure
 
-from pytest_ortperf.judge.profiles import operator_changes
+from pytest_ortperf.judge.profiles import moved_nodes, operator_changes
 from pytest_ortperf.measure.trace import merge_openvino
 from pytest_ortperf.report import operators as explain
 from pytest_ortperf.results import Operator
@@ -101,9 +101,9 @@ def test_a_profile_that_a_full_disk_cut_short_is_a_note_on_an_update(world, monk
 
 def test_added_conversions_and_moved_nodes_are_named():
     changes = operator_changes({"Conv": (2, 5.0)}, {"Conv": (2, 5.0), "MemcpyToHost": (3, 1.0)})
-    assert explain.graph_changes(changes) == ["conversions and copies added: MemcpyToHost 0 to 3"]
+    assert explain.kernel_changes(changes) == ["conversions and copies added: MemcpyToHost 0 to 3"]
     before, after = ([Operator("n", "Pad", f"{name}ExecutionProvider", 1, 1, 1)] for name in ("CUDA", "CPU"))
-    assert explain.provider_changes(before, after) == ["nodes that changed provider: 1 Pad to cpu"]
+    assert explain.provider_changes(moved_nodes(before, after)) == ["nodes that changed provider: 1 Pad to cpu"]
 
 
 def test_openvino_layers_replace_their_partition(tmp_path):

@@ -1,16 +1,19 @@
 """Finding the first release of the runtime that made a model worse."""
 
-import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
 from ..errors import OrtPerfError
-from ..host.workspace import workspace
-from ..measure.measurement import measure
+from ..host.workspace import Workspace, workspace
+from ..judge.attribution import exceeds_its_tolerance
+from ..measure.job import Job
+from ..measure.measurement import Measurement, measure
 from ..measure.workers import start_workers
+from ..report import bisection
 from ..request import Request
 from ..results import Result
 from ..subjects import Opener
+from ..subjects.protocol import Comparison, Subject
 from .comparison import against_rival
 from .gate import judged
 
@@ -35,9 +38,10 @@ class Search:
 
 
 def version_key(version: str) -> tuple[int, ...]:
-    if not all(part.isdecimal() for part in version.split(".")) or version.count(".") != 2:
+    parts = version.split(".")
+    if len(parts) != 3 or not all(part.isdecimal() for part in parts):
         raise OrtPerfError(f"{version!r} is not a release. Give all three numbers, as in 1.20.1.")
-    return tuple(map(int, version.split(".")))
+    return tuple(map(int, parts))
 
 
 def bisect(
@@ -47,44 +51,66 @@ def bisect(
     if version_key(good) >= version_key(bad):
         raise OrtPerfError(f"--good {good} must be older than --bad {bad}.")
     with workspace(request.progress) as space:
-        subject = opener.open(request, space)
-        job = subject.job()
-        with start_workers([job], space) as (session,):
-            hello = session.hello
-
-        @functools.cache
-        def compare(old: str, new: str) -> tuple[Result, Callable[[], Result]]:
-            before, after = (
-                replace(job, backend=job.backend.under_runtime(hello.package, v, hello)) for v in (old, new)
-            )
-            now = measure(after, space)
-            comparison = against_rival(before, now, space, f"under {old}")
-            result = judged(now.seen, [], comparison, request)
-            return result, lambda: subject.explained(result, now, comparison)[0]
+        releases = _Releases(opener.open(request, space), request, space)
+        say(bisection.comparing(good, bad))
+        whole = releases.compare(good, bad)
+        regression = next((check for check in whole.checks if check.verdict == "regressed"), None)
+        if regression is None:
+            return whole, None
+        say(bisection.outcome(bad, regression, is_bad=True))
 
         def is_bad(release: str) -> bool:
-            say(f"trying {release}")
+            say(bisection.trying(release))
             try:
-                checks = [check for check in compare(good, release)[0].checks if check.metric == metric]
+                result = releases.compare(good, release)
             except OrtPerfError as error:
-                say(f"skipped {release}: {str(error).splitlines()[0]}")
+                say(bisection.skipped(release, error))
                 raise
+            check = next(check for check in result.checks if check.metric == regression.metric)
             # Where the interval leaves it open, the estimate decides.
-            worse = checks[0].verdict != "pass" and (checks[0].ratio or 0) > 1 + (checks[0].tolerance or 0)
-            say(f"{release} is {'bad' if worse else 'good'}: it {checks[0].message}")
-            return worse
+            is_worse = check.verdict != "pass" and exceeds_its_tolerance(check)
+            say(bisection.outcome(release, check, is_bad=is_worse))
+            return is_worse
 
-        say(f"comparing {bad} with {good}")
-        whole = compare(good, bad)[0]
-        if not (failed := [check for check in whole.checks if check.verdict == "regressed"]):
-            return whole, None
-        metric = failed[0].metric  # time, if that got worse
-        say(f"{bad} is bad: it {failed[0].message}")
-        between = [
-            v for v in job.backend.releases(hello.package) if version_key(good) < version_key(v) < version_key(bad)
-        ]
-        search = Search([good, *sorted(between, key=version_key), bad])
+        search = Search([good, *_between(good, bad, releases.published()), bad])
         last_good, first_bad = search.run(is_bad)
-        unknown = [v for v in search.skipped if version_key(last_good) < version_key(v) < version_key(first_bad)]
-        doubt = f" (or one that was skipped: {', '.join(sorted(unknown, key=version_key))})" if unknown else ""
-        return compare(last_good, first_bad)[1](), first_bad + doubt
+        unknown = _between(last_good, first_bad, search.skipped)
+        return releases.explain(last_good, first_bad), bisection.first_bad(first_bad, unknown)
+
+
+def _between(older: str, newer: str, releases: Iterable[str]) -> list[str]:
+    found = [release for release in releases if version_key(older) < version_key(release) < version_key(newer)]
+    return sorted(found, key=version_key)
+
+
+class _Releases:
+    """Compares one subject under two releases of the runtime, and no two of them twice."""
+
+    def __init__(self, subject: Subject, request: Request, space: Workspace) -> None:
+        self._subject = subject
+        self._request = request
+        self._space = space
+        self._job = subject.job()
+        with start_workers([self._job], space) as (worker,):
+            self._installed = worker.hello
+        self._compared: dict[tuple[str, str], tuple[Result, Measurement, Comparison]] = {}
+
+    def published(self) -> list[str]:
+        return self._job.backend.releases(self._installed.package)
+
+    def compare(self, old: str, new: str) -> Result:
+        if (old, new) not in self._compared:
+            before = self._under(old)
+            now = measure(self._under(new), self._space)
+            comparison = against_rival(before, now, self._space, f"under {old}")
+            self._compared[old, new] = judged(now.seen, [], comparison, self._request), now, comparison
+        return self._compared[old, new][0]
+
+    def explain(self, old: str, new: str) -> Result:
+        self.compare(old, new)
+        result, _ = self._subject.explained(*self._compared[old, new])
+        return result
+
+    def _under(self, release: str) -> Job:
+        backend = self._job.backend.under_runtime(self._installed.package, release, self._installed)
+        return replace(self._job, backend=backend)

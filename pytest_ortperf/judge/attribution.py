@@ -1,22 +1,101 @@
 """Sharing out a measured change. The comparison says how large it is, and two profiles only where it lies."""
 
-from collections.abc import Collection, Sequence
+import enum
+import statistics
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 
 import msgspec
 
+from ..metrics import LIMITS, METRICS, QUANTITIES
 from ..results import Check, OperatorChange
+from ..samples import Pair
 
 _WORTH_A_ROW = 0.1  # of the change
-# Of a row's own time: how far two profiles differ by noise, and how little counts where its work is known to differ.
-_NOISE, _NOISE_IF_TOUCHED = 0.25, 0.02
-_TIMES = ("infer", "decode", "first_token", "throughput")
+# A row stands out if it moved by this share of its own cost. Less counts where its work is known to differ.
+_NOISE = 0.25
+_NOISE_IF_TOUCHED = 0.02
+_TIMES_OF_A_CALL = ("infer", "decode", "first_token", "throughput")
+_MOST_OF_THE_GROWTH = 0.8
+
+
+class Resource(enum.Enum):
+    """What a check is about, as far as a profile can explain it."""
+
+    CALL = enum.auto()
+    MEMORY = enum.auto()
+    STARTUP = enum.auto()
+
+
+@dataclass(frozen=True)
+class PhaseGrowth:
+    phase: str
+    before: float
+    after: float
+
+
+def resource_of(metric: str) -> Resource | None:
+    if metric in ("startup", "load_ms", "compile_ms", "first_run_ms"):
+        return Resource.STARTUP
+    if metric in ("ram", "serving_ram", "vram", "max_ram_mb", "max_total_ram_mb", "max_vram_mb", "max_leak_mb"):
+        return Resource.MEMORY
+    if metric in (*_TIMES_OF_A_CALL, "cpu", "cpu_nodes"):
+        return Resource.CALL
+    if metric in LIMITS and METRICS[LIMITS[metric]].unit in ("ms", "tokens/s", "calls/s", "%"):
+        return Resource.CALL
+    return None
+
+
+def failures_to_explain(checks: Sequence[Check]) -> list[Check]:
+    return [check for check in checks if check.verdict in ("regressed", "over-limit") and resource_of(check.metric)]
 
 
 def change_to_explain(checks: Sequence[Check]) -> Check | None:
-    """The change in the time of a call that is clearest, unless noise could explain them all."""
-    timed = [check for check in checks if check.metric in _TIMES and check.value and check.against]
-    timed = [check for check in timed if check.verdict == "regressed" or not (check.low or 0) <= 1 <= (check.high or 1)]
-    return max(timed, key=lambda check: (check.verdict == "regressed", check.ratio or 1), default=None)
+    """The clearest change in the time of a call, unless noise could explain them all."""
+
+    def is_clear(check: Check) -> bool:
+        if check.metric not in _TIMES_OF_A_CALL or not (check.value and check.against):
+            return False
+        may_be_none = (check.low or 0) <= 1 <= (check.high or 1)
+        return check.verdict == "regressed" or not may_be_none
+
+    clear = filter(is_clear, checks)
+    return max(clear, key=lambda check: (check.verdict == "regressed", check.ratio or 1), default=None)
+
+
+def regression_of(resource: Resource, checks: Sequence[Check]) -> Check | None:
+    """The one that added most."""
+    regressed = [check for check in checks if check.verdict == "regressed" and resource_of(check.metric) is resource]
+    return max(regressed, key=added, default=None)
+
+
+def exceeds_its_tolerance(check: Check) -> bool:
+    """Whether its estimate is beyond both the tolerance and the floor under which no change counts."""
+    allowed = 1 + (check.tolerance or 0)
+    if check.metric in QUANTITIES and check.against is not None:
+        allowed = QUANTITIES[check.metric].allowed(check.tolerance or 0, check.against)
+    return (check.ratio or 0) > allowed
+
+
+def added(check: Check) -> float:
+    return (check.value or 0) - (check.against or 0)
+
+
+def by_phase(pairs: Sequence[Pair], resource: Resource) -> list[PhaseGrowth]:
+    """The median over the pairs of each phase's time, or of its peak of memory."""
+    if not pairs:
+        return []
+    is_memory = resource is Resource.MEMORY
+    before = _medians([pair.before.peaks if is_memory else pair.before.startup for pair in pairs])
+    after = _medians([pair.after.peaks if is_memory else pair.after.startup for pair in pairs])
+    return [PhaseGrowth(phase, before[phase], after[phase]) for phase in after if phase in before]
+
+
+def phase_that_grew(phases: Sequence[PhaseGrowth], resource: Resource) -> PhaseGrowth | None:
+    """Memory carries over, so there it is the first phase that shows most of the growth."""
+    most = max((phase.after - phase.before for phase in phases), default=0)
+    enough = most * _MOST_OF_THE_GROWTH if resource is Resource.MEMORY else most
+    return next((phase for phase in phases if phase.after - phase.before >= enough > 0), None)
 
 
 def apportion(
@@ -26,47 +105,86 @@ def apportion(
 
     `touched` names the rows whose work is known to differ.
     """
-    before, after = measured.against or 0, measured.value or 0
-    change, rows = after - before, _scaled(profiled, before, after)
+    change = added(measured)
     if not change:
         return []
-
-    def share(row: OperatorChange) -> float:
-        return row.added_ms / change
-
-    def stands_out(row: OperatorChange) -> bool:
-        own = abs(row.added_ms) / max(min(row.ms_before, row.ms_after), 1e-9)
-        if row.type in touched:
-            return own > _NOISE_IF_TOUCHED
-        return decided and own > _NOISE and abs(share(row)) >= _WORTH_A_ROW
-
-    decided = measured.verdict in ("regressed", "improved")
-    real = list(filter(stands_out, rows))
-    if sum(map(share, real)) < 0.5:  # it is spread thinly, or was noise after all
-        real = [row for row in rows if row in real or share(row) > 0] if decided else []
-    along = sum(share(row) for row in real if share(row) > 0)
-    stretch = (1 - sum(map(share, real)) + along) / (along or 1)
-    real = sorted((_stretched(row, stretch) if share(row) > 0 else row for row in real), key=lambda r: -abs(share(r)))
-    named = [row for row in real[:most] if abs(share(row)) >= _WORTH_A_ROW or row is real[0]]
-    rest = real[len(named) :]
-    last = rest[0] if len(rest) == 1 else _together(f"{len(rest)} others", rest)
-    return sorted(named, key=lambda row: -share(row)) + [last] * (abs(share(last)) >= _WORTH_A_ROW / 2)
+    rows = _rows_that_moved(profiled, touched, measured)
+    rows = _stretched_to(change, rows)
+    rows.sort(key=lambda row: -abs(row.added_ms))
+    named = rows[:1] + [row for row in rows[1:most] if abs(row.added_ms / change) >= _WORTH_A_ROW]
+    rest = rows[len(named) :]
+    named.sort(key=lambda row: -row.added_ms / change)
+    last = rest[0] if len(rest) == 1 else summed(f"{len(rest)} others", rest)
+    if abs(last.added_ms / change) >= _WORTH_A_ROW / 2:
+        named.append(last)
+    return named
 
 
-def _scaled(rows: Sequence[OperatorChange], before: float, after: float) -> list[OperatorChange]:
-    """Each profile ran at a speed of its own, so only its shares are used."""
-    whole = _together("", rows)
-    old, new = before / (whole.ms_before or 1), after / (whole.ms_after or 1)
-    return [msgspec.structs.replace(row, ms_before=row.ms_before * old, ms_after=row.ms_after * new) for row in rows]
+def scales(profiled_before: float, profiled_after: float, measured: Check) -> tuple[float, float]:
+    """Each profile ran at a speed of its own. These factors bring the two to the measured figures."""
+    return (measured.against or 0) / (profiled_before or 1), (measured.value or 0) / (profiled_after or 1)
 
 
-def _stretched(row: OperatorChange, factor: float) -> OperatorChange:
-    if row.added_ms > 0:
-        return msgspec.structs.replace(row, ms_after=row.ms_before + row.added_ms * factor)
-    return msgspec.structs.replace(row, ms_before=row.ms_after - row.added_ms * factor)
-
-
-def _together(name: str, rows: Sequence[OperatorChange]) -> OperatorChange:
+def summed(name: str, rows: Sequence[OperatorChange]) -> OperatorChange:
     return OperatorChange(
-        name, *(sum(getattr(r, field) for r in rows) for field in OperatorChange.__struct_fields__[1:])
+        type=name,
+        nodes_before=sum(row.nodes_before for row in rows),
+        nodes_after=sum(row.nodes_after for row in rows),
+        ms_before=sum(row.ms_before for row in rows),
+        ms_after=sum(row.ms_after for row in rows),
     )
+
+
+def _rows_that_moved(
+    profiled: Sequence[OperatorChange], touched: Collection[str], measured: Check
+) -> list[OperatorChange]:
+    """Scale the rows to the measured figures, and leave out those that noise could explain."""
+    change = added(measured)
+    is_decided = measured.verdict in ("regressed", "improved")
+    whole = summed("", profiled)
+    old_scale, new_scale = scales(whole.ms_before, whole.ms_after, measured)
+    rows = []
+    outstanding = []
+    for raw in profiled:
+        row = msgspec.structs.replace(raw, ms_before=raw.ms_before * old_scale, ms_after=raw.ms_after * new_scale)
+        rows.append(row)
+        if row.type in touched:
+            stands_out = abs(_own_change(row)) > _NOISE_IF_TOUCHED
+        else:
+            # Scaling moves every row if a profile misjudges one of them, so the profiles themselves must agree.
+            own_changes = _own_change(row), _own_change(raw)
+            has_moved = min(own_changes) > _NOISE or max(own_changes) < -_NOISE
+            stands_out = is_decided and has_moved and abs(row.added_ms / change) >= _WORTH_A_ROW
+        if stands_out:
+            outstanding.append(row)
+    if summed("", outstanding).added_ms / change >= 1 / 3:
+        return outstanding
+    if not is_decided:
+        return []
+    # The change is spread thinly over many rows.
+    return [row for row in rows if row in outstanding or row.added_ms / change > 0]
+
+
+def _own_change(row: OperatorChange) -> float:
+    return row.added_ms / max(min(row.ms_before, row.ms_after), 1e-9)
+
+
+def _stretched_to(change: float, rows: Sequence[OperatorChange]) -> list[OperatorChange]:
+    """Stretch the rows that moved the same way as the whole, until all add up to it."""
+    along = sum(row.added_ms for row in rows if row.added_ms / change > 0)
+    against = summed("", rows).added_ms - along
+    stretched = []
+    for row in rows:
+        if row.added_ms / change <= 0:
+            stretched.append(row)
+            continue
+        step = row.added_ms * (change - against) / along
+        if change > 0:
+            stretched.append(msgspec.structs.replace(row, ms_after=row.ms_before + step))
+        else:
+            stretched.append(msgspec.structs.replace(row, ms_before=row.ms_after - step))
+    return stretched
+
+
+def _medians(samples: Sequence[Mapping[str, float]]) -> dict[str, float]:
+    return {phase: statistics.median(sample[phase] for sample in samples) for phase in samples[0]}

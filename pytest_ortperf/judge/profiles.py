@@ -1,55 +1,218 @@
-"""The difference between two profiles."""
+"""The difference between two profiles of a model."""
 
+import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 
 from ..results import Operator, OperatorChange
+from .attribution import summed
+from .differences import Count
 
 Totals = Mapping[str, tuple[int, float]]  # nodes and ms, by operator type
 
-_PLAIN_FORMS = dict.fromkeys(("Gemm", "FusedGemm", "FusedMatMulActivation"), "MatMul")
-_PLAIN_FORMS |= dict.fromkeys(("BiasGelu", "FastGelu"), "Gelu") | {"BiasSoftmax": "Softmax", "NhwcFusedConv": "Conv"}
-_PLAIN_FORMS |= {f"Skip{kind}": kind for kind in ("LayerNormalization", "SimplifiedLayerNormalization")}
-_PLAIN_FORMS |= dict.fromkeys(("DynamicQuantizeMatMul", "MatMulIntegerToFloat"), "MatMulInteger")
+# The operator that a fused or quantised kernel stands for.
+_PLAIN_FORMS = {
+    "Gemm": "MatMul",
+    "FusedGemm": "MatMul",
+    "FusedMatMulActivation": "MatMul",
+    "BiasGelu": "Gelu",
+    "FastGelu": "Gelu",
+    "BiasSoftmax": "Softmax",
+    "NhwcFusedConv": "Conv",
+    "SkipLayerNormalization": "LayerNormalization",
+    "SkipSimplifiedLayerNormalization": "SimplifiedLayerNormalization",
+    "DynamicQuantizeMatMul": "MatMulInteger",
+    "MatMulIntegerToFloat": "MatMulInteger",
+}
+# The runtime also builds these out of patterns, each of which has one of these operators at its heart.
+_BUILT_FROM = {
+    "Gelu": ("Erf", "Tanh"),
+    "QuickGelu": ("Sigmoid",),
+    "LayerNormalization": ("ReduceMean",),
+    "SimplifiedLayerNormalization": ("ReduceMean", "RMSNormalization"),
+    "Attention": ("Softmax",),
+    "MatMulNBits": ("MatMul",),
+    "QGemm": ("MatMul",),
+}
+_FUSED = re.compile(
+    r"Fused|Attention|LayerNormalization|RMSNorm|Gelu|^Gemm|^QLinear|^QGemm|DynamicQuantize[ML][aS]|ToFloat|^Bias|NBits"
+)
+_CONVERSION = re.compile(r"Cast|Transpose|Memcpy\w*|Reorder\w+|(De)?[qQ]uantizeLinear|DynamicQuantizeLinear")
+
+
+@dataclass(frozen=True)
+class NodeRun:
+    """What a node of the optimised graph did in one call."""
+
+    name: str
+    type: str
+    ms: float
+    calls: float = 1
+    inputs: tuple[str, ...] = ()  # the type and shape of each
+    outputs: tuple[str, ...] = ()
+
+    @property
+    def work(self) -> tuple[object, ...]:
+        """It is equal for nodes that should cost the same."""
+        return self.type, self.inputs, self.outputs, self.calls
+
+
+@dataclass(frozen=True)
+class NodeGrowth:
+    """The nodes of one shape that account for most of an operator's added time."""
+
+    node: Operator  # the one that grew most
+    alike: int  # the others of that shape
+    old_shapes: str | None  # if those were different
+    added_ms: float
 
 
 def totals(operators: Sequence[Operator]) -> dict[str, tuple[int, float]]:
-    counts, times = Counter[str](), defaultdict[str, float](float)
+    """The dearest type comes first."""
+    counts = Counter[str]()
+    times = defaultdict[str, float](float)
     for operator in operators:
         counts[operator.type] += 1
         times[operator.type] += operator.time_ms
-    return {kind: (counts[kind], times[kind]) for kind in sorted(times, key=lambda kind: -times[kind])}
+    return {type: (counts[type], times[type]) for type in sorted(times, key=lambda type: -times[type])}
 
 
 def operator_changes(before: Totals, after: Totals) -> list[OperatorChange]:
-    """By added time, largest first."""
+    """The type that added the most time comes first."""
     changes = []
-    for kind in {**before, **after}:
-        (nodes_before, ms_before), (nodes_after, ms_after) = before.get(kind, (0, 0.0)), after.get(kind, (0, 0.0))
-        changes.append(OperatorChange(kind, nodes_before, nodes_after, ms_before, ms_after))
+    for type in {**before, **after}:
+        nodes_before, ms_before = before.get(type, (0, 0.0))
+        nodes_after, ms_after = after.get(type, (0, 0.0))
+        changes.append(OperatorChange(type, nodes_before, nodes_after, ms_before, ms_after))
     return sorted(changes, key=lambda change: -change.added_ms)
 
 
-def with_other_work(before: Sequence[Operator], after: Sequence[Operator]) -> set[str]:
-    """The types whose nodes differ in number, shapes, calls or provider."""
-    old, new = (Counter((o.type, o.shapes, o.calls, o.provider) for o in side) for side in (before, after))
-    return {kind for kind, *_ in (old - new) + (new - old)}
+def plain_form(type: str) -> str:
+    return _PLAIN_FORMS.get(type, type.removeprefix("Fused").removeprefix("QLinear"))
 
 
-def plain_form(kind: str) -> str:
-    return _PLAIN_FORMS.get(kind, kind.removeprefix("Fused"))
+def may_come_from(kernel: str, operators: Collection[str]) -> bool:
+    """Whether the runtime may have made a node of the type `kernel` out of one of a graph's `operators`."""
+    plain = plain_form(kernel)
+    sources = {plain, *_BUILT_FROM.get(plain, ())}
+    return any(plain_form(operator) in sources for operator in operators)
+
+
+def is_fused(type: str) -> bool:
+    return bool(_FUSED.search(type))
+
+
+def is_conversion(type: str) -> bool:
+    return bool(_CONVERSION.fullmatch(type))
+
+
+def types_in(row: OperatorChange) -> list[str]:
+    return row.type.split("+")
 
 
 def netted(changes: Sequence[OperatorChange]) -> list[OperatorChange]:
-    """Where nodes moved between an operator's fused and plain forms, those are one change: MatMul+FusedMatMul."""
+    """Where nodes moved between an operator's fused and plain forms, join those in one row: MatMul+FusedMatMul."""
     families = defaultdict(list)
     for change in changes:
         families[plain_form(change.type)].append(change)
-    found = []
+    rows = []
     for family in families.values():
-        if len({c.nodes_after > c.nodes_before for c in family if c.nodes_after != c.nodes_before}) < 2:
-            found += family
-            continue
-        sums = [sum(getattr(c, name) for c in family) for name in OperatorChange.__struct_fields__[1:]]
-        found.append(OperatorChange("+".join(sorted((c.type for c in family), key=len)), *sums))
-    return found
+        gained = any(change.nodes_after > change.nodes_before for change in family)
+        lost = any(change.nodes_after < change.nodes_before for change in family)
+        if gained and lost:
+            types = sorted((change.type for change in family), key=len)
+            rows.append(summed("+".join(types), family))
+        else:
+            rows += family
+    return rows
+
+
+def other_counts(changes: Sequence[OperatorChange]) -> list[Count]:
+    """The types of which the runtime ran more or fewer nodes, the largest step first."""
+    counts = [Count(change.type, change.nodes_before, change.nodes_after) for change in changes]
+    return sorted((count for count in counts if count.added), key=lambda count: -abs(count.added))
+
+
+def lost_fusions(counts: Sequence[Count]) -> list[Count]:
+    """Fewer fused nodes are lost fusions only if plain nodes took their place, and no larger fusion."""
+    fused = [count for count in counts if is_fused(count.type)]
+    has_more_nodes = sum(count.added for count in counts) > 0
+    if has_more_nodes and all(count.added < 0 for count in fused):
+        return fused
+    return []
+
+
+def added_conversions(counts: Sequence[Count]) -> list[Count]:
+    return [count for count in counts if count.added > 0 and is_conversion(count.type)]
+
+
+def moved_nodes(before: Sequence[Operator], after: Sequence[Operator]) -> Counter[tuple[str, str]]:
+    """Count, by type and provider, the nodes that run where no node of their type ran before."""
+    all_providers = {operator.provider for operator in before}
+    providers = defaultdict(set)
+    for operator in before:
+        providers[operator.type].add(operator.provider)
+    moved = Counter[tuple[str, str]]()
+    for operator in after:
+        if before and operator.provider not in providers.get(operator.type, all_providers):
+            moved[operator.type, operator.provider] += 1
+    return moved
+
+
+def reshaped_types(before: Sequence[NodeRun], after: Sequence[NodeRun]) -> dict[str | None, set[str]]:
+    """Find the types whose nodes get tensors of new shapes, by the type of the node that first made such a tensor.
+
+    A larger Resize costs little itself, and makes each Conv after it dearer. Under None are those that get new shapes
+    straight from the model's inputs or weights.
+    """
+    old_inputs: dict[str, set[str]] = defaultdict(set)
+    for node in before:
+        old_inputs[node.type].update(node.inputs)
+    makers: dict[str, str] = {}  # by shape
+    reshaped: dict[str | None, set[str]] = defaultdict(set)
+    for node in after:
+        new_shapes = []
+        if node.type in old_inputs:
+            new_shapes = [shape for shape in node.inputs if shape not in old_inputs[node.type]]
+        maker = next((makers[shape] for shape in new_shapes if shape in makers), None)
+        if new_shapes:
+            reshaped[maker].add(node.type)
+        for shape in node.outputs:
+            makers.setdefault(shape, maker or node.type)
+    return reshaped
+
+
+def node_growth(before: Sequence[Operator], after: Sequence[Operator], row: OperatorChange) -> NodeGrowth | None:
+    """Nodes are matched by the shapes of their inputs, and else by name. Their times are scaled to the row's."""
+    old = [operator for operator in before if operator.type in types_in(row)]
+    new = [operator for operator in after if operator.type in types_in(row)]
+    if not new or row.added_ms <= 0:
+        return None
+    old_scale = row.ms_before / (_total_ms(old) or 1)
+    new_scale = row.ms_after / (_total_ms(new) or 1)
+
+    new_groups = defaultdict(list)
+    for operator in new:
+        new_groups[operator.shapes].append(operator)
+    shapes_today = {operator.node: operator.shapes for operator in new}
+    old_groups = defaultdict(list)
+    for operator in old:
+        key = operator.shapes if operator.shapes in new_groups else shapes_today.get(operator.node)
+        old_groups[key].append(operator)
+
+    def added_ms(shapes: str) -> float:
+        return _total_ms(new_groups[shapes]) * new_scale - _total_ms(old_groups[shapes]) * old_scale
+
+    shapes = max(new_groups, key=added_ms)
+    old_ms = {operator.node: operator.time_ms * old_scale for operator in old}
+    return NodeGrowth(
+        node=max(new_groups[shapes], key=lambda operator: operator.time_ms * new_scale - old_ms.get(operator.node, 0)),
+        alike=len(new_groups[shapes]) - 1,
+        old_shapes=next((operator.shapes for operator in old_groups[shapes] if operator.shapes != shapes), None),
+        added_ms=min(added_ms(shapes), row.added_ms),
+    )
+
+
+def _total_ms(operators: Sequence[Operator]) -> float:
+    return sum(operator.time_ms for operator in operators)

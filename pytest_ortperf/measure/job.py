@@ -1,6 +1,7 @@
 """The recipe for what a worker runs. Each kind of subject has its own kind of job."""
 
 import hashlib
+import math
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -48,6 +49,7 @@ class Job(ABC):
     brief: bool = False  # Its figures are only shown, so it need not run for long.
     compared: bool = False  # It is one side of a comparison.
     keeps_spinning: bool = False  # In pairs, its pools spin as they do when deployed.
+    deadline: float = math.inf  # At this time.monotonic(), waiting for its worker ends in OutOfTime.
 
     @property
     def scenario(self) -> Scenario:

@@ -4,18 +4,23 @@ import csv
 import json
 import statistics
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from ..errors import OrtPerfError
+from ..judge.profiles import NodeRun
 from ..results import Operator
 from ..settings.runtime import OPENVINO
 
 _SUFFIX = "_kernel_time"
-_UNSETTLED_RUNS = 2  # the first allocates, and the second lays out the memory pattern
+_UNSETTLED_RUNS = 2  # The first allocates, and the second lays out the memory pattern.
 
-Shapes = list[tuple[str, list[int]]]
+Event = dict[str, Any]
+Shapes = list[tuple[str, list[int]]]  # the element type and the shape of each tensor
 
 
 @dataclass
@@ -28,7 +33,7 @@ class Execution:
     start: int
     end: int
     own_us: float  # without the nodes of its subgraphs
-    facts: dict[str, Any]  # as the profiler wrote them. Few are wanted, of thousands of steps
+    facts: dict[str, Any]  # These stay as the profiler wrote them, since only a few of thousands are ever read.
     nested: bool = False
 
     @property
@@ -41,94 +46,158 @@ class Execution:
 
     @property
     def arena(self) -> tuple[int, int] | None:
-        """Bytes in use and held, after it ran."""
+        """The bytes that were in use, and those that were held, after it ran."""
         in_use = self.facts.get("mem_bytes_requested_in_use", self.facts.get("mem_bytes_in_use"))
-        return None if in_use is None else (int(in_use), int(self.facts.get("mem_arena_held", 0)))
+        if in_use is None:
+            return None
+        return int(in_use), int(self.facts.get("mem_arena_held", 0))
 
 
-def read_events(path: Path) -> list[dict[str, Any]]:
+def read_events(path: Path) -> list[Event]:
     try:
         return list(json.loads(path.read_text(encoding="utf-8", errors="replace"), strict=False))
     except (OSError, ValueError):
         raise OrtPerfError("the runtime's profile is missing or cut short. Is the temporary folder full?") from None
 
 
-def split_runs(events: list[dict[str, Any]]) -> list[list[Execution]]:
-    runs: list[list[Execution]] = [[]]
+def split_runs(events: Sequence[Event]) -> list[list[Execution]]:
+    """The event of a whole run is written after those of its nodes."""
+    runs = []
+    run: list[Execution] = []
     for event in events:
         if event["name"] == "model_run":
-            runs.append([])
+            runs.append(run)
+            run = []
         elif event.get("cat") == "Node" and event["name"].endswith(_SUFFIX):
-            _add(runs[-1], event)
-    return runs[:-1]
+            execution = _execution_of(event)
+            if execution.type in ("If", "Loop", "Scan") or execution.type.endswith("Search"):
+                _take_out_its_subgraph(execution, run)
+            run.append(execution)
+    return runs
 
 
-def operators(runs: list[list[Execution]]) -> list[Operator]:
-    settled = runs[_UNSETTLED_RUNS:] or runs[-1:]
-    times: dict[tuple[str, str], list[float]] = defaultdict(lambda: [0.0] * len(settled))
-    steps: dict[tuple[str, str], list[Execution]] = defaultdict(list)
+def operators(runs: Sequence[list[Execution]]) -> list[Operator]:
+    """Each node's time in one run, the dearest first."""
+    settled = _settled(runs)
+    ms_by_run: dict[tuple[str, str], list[float]] = defaultdict(lambda: [0.0] * len(settled))
+    executions = defaultdict(list)
     for index, run in enumerate(settled):
-        for step in run:
-            times[step.node, step.type][index] += step.own_us / 1e3
-            steps[step.node, step.type].append(step)
-    rows = []
-    for key, (first, *rest) in steps.items():
-        shapes = " ".join("x".join(map(str, shape)) or "scalar" for _, shape in first.inputs[:2])
-        rows.append((*key, first.provider, (1 + len(rest)) / len(settled), _undisturbed(times[key]), shapes))
-    return _with_shares(rows)
+        for execution in run:
+            key = (execution.node, execution.type)
+            ms_by_run[key][index] += execution.own_us / 1e3
+            executions[key].append(execution)
+    found = []
+    for key, of_one_node in executions.items():
+        first = of_one_node[0]
+        operator = Operator(
+            node=first.node,
+            type=first.type,
+            provider=first.provider,
+            calls=round(len(of_one_node) / len(settled), 2),
+            time_ms=_undisturbed(ms_by_run[key]),
+            share=0,
+            shapes=" ".join(_shape_text(shape) for _, shape in first.inputs[:2]),
+        )
+        found.append(operator)
+    return _with_shares(found)
 
 
-def merge_openvino(nodes: list[Operator], events: list[dict[str, Any]], folder: Path) -> list[Operator] | None:
+def node_runs(operators: Sequence[Operator], runs: Sequence[list[Execution]]) -> list[NodeRun]:
+    """The same nodes with all their shapes, in the order in which they ran."""
+    firsts: dict[tuple[str, str], Execution] = {}
+    for run in _settled(runs):
+        for execution in run:
+            firsts.setdefault((execution.node, execution.type), execution)
+    order = {key: index for index, key in enumerate(firsts)}
+    nodes = []
+    for operator in sorted(operators, key=lambda operator: order.get((operator.node, operator.type), 0)):
+        first = firsts.get((operator.node, operator.type))  # An OpenVINO layer has none.
+        node = NodeRun(
+            name=operator.node,
+            type=operator.type,
+            ms=operator.time_ms,
+            calls=operator.calls,
+            inputs=_described(first.inputs) if first else (),
+            outputs=_described(first.outputs) if first else (),
+        )
+        nodes.append(node)
+    return nodes
+
+
+def merge_openvino(nodes: Sequence[Operator], events: Sequence[Event], folder: Path) -> list[Operator] | None:
     """Replace OpenVINO's partitions by their layers. None if this build gave no counters.
 
     The plugin provider puts them into the trace, and the built-in one into files.
     """
-    times: dict[tuple[str, str], list[float]] = defaultdict(list)
-    for event in events:
-        if event.get("args", {}).get("ov_status") == "EXECUTED":
-            times[event["name"], event["args"].get("ov_node_type", "Layer")].append(event["dur"] / 1e3)
-    for file in () if times else sorted(folder.glob("*.csv")):
-        with file.open(newline="", encoding="utf-8", errors="replace") as stream:
-            for row in csv.DictReader(stream, skipinitialspace=True, restval=""):
-                micros = row.get("Real Time (us)", "").strip()
-                if row.get("Status", "").strip() == "EXECUTED" and micros.replace(".", "", 1).isdecimal():
-                    times[row["Layer Name"], row["Layer Type"]].append(float(micros) / 1e3)
+    times = defaultdict(list)
+    for name, type, ms in list(_layers_in_the_trace(events)) or _layers_in_files(folder):
+        times[name, type].append(ms)
     if not times:
         return None
-    rows = [(n.node, n.type, n.provider, n.calls, n.time_ms, n.shapes) for n in nodes if n.provider != OPENVINO]
-    return _with_shares(rows + [(*key, OPENVINO, 1.0, _undisturbed(ms), "") for key, ms in times.items()])
+    layers = [Operator(name, type, OPENVINO, 1.0, _undisturbed(ms), 0) for (name, type), ms in times.items()]
+    return _with_shares([node for node in nodes if node.provider != OPENVINO] + layers)
 
 
-def _undisturbed(times: list[float]) -> float:
+def _layers_in_the_trace(events: Sequence[Event]) -> Iterator[tuple[str, str, float]]:
+    for event in events:
+        if event.get("args", {}).get("ov_status") == "EXECUTED":
+            yield event["name"], event["args"].get("ov_node_type", "Layer"), event["dur"] / 1e3
+
+
+def _layers_in_files(folder: Path) -> Iterator[tuple[str, str, float]]:
+    for file in sorted(folder.glob("*.csv")):
+        with file.open(newline="", encoding="utf-8", errors="replace") as stream:
+            for row in csv.DictReader(stream, skipinitialspace=True, restval=""):
+                microseconds = row.get("Real Time (us)", "").strip()
+                if row.get("Status", "").strip() == "EXECUTED" and microseconds.replace(".", "", 1).isdecimal():
+                    yield row["Layer Name"], row["Layer Type"], float(microseconds) / 1e3
+
+
+def _settled(runs: Sequence[list[Execution]]) -> Sequence[list[Execution]]:
+    return runs[_UNSETTLED_RUNS:] or runs[-1:]
+
+
+def _undisturbed(times: Sequence[float]) -> float:
     """The mean of the faster half: noise only adds, and single readings are whole microseconds."""
     return statistics.fmean(sorted(times)[: (len(times) + 1) // 2])
 
 
-def _with_shares(rows: list[tuple[str, str, str, float, float, str]]) -> list[Operator]:
-    total = sum(row[4] for row in rows) or 1.0
+def _with_shares(operators: Sequence[Operator]) -> list[Operator]:
+    total = sum(operator.time_ms for operator in operators) or 1.0
     return [
-        Operator(node, kind, provider, round(calls, 2), round(ms, 5), round(ms / total, 5), shapes)
-        for node, kind, provider, calls, ms, shapes in sorted(rows, key=lambda row: -row[4])
+        msgspec.structs.replace(operator, time_ms=round(operator.time_ms, 5), share=round(operator.time_ms / total, 5))
+        for operator in sorted(operators, key=lambda operator: -operator.time_ms)
     ]
 
 
-def _add(run: list[Execution], event: dict[str, Any]) -> None:
+def _described(tensors: Shapes) -> tuple[str, ...]:
+    return tuple(f"{element} {_shape_text(shape)}" for element, shape in tensors)
+
+
+def _shape_text(shape: Sequence[int]) -> str:
+    return "x".join(map(str, shape)) or "scalar"
+
+
+def _execution_of(event: Event) -> Execution:
     facts = event["args"]
-    step = Execution(
+    # A compiled partition's type is a name with a hash in it.
+    is_partition = "ExecutionProvider" in facts["op_name"] or "-EP-" in facts["op_name"]
+    return Execution(
         node=event["name"].removesuffix(_SUFFIX),
-        # A compiled partition's type is a name with a hash in it.
-        type="Partition" if "ExecutionProvider" in facts["op_name"] or "-EP-" in facts["op_name"] else facts["op_name"],
+        type="Partition" if is_partition else facts["op_name"],
         provider=facts["provider"],
         start=event["ts"],
         end=event["ts"] + event["dur"],
         own_us=event["dur"],
         facts=facts,
     )
-    # The nodes of a subgraph are written before the node that ran them.
-    for inner in reversed(run) if step.type in ("If", "Loop", "Scan") or step.type.endswith("Search") else ():
-        if inner.start < step.start:
+
+
+def _take_out_its_subgraph(outer: Execution, earlier: Sequence[Execution]) -> None:
+    """The nodes of a subgraph are written before the node that ran them, whose time includes theirs."""
+    for inner in reversed(earlier):
+        if inner.start < outer.start:
             break
         if not inner.nested:
             inner.nested = True
-            step.own_us = max(0, step.own_us - (inner.end - inner.start))
-    run.append(step)
+            outer.own_us = max(0, outer.own_us - (inner.end - inner.start))

@@ -2,12 +2,13 @@
 
 import contextlib
 import random
+import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NoReturn
 
 from ..backends.protocol import Refusal
-from ..errors import OrtPerfError
+from ..errors import OrtPerfError, OutOfTime
 from ..host.workspace import Workspace
 from ..settings.config_keys import check_config_keys
 from ..settings.runtime import CPU, CUDA
@@ -46,10 +47,15 @@ class Worker:
     def receive(self, request: m.Command[m.Answer], phase: str, tick: Callable[[], object] | None = None) -> m.Answer:
         """`tick` is called often while it works."""
         self._phase = phase
+        self._keep_the_deadline()
+
+        def while_waiting() -> None:
+            self._keep_the_deadline()
+            if tick:
+                tick()
+
         try:
-            return self.connection.receive(
-                request, phase, tick or (lambda: None), _TICK_INTERVAL if tick else _IDLE_INTERVAL
-            )
+            return self.connection.receive(request, phase, while_waiting, _TICK_INTERVAL if tick else _IDLE_INTERVAL)
         except Refusal as error:
             advised = f"{error}\n{self.job.advice(phase, str(error))}".strip()
             raise Refusal(advised, phase=phase, worker=self) from None
@@ -113,6 +119,10 @@ class Worker:
                 f"output {', '.join(map(repr, first.not_finite[:3]))} is not finite, which may change the timing; "
                 "give real values with inputs="
             )
+
+    def _keep_the_deadline(self) -> None:
+        if time.monotonic() > self.job.deadline:
+            raise OutOfTime(f"time ran out during {self._phase}")
 
     def _fail_to_read(self) -> NoReturn:
         self.connection.require_alive(self._phase)

@@ -1,16 +1,41 @@
 """Where a pipeline's time or memory went, in a few lines."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from tabulate import tabulate
 
+from ..errors import OrtPerfError
 from ..judge.attribution import apportion
 from ..results import Check, OperatorChange, Result
 from ..settings import Settings
-from ..units import number, rounded
+from ..units import listed, number, rounded
 from ..worker.messages import Cost
 
 _WORTH_NAMING = 0.1  # of the largest change
+
+NO_OPENVINO_LAYERS = "this OpenVINO build gives no per-layer counters, so each partition is one row"
+TIMES_ON_A_DEVICE = "on a device, a node's time may be only that of queueing its work"
+PEAK_IS_ESTIMATED = (
+    "tensors at the peak are estimated from the optimised graph and the shapes of a real run; kernels' scratch "
+    "memory, packed copies of weights and activations inside subgraphs are not in the list"
+)
+NO_PEAK = "no tensors at the peak: the optimised graph cannot be read back"
+
+
+def out_of_time(seconds: float) -> str:
+    return f"the search for a cause was stopped after {seconds:.0f} s. With profile=True it has no time limit"
+
+
+def other_inputs(before: Mapping[str, str], after: Mapping[str, str]) -> list[str]:
+    """Each input has its type and shape."""
+    names = [name for name in {**after, **before} if before.get(name) != after.get(name)]
+    texts = [f"{name} {before.get(name, 'none')} to {after.get(name, 'none')}" for name in names]
+    return [f"the two models take other inputs, so each ran on its own: {listed(texts, 3)}"] if texts else []
+
+
+def not_profiled(error: Exception) -> str:
+    why = str(error) if isinstance(error, OrtPerfError) else f"{type(error).__name__}: {error}"
+    return f"could not be profiled: {why}"
 
 
 def cost_table(title: str, before: Sequence[Cost] | None, after: Sequence[Cost], unit: str, most: int) -> list[str]:

@@ -1,157 +1,140 @@
-"""Profiles, and the difference between two, in a few lines."""
+"""Profiles of a model, and the difference between two, in a few lines."""
 
-import re
-import statistics
-from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Sequence
 
 from tabulate import simple_separated_format, tabulate
 
-from ..judge.profiles import totals
-from ..results import Operator, OperatorChange, Peak
-from ..samples import Pair
+from ..judge.attribution import PhaseGrowth, Resource
+from ..judge.profiles import NodeGrowth, added_conversions, lost_fusions, other_counts, totals
+from ..results import Operator, OperatorChange, Peak, PhaseMemory
 from ..settings.runtime import short_name
-from ..units import number, plural, round_ms, rounded, size
+from ..units import number, plural, rounded, size
+from . import causes
 
-# Operators that the optimiser makes out of several others.
-_FUSED = re.compile(
-    r"Fused|Attention|LayerNormalization|RMSNorm|Gelu|^Gemm|^QLinear|^QGemm|DynamicQuantize[ML][aS]|ToFloat|^Bias|NBits"
-)
-_OVERHEAD = re.compile(r"^(Cast|Transpose|Memcpy\w*|Reorder\w+|(De)?[qQ]uantizeLinear|DynamicQuantizeLinear)$")
+_LONGEST_NAME = 32
 
 
-def change_table(title: str, rows: Sequence[OperatorChange], remarks: Sequence[str]) -> list[str]:
-    cells = [
-        [row.type, _ms(row.ms_before), _ms(row.ms_after), _signed(row.added_ms), remark]
-        for row, remark in zip(rows, remarks)
-    ]
-    return _table(cells, [title, "before", "after", "change", ""], left=(0, 4))
+def change_table(title: str, rows: Sequence[OperatorChange], remarks: Sequence[str], unit: str = "ms") -> list[str]:
+    cells = []
+    for row, remark in zip(rows, remarks):
+        figures = [amount(row.ms_before, unit), amount(row.ms_after, unit), _signed(row.added_ms, unit)]
+        cells.append([row.type, *figures, remark])
+    return lay_out(cells, [title, "before", "after", "change", ""], left=(0, 4))
 
 
 def node_counts(rows: Sequence[OperatorChange]) -> list[str]:
-    return [
-        f"{row.nodes_before} to " * (row.nodes_before != row.nodes_after) + plural(row.nodes_after, "node")
-        for row in rows
-    ]
+    texts = []
+    for row in rows:
+        today = plural(row.nodes_after, "node")
+        texts.append(today if row.nodes_before == row.nodes_after else f"{row.nodes_before} to {today}")
+    return texts
 
 
 def share_table(changes: Sequence[OperatorChange], most: int) -> list[str]:
     """The two profiles as they are, noise included."""
-    before, after = sum(c.ms_before for c in changes) or 1, sum(c.ms_after for c in changes) or 1
-    shown = sorted(changes, key=lambda c: -max(c.ms_before / before, c.ms_after / after))[:most]
+    before = sum(change.ms_before for change in changes) or 1
+    after = sum(change.ms_after for change in changes) or 1
+    shown = sorted(changes, key=lambda change: -max(change.ms_before / before, change.ms_after / after))[:most]
     rows = [
-        [c.type, f"{c.ms_before / before:.1%}", f"{c.ms_after / after:.1%}", nodes]
-        for c, nodes in zip(shown, node_counts(shown))
+        [change.type, f"{change.ms_before / before:.1%}", f"{change.ms_after / after:.1%}", nodes]
+        for change, nodes in zip(shown, node_counts(shown))
     ]
-    return _table(rows, ["operator", "old share", "new share", ""], left=(0, 3))
+    return lay_out(rows, ["operator", "old share", "new share", ""], left=(0, 3))
 
 
-def graph_changes(changes: Sequence[OperatorChange]) -> list[str]:
-    def listed(found: list[OperatorChange]) -> str:
-        found.sort(key=lambda change: -abs(change.nodes_after - change.nodes_before))
-        return ", ".join(f"{c.type} {c.nodes_before} to {c.nodes_after}" for c in found[:5])
-
-    fused = [change for change in changes if _FUSED.search(change.type)]
-    # Fewer fused nodes are lost fusions only if plain nodes took their place, and no larger fusion.
-    grown = sum(change.nodes_after - change.nodes_before for change in changes) > 0
-    replaced = grown and not any(change.nodes_after > change.nodes_before for change in fused)
-    groups = {
-        "fusions lost": [c for c in fused if replaced and c.nodes_after < c.nodes_before],
-        "conversions and copies added": [
-            c for c in changes if _OVERHEAD.match(c.type) and c.nodes_after > c.nodes_before
-        ],
-    }
-    return [f"{title}: {listed(found)}" for title, found in groups.items() if found]
+def kernel_changes(changes: Sequence[OperatorChange]) -> list[str]:
+    counts = other_counts(changes)
+    lines = []
+    if lost := lost_fusions(counts):
+        lines.append(f"fusions lost: {causes.node_counts(lost)}")
+    if added := added_conversions(counts):
+        lines.append(f"conversions and copies added: {causes.node_counts(added)}")
+    return lines
 
 
-def node_change(before: Sequence[Operator], after: Sequence[Operator], row: OperatorChange) -> list[str]:
-    """The nodes that account for most of one row. They are matched by input shapes, and else by name."""
-    old, new = ([o for o in side if o.type in row.type.split("+")] for side in (before, after))
-    if not new or row.added_ms <= 0:
+def node_that_grew(growth: NodeGrowth) -> str:
+    node = growth.node
+    who = f"{node.node} and {growth.alike} like it" if growth.alike else node.node
+    what = f"{node.type} on {node.shapes}" if node.shapes else node.type
+    if growth.old_shapes is not None:
+        what += f", was {growth.old_shapes}"
+    return f"node {who} ({what}): {_signed(growth.added_ms, 'ms')}"
+
+
+def provider_changes(moved: Counter[tuple[str, str]]) -> list[str]:
+    texts = [f"{count} {type} to {short_name(provider)}" for (type, provider), count in moved.most_common(5)]
+    return [f"nodes that changed provider: {', '.join(texts)}"] if texts else []
+
+
+def phase_growth(growth: PhaseGrowth, resource: Resource) -> str:
+    what, unit = ("memory", "MB") if resource is Resource.MEMORY else ("start-up", "ms")
+    figures = f"{number(rounded(growth.before, unit))} to {amount(growth.after, unit)}"
+    return f"{what} grew in {growth.phase.replace('_', ' ')}: {figures}"
+
+
+def other_weights(before: int | None, after: int | None) -> list[str]:
+    if before is None or after is None or size(before) == size(after):
         return []
-    old_scale, new_scale = (
-        ms / (sum(o.time_ms for o in side) or 1) for ms, side in ((row.ms_before, old), (row.ms_after, new))
-    )
-    groups, formers = defaultdict(list), defaultdict(list)
-    for operator in new:
-        groups[operator.shapes].append(operator)
-    shapes_now = {operator.node: operator.shapes for operator in new}
-    for operator in old:
-        formers[operator.shapes if operator.shapes in groups else shapes_now.get(operator.node)].append(operator)
-    added = {
-        shapes: sum(o.time_ms for o in group) * new_scale - sum(o.time_ms for o in formers[shapes]) * old_scale
-        for shapes, group in groups.items()
-    }
-    shapes = max(added, key=lambda shapes: added[shapes])
-    old_ms = {operator.node: operator.time_ms * old_scale for operator in old}
-    first = max(groups[shapes], key=lambda operator: operator.time_ms * new_scale - old_ms.get(operator.node, 0))
-    others = f" and {len(groups[shapes]) - 1} like it" * (len(groups[shapes]) > 1)
-    was = next((f", was {operator.shapes}" for operator in formers[shapes] if operator.shapes != shapes), "")
-    what = " on ".join(filter(None, (first.type, shapes)))
-    return [f"node {first.node}{others} ({what}{was}): {_signed(min(added[shapes], row.added_ms))}"]
+    return [f"changed: weights {size(before)} to {size(after)}"]
 
 
-def provider_changes(before: Sequence[Operator], after: Sequence[Operator]) -> list[str]:
-    was = {operator.type: {other.provider for other in before if other.type == operator.type} for operator in after}
-    everywhere = {operator.provider for operator in before}
-    moved = Counter((o.type, o.provider) for o in after if o.provider not in (was[o.type] or everywhere))
-    text = ", ".join(f"{count} {kind} to {short_name(provider)}" for (kind, provider), count in moved.most_common(5))
-    return [f"nodes that changed provider: {text}"] if moved and before else []
-
-
-def phase_growth(before: Mapping[str, float], after: Mapping[str, float], unit: str) -> list[str]:
-    shared = [phase for phase in after if phase in before]
-    if not shared:
-        return []
-    most = max(after[phase] - before[phase] for phase in shared)
-    # Memory carries over, so the phase to blame is the first that shows most of the growth.
-    phase = next(p for p in shared if after[p] - before[p] >= min(most, most * (0.8 if unit == "MB" else 1)))
-    figures = f"{number(rounded(before[phase], unit))} to {number(rounded(after[phase], unit))} {unit}"
-    return [f"{'memory' if unit == 'MB' else 'start-up'} grew in {phase.replace('_', ' ')}: {figures}"]
-
-
-def median_by_phase(pairs: Sequence[Pair], side: str, field: str) -> dict[str, float]:
-    figures = [getattr(getattr(pair, side), field) for pair in pairs]
-    return {phase: statistics.median(item[phase] for item in figures) for phase in figures[0]}
+def graph_size(nodes: int, weight_bytes: int | None, kernels: int) -> str:
+    graph = "a graph" if weight_bytes is None else f"{nodes} nodes and {size(weight_bytes)} of weights"
+    return f"the model has {graph}, of which {kernels} nodes are left to run"
 
 
 def top_operators(operators: Sequence[Operator], most: int) -> list[str]:
     whole = sum(operator.time_ms for operator in operators) or 1
-    rows = [
-        [kind, str(nodes), f"{number(round_ms(ms))} ms", f"{ms / whole:.0%}"]
-        for kind, (nodes, ms) in list(totals(operators).items())[:most]
-    ]
-    return _table(rows, ["operator", "nodes", "profiled time", "share"])
+    dearest = list(totals(operators).items())[:most]
+    rows = [[type, str(nodes), amount(ms, "ms"), f"{ms / whole:.0%}"] for type, (nodes, ms) in dearest]
+    return lay_out(rows, ["operator", "nodes", "profiled time", "share"])
 
 
 def top_tensors(peak: Peak, most: int) -> list[str]:
     head = f"at the peak, in {peak.node}: weights {size(peak.weight_bytes)}, activations {size(peak.activation_bytes)}"
     if peak.arena_in_use_bytes is not None:
         head += f"; the arena used {size(peak.arena_in_use_bytes)} of {size(peak.arena_held_bytes or 0)}"
-    rows = [
-        [_tail(t.name), _tail(t.producer or t.kind), f"{t.type}{t.shape}", size(t.bytes), f"{t.share:.0%}"]
-        for t in peak.tensors[:most]
-    ]
-    return [head, *_table(rows, ["tensor (estimated)", "from", "shape", "size", "share"], left=(0, 1, 2))]
+    rows = []
+    for tensor in peak.tensors[:most]:
+        names = [_tail(tensor.name), _tail(tensor.producer or tensor.kind)]
+        rows.append([*names, f"{tensor.type}{tensor.shape}", size(tensor.bytes), f"{tensor.share:.0%}"])
+    return [head, *lay_out(rows, ["tensor (estimated)", "from", "shape", "size", "share"], left=(0, 1, 2))]
+
+
+def committed_memory(held: PhaseMemory | None) -> list[str]:
+    if held is None or held.committed_mb is None:
+        return []
+    return [f"after inference: {number(held.kept_mb)} MB resident, {number(held.committed_mb)} MB committed"]
+
+
+def kept_by_the_allocator(environment: dict[str, str], steady_mb: float) -> str:
+    setting = " ".join(f"{name}={value}" for name, value in environment.items())
+    return f"glibc kept freed memory, which varies between runs: with {setting} the peak is {number(steady_mb)} MB"
+
+
+def profiled_feed(index: int, count: int, is_token: bool) -> str:
+    return f"the operators are those of {'token' if is_token else 'input'} {index + 1} of {count}"
+
+
+def amount(value: float, unit: str) -> str:
+    return f"{number(rounded(value, unit))} {unit}"
+
+
+def lay_out(rows: list[list[str]], headers: list[str], left: Collection[int] = (0,)) -> list[str]:
+    """The columns in `left` are aligned to the left, and the others to the right."""
+    if not rows:
+        return []
+    align = ["left" if column in left else "right" for column in range(len(headers))]
+    # tabulate strips its cells, and the name of a nested row is indented.
+    cells = [[name.replace(" ", "\0"), *rest] for name, *rest in (headers, *rows)]
+    table = tabulate(cells, tablefmt=simple_separated_format("  "), disable_numparse=True, colalign=align)
+    return [line.replace("\0", " ").rstrip() for line in table.splitlines()]
 
 
 def _tail(name: str) -> str:
-    return name if len(name) <= 32 else f"...{name[-29:]}"
+    return name if len(name) <= _LONGEST_NAME else f"...{name[3 - _LONGEST_NAME :]}"
 
 
-def _ms(ms: float) -> str:
-    return f"{number(round_ms(ms))} ms"
-
-
-def _signed(ms: float) -> str:
-    return f"{'-' if ms < 0 else '+'}{_ms(abs(ms))}"
-
-
-def _table(rows: list[list[str]], headers: list[str], left: Collection[int] = (0,)) -> list[str]:
-    if not rows:
-        return []
-    align = ["left" if at in left else "right" for at in range(len(headers))]
-    layout = {"tablefmt": simple_separated_format("  "), "disable_numparse": True, "colalign": align}
-    # tabulate strips its cells, and a nested row is indented.
-    cells = [[name.replace(" ", "\0"), *rest] for name, *rest in (headers, *rows)]
-    return [line.replace("\0", " ").rstrip() for line in tabulate(cells, **layout).splitlines()]  # type: ignore[arg-type]
+def _signed(value: float, unit: str) -> str:
+    return ("-" if value < 0 else "+") + amount(abs(value), unit)

@@ -2,12 +2,11 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 from ..judge.verdict import FAILING, WORST_FIRST, is_red
 from ..metrics import COLUMNS, LIMITS, METRICS, QUANTITIES
-from ..results import PHASES, AuditRow, Check, Result
+from ..results import PHASES, AuditRow, Check, PhaseMemory, PhaseVram, Result
 from ..units import change, number, round_mb, rounded, with_unit
 from .text import plain
 
@@ -30,10 +29,13 @@ def failures_first(results: Sequence[Result]) -> list[Result]:
 def headline(results: Sequence[Result]) -> str:
     """Such as "2 failed (1 regressed, 1 inconclusive), 3 passed (1 new)"."""
     parts = []
-    for word, red in (("failed", True), ("passed", False)):
+    for outcome, red in (("failed", True), ("passed", False)):
         counts = Counter(result.verdict for result in failures_first(results) if is_red(result) == red)
         kinds = ", ".join(f"{count} {verdict}" for verdict, count in counts.items() if verdict != "pass")
-        parts += [f"{counts.total()} {word}" + f" ({kinds})" * bool(kinds)] * bool(counts)
+        if kinds:
+            parts.append(f"{counts.total()} {outcome} ({kinds})")
+        elif counts:
+            parts.append(f"{counts.total()} {outcome}")
     return ", ".join(parts) or "nothing was measured"
 
 
@@ -52,81 +54,105 @@ def labels(results: Sequence[Result]) -> list[str]:
 
 def comparison(result: Result) -> Table:
     """The rows of one result, without its label: one for each kind of check that decided, or else for its calls."""
-    rows = [_compared(result, check) for check in _telling(result)]
+    rows = [_compared(result, check) for check in _deciding_checks(result)]
     if result.scaling:
-        rows = [row for row in rows if row[2]] or [["", "", f"exponent {result.scaling.exponent:.2f}", ""]]
+        rows = [row for row in rows if row[2]] or [_remark(f"exponent {result.scaling.exponent:.2f}")]
     elif result.unchecked:
-        rows.append(["", "", "partly unchecked" if rows else "unchecked", ""])
+        rows.append(_remark("partly unchecked" if rows else "unchecked"))
+    elif not rows and result.reference == "unchanged":
+        rows = [_remark("unchanged")]
     elif not rows:
-        uncompared = {("unchanged", result.verdict): "unchanged", ("none", "pass"): "limits only"}
-        rows = [["", "", uncompared.get((result.reference, result.verdict), ""), ""]]
-    return [[verdict, *row] for verdict, row in itertools.zip_longest([result.verdict], rows, fillvalue="")]
+        has_limits_only = result.reference == "none" and result.verdict == "pass"
+        rows = [_remark("limits only" if has_limits_only else "")]
+    first, *others = rows
+    return [[result.verdict, *first], *(["", *row] for row in others)]
 
 
 def figures(results: Sequence[Result], names: Sequence[str]) -> list[Table]:
-    """A table for each kind of figure, with only the measurements that have some."""
+    """A table for each kind of figure, with only the measurements and the columns that have some."""
     tables = []
-    for title in dict.fromkeys(METRICS[name].table for name in COLUMNS.values()):
-        columns = {head: name for head, name in COLUMNS.items() if METRICS[name].table == title}
-        rows = [[label, *(_figure(result, name) for name in columns.values())] for label, result in zip(names, results)]
-        if rows := [row for row, result in zip(rows, results) if any(row[1:]) and result.runs is not None]:
-            used = [at for at, cells in enumerate(zip(*rows)) if any(cells)]
-            tables.append([[row[at] for at in used] for row in ([title, *columns], *rows)])
+    for title in dict.fromkeys(METRICS[metric].table for metric in COLUMNS.values()):
+        columns = {header: metric for header, metric in COLUMNS.items() if METRICS[metric].table == title}
+        rows = []
+        for name, result in zip(names, results):
+            cells = [_figure(result, metric) for metric in columns.values()]
+            if any(cells) and result.runs is not None:
+                rows.append([name, *cells])
+        if rows:
+            used = [index for index, column in enumerate(zip(*rows)) if any(column)]
+            tables.append([[row[index] for index in used] for row in ([title, *columns], *rows)])
     return tables
 
 
+def _remark(text: str) -> list[str]:
+    """A row that has only words, in the column of the change."""
+    return ["", "", text, ""]
+
+
 def _figure(result: Result, name: str) -> str:
-    value, metric = getattr(result, name), METRICS[name]
+    """A figure that does not apply is left blank. One that applies and is unknown is a question mark."""
+    value = getattr(result, name)
+    metric = METRICS[name]
     if (metric.needs and value is None) or (name == "vram_mb" and not result.on_device):
         return ""
     return with_unit(value, metric.unit)
 
 
-def _telling(result: Result) -> list[Check]:
-    known = [check for check in result.checks if check.value is not None and check.against is not None]
+def _deciding_checks(result: Result) -> list[Check]:
+    with_figures = [check for check in result.checks if check.value is not None and check.against is not None]
     verdicts = FAILING if result.verdict in FAILING else (result.verdict,)
-    telling = [check for check in known if check.verdict in verdicts and check.verdict != "pass"]
-    if not telling and result.reference != "unchanged":
-        telling = [check for check in known if check.metric in _CALLS][:1]
-    return [next(checks) for _, checks in itertools.groupby(telling, lambda check: check.metric)]
+    deciding = [check for check in with_figures if check.verdict in verdicts and check.verdict != "pass"]
+    if not deciding and result.reference != "unchanged":
+        deciding = [check for check in with_figures if check.metric in _CALLS][:1]
+    return [next(checks) for _, checks in itertools.groupby(deciding, lambda check: check.metric)]
 
 
 def _compared(result: Result, check: Check) -> list[str]:
+    """Before, after, the change, and what it was compared with."""
     assert check.value is not None and check.against is not None
     if check.verdict == "over-limit":
         unit = METRICS[LIMITS[check.metric]].unit if check.metric in LIMITS else ""
-        where = "over" if check.value > check.against else "under"
+        side = "over" if check.value > check.against else "under"
         limit = with_unit(check.against, unit)
-        return ["", with_unit(round(check.value, 4), unit), f"{where} {limit}", plain(check.metric)]
-    paired = result.compared_with or _REFERENCES.get(result.reference, "")
-    other = plain(paired if check.low is not None else _REFERENCES["stored"])
+        return ["", with_unit(round(check.value, 4), unit), f"{side} {limit}", plain(check.metric)]
     if check.ratio is None or check.metric not in QUANTITIES:
         return [f"{check.against:.3g}", f"{check.value:.3g}", plain(check.metric), _REFERENCES["stored"]]
+    other = _REFERENCES["stored"]
+    if check.low is not None:  # Only pairs give an interval.
+        other = plain(result.compared_with or _REFERENCES.get(result.reference, ""))
     quantity = QUANTITIES[check.metric]
     sides = [with_unit(rounded(side, quantity.unit), quantity.unit) for side in (check.against, check.value)]
     return [*sides, f"{quantity.label} {change(check.ratio, check.low, check.high)}".strip(), other]
 
 
 def memory_by_phase(results: Sequence[Result]) -> Table:
-    """Each phase's growth is how far it raised the peak, so the three add up to the total."""
     rows = [["measurement", "memory", "baseline", *PHASES, "total", "kept", "committed"]]
     for label, result in zip(labels(results), results):
-        for kind, phases, idle in (("RAM", result.memory, result.idle_mb), ("VRAM", result.vram, None)):
-            if not phases:
-                continue
-            highest, growth = 0.0, []
-            for phase in PHASES:
-                peak = max(highest, phases[phase].peak_mb) if phase in phases else highest
-                growth.append(f"+{number(round_mb(peak - highest))}" if phase in phases else "?")
-                highest = peak
-            last: Any = list(phases.values())[-1]
-            committed = number(getattr(last, "committed_mb", None)) if idle is not None else ""
-            start = "" if idle is None else number(idle)
-            rows.append([label, kind, start, *growth, number(highest), number(last.kept_mb), committed])
+        if result.memory and result.idle_mb is None:
+            rows.append([label, "RAM", "", *_growth_by_phase(result.memory), ""])
+        elif result.memory:
+            committed = list(result.memory.values())[-1].committed_mb
+            rows.append([label, "RAM", number(result.idle_mb), *_growth_by_phase(result.memory), number(committed)])
+        if result.vram:
+            rows.append([label, "VRAM", "", *_growth_by_phase(result.vram), ""])
         if any(phase.shared_mb is not None for phase in result.vram.values()):
             shared = [number(result.vram[phase].shared_mb if phase in result.vram else None) for phase in PHASES]
             rows.append([label, "shared VRAM peak", "", *shared, "", "", ""])
     return rows
+
+
+def _growth_by_phase(phases: Mapping[str, PhaseMemory | PhaseVram]) -> list[str]:
+    """How far each phase raised the peak, then the total that those add up to, then what was kept."""
+    cells = []
+    highest = 0.0
+    for phase in PHASES:
+        if phase in phases:
+            peak = max(highest, phases[phase].peak_mb)
+            cells.append(f"+{number(round_mb(peak - highest))}")
+            highest = peak
+        else:
+            cells.append("?")
+    return [*cells, number(highest), number(list(phases.values())[-1].kept_mb)]
 
 
 def inputs(result: Result) -> Table:
@@ -138,10 +164,8 @@ def sizes(result: Result) -> Table:
     assert result.scaling
     scaling = result.scaling
     values = [f"{number(value)} {METRICS[scaling.metric].unit}" for value in scaling.values]
-    return [
-        ["size", *map(str, scaling.sizes + scaling.skipped)],
-        [plain(scaling.metric), *values, *["skipped"] * len(scaling.skipped)],
-    ]
+    values += ["skipped" for _ in scaling.skipped]
+    return [["size", *map(str, scaling.sizes + scaling.skipped)], [plain(scaling.metric), *values]]
 
 
 def audit(rows: Sequence[AuditRow]) -> Table:
@@ -149,7 +173,9 @@ def audit(rows: Sequence[AuditRow]) -> Table:
     counts = sorted({size for row in rows for size in row.median_ms})
     table: Table = []
     for stage, group in itertools.groupby(rows, lambda row: row.stage):
-        table += [*([[""]] if table else []), [f"{stage}:", *map(str, counts), "exponent"]]
+        if table:
+            table.append([""])
+        table.append([f"{stage}:", *map(str, counts), "exponent"])
         for row in group:
             times = [number(row.median_ms[size]) if size in row.median_ms else "-" for size in counts]
             table.append([row.topology, *times, "-" if row.exponent is None else f"{row.exponent:.2f}"])

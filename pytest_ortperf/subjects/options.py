@@ -19,6 +19,7 @@ def spinning_change(text: str) -> Change:
 
 
 def spinning_differs(key: str, before: Mapping[str, Any], after: Mapping[str, Any]) -> bool:
+    """`key` is one of the switches in NO_SPINNING, whose default is the opposite of its value there."""
     default = "1" if NO_SPINNING[key] == "0" else "0"
     return bool(before.get(key, default) != after.get(key, default))
 
@@ -30,13 +31,19 @@ def calling_changes(recorded: Mapping[str, str], settings: Settings) -> list[Cha
 
 
 def option_changes(recorded: SetupRecord, setup: Setup, settings: Settings) -> list[Change]:
+    """A change is "fixed" if both sides of a pair would get today's value, so that no pair can show it."""
     today = replay.portable(setup)
-    not_replayed = replay.differences(recorded, replay.portable(replay.replay(recorded, setup)))
+    replayed = replay.portable(replay.replay(recorded, setup))
+    not_replayed = replay.differences(recorded, replayed)
+    pairs_never_spin = not scenario_of(settings).spins
     changes = []
     for key, text in replay.differences(recorded, today).items():
-        if key in NO_SPINNING and not scenario_of(settings).spins:
-            if not setup.serial and spinning_differs(key, recorded.options, today.options):
+        if key in NO_SPINNING and pairs_never_spin:
+            has_a_pool = not setup.serial
+            if has_a_pool and spinning_differs(key, recorded.options, today.options):
                 changes.append(spinning_change(text))
+        elif key in not_replayed:
+            changes.append(Change("fixed", text, _NOT_REPLAYED))
         else:
-            changes.append(Change("fixed", text, _NOT_REPLAYED) if key in not_replayed else Change("options", text))
+            changes.append(Change("options", text))
     return changes

@@ -1,183 +1,259 @@
-"""Profiling what failed, or what was asked for, and putting the findings into the result."""
+"""Profiling a model that failed, or whose profile was asked for, and putting the findings into its result."""
 
 import zlib
+from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import msgspec
 
 from ...baseline import replay
 from ...baseline.schema import ModelEntry
-from ...errors import OrtPerfError
 from ...host.workspace import Workspace
-from ...judge.attribution import change_to_explain
-from ...judge.causes import Cause, feed_causes
-from ...judge.profiles import operator_changes, totals
+from ...judge import attribution, model_growth, profiles
+from ...judge import differences as d
+from ...judge.attribution import PhaseGrowth, Resource
+from ...judge.causes import Shares
+from ...judge.graph_differences import feed_differences, graph_differences
+from ...judge.model_causes import model_causes, touched_types
+from ...judge.model_growth import ModelSide
 from ...measure.allocator import STEADY_MEMORY
 from ...measure.measurement import Measurement
 from ...measure.solo import steady_ram_mb
 from ...metrics import RAM
-from ...report import operators as explain
-from ...report.costs import deployment_hints
+from ...report import causes, costs, operators
 from ...request import Request
-from ...results import Profile, Result
-from ...units import number, size
+from ...results import Check, Profile, Result
 from ...workload.denormals import count_denormals
-from ..difference import causes_between, difference
+from ..budget import Budget
+from ..difference import operator_rows, read_outlines, remarks_on
 from ..protocol import Comparison
 from .job import ModelJob, model_job
-from .profiling import Profiled, take_profiles
+from .profiling import ModelProfile, take_profiles
 
-_FEW, _MANY = 4, 20
+_FEW = 4  # rows under a failure
+_MANY = 20  # rows under -v
 _WORTH_A_HINT = 0.1
-_STARTUP = ("load", "compile", "first_run")
-_CALLS = {"infer", "first_token", "decode", "throughput", "cpu"}
-_UNEXPLAINED = {"max_leak_mb", "max_size_mb", "min_cosine", "min_top1"}  # by a profile
-_MEMORY = {"ram", "vram", "max_ram_mb", "max_vram_mb"}
 
 
 def explained(
     result: Result, measurement: Measurement, comparison: Comparison, request: Request, space: Workspace
 ) -> tuple[Result, bytes | None]:
     """The result with its explanation and profile, and the trace if that is to be kept."""
-    failed = {check.metric for check in result.checks if check.verdict in ("regressed", "over-limit")} - _UNEXPLAINED
-    wanted = request.settings.profile or request.keep_trace
-    if not (failed or wanted or request.always_explain):
+    # A model's leak is in the runtime, where no profile of a call can see it.
+    failures = [check for check in attribution.failures_to_explain(result.checks) if check.metric != "max_leak_mb"]
+    is_wanted = request.settings.profile or request.keep_trace
+    if not (failures or is_wanted or request.always_explain):
         return result, None
-    regressed = request.always_explain or any(check.verdict == "regressed" for check in result.checks)
-    job, old = (
-        model_job(comparison.after or measurement.job),
-        model_job(comparison.before) if comparison.before else None,
-    )
-    job = replace(job, settings=measurement.job.settings)
-    jobs = [job, *([old] if old and regressed else [])]
-    try:
-        feed, peak = _feed_to_blame(result, measurement), wanted or bool(failed & _MEMORY)
-        now, *before = take_profiles([each.only([feed]) for each in jobs], space, peak=peak)
-        now = _with_highest_peak(now, feed, measurement, space) if peak else now
-    except OrtPerfError as error:
-        if wanted:
-            raise
-        return msgspec.structs.replace(result, notes=[*result.notes, f"could not be profiled: {error}"]), None
 
-    result = msgspec.structs.replace(result, profile=now.profile if wanted else None)
-    found = request.entry(result.provider)
-    entry = found if isinstance(found, ModelEntry) and comparison.reference != "none" else None
-    if regressed:
-        result = _difference(
-            result, failed, (old, job), now.profile, before[0].profile if before else None, entry, comparison
-        )
-    elif failed and failed <= {"load_ms", "compile_ms"}:  # the time of inference says nothing about these
-        model, kernels = job.model, len(now.profile.operators)
-        graph = (
-            f"{model.node_count} nodes and {size(model.weight_bytes)} of weights"
-            if model.weight_bytes is not None
-            else "a graph"
-        )
-        result.explanation.append(f"the model has {graph}, of which {kernels} nodes are left to run")
-    elif failed - _MEMORY:
-        result.explanation.extend(explain.top_operators(now.profile.operators, _FEW + 1))
-        result.details.extend(explain.top_operators(now.profile.operators, _MANY))
-    result.explanation.extend(deployment_hints(result, job.settings))
-    if failed & _MEMORY and now.profile.peak:
-        # Beside a slowdown, the tensors would crowd out the operators.
-        if not failed & _CALLS:
-            result.explanation.extend(explain.top_tensors(now.profile.peak, _FEW))
-        result.details.extend(explain.top_tensors(now.profile.peak, _MANY) + _committed(result))
-    if "max_ram_mb" in failed:
-        result.explanation.extend(_kept_by_allocator(measurement, space))
-    if len(job.feeds()) > 1:
-        now.profile.notes.append(
-            f"the operators are those of {'token' if job.generates else 'input'} {feed + 1} of {len(job.feeds())}"
-        )
-    (result.notes if wanted else result.details).extend(now.profile.notes)
-    return result, _packed(now.trace) if request.keep_trace else None
-
-
-def _feed_to_blame(result: Result, measurement: Measurement) -> int:
-    """The dearest input of the size that got worse; of all sizes, if none or several did."""
-    worse = {(check.metric, check.part) for check in result.checks if check.verdict in ("regressed", "over-limit")}
-    solo = measurement.figures
-    parts = [timed.part for timed in solo.parts]
-    feeds = [feed for part in parts if (part.quantity, part.label) in worse for feed in part.feeds]
-    if model_job(measurement.job).generates:  # the latest token that got worse
-        return max(feeds, default=0 if ("first_token_ms", "") in worse else parts[-1].feeds[-1])
-    return max(feeds, key=lambda feed: solo.feed_ms[feed], default=solo.dearest_feed)
-
-
-def _with_highest_peak(profiled: Profiled, feed: int, measurement: Measurement, space: Workspace) -> Profiled:
-    job, peaks = model_job(measurement.job), [profiled.profile.peak]
-    for other in {job.largest_feed(), measurement.figures.dearest_feed} - {feed}:
-        peaks += [found.profile.peak for found in take_profiles([job.only([other])], space, peak=True)]
-    highest = max(peaks, key=lambda peak: peak.activation_bytes if peak else 0)
-    return Profiled(msgspec.structs.replace(profiled.profile, peak=highest), profiled.trace)
-
-
-def _difference(
-    result: Result,
-    failed: set[str],
-    jobs: tuple[ModelJob | None, ModelJob],
-    now: Profile,
-    before: Profile | None,
-    entry: ModelEntry | None,
-    comparison: Comparison,
-) -> Result:
-    if before:
-        then = totals(before.operators)
+    budget = Budget(result, request, space)
+    explainer = _Explainer(result, failures, measurement, comparison, request, space)
+    with budget.attempt():
+        explainer.find_differences()
+    if is_wanted and not failures:  # The profile is what was asked for, so its failure is an error.
+        explainer.profile(with_peak=True)
     else:
-        then = {kind: (item.nodes, item.share) for kind, item in entry.operators.items()} if entry else {}
-    changes = operator_changes(then, totals(now.operators)) if then else []
-    about_time = changes and (not failed or failed & _CALLS) and not deployment_hints(result, jobs[1].settings)
-    measured = change_to_explain(result.checks) if about_time else None
-    profiles = (before.operators, now.operators) if before else None
-    found = difference(changes, profiles, _causes(*jobs, comparison), measured)
-    lines = [f"cause: {cause}" if failed else f"changed: {cause}" for cause in found.causes]
-    lines += explain.change_table("operator", found.rows, explain.node_counts(found.rows)) + found.remarks
-    figures = entry.machines.get(result.machine) if entry else None
-    for metric, field, unit in (("startup", "startup", "ms"), ("ram", "peaks", "MB")):
-        if metric in failed and comparison.pairs:
-            sides = [explain.median_by_phase(comparison.pairs, side, field) for side in ("before", "after")]
-            lines += explain.phase_growth(sides[0], sides[1], unit)
-        elif metric in failed and metric == "startup" and figures:
-            sides = [{phase: getattr(side, f"{phase}_ms") or 0 for phase in _STARTUP} for side in (figures, result)]
-            lines += explain.phase_growth(sides[0], sides[1], unit)
-    old = jobs[0].model if jobs[0] else entry.model if entry else None
-    weights = [
-        size(count) for count in (old and old.weight_bytes, jobs[1].model.weight_bytes) if isinstance(count, int)
-    ]
-    if len(set(weights)) > 1 and (failed - _CALLS or not found.causes):
-        lines.append(f"changed: weights {' to '.join(weights)}")
-    details = explain.share_table(changes, _MANY)
-    return msgspec.structs.replace(result, explanation=lines, details=details, operator_changes=found.rows)
+        with budget.attempt():
+            has_memory_failed = Resource.MEMORY in explainer.failed
+            explainer.profile(with_peak=is_wanted or has_memory_failed, deadline=None if is_wanted else budget.deadline)
+    with budget.attempt():
+        explainer.explain()
+    with budget.attempt():
+        explainer.look_at_the_allocator(budget.deadline)
+
+    today = explainer.today
+    if today is None:
+        return result, None
+    if not is_wanted:
+        result.details.extend(today.profile.notes)
+        return result, None
+    result.notes.extend(today.profile.notes)
+    trace = zlib.compress(today.trace.read_bytes(), 1) if request.keep_trace else None
+    return msgspec.structs.replace(result, profile=today.profile), trace
 
 
-def _causes(old: ModelJob | None, new: ModelJob, comparison: Comparison) -> list[Cause]:
-    options = replay.differences(replay.portable(old.setup), replay.portable(new.setup)).values() if old else ()
-    changed = list(dict.fromkeys([*comparison.changes, *options]))
-    causes = [Cause(f"the setup changed: {'; '.join(changed)}")] * bool(changed)
-    if old is None:
-        return causes
-    fed = [{name: ["x".join(map(str, info.shape))] for name, info in job.inputs().items()} for job in (old, new)]
-    causes += feed_causes("it", *fed) + causes_between(old.model.path, new.model.path)
-    if old.model.path != new.model.path and (count := count_denormals(new.model)) > 2 * count_denormals(old.model):
-        causes.append(Cause(f"{count:,} of its weights are now denormal", fallback=True))
-    return causes
+class _Explainer:
+    """Each step adds what it can to the result, and works without the steps before it, which may have failed."""
 
+    def __init__(
+        self,
+        result: Result,
+        failures: Sequence[Check],
+        measurement: Measurement,
+        comparison: Comparison,
+        request: Request,
+        space: Workspace,
+    ) -> None:
+        self._result = result
+        self._failures = failures
+        self._measurement = measurement
+        self._comparison = comparison
+        self._space = space
+        self.failed = {attribution.resource_of(check.metric) for check in failures}
+        self._compares = request.always_explain or any(check.verdict == "regressed" for check in failures)
+        self._job = replace(model_job(comparison.after or measurement.job), settings=measurement.job.settings)
+        self._old_job = model_job(comparison.before) if comparison.before and self._compares else None
+        entry = request.entry(result.provider)
+        self._entry = entry if isinstance(entry, ModelEntry) and comparison.reference != "none" else None
+        self._differences: list[d.Difference] = []
+        self._before = ModelSide()
+        self._after = ModelSide()
+        self._old: ModelProfile | None = None
+        self.today: ModelProfile | None = None
 
-def _kept_by_allocator(measurement: Measurement, space: Workspace) -> list[str]:
-    peak, steady = measurement.seen.ram_mb, steady_ram_mb(measurement.job, space)
-    if peak is None or steady is None or peak <= steady * RAM.allowed(_WORTH_A_HINT, steady):
+    def find_differences(self) -> None:
+        old, new = self._old_job, self._job
+        changes = list(self._comparison.changes)
+        if old:
+            changes += replay.differences(replay.portable(old.setup), replay.portable(new.setup)).values()
+        if changes:
+            self._differences.append(d.OtherSetup(list(dict.fromkeys(changes))))
+        if old is None:
+            return
+        self._differences += feed_differences(_shapes_fed(old), _shapes_fed(new))
+        if old.model.path != new.model.path and (outlines := read_outlines(old.model.path, new.model.path)):
+            self._before = ModelSide(outlines[0])
+            self._after = ModelSide(outlines[1])
+            self._differences += graph_differences(*outlines)
+            denormals = count_denormals(new.model)
+            if denormals and denormals > 2 * count_denormals(old.model):
+                self._differences.append(d.DenormalWeights(denormals))
+
+    def profile(self, with_peak: bool, deadline: float | None = None) -> None:
+        jobs = [job for job in (self._job, self._old_job) if job]
+        if deadline:
+            jobs = [replace(job, deadline=deadline) for job in jobs]
+        feed = self._feed_to_blame()
+        taken = take_profiles([job.only([feed]) for job in jobs], self._space, peak=with_peak)
+        self.today = taken[0]
+        self._after = replace(self._after, nodes=self.today.nodes, peak=self.today.profile.peak)
+        if self._old_job:
+            self._old = taken[1]
+            self._before = replace(self._before, nodes=self._old.nodes, peak=self._old.profile.peak)
+        feed_count = len(self._job.feeds())
+        if feed_count > 1:
+            self.today.profile.notes.append(operators.profiled_feed(feed, feed_count, self._job.generates))
+        if with_peak:
+            for other in {self._job.largest_feed(), self._measurement.figures.dearest_feed} - {feed}:
+                self._keep_the_higher_peak(self.today, jobs[0].only([other]))
+
+    def explain(self) -> None:
+        result = self._result
+        hints = costs.deployment_hints(result, self._job.settings)
+        if self._compares:
+            # A profile of single calls cannot show what the hints are about.
+            is_about_calls = not hints and (Resource.CALL in self.failed or not self.failed)
+            self._explain_the_change(attribution.change_to_explain(result.checks) if is_about_calls else None)
+        elif self.today:
+            self._explain_the_limits(self.today.profile)
+        result.explanation.extend(hints)
+        peak = self.today.profile.peak if self.today else None
+        if peak and Resource.MEMORY in self.failed:
+            if Resource.CALL not in self.failed:  # Beside a slowdown, the tensors would crowd out the operators.
+                result.explanation.extend(operators.top_tensors(peak, _FEW))
+            result.details.extend(operators.top_tensors(peak, _MANY))
+            result.details.extend(operators.committed_memory(result.memory.get("infer")))
+
+    def look_at_the_allocator(self, deadline: float) -> None:
+        """Say so if a limit on RAM was broken by memory that had been freed."""
+        peak = self._measurement.seen.ram_mb
+        if peak is None or not any(check.metric == "max_ram_mb" for check in self._failures):
+            return
+        steady = steady_ram_mb(replace(self._measurement.job, deadline=deadline), self._space)
+        if steady is not None and peak > steady * RAM.allowed(_WORTH_A_HINT, steady):
+            self._result.explanation.append(operators.kept_by_the_allocator(STEADY_MEMORY, steady))
+
+    def _feed_to_blame(self) -> int:
+        """The dearest input of the size that got worse, or of all sizes if none did."""
+        worse = {(check.metric, check.part) for check in self._failures}
+        figures = self._measurement.figures
+        parts = [timed.part for timed in figures.parts]
+        feeds = [feed for part in parts if (part.quantity, part.label) in worse for feed in part.feeds]
+        if not self._job.generates:
+            return max(feeds, key=lambda feed: figures.feed_ms[feed], default=figures.dearest_feed)
+        # In a generation it is the latest token that got worse.
+        return max(feeds, default=0 if ("first_token_ms", "") in worse else parts[-1].feeds[-1])
+
+    def _keep_the_higher_peak(self, today: ModelProfile, job: ModelJob) -> None:
+        (other,) = take_profiles([job], self._space, peak=True)
+        peaks = filter(None, [today.profile.peak, other.profile.peak])
+        highest = max(peaks, key=lambda peak: peak.activation_bytes, default=None)
+        self.today = replace(today, profile=msgspec.structs.replace(today.profile, peak=highest))
+
+    def _explain_the_limits(self, profile: Profile) -> None:
+        metrics = {check.metric for check in self._failures}
+        if metrics and metrics <= {"load_ms", "compile_ms"}:  # The time of inference says nothing about these.
+            model = self._job.model
+            size = operators.graph_size(model.node_count, model.weight_bytes, len(profile.operators))
+            self._result.explanation.append(size)
+        elif self.failed - {Resource.MEMORY}:
+            self._result.explanation.extend(operators.top_operators(profile.operators, _FEW + 1))
+            self._result.details.extend(operators.top_operators(profile.operators, _MANY))
+
+    def _explain_the_change(self, call_change: Check | None) -> None:
+        lines = self._result.explanation
+        found = self._causes(call_change)
+        lines += causes.cause_lines(found)
+        if all(isinstance(cause, d.OtherKernels | d.OtherWork) for cause in found):  # Nobody makes these by hand.
+            lines += causes.changed_lines(self._differences)
+        if self._failures:
+            self._result.details.extend(causes.changed_lines(self._differences, _MANY))
+        if self.today:
+            lines += self._operator_lines(self.today.profile, call_change)
+        for resource in (Resource.STARTUP, Resource.MEMORY):
+            phase = attribution.phase_that_grew(self._phases(resource), resource)
+            if phase and attribution.regression_of(resource, self._failures):
+                lines.append(operators.phase_growth(phase, resource))
+        old_model = self._old_job.model if self._old_job else self._entry and self._entry.model
+        if old_model and (self.failed - {Resource.CALL} or not found):
+            lines += operators.other_weights(old_model.weight_bytes, self._job.model.weight_bytes)
+
+    def _causes(self, call_change: Check | None) -> list[d.Difference]:
+        """Those of the first regression that has any. Time comes first, since its profile is the most exact."""
+        for resource in Resource:
+            if measured := attribution.regression_of(resource, self._failures):
+                shares = self._shares(resource, call_change if resource is Resource.CALL else measured)
+                if found := model_causes(self._differences, self._before, self._after, shares):
+                    return found
         return []
-    setting = " ".join(map("=".join, STEADY_MEMORY.items()))
-    return [f"glibc kept freed memory, which varies between runs: with {setting} the peak is {number(steady)} MB"]
+
+    def _shares(self, resource: Resource, measured: Check | None) -> Shares | None:
+        if measured is None or attribution.added(measured) <= 0:
+            return None
+        if resource is Resource.MEMORY:
+            return model_growth.memory_shares(self._before, self._after, measured, self._phases(resource))
+        if resource is Resource.STARTUP:
+            return model_growth.startup_shares(self._before, self._after, measured, self._phases(resource))
+        return model_growth.time_shares(self._before, self._after, measured) if self._old else None
+
+    def _phases(self, resource: Resource) -> list[PhaseGrowth]:
+        if self._comparison.pairs or resource is Resource.MEMORY:
+            return attribution.by_phase(self._comparison.pairs, resource)
+        stored = self._entry.machines.get(self._result.machine) if self._entry else None
+        if stored is None:
+            return []
+        return [
+            PhaseGrowth(phase, getattr(stored, f"{phase}_ms") or 0, getattr(self._result, f"{phase}_ms") or 0)
+            for phase in ("load", "compile", "first_run")
+        ]
+
+    def _operator_lines(self, today: Profile, measured: Check | None) -> list[str]:
+        if self._old:
+            old_totals = profiles.totals(self._old.profile.operators)
+        elif self._entry and self._entry.operators:  # The baseline's shares stand for the old profile.
+            old_totals = {type: (each.nodes, each.share) for type, each in self._entry.operators.items()}
+        else:
+            return []
+        changes = profiles.operator_changes(old_totals, profiles.totals(today.operators))
+        rows = operator_rows(changes, touched_types(self._differences, self._before, self._after), measured)
+        self._result.operator_changes.extend(rows)
+        self._result.details.extend(operators.share_table(changes, _MANY))
+        lines = operators.change_table("operator", rows, operators.node_counts(rows))
+        if self._old:
+            lines += remarks_on(rows, self._old.profile.operators, today.operators)
+        if sum(row.added_ms for row in rows) > 0:
+            lines += operators.kernel_changes(changes)
+        return lines
 
 
-def _committed(result: Result) -> list[str]:
-    held = result.memory.get("infer")
-    if held is None or held.committed_mb is None:
-        return []
-    return [f"after inference: {number(held.kept_mb)} MB resident, {number(held.committed_mb)} MB committed"]
-
-
-def _packed(trace: Path) -> bytes:
-    return zlib.compress(trace.read_bytes(), 1)
+def _shapes_fed(job: ModelJob) -> dict[str, list[str]]:
+    return {name: ["x".join(map(str, info.shape))] for name, info in job.inputs().items()}

@@ -14,18 +14,19 @@ from ...errors import OrtPerfError
 from ...host.workspace import Workspace
 from ...measure.job import Job, Observed
 from ...measure.workers import started
+from ...report import costs
 from ...request import Request
 from ...results import InputInfo
 from ...samples import Part
 from ...settings import Settings
 from ...settings.runtime import CPU, OPENVINO
 from ...settings.setup import setup_of
-from ...units import listed
 from ...worker import messages as m
 from ...workload import advice, recurrence, sizes
 from ...workload.inputs import Workload, build_workload, given_feeds
 from ...workload.model import Model, open_model
 from ...workload.signature import from_runtime
+from .tracing import take_traces
 
 _LEAK_SEEDS = 3
 _NEXT_STEPS = (
@@ -49,21 +50,33 @@ class ModelJob(Job):
         return bool(self.settings.generate)
 
     def load(self) -> m.Load:
-        setup, providers = self.setup, dict(self.setup.providers)
-        if OPENVINO in providers and setup.threads and not setup.on_device:  # it has a pool of its own
+        setup = self.setup
+        providers = dict(setup.providers)
+        if OPENVINO in providers and setup.threads and not setup.on_device:  # It has a pool of its own.
             providers[OPENVINO] = {"num_of_threads": str(setup.threads), **providers[OPENVINO]}
-        placement = {"session.record_ep_graph_assignment_info": "1"} if setup.provider != CPU else {}
-        options = {**placement, **setup.options, **self.extra_options}
-        if self.compared:  # The user's own files must not be overwritten with those of a twin or a candidate.
-            for key in _WRITTEN_FILES & options.keys() - self.extra_options.keys():
-                options[key] = os.path.join(tempfile.mkdtemp(dir=self.scratch), os.path.basename(options[key]))
-        external = list(map(str, self.model.external))
-        fixed = self.workload.dims if setup.static_shapes else {}
-        spec = m.ModelSpec(str(self.model.path), providers, setup.threads, options, setup.io_binding, fixed, external)
-        spec = replace(
-            spec, recurrence=self.workload.recurrence, run_options=setup.run_options, pace=self.scenario.pace
+        spec = m.ModelSpec(
+            path=str(self.model.path),
+            providers=providers,
+            threads=setup.threads,
+            options=self._session_options(),
+            io_binding=setup.io_binding,
+            fixed_dims=self.workload.dims if setup.static_shapes else {},
+            external=[str(path) for path in self.model.external],
+            recurrence=self.workload.recurrence,
+            run_options=setup.run_options,
+            pace=self.scenario.pace,
+            engines=self.engines_folder(self.scratch, self.model.path, setup),
         )
-        return m.Load(replace(spec, engines=self.engines_folder(self.scratch, self.model.path, setup)))
+        return m.Load(spec)
+
+    def _session_options(self) -> dict[str, Any]:
+        options = {**self.setup.options, **self.extra_options}
+        if self.setup.provider != CPU:
+            options.setdefault("session.record_ep_graph_assignment_info", "1")
+        if self.compared:  # The user's own files must not be overwritten with those of a twin or a candidate.
+            for key in (_WRITTEN_FILES & options.keys()) - self.extra_options.keys():
+                options[key] = os.path.join(tempfile.mkdtemp(dir=self.scratch), os.path.basename(options[key]))
+        return options
 
     def observe(self, ask: Callable[[m.Command[Any]], Any]) -> Observed:
         in_parallel = self.setup.options.get("execution_mode") == "ORT_PARALLEL"
@@ -87,8 +100,10 @@ class ModelJob(Job):
         return self.workload.feeds + self.workload.steps
 
     def answer_count(self) -> int:
-        """State that is fed back, and a browser's page, give only the first."""
-        return len(self.workload.feeds) if self.backend.own_processes and not self.workload.recurrence.feedback else 1
+        """A model whose state is fed back, or that runs in a browser, gives the outputs of its first feed only."""
+        if self.workload.recurrence.feedback or not self.backend.own_processes:
+            return 1
+        return len(self.workload.feeds)
 
     def parts(self) -> list[Part]:
         if self.generates:
@@ -98,14 +113,19 @@ class ModelJob(Job):
     def token_figures(self, step_ms: Sequence[float]) -> dict[str, float]:
         if not self.generates:
             return {}
-        speed = self.workload.sizes["batch"] * len(step_ms[1:]) / sum(step_ms[1:]) * 1e3
-        added = {"token_kb": count / 1024} if (count := recurrence.token_bytes(self.workload)) else {}
-        return {"first_token_ms": step_ms[0], "tokens_per_s": speed, **added}
+        first_ms, *later_ms = step_ms
+        tokens = self.workload.sizes["batch"] * len(later_ms)
+        figures = {"first_token_ms": first_ms, "tokens_per_s": tokens / sum(later_ms) * 1e3}
+        if token_bytes := recurrence.token_bytes(self.workload):
+            figures["token_kb"] = token_bytes / 1024
+        return figures
 
     def notes(self) -> list[str]:
-        single = not self.generates and len(self.workload.feeds) == 1
-        decoder = [recurrence.decoder_note(self.workload)] if single and recurrence.has_cache(self.workload) else []
-        return advice.empty_inputs(self.workload) + decoder
+        notes = advice.empty_inputs(self.workload)
+        is_one_call = not self.generates and len(self.workload.feeds) == 1
+        if is_one_call and recurrence.has_cache(self.workload):
+            notes.append(recurrence.decoder_note(self.workload))
+        return notes
 
     def largest_feed(self) -> int:
         counts = list(map(sizes.elements, self.workload.feeds))
@@ -130,9 +150,8 @@ class ModelJob(Job):
 
     def advice(self, phase: str, complaint: str) -> str:
         if phase in ("first run", "warm-up"):
-            return advice.on_refusal(
-                self.workload, complaint, advice.feeders_of_the_failing_node(self.model, complaint)
-            )
+            suspects = advice.feeders_of_the_failing_node(self.model, complaint)
+            return advice.on_refusal(self.workload, complaint, suspects)
         steps = (step for pattern, step in _NEXT_STEPS if re.search(pattern, complaint))
         return next(steps, "Check the providers and options, and the model with onnx.checker.")
 
@@ -142,14 +161,13 @@ class ModelJob(Job):
         recurrence.check_feedback(self.workload, self.model.signature, shapes)
 
     def nodes_by_provider(self, space: Workspace) -> dict[str, int]:
-        from .profiling import take_profiles
-
-        (profiled,) = take_profiles([self.only([0])], space, peak=False)
-        return Counter(operator.provider for operator in profiled.profile.operators)
+        (trace,) = take_traces([self.only([0])], self.model.node_count, space)
+        return Counter(operator.provider for operator in trace.operators)
 
     def fed(self, settings: Settings, space: Workspace) -> "ModelJob":
-        """With the inputs that `settings` give."""
-        signature, facts = self.model.signature, self.model.facts
+        """The same job, with the inputs that `settings` give."""
+        signature = self.model.signature
+        facts = self.model.facts
         assert signature
         workload = build_workload(signature, facts, settings, self.folders, space.machine.free_memory())
         workload = recurrence.with_feedback(workload, signature, settings.feedback)
@@ -172,44 +190,52 @@ def prepare(source: Any, request: Request, space: Workspace) -> ModelJob:
 
 def on_the_same_work(model: Model, today: ModelJob, space: Workspace) -> tuple[ModelJob, ModelJob, list[str]]:
     """Jobs for an old model and for today's, and notes. One that cannot take today's guessed inputs gets its own."""
-    old = replace(today, model=model)
     if model.signature is None:
-        return old, today, []
-    if (facts := today.model.facts.within(model.facts)) != today.model.facts:
+        return replace(today, model=model), today, []
+    # Guessed values, such as token ids, must be valid for both models.
+    facts = today.model.facts.within(model.facts)
+    old = replace(today, model=replace(model, facts=model.facts.within(facts)))
+    if facts != today.model.facts:
         today = replace(today, model=replace(today.model, facts=facts)).fed(today.settings, space)
-    old = replace(old, model=replace(model, facts=model.facts.within(facts)))
     if today.model.signature and model.signature.inputs == today.model.signature.inputs:
         return replace(old, workload=today.workload), today, []
     try:
-        old = _like(old, today, space)
+        old = _fed_like(old, today, space)
     except OrtPerfError:
         old = old.fed(today.settings, space)
-    before, after = ({name: info.signature for name, info in job.inputs().items()} for job in (old, today))
-    other = [
-        f"{n} {before.get(n, 'none')} to {after.get(n, 'none')}"
-        for n in after | before
-        if before.get(n) != after.get(n)
-    ]
-    return old, today, [f"the two models take other inputs, so each ran on its own: {listed(other, 3)}"] * bool(other)
+    return old, today, costs.other_inputs(_signatures(old), _signatures(today))
 
 
-def _like(job: ModelJob, other: ModelJob, space: Workspace) -> ModelJob:
-    """A model on another's work. It may name its dimensions otherwise, or take other types."""
-    assert job.model.signature
-    ports = {port.name: port for port in job.model.signature.inputs}
-    renamed = _renamed_inputs(other, job)
+def _signatures(job: ModelJob) -> dict[str, str]:
+    return {name: info.signature for name, info in job.inputs().items()}
+
+
+def _fed_like(old: ModelJob, today: ModelJob, space: Workspace) -> ModelJob:
+    """Give the old model today's work. It may name its inputs and dimensions otherwise, or take other types."""
+    assert old.model.signature
+    ports = {port.name: port for port in old.model.signature.inputs}
+    renamed = _renamed_inputs(today, old)
+
+    def under_old_names(by_name: Mapping[str, Any]) -> dict[str, Any]:
+        translated = {renamed.get(name, name): value for name, value in by_name.items()}
+        return {name: value for name, value in translated.items() if name in ports}
+
+    workload = today.workload
+    dims: Mapping[str, Any] = today.settings.dims
     shapes = {}
-    for name, item in other.workload.shaped.items():
-        port = ports.get(renamed.get(name, name))
-        if port and port.container == "tensor" and name in other.workload.generated:
-            shapes[port.name] = item.shape
-    given = given_feeds(other.settings, job.folders)
-    feeds = tuple({renamed.get(k, k): v for k, v in feed.items() if renamed.get(k, k) in ports} for feed in given)
-    dims: Mapping[str, Any] = other.workload.dims
-    if len(other.workload.feeds) > 1:  # generated inputs follow each feed's own shapes
-        shapes, dims = {}, other.settings.dims
-    dims = {name: size for name, size in dims.items() if name in job.model.signature.dim_names}
-    return job.fed(replace(other.settings, inputs=feeds, shapes=shapes, dims=dims), space)
+    if len(workload.feeds) == 1:  # In a list, generated inputs follow each feed's own shapes.
+        dims = workload.dims
+        generated = {name: item.shape for name, item in workload.shaped.items() if name in workload.generated}
+        for name, shape in under_old_names(generated).items():
+            if ports[name].container == "tensor":
+                shapes[name] = shape
+    settings = replace(
+        today.settings,
+        inputs=tuple(under_old_names(feed) for feed in given_feeds(today.settings, old.folders)),
+        shapes=shapes,
+        dims={name: size for name, size in dims.items() if name in old.model.signature.dim_names},
+    )
+    return old.fed(settings, space)
 
 
 def _renamed_inputs(today: ModelJob, old: ModelJob) -> dict[str, str]:
@@ -228,15 +254,19 @@ def _renamed_inputs(today: ModelJob, old: ModelJob) -> dict[str, str]:
 
 
 def unfed(source: Any, request: Request, space: Workspace) -> ModelJob:
-    settings, folders = request.settings, request.folders
-    model = open_model(source, folders, (scratch := space.new_folder()) / "model")
+    """A job that has no inputs yet."""
+    settings = request.settings
+    folders = request.folders
+    scratch = space.new_folder()
+    model = open_model(source, folders, scratch / "model")
     backend = backend_for(settings, folders)
     setup = backend.adapt(setup_of(settings, folders))
     job = ModelJob(settings=settings, setup=setup, backend=backend, model=model, folders=folders, scratch=scratch)
-    if model.signature is None:
+    if model.signature is None:  # Only the runtime can read an .ort file.
         anywhere = replace(job, setup=replace(setup, providers={CPU: {}})) if settings.allow_fallback else job
-        with started(anywhere, space, until="compile") as (session,):
-            job = replace(job, model=replace(model, signature=from_runtime(*session.ask(m.Signature(), "load"))))
+        with started(anywhere, space, until="compile") as (worker,):
+            signature = from_runtime(*worker.ask(m.Signature(), "load"))
+        job = replace(job, model=replace(model, signature=signature))
     return job
 
 

@@ -4,7 +4,7 @@ import json
 import os
 import zlib
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
@@ -12,18 +12,22 @@ import msgspec
 from ...baseline.replay import without_folders
 from ...errors import OrtPerfError
 from ...host.workspace import Workspace
+from ...judge import differences as d
 from ...judge.attribution import change_to_explain
-from ...judge.causes import Cause, feed_causes
+from ...judge.graph_differences import feed_differences, graph_differences
+from ...judge.model_causes import model_causes, touched_types
+from ...judge.model_growth import ModelSide, time_shares
 from ...judge.profiles import operator_changes, totals
 from ...measure import trace
 from ...measure.job import Observed
 from ...measure.measurement import Measurement
 from ...report import operators
+from ...report.causes import describe
 from ...report.costs import cost_table, deployment_hints, shared_out
 from ...request import Request
 from ...results import Check, Operator, OperatorChange, Profile, Result
 from ...worker import messages as m
-from ..difference import Difference, causes_between, difference
+from ..difference import operator_rows, read_outlines, remarks_on
 from ..protocol import Comparison
 from .job import CodeJob, code_job
 from .profiling import Profiled, take_profiles
@@ -36,6 +40,13 @@ _MEMORY = {"ram", "max_ram_mb", "max_leak_mb"}
 _STARTUP = {"startup", "load_ms", "compile_ms", "first_run_ms"}
 
 SessionOptions = Mapping[str, Mapping[str, str]]
+
+
+@dataclass(frozen=True)
+class Difference:
+    causes: list[str]
+    rows: list[OperatorChange]
+    remarks: list[str]
 
 
 def sessions_of(observed: Observed) -> dict[str, dict[str, str]]:
@@ -92,7 +103,7 @@ def explained(
         if not timed[1:]:
             lines += _as_profiled("where", timed, "call", "ms", _FEW) + _operators_of_the_dearest(timed[0])
         elif not hints and (measured := change_to_explain(result.checks)):
-            found = _change_in_a_call(timed[1], timed[0], measured, bool(options))
+            found = _change_in_a_call(timed[1], timed[0], measured)
             causes, lines = causes + found.causes, lines + found.remarks
             result.operator_changes.extend(found.rows)
     if failed & _MEMORY:
@@ -125,7 +136,7 @@ def _start_up(sides: list[Profiled], checks: list[Check]) -> list[str]:
     return operators.change_table("start-up", rows, _places(rows, sides[0].costs.startup))
 
 
-def _change_in_a_call(old: Profiled, new: Profiled, measured: Check, other_options: bool) -> Difference:
+def _change_in_a_call(old: Profiled, new: Profiled, measured: Check) -> Difference:
     """Its remarks are the table of costs, with the operators of the first model among them beneath that model."""
     rows = shared_out(old.costs.call, new.costs.call, measured, _FEW)
     places, grown = _places(rows, new.costs.call), [row for row in rows if row.added_ms > 0]
@@ -139,10 +150,8 @@ def _change_in_a_call(old: Profiled, new: Profiled, measured: Check, other_optio
     if row and row.type not in old.operators:
         causes.append(f"a call now runs {row.type}")
     elif row:
-        profiles = old.operators[row.type], new.operators[row.type]
         own = msgspec.structs.replace(measured, against=row.ms_before, value=row.ms_after)
-        known = _causes_in(row.type, old, new)
-        within = difference(operator_changes(*map(totals, profiles)), profiles, known, own, other_options)
+        within = _change_in_a_model(row.type, old, new, own)
         at, nested = rows.index(row) + 1, [msgspec.structs.replace(each, type=f"  {each.type}") for each in within.rows]
         rows[at:at], places[at:at] = nested, operators.node_counts(nested)
     return Difference(
@@ -150,13 +159,21 @@ def _change_in_a_call(old: Profiled, new: Profiled, measured: Check, other_optio
     )
 
 
-def _causes_in(model: str, old: Profiled, new: Profiled) -> list[Cause]:
-    causes = feed_causes(model, old.costs.feeds.get(model, {}), new.costs.feeds.get(model, {}))
+def _change_in_a_model(model: str, old: Profiled, new: Profiled, measured: Check) -> Difference:
+    differences = feed_differences(old.costs.feeds.get(model, {}), new.costs.feeds.get(model, {}))
+    outlines = read_outlines(old.files[model], new.files[model]) if model in old.files and model in new.files else None
+    if outlines:
+        differences += graph_differences(*outlines)
+    before = ModelSide(outlines[0] if outlines else None, old.nodes[model])
+    after = ModelSide(outlines[1] if outlines else None, new.nodes[model])
+    found = model_causes(differences, before, after, time_shares(before, after, measured))
+    causes = [describe(d.InModel(model, cause)) for cause in found]
     runs = [next((cost.count or 0 for cost in side.costs.call if cost.name == model), 0) for side in (old, new)]
     if abs(runs[1] - runs[0]) > _SAME_COUNT * runs[0]:
-        causes.append(Cause(f"the runs of {model} in a call went from {runs[0]:.3g} to {runs[1]:.3g}"))
-    edits = causes_between(old.files[model], new.files[model]) if model in old.files and model in new.files else []
-    return causes + [replace(cause, text=f"{model}: {cause.text}") for cause in edits]
+        causes.append(describe(d.OtherRunCount(model, runs[0], runs[1])))
+    changes = operator_changes(totals(old.operators[model]), totals(new.operators[model]))
+    rows = operator_rows(changes, touched_types(differences, before, after), measured)
+    return Difference(causes, rows, remarks_on(rows, old.operators[model], new.operators[model]))
 
 
 def _places(rows: list[OperatorChange], costs: list[m.Cost]) -> list[str]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...host.workspace import Workspace
+from ...judge.profiles import NodeRun
 from ...measure import trace
 from ...measure.allocator import steady_memory_and_time
 from ...measure.job import NO_SPINNING
@@ -24,6 +25,7 @@ class Profiled:
     costs: m.Costs
     operators: dict[str, list[Operator]]  # by model
     files: dict[str, Path]
+    nodes: dict[str, list[NodeRun]]
 
 
 def take_profiles(jobs: list[CodeJob], what: str, calls: int, space: Workspace) -> list[Profiled]:
@@ -70,8 +72,8 @@ def _read(costs: m.Costs, worker: Worker, used: m.Used, log: Path) -> Profiled:
         m.Cost("the rest of the factory", rest),
         m.Cost("the first call", worker.taken["first_run"].cpu_ms),
     ]
-    by_model = {
-        model: trace.operators(trace.split_runs(trace.read_events(Path(path)))) for model, path in costs.traces.items()
-    }
+    runs = {model: trace.split_runs(trace.read_events(Path(path))) for model, path in costs.traces.items()}
+    by_model = {model: trace.operators(runs[model]) for model in runs}
+    nodes = {model: trace.node_runs(by_model[model], runs[model]) for model in runs}
     files = {os.path.basename(use.model): Path(use.model) for use in (used.sessions if used else ()) if use.model}
-    return Profiled(costs, by_model, files)
+    return Profiled(costs, by_model, files, nodes)

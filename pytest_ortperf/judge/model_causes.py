@@ -1,0 +1,149 @@
+"""Where each kind of difference between two models would cost, and which of them did."""
+
+import itertools
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from . import differences as d
+from .causes import Place, Rank, Shares, Suspect, find_causes
+from .model_growth import LOADING, ModelSide, OperatorPlace, Way
+from .profiles import is_conversion, is_fused, may_come_from, reshaped_types
+
+Part = TypeVar("Part")
+
+_WORTH_LISTING = 0.1  # of the change, for one of the several things that a cause lists
+_ANY_WORK = (Way.OTHER_WORK, Way.SAME_WORK)
+
+
+def model_causes(
+    differences: Sequence[d.Difference], before: ModelSide, after: ModelSide, shares: Shares | None
+) -> list[d.Difference]:
+    """The causes among `differences`, or else what the profiles show. Each lists only its parts that cost."""
+    places = _Places(before, after, is_fed_otherwise=any(isinstance(each, d.OtherFeed) for each in differences))
+    suspects = [places.suspect(difference) for difference in differences] + places.symptoms()
+    causes = find_causes(suspects, shares)
+    return [places.narrowed(cause.suspect.difference, shares or {}) for cause in causes]
+
+
+def touched_types(differences: Sequence[d.Difference], before: ModelSide, after: ModelSide) -> set[str]:
+    """The operators that were edited, or that are seen to do other work."""
+    touched = {difference.type for difference in differences if isinstance(difference, d.NodesEdited)}
+    if before.nodes and after.nodes:
+        shared = {node.work for node in before.nodes} & {node.work for node in after.nodes}
+        touched.update(node.type for node in (*before.nodes, *after.nodes) if node.work not in shared)
+    return touched
+
+
+class _Places:
+    def __init__(self, before: ModelSide, after: ModelSide, is_fed_otherwise: bool) -> None:
+        self._before = before
+        self._after = after
+        self._outlines = [side.outline for side in (before, after) if side.outline]
+        old = Counter(node.type for node in before.nodes)
+        new = Counter(node.type for node in after.nodes)
+        self._kernels = {type: d.Count(type, old[type], new[type]) for type in old + new}
+        # The model's inputs have the type "".
+        self._types = {"", *self._kernels, *(node.type for outline in self._outlines for node in outline.nodes)}
+        self._reshaped = {} if is_fed_otherwise else reshaped_types(before.nodes, after.nodes)
+
+    def suspect(self, difference: d.Difference) -> Suspect:
+        match difference:
+            case d.NodeCounts(counts):
+                return Suspect(difference, frozenset().union(*map(self._of_count, counts)))
+            case d.NodesEdited():
+                return Suspect(difference, self._of_edits(difference))
+            case d.MoreOutputs(_, operators):
+                return Suspect(difference, self._of(operators, [Way.MORE_NODES]))
+            case d.WeightsAsInputs(_, readers):
+                # What could be folded or fused before now runs by itself.
+                return Suspect(difference, self._of(readers, Way) | _at(self._types, [Way.MORE_NODES]))
+            case d.OtherFeed():
+                return Suspect(difference, _at(self._types, [Way.OTHER_WORK]))
+            case d.DenormalWeights():
+                readers = frozenset().union(*(outline.readers_of(outline.weights) for outline in self._outlines))
+                return Suspect(difference, self._of(readers, [Way.SAME_WORK]))
+            case d.WeightsInSubgraphs(_, readers):
+                return Suspect(difference, self._of(readers, _ANY_WORK) | {LOADING}, Rank.GLOBAL)
+            case d.OtherSetup():
+                return Suspect(difference, None, Rank.GLOBAL)
+        # An opset or a declared shape has no cost of its own. It acts through the kernels that the runtime picks.
+        return Suspect(difference, frozenset())
+
+    def symptoms(self) -> list[Suspect]:
+        """What the profiles alone can show."""
+        if not (self._before.nodes and self._after.nodes):
+            return []
+        counts = [count for count in self._kernels.values() if count.added]
+        changed_types = [count.type for count in counts]
+        suspects = [Suspect(d.OtherKernels(counts), _at(changed_types, [Way.MORE_NODES]), Rank.SYMPTOM)]
+        for type in self._kernels:
+            suspects.append(Suspect(d.OtherWork(type), _at([type], [Way.OTHER_WORK]), Rank.SYMPTOM))
+        return suspects
+
+    def narrowed(self, difference: d.Difference, shares: Shares) -> d.Difference:
+        def share_of(places: Iterable[Place]) -> float:
+            return sum(shares.get(place, 0) for place in places)
+
+        match difference:
+            case d.NodeCounts(counts):
+                by_count = {count: share_of(self._of_count(count)) for count in counts}
+                return d.NodeCounts(_dearest(by_count))
+            case d.OtherKernels(counts):
+                by_count = {count: share_of(_at([count.type], [Way.MORE_NODES])) for count in counts}
+                dearest = _dearest(by_count)
+                fusions = [count for count in counts if is_fused(count.type) and count not in dearest]
+                return d.OtherKernels(dearest + fusions)
+            case d.NodesEdited():
+                return replace(difference, edits=self._dearest_edits(difference.edits))
+        return difference
+
+    def _of(self, operators: Collection[str], ways: Iterable[Way]) -> frozenset[Place]:
+        """The places of a graph's operators, under whatever names the runtime gives them."""
+        return _at([type for type in self._types if may_come_from(type, operators)], ways)
+
+    def _of_count(self, count: d.Count) -> frozenset[Place]:
+        types = []
+        for type in self._types:
+            # If the graph has fewer of them and the runtime runs more, then those are not the graph's doing.
+            is_contrary = type in self._kernels and self._kernels[type].added * count.added < 0
+            if may_come_from(type, self._within(count.type)) and not is_contrary:
+                types.append(type)
+        return _at(types, [Way.MORE_NODES]) | self._downstream_of(count.type)
+
+    def _of_edits(self, edited: d.NodesEdited) -> frozenset[Place]:
+        places = self._of([edited.type], _ANY_WORK) | self._downstream_of(edited.type)
+        # A loop's trip count makes its body run more often.
+        places |= self._of(self._within(edited.type), [Way.OTHER_WORK])
+        if any(edit.changes_element_type for edit in edited.edits):
+            places |= _at(filter(is_conversion, self._types), [Way.MORE_NODES])
+        return places
+
+    def _within(self, operator: str) -> frozenset[str]:
+        return frozenset([operator]).union(*(outline.types_within(operator) for outline in self._outlines))
+
+    def _downstream_of(self, operator: str) -> frozenset[Place]:
+        makers = [maker for maker in self._reshaped if maker and may_come_from(maker, [operator])]
+        return _at([type for maker in makers for type in self._reshaped[maker]], [Way.OTHER_WORK])
+
+    def _dearest_edits(self, edits: Sequence[d.Edit]) -> Sequence[d.Edit]:
+        """Where the runtime kept the nodes' names, leave out the edits whose nodes took no longer."""
+        old_ms = {node.name: node.ms for node in self._before.nodes}
+        new_ms = {node.name: node.ms for node in self._after.nodes}
+        if not all(old in old_ms and new in new_ms for edit in edits for old, new in edit.nodes):
+            return edits
+        added_ms = [sum(new_ms[new] - old_ms[old] for old, new in edit.nodes) for edit in edits]
+        total = sum(added_ms)
+        shares = {index: ms / total for index, ms in enumerate(added_ms)} if total else {}
+        return [edits[index] for index in _dearest(shares)] or edits
+
+
+def _at(types: Iterable[str], ways: Iterable[Way]) -> frozenset[Place]:
+    return frozenset(OperatorPlace(type, way) for type, way in itertools.product(types, ways))
+
+
+def _dearest(shares: Mapping[Part, float]) -> list[Part]:
+    """The dearest part, and then the others that are worth listing."""
+    parts = sorted(shares, key=lambda part: -shares[part])
+    return parts[:1] + [part for part in parts[1:] if shares[part] >= _WORTH_LISTING]

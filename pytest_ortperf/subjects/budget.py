@@ -1,0 +1,44 @@
+"""An explanation is a courtesy: it gets a limited time, and whatever befalls it, the verdict stands."""
+
+import contextlib
+import time
+from collections.abc import Iterator
+
+from ..errors import OutOfTime
+from ..host.workspace import Workspace
+from ..report import costs
+from ..request import Request
+from ..results import Result
+
+_LEAST_SECONDS = 5
+# Workers are stopped at this share of the budget. The rest is for ending them and reading their profiles.
+_SHARE_FOR_WORKERS = 0.85
+
+
+def budget_seconds(verdict_seconds: float) -> float:
+    return max(_LEAST_SECONDS, verdict_seconds)
+
+
+class Budget:
+    """It starts when the verdict is known, and lasts as long as that took."""
+
+    def __init__(self, result: Result, request: Request, space: Workspace) -> None:
+        now = time.monotonic()
+        self._result = result
+        self._seconds = budget_seconds(now - request.began)
+        self.deadline = now + self._seconds * _SHARE_FOR_WORKERS  # by time.monotonic()
+        space.progress(f"{result.verdict}; looking for the cause")
+
+    @contextlib.contextmanager
+    def attempt(self) -> Iterator[None]:
+        """Turn a failure of the steps inside into a note on the result."""
+        try:
+            yield
+        except OutOfTime:
+            self._note(costs.out_of_time(self._seconds))
+        except Exception as error:  # Not even a fault of our own may turn a verdict into an error.
+            self._note(costs.not_profiled(error))
+
+    def _note(self, note: str) -> None:
+        if note not in self._result.notes:
+            self._result.notes.append(note)
