@@ -42,6 +42,11 @@ OPTIMUM = (
         "automatic-speech-recognition",
         {"encoder_model": "whisper_encoder", "decoder_model": "whisper_decoder"},
     ),
+    (
+        "google-t5/t5-small",
+        "text2text-generation-with-past",
+        {"encoder_model": "t5_encoder", "decoder_model_merged": "t5_decoder_merged"},
+    ),
 )
 
 

@@ -142,19 +142,43 @@ class Trial(Record, frozen=True):
     costs: dict[str, float] = {}  # the ratio for each goal
     outputs: str = ""
     remark: str = ""
+    score: float | None = None
+    missed: str = ""  # the limit on its outputs that it broke, such as "min_cosine=0.99"
 
 
 class Best(Record, frozen=True):
     remedies: list[str]
     ratio: float
-    low: float
-    high: float
+    low: float | None  # The goal throughput takes no pairs, and so has no interval.
+    high: float | None
     settings: dict[str, Any]
     model: str | None
     before: float = 0  # in the goal's unit
     costs: dict[str, float] = {}
     outputs: str = ""
     score: float | None = None
+    label: str = ""
+    missed: str = ""
+
+
+class Serving(Record, frozen=True):
+    """One way to serve, and what it gave."""
+
+    batch: int | None  # None if no axis is varied. An item is then a call.
+    threads: int
+    callers: int
+    items_per_s: float | None = None  # None if it failed
+    p95_ms: float | None = None
+    ram_mb: float | None = None
+    fault: str = ""  # the limits that it broke, or why it failed
+
+
+class Throughput(Record, frozen=True):
+    start: Serving | None  # as the user runs it
+    tried: list[Serving]
+    chosen: Serving | None  # from a run of its own, at full length
+    p95_limit: float | None = None
+    unfinished: str = ""  # why the search stopped early
 
 
 class Tuning(Record, frozen=True):
@@ -163,6 +187,8 @@ class Tuning(Record, frozen=True):
     trials: list[Trial]
     advice: list[str] = []  # lines
     interrupted: bool = False
+    trade_off: Best | None = None  # without a best: a gain that was confirmed, but whose outputs missed their limit
+    throughput: Throughput | None = None
 
 
 class AuditRow(Record, frozen=True):

@@ -11,6 +11,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+import scripted
 from project import measure, request, runtime_is_older_than
 from test_cli import QUICK
 
@@ -22,17 +23,17 @@ from pytest_ortperf.measure.answers import answers_of
 from pytest_ortperf.report import terminal
 from pytest_ortperf.settings.tuning import TuneOptions
 from pytest_ortperf.subjects.model.job import prepare
-from pytest_ortperf.tuning.remedies import REMEDIES, Case, Change
-from pytest_ortperf.tuning.targets import changed
+from pytest_ortperf.tuning.remedies import REMEDIES, Adjustment, Situation
+from pytest_ortperf.tuning.targets import adjusted
 from pytest_ortperf.worker import messages
 
 ROOT = Path(__file__).parent.parent
 FLUSH, UNOPTIMISED = "session.set_denormal_as_zero", {"graph_optimization_level": "off", "logid": "mine"}
 
 
-def tuned(world, wishes=(), **given):
+def tuned(world, asked=(), **given):
     world.save(20)
-    return world.gate(request={"tuning": TuneOptions(**{"skip": ("threads",), **dict(wishes)})}, **given)
+    return world.gate(request={"tuning": TuneOptions(**{"skip": ("threads",), **dict(asked)})}, **given)
 
 
 def outcomes(result):
@@ -72,6 +73,47 @@ def test_a_gain_with_other_outputs_is_no_gain(world):
     assert outcomes(result)["denormals flushed"] == "outputs differ" and result.tuning.best is None
 
 
+@pytest.fixture
+def quantising(world, monkeypatch):
+    """Every form of int8 halves the time. The dict gives the outputs' error for each form, by its `spare`."""
+    errors, forms = {}, {}
+
+    def rewrite(worker, request):
+        forms[request.target] = request.keywords.get("spare")
+        onnx.save(models.dense(10, 16, "n"), request.target)
+
+    monkeypatch.setattr(scripted.Worker, "Rewrite", rewrite, raising=False)
+    world.outputs = lambda spec: np.array([[1.0, errors[forms[spec.path]] if spec.path in forms else 0]])
+    return errors
+
+
+ONLY_INT8 = {"lossy": True, "skip": tuple(each.name for each in REMEDIES if each.name != "int8")}
+
+
+def test_a_milder_form_is_tried_only_after_the_limit_was_missed(world, quantising):
+    quantising |= {None: 0.5, 0: 0.01}
+    result = tuned(world, ONLY_INT8)
+    assert outcomes(result) == {"int8": "outputs differ", "int8 but the last layer": "gain"}
+    assert (result.tuning.best.label, result.tuning.trade_off) == ("int8 but the last layer", None)
+
+
+def test_a_gain_past_the_limit_is_told_with_a_limit_that_it_would_keep(world, quantising):
+    quantising |= {None: 0.5, 0: 0.4, 0.25: 0.3}
+    result = tuned(world, ONLY_INT8)
+    shown = "\n".join(terminal.summary([result], 300, False, False))
+    assert "could be 2 times as fast" in shown and "last quarter, but that misses min_cosine=0.99" in shown
+    assert result.tuning.best is None and "--min-cosine 0.957." in shown
+    assert tuned(world, ONLY_INT8, min_cosine=0.957).tuning.best.label == "int8 but the last quarter"
+
+
+@pytest.mark.parametrize(("weight", "label"), [(0.01, "int8"), (0.1, "int8 but the last layer")])
+def test_a_score_takes_the_place_of_the_cosine(world, quantising, weight, label):
+    quantising |= {None: 0.5, 0: 0.05}
+    result = tuned(world, ONLY_INT8, score=lambda outputs: 1 - weight * outputs[0]["y"][0, 1])
+    assert (result.score, result.tuning.best.label, result.tuning.best.score) == (1, label, 0.995)
+    assert "score 1 to 0.995" in "\n".join(terminal.summary([result], 300, False, False))
+
+
 @pytest.mark.parametrize(
     ("fault", "outcome"), [(OrtPerfError("the worker crashed"), "failed"), (KeyboardInterrupt(), "not tried")]
 )
@@ -108,7 +150,7 @@ def test_a_container_s_quota_is_read(tmp_path):
         (tmp_path / name).write_text(text)
     (tmp_path / "sys/fs/cgroup/cpu.max").write_text("max 100000")
     assert cpu_quotas(tmp_path) == [2]
-    assert [change.value for change in REMEDIES[0].changes(Case("time", [64], 2, [{}]))] == ["1", "2"]
+    assert [each.label for each in REMEDIES[0].adjustments(Situation("time", [64], 2, [{}]))] == ["1", "2"]
 
 
 def test_the_manual_lists_every_remedy():
@@ -122,7 +164,6 @@ def test_the_manual_lists_every_remedy():
         ("quantise_convolutions_too", "MatMulInteger"),
         ("quantise_statically", "DequantizeLinear"),
         ("halve", "Cast"),
-        ("fuse_transformer", "MatMul"),
         ("save_optimised", "MatMul"),
     ],
 )
@@ -132,7 +173,7 @@ def test_each_tool_writes_a_model_with_nearly_the_same_outputs(tmp_path, tool, m
     before = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
     with workspace() as space:
         job = prepare(tmp_path / "m.onnx", request(), space)
-        other = changed(job, [Change(tool=tool)], "tuned", space)
+        other = adjusted(job, [Adjustment(tool=tool)], "tuned", space)
         assert mark in {node.op_type for node in onnx.load(other.model.path).graph.node}
         assert all(found.cosine > 0.99 for found in answers_of(job, other, space).agreement.values())
     assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == before

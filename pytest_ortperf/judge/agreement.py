@@ -58,7 +58,8 @@ def in_brief(found: Agreements) -> str:
         return listed(named, 2)
     cosine, top1 = least(found, "cosine"), least_top1(found)
     if cosine and top1:
-        return f"cosine {cosine[0]:.4f}, top-1 {top1[0]:.1%}"
+        digits = 6 if 0.9999 < cosine[0] < 1 else 4
+        return f"cosine {cosine[0]:.{digits}f}, top-1 {top1[0]:.1%}"
     if texts := [each.other_text for each in found.values() if each.other_text]:
         return listed(texts, 2)
     return f"off by up to {max(each.max_error or 0 for each in found.values()):.3g}"

@@ -2,10 +2,10 @@
 
 import math
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from ..metrics import INFER, RAM, STARTUP
-from ..results import Agreement, Ending
+from ..results import Ending
 from ..samples import Pair, Ratio
 from . import stats
 from .series import MEMORY_LUCK, STARTUP_LUCK, amount_ratio
@@ -71,20 +71,6 @@ def need_to_confirm(pairs: Sequence[Pair], goal: str) -> Need:
         return Need.NONE
     is_sure = ending(pairs, goal) == "gain" and found.margin <= max(_CONFIRMED_TO, abs(found.log) / 5)
     return Need.NONE if is_sure else Need.WANTED
-
-
-def keeps_outputs(found: Mapping[str, Agreement], min_cosine: float, min_top1: float) -> bool:
-    """An output without rows of scores may be off by the share of its largest value that the cosine may lose."""
-    for each in found.values():
-        if each.mismatch or each.other_text or each.error_outside_rows > 1 - min_cosine:
-            return False
-        if any(figure is not None and figure < min_cosine for figure in (each.cosine, each.part_similarity)):
-            return False
-        if each.top1 is not None and each.top1 < min_top1:
-            return False
-        if each.same_labels is not None and each.same_labels < (min_top1 or min_cosine):
-            return False
-    return True
 
 
 def _of_all_parts(pair: Pair, ratios: Sequence[Ratio]) -> Ratio:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from html import escape
 
 from ..metrics import METRICS, QUANTITIES
-from ..results import Check, OperatorChange, Scaling, Step
+from ..results import Check, OperatorChange, Scaling, Step, Throughput
 from ..units import percent
 from .text import plain
 
@@ -77,6 +77,30 @@ def trade_off(points: Mapping[str, tuple[float, float]]) -> str:
         anchor = "end" if x(time) > 0.75 * _WIDTH else "middle"
         parts += _label(x(time), y(ram) + (16 if index % 2 else -8), name[-28:], anchor, "after")
     return _figure("The trade-off: lower left is better", parts)
+
+
+def throughput(found: Throughput) -> str:
+    """A line for each way of sharing the cores, through its batch sizes."""
+    lines: dict[tuple[int, int], list[tuple[float, float]]] = {}
+    for each in sorted(found.tried, key=lambda each: each.batch or 0):
+        if each.p95_ms and each.items_per_s:
+            lines.setdefault((each.threads, each.callers), []).append((each.p95_ms, each.items_per_s))
+    if not lines:
+        return ""
+    points = [point for line in lines.values() for point in line]
+    latencies = [0, found.p95_limit or 0, *(p95 for p95, _ in points)]
+    rates = [0, 1.15 * max(rate for _, rate in points)]
+    x, y, parts = _plane(latencies, rates, "p95 in ms; dashed: its limit", "a second; labels: threads x callers")
+    if found.p95_limit:
+        parts += _line(x(found.p95_limit), _TOP, x(found.p95_limit), _HEIGHT - _BOTTOM, "limit")
+    for (threads, callers), line in lines.items():
+        parts += _path([(x(p95), y(rate)) for p95, rate in line], "after")
+        parts += _label(x(line[-1][0]), y(line[-1][1]) - 8, f"{threads}x{callers}", "end")
+    for each in found.tried:
+        if each.p95_ms and each.items_per_s:
+            style = "pass" if each == found.chosen else "regressed" if each.fault else "after"
+            parts += _dot(x(each.p95_ms), y(each.items_per_s), style, radius=6 if each == found.chosen else 3)
+    return _figure("Throughput against latency: the large dot was chosen", parts)
 
 
 def latencies(ms: Sequence[float]) -> str:

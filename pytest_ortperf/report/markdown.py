@@ -5,33 +5,48 @@ from collections.abc import Collection, Sequence
 
 from ..judge.verdict import is_red
 from ..results import Result
-from . import choices, table
+from . import choices, table, tuning
 from .text import message
 
 
 def markdown_report(results: Sequence[Result]) -> str:
     results = table.failures_first(results)
-    named = list(zip(labels := table.labels(results), results))
-    lines, rows = [f"## ortperf: {table.headline(results)}", ""], [list(table.COMPARISON)]
-    for label, result in named:
-        (verdict, *first), *more = [list(map(escaped, row)) for row in table.comparison(result)]
-        rows += [[escaped(label), f"**{verdict}**" if is_red(result) else verdict, *first], *(["", *r] for r in more)]
-    lines += _table(rows, left=(0, 1, 4, 5))
-    lines += [table.ABOUT_COMPARISON, ""] * any(row[2] for row in rows[1:])
+    labels = table.labels(results)
+    named = list(zip(labels, results))
+    lines = [f"## ortperf: {table.headline(results)}", "", *_overview(named)]
     for label, result in named:
         if is_red(result):
             lines += [f"### {escaped(label)} failed: {result.verdict}", "", *_block(message(result))]
-    lines += _side_by_side(choices.ranking(results))
-    for result in (result for result in results if result.tuning):
-        lines += [f"### {escaped(choices.tuning_headline(result))}", "", *_side_by_side(choices.trials(result))]
-        lines += _block("\n".join(advice)) if (advice := choices.tuning_advice(result)) else []
+    lines += text_table(choices.ranking(results), choices.TEXT_COLUMNS)
+    for result in results:
+        if result.tuning:
+            lines += _tuning(result)
     for label, result in named:
         if not is_red(result) and (said := message(result)):
             lines += [f"### {escaped(label)}: {result.verdict}", "", *_block(said)]
     if figures := table.figures(results, labels):
         lines += ["### On this machine", "", table.ABOUT_FIGURES, ""]
-        lines += [line for rows in figures for line in _table([list(map(escaped, row)) for row in rows], left=(0,))]
+        for rows in figures:
+            lines += text_table(rows, left=(0,))
     return "\n".join(lines)
+
+
+def _overview(named: Sequence[tuple[str, Result]]) -> list[str]:
+    rows = [list(table.COMPARISON)]
+    for label, result in named:
+        (verdict, *first), *more = [list(map(escaped, row)) for row in table.comparison(result)]
+        rows.append([escaped(label), f"**{verdict}**" if is_red(result) else verdict, *first])
+        rows += [["", *row] for row in more]
+    lines = _table(rows, left=(0, 1, 4, 5))
+    has_two_sides = any(row[2] for row in rows[1:])
+    return [*lines, table.ABOUT_COMPARISON, ""] if has_two_sides else lines
+
+
+def _tuning(result: Result) -> list[str]:
+    lines = [f"### {escaped(tuning.headline(result))}", "", *text_table(tuning.rows(result), tuning.TEXT_COLUMNS)]
+    if advice := tuning.advice(result):
+        lines += _block("\n".join(advice))
+    return lines
 
 
 def escaped(name: str) -> str:
@@ -42,10 +57,6 @@ def escaped(name: str) -> str:
 
 def text_table(rows: table.Table, left: Collection[int]) -> list[str]:
     return _table([list(map(escaped, row)) for row in rows], left)
-
-
-def _side_by_side(rows: table.Table) -> list[str]:
-    return text_table(rows, left=(0, 1, 6))
 
 
 def _table(rows: table.Table, left: Collection[int]) -> list[str]:

@@ -7,7 +7,7 @@ from importlib.resources import files
 from ..judge.verdict import fails, is_red
 from ..results import Result
 from ..units import number, size
-from . import charts, choices, table
+from . import charts, choices, table, tuning
 from .text import message, plain
 
 _ROWS = 15
@@ -26,28 +26,26 @@ def html_report(results: Sequence[Result]) -> str:
 
 
 def _choices(results: Sequence[Result]) -> list[str]:
-    def side_by_side(rows: table.Table, points: dict[str, tuple[float, float]]) -> str:
-        figures = markup_table([list(map(escape, row)) for row in rows])
-        return f'{figures}<div class="charts">{charts.trade_off(points)}</div>' if rows[1:] else ""
-
-    ram = [next((c.ratio for c in result.checks if c.metric == "ram"), None) for result in choices.ranked(results)]
-    points = {
-        result.name: (check.ratio or 1, ratio)
-        for result, ratio in zip(choices.ranked(results), ram)
-        if ratio and (check := choices.time_check(result))
-    }
-    parts = [side_by_side(choices.ranking(results), points)]
+    parts = [_table_with_chart(choices.ranking(results), charts.trade_off(choices.time_and_ram(results)))]
     for result in results:
-        if result.tuning:
-            moved = [trial for trial in result.tuning.trials if trial.outcome != "no gain" and "ram" in trial.costs]
-            points = {trial.label: (trial.costs["time"], trial.costs["ram"]) for trial in moved}
-            advice = "\n".join(choices.tuning_advice(result))
-            parts += [
-                f"<h2>{escape(choices.tuning_headline(result))}</h2>",
-                side_by_side(choices.trials(result), points),
-            ]
-            parts += [f"<pre>{escape(advice)}</pre>"] * bool(advice)
+        if not result.tuning:
+            continue
+        if result.tuning.throughput:
+            chart = charts.throughput(result.tuning.throughput)
+        else:
+            chart = charts.trade_off(tuning.time_and_ram(result.tuning))
+        parts += [f"<h2>{escape(tuning.headline(result))}</h2>", _table_with_chart(tuning.rows(result), chart)]
+        if advice := tuning.advice(result):
+            parts.append(_preformatted(advice))
     return parts
+
+
+def _table_with_chart(rows: table.Table, chart: str) -> str:
+    return f'{text_table(rows)}<div class="charts">{chart}</div>' if len(rows) > 1 else ""
+
+
+def _preformatted(lines: Sequence[str]) -> str:
+    return "<pre>" + "\n".join(map(_text, lines)) + "</pre>"
 
 
 def document(title: str, body: Sequence[str]) -> str:

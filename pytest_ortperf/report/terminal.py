@@ -10,7 +10,7 @@ from tabulate import simple_separated_format, tabulate
 
 from ..judge.verdict import FAILING, UNDECIDED, is_red
 from ..results import AuditRow, Result
-from . import choices, table
+from . import choices, table, tuning
 from .text import findings, next_step, plain
 
 _COLOURS = dict.fromkeys(FAILING, 31) | dict.fromkeys(UNDECIDED, 33) | {"pass": 32, "improved": 32}
@@ -29,20 +29,24 @@ def summary(results: Sequence[Result], width: int, colour: bool, verbose: bool, 
             growth = f"exponent {scaling.exponent:.2f} (95% interval {scaling.low:.2f} to {scaling.high:.2f})"
             lines += ["", f"{label}: {growth}", *(f"  {line}" for line in render(table.sizes(result), width - 2))]
     if choices.ranked(results):
-        lines += ["", *render(choices.ranking(results), width, left=(0, 1, 6))]
+        lines += ["", *render(choices.ranking(results), width, left=choices.TEXT_COLUMNS)]
     if verbose:
         lines += memory_and_inputs(results, width)
     lines += _remarks(named, width) if remarks else []
-    for result in (result for result in results if result.tuning):
-        rows = choices.trials(result)
-        lines += ["", *_wrap(choices.tuning_headline(result), width)]
-        lines += [f"  {line}".rstrip() for line in render(rows, width - 2, left=(0, 1, 6))] if rows[1:] else []
-        # Indented lines are code, which must not be broken.
-        lines += [
-            part
-            for line in choices.tuning_advice(result)
-            for part in ([line] if line[0] == " " else _wrap(line, width))
-        ]
+    for result in results:
+        if result.tuning:
+            lines += _tuning(result, width)
+    return lines
+
+
+def _tuning(result: Result, width: int) -> list[str]:
+    lines = ["", *_wrap(tuning.headline(result), width)]
+    rows = tuning.rows(result)
+    if len(rows) > 1:
+        lines += [f"  {line}".rstrip() for line in render(rows, width - 2, left=tuning.TEXT_COLUMNS)]
+    for line in tuning.advice(result):
+        is_code = line.startswith(" ")
+        lines += [line] if is_code else _wrap(line, width)
     return lines
 
 

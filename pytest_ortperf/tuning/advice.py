@@ -1,51 +1,64 @@
-"""What to paste, to have a gain in one's own code and in the test."""
+"""What to do with a confirmed result: the file to keep, and the code to paste."""
 
-import json
+import itertools
+import re
+import shutil
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
-from ..settings import runtime
-from .remedies import Change
-
-_ENUMS = {"graph_optimization_level": "GraphOptimizationLevel", "execution_mode": "ExecutionMode"}
-
-
-def session_code(given: Mapping[str, Any], fixed_dims: Mapping[str, int], model: str | None) -> list[str]:
-    """Python for the settings `given`. Without `model`, only what it does to the options."""
-    lines = [f"options.intra_op_num_threads = {given['threads']}"] if "threads" in given else []
-    for key, value in given.get("options", {}).items():
-        if "." in key:
-            lines.append(f"options.add_session_config_entry({_quoted(key)}, {_quoted(value)})")
-        elif key == runtime.LIBRARIES:
-            lines += [f"options.register_custom_ops_library({_quoted(path)})" for path in value]
-        elif key != "disabled_optimizers":
-            lines.append(f"options.{key} = " + (f"onnxruntime.{_ENUMS[key]}.{value}" if key in _ENUMS else repr(value)))
-    for name, size in fixed_dims.items() if given.get("static_shapes") else ():
-        lines.append(f"options.add_free_dimension_override_by_name({_quoted(name)}, {size})")
-    if model is None:
-        return lines
-    providers = f", providers={_quoted(list(runtime.providers(given['providers'])))}" if "providers" in given else ""
-    lines = [
-        "options = onnxruntime.SessionOptions()",
-        *lines,
-        f"session = onnxruntime.InferenceSession({_quoted(model)}, options{providers})",
-    ]
-    if entries := given.get("run_options"):
-        lines.append("run_options = onnxruntime.RunOptions()  # for session.run")
-        lines += [f"run_options.add_run_config_entry({_quoted(key)}, {_quoted(entries[key])})" for key in entries]
-    return lines
+from ..measure.job import Job
+from ..report import tuning as wording
+from ..request import Request
+from ..subjects.model.job import ModelJob
+from ..worker.messages import ModelSpec
+from .code import call_code, literal, option_code, session_code
 
 
-def call_code(model: str, keywords: Mapping[str, Any]) -> str:
-    return f"ortperf({', '.join([_quoted(model), *(f'{key}={value!r}' for key, value in keywords.items())])})"
+def stem_for(request: Request) -> str:
+    """A name for the rewritten model that no file in the folder for such models has, so that none is overwritten."""
+    words = [*request.id.split("::")[1:], request.name]
+    plain = re.sub(r"[^\w.-]+", "-", "-".join(words)).strip("-.")[-100:] or "model"
+    folder = request.tuning.write if request.tuning else None
+    stems = itertools.chain([plain], (f"{plain}-{number}" for number in itertools.count(2)))
+    return next(stem for stem in stems if folder is None or not any(folder.glob(f"{stem}.onnx*")))
 
 
-def only_new(changes: Sequence[Change]) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for key, value in (item for change in changes for item in change.settings.items()):
-        found[key] = {**found.get(key, {}), **value} if isinstance(value, dict) else value
-    return found
+def keep(job: ModelJob, folder: Path) -> str:
+    """Copy a rewritten model out of the workspace. Returns its path, as the user would write it."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for file in job.model.files:
+        shutil.copyfile(file, folder / file.relative_to(job.model.path.parent))
+    return _as_written(folder / job.model.path.name, job.folders)
 
 
-def _quoted(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)
+def code_for(job: Job, keywords: Mapping[str, Any], written: str | None = None) -> list[str]:
+    """`job` is the one that was measured, and `keywords` are those in which it differs from the user's own."""
+    if not isinstance(job, ModelJob):
+        lines = option_code(keywords.get("threads"), keywords.get("options", {}))
+        return [wording.IN_EACH_SESSION, *_indented(lines)] if lines else []
+    spec = job.load().spec
+    assert isinstance(spec, ModelSpec)
+    if written:
+        model = literal(written)
+    elif job.model.path.is_relative_to(job.scratch):  # It was passed in memory.
+        model = "model"
+    else:
+        model = literal(_as_written(job.model.path, job.folders))
+    lines = [wording.IN_YOUR_CODE, *_indented(session_code(spec, model))]
+    if spec.io_binding:
+        lines.append(wording.IO_BINDING)
+    return [*lines, wording.IN_THE_TEST, *_indented([call_code(model, keywords)])]
+
+
+def _as_written(path: Path, folders: Sequence[Path]) -> str:
+    """Relative to the last folder, where code runs, unless a test would find another file of that name first."""
+    if not path.is_relative_to(folders[-1]):
+        return path.as_posix()
+    relative = path.relative_to(folders[-1])
+    is_hidden = any((folder / relative).exists() and folder / relative != path for folder in folders)
+    return (path if is_hidden else relative).as_posix()
+
+
+def _indented(lines: list[str]) -> list[str]:
+    return [f"  {line}" for line in lines]

@@ -1,9 +1,7 @@
-"""A model or a pipeline as the tuner sees it: what is known of it, and its job with some changes made."""
+"""What is tuned, a model or a user's code: what is known of it, and its job with some adjustments made."""
 
-import shutil
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from .. import settings as declared
@@ -12,86 +10,89 @@ from ..host.workspace import Workspace
 from ..judge.profiles import totals
 from ..measure.job import Job
 from ..measure.measurement import Measurement
-from ..measure.workers import start_workers
-from ..settings.runtime import CPU
 from ..settings.setup import setup_of
 from ..subjects.model.job import ModelJob
 from ..subjects.model.profiling import take_profiles
 from ..subjects.pipeline.job import code_job
-from ..worker import messages as m
-from ..workload.model import Model, inspect
-from .remedies import Case, Change
+from ..workload import proto
+from ..workload.denormals import count_denormals
+from ..workload.model import parse_skeleton
+from .remedies import Adjustment, Situation
+from .rewriting import rewritten
 
 _NO_KERNELS = ("AzureExecutionProvider",)
 
 
-def case_of(now: Measurement, goal: str, space: Workspace) -> Case:
-    job, cpus, usable = now.job, space.machine.default_threads(), space.machine.usable_cpus()
+def situation_of(now: Measurement, goal: str, space: Workspace) -> Situation:
+    job = now.job
+    default_threads = space.machine.default_threads()
     if not isinstance(job, ModelJob):
-        used = now.figures.observed.used
-        if not (sessions := [use.settings for use in used.sessions] if used else []):
-            raise OrtPerfError("it makes no session in its own process, so there is nothing to tune.")
-        return Case(goal, [int(each.get("intra_op_num_threads", 0)) or cpus for each in sessions], usable, sessions)
-    if job.settings.browser:
-        raise OrtPerfError("a model in a browser cannot be tuned. Compare the candidates with ortperf compare.")
+        sessions = sessions_of_code(now)
+        threads = [int(options.get("intra_op_num_threads", 0)) or default_threads for options in sessions]
+        return Situation(goal, threads, space.machine.usable_cpus(), sessions)
     assert job.model.signature
-    (profiled,) = take_profiles([job.only([now.figures.dearest_feed])], space, peak=False)
-    by_type = totals(profiled.profile.operators)
-    whole, varies = sum(ms for _, ms in by_type.values()) or 1, len(job.feeds()) > 1
-    return Case(
+    can_be_rewritten = job.model.weight_bytes is not None  # It is no .ort file.
+    nodes = proto.nodes(parse_skeleton(job.model.path)) if can_be_rewritten else ()
+    return Situation(
         goal,
-        [job.setup.threads or cpus],
-        usable,
-        [job.setup.options],
-        can_be_rewritten=job.model.weight_bytes is not None,
-        shares={kind: ms / whole for kind, (_, ms) in by_type.items()},
+        threads=[job.setup.threads or default_threads],
+        usable_cpus=space.machine.usable_cpus(),
+        options=[job.setup.options],
+        can_be_rewritten=can_be_rewritten,
+        shares=_shares_of_the_time(job.only([now.figures.dearest_feed]), space),
+        operators_in_the_file=frozenset(node.op_type for node in nodes),
         run_options=job.setup.run_options,
         other_providers=[name for name in now.hello.providers if name not in (job.setup.provider, *_NO_KERNELS)],
-        shapes_vary=varies,
+        shapes_vary=len(job.feeds()) > 1,
         has_free_dims=bool(job.workload.dims) and not (job.generates or job.setup.static_shapes),
         weights_are_inputs=any(port.name not in job.inputs() for port in job.model.signature.defaulted),
         has_real_inputs=not job.workload.generated and not job.generates,
+        has_denormal_weights=count_denormals(job.model) > 0,
     )
 
 
-def keywords(job: Job, changes: Sequence[Change]) -> dict[str, Any]:
-    """Those that the changes touch, as a test would give them: a dict there replaces the whole of the old one."""
+def sessions_of_code(now: Measurement) -> list[dict[str, str]]:
+    """The settings of each session that a user's code made."""
+    used = now.figures.observed.used
+    if not (used and used.sessions):
+        raise OrtPerfError("it makes no session in its own process, so there is nothing to tune.")
+    return [use.settings for use in used.sessions]
+
+
+def _shares_of_the_time(job: ModelJob, space: Workspace) -> dict[str, float]:
+    (profiled,) = take_profiles([job], space, peak=False)
+    by_type = totals(profiled.profile.operators)
+    whole = sum(ms for _, ms in by_type.values()) or 1
+    return {kind: ms / whole for kind, (_, ms) in by_type.items()}
+
+
+def keywords(job: Job, adjustments: Iterable[Adjustment]) -> dict[str, Any]:
+    """Those that the adjustments touch, as a test would give them: a dict there replaces the whole of the old one."""
     found: dict[str, Any] = {}
-    for key, value in (item for change in changes for item in change.settings.items()):
-        found[key] = {**found.get(key, getattr(job.settings, key)), **value} if isinstance(value, dict) else value
-    if "threads" in found and "intra_op_num_threads" in (options := found.get("options", job.settings.options)):
+    for adjustment in adjustments:
+        for key, value in adjustment.settings.items():
+            found[key] = _merged(found.get(key, getattr(job.settings, key)), value)
+    options = found.get("options", job.settings.options)
+    if "threads" in found and "intra_op_num_threads" in options:  # That option would win over `threads`.
         found["options"] = {key: value for key, value in options.items() if key != "intra_op_num_threads"}
     return found
 
 
-def changed(job: Job, changes: Sequence[Change], stem: str, space: Workspace) -> Job:
-    """A rewritten model is named `stem`.onnx."""
-    given = declared.parse(keywords(job, changes), "a remedy")
+def _merged(old: Any, new: Any) -> Any:
+    if isinstance(new, Mapping):
+        return {**old, **{key: _merged(old[key], value) if key in old else value for key, value in new.items()}}
+    return [*old, *new] if isinstance(new, list) else new
+
+
+def adjusted(job: Job, adjustments: Sequence[Adjustment], stem: str, space: Workspace) -> Job:
+    """A rewritten model is named `stem`.onnx. Raises NothingToRewrite if a tool leaves the graph as it was."""
     if not isinstance(job, ModelJob):
+        given = declared.parse(keywords(job, adjustments), "a remedy")
         code = code_job(job).within(overrides=given.get("options", {}))
-        threads = given.get("threads", code.spec.threads)
-        return code.within(threads=threads)
-    for change in changes:
-        if change.tool:
-            job = _rewritten(job, change.tool, stem, space)
-        settings = replace(job.settings, **declared.parse(keywords(job, [change]), "a remedy"))
+        return code.within(threads=given.get("threads", code.spec.threads))
+    for adjustment in adjustments:
+        if adjustment.tool:
+            job = rewritten(job, adjustment, stem, space)
+        settings = replace(job.settings, **declared.parse(keywords(job, [adjustment]), "a remedy"))
         job = replace(job, settings=settings, setup=job.backend.adapt(setup_of(settings, job.folders)))
     return job
-
-
-def _rewritten(job: ModelJob, tool: str, stem: str, space: Workspace) -> ModelJob:
-    target = space.new_folder() / f"{stem}.onnx"
-    spec = replace(job, model=_copied(job.model, space.new_folder()), compared=True).load().spec
-    assert isinstance(spec, m.ModelSpec)
-    with start_workers([replace(job, setup=replace(job.setup, providers={CPU: {}}))], space) as crew:
-        crew.ask(m.Rewrite(tool, spec, str(target), job.workload.feeds), "rewriting")
-    return replace(job, model=inspect(target, "the rewritten model"))
-
-
-def _copied(model: Model, folder: Path) -> Model:
-    """The runtime's tools write and delete files beside the model that they are given, and refuse linked data."""
-    copies = [folder / file.relative_to(model.path.parent) for file in model.files]
-    for file, copy in zip(model.files, copies):
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(file, copy)
-    return replace(model, path=copies[0], external=tuple(copies[1:]))

@@ -224,6 +224,7 @@ class Rewrite(Command[None]):
     spec: ModelSpec
     target: str
     feeds: list[Feed]
+    keywords: dict[str, Any] = field(default_factory=dict)  # of the tool
 
 
 @dataclass

@@ -99,11 +99,11 @@ class Server:
             self._program = ModelProgram(spec, self._held)
         return self._program.load(pause)
 
-    def rewrite(self, tool: str, spec: m.ModelSpec, target: str, feeds: list[m.Feed]) -> None:
+    def rewrite(self, tool: str, spec: m.ModelSpec, target: str, feeds: list[m.Feed], keywords: dict[str, Any]) -> None:
         from . import rewrites
 
         os.chdir(os.path.dirname(target))  # Some tools leave files where they run.
-        getattr(rewrites, tool)(spec, target, feeds)
+        getattr(rewrites, tool)(spec, target, feeds, **keywords)
 
     def recreate(self) -> None:
         self._paced_driver = None

@@ -34,5 +34,6 @@ def _gained_denormals(before: int, job: ModelJob) -> list[str]:
         return []
     return [
         f"it has {count:,} denormal weights, where the baseline recorded {before:,}. They make some CPUs, Intel's "
-        f'above all, many times slower. To flush them to zero: options={{"{FLUSH}": "1"}}'
+        f"above all, many times slower. Set them to 0 in the file, as ortperf tune --write does where that gains. "
+        f"The option {FLUSH} reaches only the thread that makes a process's first session"
     ]
