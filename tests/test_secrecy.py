@@ -16,7 +16,7 @@ from project import request, runtime_is_older_than
 from pytest_ortperf.host.workspace import workspace
 from pytest_ortperf.subjects.model.features import feature_reader
 from pytest_ortperf.subjects.model.job import prepare
-from pytest_ortperf.twins import forests
+from pytest_ortperf.twins import ensembles
 from pytest_ortperf.twins.making import make_twin
 from pytest_ortperf.twins.refill import refill, work_depends_on_weights
 from pytest_ortperf.workload import proto
@@ -177,7 +177,7 @@ def test_an_exact_twin_keeps_small_tensors_and_text(tmp_path):
 
 def visits(model, rows):
     (ensemble,) = [each for each in onnx.load(model.path).graph.node if each.op_type.startswith("TreeEnsemble")]
-    forest = forests._read(ensemble, model.path.parent)
+    forest = ensembles.read_forest(ensemble, model.path.parent)
     return forest, np.bincount(np.concatenate([nodes for nodes, _ in forest.descend(rows)]))
 
 

@@ -1,6 +1,7 @@
 """Packing a twin, and unpacking one that may come from a stranger."""
 
 import lzma
+from typing import Any
 
 from google.protobuf.message import DecodeError
 
@@ -11,9 +12,9 @@ from ..workload import proto
 from ..workload.model import Model
 
 MOST_GRAPH_BYTES = 64 * 2**20
+_ALWAYS_ALLOWED_GRAPH_BYTES = 8 * 2**20
 _MOST_NODES = 1_000_000
-_LEAST_GRAPH_LIMIT = 8 * 2**20
-# These can hold source paths, stack traces and vocabularies, and do no work.
+# These fields can hold source paths, stack traces and vocabularies, and do no work.
 _ANNOTATIONS = (
     "doc_string",
     "metadata_props",
@@ -26,14 +27,27 @@ _ANNOTATIONS = (
     "configuration",
     "device_configurations",
 )
-_ANNOTATED = ("Function", "Graph", "Node", "Attribute", "Tensor", "ValueInfo", "Type")
+# Beside the model itself, messages of these types have such fields.
+_ANNOTATED_TYPES = (
+    "FunctionProto",
+    "GraphProto",
+    "NodeProto",
+    "AttributeProto",
+    "TensorProto",
+    "ValueInfoProto",
+    "TypeProto",
+    "Dimension",
+)
+# These operators hold compiled code, or name files that do.
+_OPERATORS_WITH_CODE = ("EPContext", "Snpe", "PyOp")
 
 
 class NoTwin(OrtPerfError):
-    """The reason why a model has no usable twin."""
+    """A model has no usable twin. The message says why."""
 
 
 def invalid(cause: str) -> OrtPerfError:
+    """Make the error for a twin that no update can have written."""
     return OrtPerfError(
         f"the twin is not valid: {cause}. Restore it from git, or record it again with --ortperf-update."
     )
@@ -47,15 +61,18 @@ def pack(skeleton: proto.ModelProto) -> bytes:
 
 
 def unpack(twin: bytes, beside: Model) -> proto.ModelProto:
-    """Parsing can take many times a graph's size in memory, so the twin of a small model may be only small."""
-    most = min(MOST_GRAPH_BYTES, max(_LEAST_GRAPH_LIMIT, 2 * beside.file_bytes))
+    """Return the twin's graph. `beside` is the model under test.
+
+    Parsing can take many times a graph's size in memory, so the twin of a small model may only be small.
+    """
+    most_bytes = min(MOST_GRAPH_BYTES, max(_ALWAYS_ALLOWED_GRAPH_BYTES, 2 * beside.file_bytes))
     skeleton = proto.ModelProto()
     try:
-        unpacker = lzma.LZMADecompressor(lzma.FORMAT_XZ, memlimit=2 * MOST_GRAPH_BYTES)
-        data = unpacker.decompress(twin, most + 1)
-        if len(data) > most:
-            raise NoTwin(f"its twin's graph is over the limit of {size(most)}")
-        if not unpacker.eof:
+        decompressor = lzma.LZMADecompressor(lzma.FORMAT_XZ, memlimit=2 * MOST_GRAPH_BYTES)
+        data = decompressor.decompress(twin, most_bytes + 1)
+        if len(data) > most_bytes:
+            raise NoTwin(f"its twin's graph is over the limit of {size(most_bytes)}")
+        if not decompressor.eof:
             raise invalid("it is cut short")
         skeleton.ParseFromString(data)
     except (lzma.LZMAError, DecodeError):
@@ -66,29 +83,31 @@ def unpack(twin: bytes, beside: Model) -> proto.ModelProto:
 
 
 def strip_annotations(model: proto.ModelProto) -> None:
+    """Remove all that only describes the model to people, wherever it stands."""
     model.DiscardUnknownFields()
     model.ClearField("domain")
-    for field in _annotations_of(model):
-        model.ClearField(field)
-    for kind in (*(f"{name}Proto" for name in _ANNOTATED), "Dimension"):
-        parts = list(proto.messages(model, kind))
-        for field in _annotations_of(parts[0]) if parts else ():
-            for part in parts:
-                part.ClearField(field)
+    _clear_annotations([model])
+    for kind in _ANNOTATED_TYPES:
+        _clear_annotations(list(proto.messages(model, kind)))
     for graph in proto.graphs(model):
         graph.name = "twin"
 
 
-def _annotations_of(message: proto.ModelProto) -> list[str]:
-    return [field for field in _ANNOTATIONS if field in message.DESCRIPTOR.fields_by_name]
+def _clear_annotations(messages: list[Any]) -> None:
+    """The messages are all of one type."""
+    if not messages:
+        return
+    fields = [field for field in _ANNOTATIONS if field in messages[0].DESCRIPTOR.fields_by_name]
+    for message in messages:
+        for field in fields:
+            message.ClearField(field)
 
 
-def require_plain(model: proto.ModelProto) -> None:
-    """Refuse nodes that hold compiled code or name files."""
-    if any(node.op_type in ("EPContext", "Snpe", "PyOp") for node in proto.nodes(model)):
+def require_no_compiled_code(model: proto.ModelProto) -> None:
+    if any(node.op_type in _OPERATORS_WITH_CODE for node in proto.nodes(model)):
         raise NoTwin("it holds precompiled code")
 
 
-def require_small(count: int, most: int) -> None:
-    if count > most:
-        raise NoTwin(f"even without its weights it is {size(count)}, over the limit of {size(most)}")
+def require_small(byte_count: int, most_bytes: int) -> None:
+    if byte_count > most_bytes:
+        raise NoTwin(f"even without its weights it is {size(byte_count)}, over the limit of {size(most_bytes)}")

@@ -1,172 +1,99 @@
-"""Tree ensembles, whose work is the paths that the rows take.
+"""Twins of tree ensembles, whose work is the paths that the rows take.
 
 A twin keeps the trees' topology. In place of each threshold it has the share of the test's rows that took the true
 branch there. Refilling picks other features, and thresholds that send as many rows each way.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from ..workload import proto, tensors
+from ..workload import proto
 from ..workload.fills import Array
 from ..workload.model import Model, parse
 from .archive import invalid
+from .ensembles import TRUE_FOR_HIGH_VALUES, Forest, ensembles_of, read_forest, write_thresholds
 
-# Runs a model on the test's inputs, and returns the values of those names as rows of features.
+# This runs a model on the test's inputs, and returns the values with those names as rows of features.
 FeatureReader = Callable[[Model, Sequence[str]], Mapping[str, Array]]
 
 MOST_ROWS = 1024
-_UNROUTED = "shares"  # This doc_string marks a node whose thresholds are still shares.
-_SHARE_STEPS = 1024
-# In the order of their numbers in the TreeEnsemble operator.
-_MODES = (b"BRANCH_LEQ", b"BRANCH_LT", b"BRANCH_GTE", b"BRANCH_GT", b"BRANCH_EQ", b"BRANCH_NEQ", b"BRANCH_MEMBER")
-_TESTS = (np.less_equal, np.less, np.greater_equal, np.greater, np.equal, np.not_equal, np.equal)
-_TRUE_FOR_HIGH_VALUES = (2, 3)
-_THRESHOLDS = ("nodes_values", "nodes_values_as_tensor", "nodes_splits")
-_LEAF = -1
+_HOLDS_SHARES = "shares"  # This doc_string marks a node that has shares in place of its thresholds.
+_SHARE_STEPS = 1024  # A share is rounded to a multiple of one over this.
 
 
-@dataclass
-class Forest:
-    """One entry for each node of all trees. Children and roots are positions in these arrays, or _LEAF."""
-
-    roots: Array
-    if_true: Array
-    if_false: Array
-    modes: Array
-    features: Array
-    thresholds: Array
-
-    def descend(self, rows: Array) -> Iterator[tuple[Array, Array]]:
-        """Level by level, the node of every row in every tree, and the value that it tests.
-
-        The caller may change the thresholds of those nodes before the rows go on.
-        """
-        nodes = np.repeat(self.roots, len(rows))
-        row_numbers = np.tile(np.arange(len(rows)), len(self.roots))
-        for _ in self.modes:  # No path is longer than this, so a forged cycle ends.
-            going = nodes != _LEAF
-            nodes = nodes[going]
-            row_numbers = row_numbers[going]
-            if not nodes.size:
-                return
-            values = rows[row_numbers, self.features[nodes]]
-            yield nodes, values
-            nodes = np.where(self.holds(nodes, values), self.if_true[nodes], self.if_false[nodes])
-
-    def holds(self, nodes: Array, values: Array) -> Array:
-        found = np.zeros(len(nodes), bool)
-        for mode in np.unique(self.modes[nodes]):
-            chosen = self.modes[nodes] == mode
-            found[chosen] = _TESTS[mode](values[chosen], self.thresholds[nodes[chosen]])
-        return found
-
-
-def hide_splits(skeleton: proto.ModelProto, model: Model, read_features: FeatureReader) -> dict[int, Any]:
-    """Put shares in place of thresholds. Returns the messages that now hold nothing learned, by their ids."""
-    safe = [item.t for node in proto.nodes(skeleton) for item in node.attribute if item.name == "nodes_modes"]
-    nodes = _ensembles(skeleton)
-    features = read_features(model, [node.input[0] for node in nodes]) if nodes else {}
+def replace_thresholds_by_shares(
+    skeleton: proto.ModelProto, model: Model, read_features: FeatureReader, done: proto.MessageSet
+) -> None:
+    """The messages that then hold nothing learned are added to `done`, so that they are not replaced again."""
+    for node in proto.nodes(skeleton):
+        for attribute in node.attribute:
+            if attribute.name == "nodes_modes":  # As a tensor it would look learned, but it is part of the topology.
+                done.add(attribute.t)
+    nodes = ensembles_of(skeleton)
+    if not nodes:
+        return
+    features = read_features(model, [node.input[0] for node in nodes])
     for node in nodes:
-        forest = _read(node, model.path.parent)
-        visits = np.zeros(len(forest.modes))
-        taken = np.zeros(len(forest.modes))
-        for reached, values in forest.descend(features[node.input[0]]):
-            np.add.at(visits, reached, 1)
-            np.add.at(taken, reached, forest.holds(reached, values))
-        shares = np.round(taken / np.maximum(visits, 1) * _SHARE_STEPS) / _SHARE_STEPS
-        safe.append(_set_thresholds(node, shares))
-        node.doc_string = _UNROUTED
-    return {id(message): message for message in safe}
+        shares = _shares_of_true_branches(read_forest(node, model.path.parent), features[node.input[0]])
+        done.add(write_thresholds(node, shares))
+        node.doc_string = _HOLDS_SHARES
 
 
-def unrouted(skeleton: proto.ModelProto) -> bool:
-    return any(node.doc_string == _UNROUTED for node in _ensembles(skeleton))
+def holds_shares(skeleton: proto.ModelProto) -> bool:
+    return any(node.doc_string == _HOLDS_SHARES for node in ensembles_of(skeleton))
 
 
-def route(twin: Model, read_features: FeatureReader) -> None:
-    """Rewrite a refilled twin, so that the test's rows take paths like those that they took in the model."""
+def replace_shares_by_thresholds(twin: Model, read_features: FeatureReader) -> None:
+    """Rewrite a refilled twin's file, so that the test's rows take paths like those that they took in the model."""
     graph = parse(twin.path)
-    nodes = _ensembles(graph)
+    nodes = ensembles_of(graph)
     features = read_features(twin, [node.input[0] for node in nodes])
     for node in nodes:
         rows = features[node.input[0]]
         try:
-            forest = _read(node, twin.path.parent)
-            _choose_splits(forest, rows)
+            forest = read_forest(node, twin.path.parent)
+            _choose_features(forest, rows)
+            _choose_thresholds(forest, rows)
         except (LookupError, ValueError):
             raise invalid("a tree ensemble in it cannot be read") from None
-        _attributes(node)["nodes_featureids"].ints[:] = forest.features.tolist()
-        _set_thresholds(node, forest.thresholds)
+        proto.attributes_of(node)["nodes_featureids"].ints[:] = forest.features.tolist()
+        write_thresholds(node, forest.thresholds)
     twin.path.write_bytes(graph.SerializeToString())
 
 
-def _choose_splits(forest: Forest, rows: Array) -> None:
-    shares = forest.thresholds.copy()
-    # A column with few different values cannot be split at every share.
-    variety = np.array([len(np.unique(column)) for column in rows.T])
-    usable = np.flatnonzero(variety >= variety.max() / 2)
-    forest.features = usable[np.random.PCG64(0).random_raw(len(shares)) % np.uint64(len(usable))]
+def _shares_of_true_branches(forest: Forest, rows: Array) -> Array:
+    """Return, for each node, the share of the rows reaching it that take its true branch."""
+    visits = np.zeros(len(forest.modes))
+    true_branches = np.zeros(len(forest.modes))
     for nodes, values in forest.descend(rows):
+        np.add.at(visits, nodes, 1)
+        np.add.at(true_branches, nodes, forest.takes_true_branch(nodes, values))
+    shares = true_branches / np.maximum(visits, 1)
+    return np.asarray(np.round(shares * _SHARE_STEPS) / _SHARE_STEPS)
+
+
+def _choose_features(forest: Forest, rows: Array) -> None:
+    """Give each node a random column. One with few different values is avoided, since it cannot be split everywhere."""
+    distinct_values = np.array([len(np.unique(column)) for column in rows.T])
+    usable = np.flatnonzero(distinct_values >= distinct_values.max() / 2)
+    draws = np.random.PCG64(0).random_raw(len(forest.thresholds))
+    forest.features = usable[draws % np.uint64(len(usable))]
+
+
+def _choose_thresholds(forest: Forest, rows: Array) -> None:
+    """Replace each share by the threshold that sends that share of the node's rows down its true branch."""
+    shares = forest.thresholds.copy()
+    for nodes, values in forest.descend(rows):
+        # After this sort, the values that reach one node lie together, in rising order.
         order = np.lexsort((values, nodes))
         reached, starts, counts = np.unique(nodes[order], return_index=True, return_counts=True)
-        is_high = np.isin(forest.modes[reached], _TRUE_FOR_HIGH_VALUES)
-        below = np.round(np.where(is_high, 1 - shares[reached], shares[reached]) * counts).astype(int)
-        ordered = np.append(values[order], 0)
-        between = (ordered[starts + below - 1] + ordered[starts + below]) / 2
-        forest.thresholds[reached] = np.select([below == 0, below == counts], [-np.inf, np.inf], between)
+        ordered = np.append(values[order], 0)  # The extra entry keeps the index below in range for the last node.
 
-
-def _ensembles(model: proto.ModelProto) -> list[proto.NodeProto]:
-    """Only those of the main graph, since the rows that reach a subgraph cannot be read."""
-    return [node for node in model.graph.node if node.op_type.startswith("TreeEnsemble") and node.input]
-
-
-def _attributes(node: proto.NodeProto) -> dict[str, Any]:
-    return {attribute.name: attribute for attribute in node.attribute}
-
-
-def _read(node: proto.NodeProto, folder: Path) -> Forest:
-    given = _attributes(node)
-
-    def numbers(name: str) -> Array:
-        attribute = given[name]
-        if attribute.HasField("t"):
-            return tensors.read_stored(attribute.t, folder).copy()
-        return np.array(attribute.floats or attribute.ints)
-
-    thresholds = numbers(next(name for name in _THRESHOLDS if name in given)).astype(float)
-    if_true = numbers("nodes_truenodeids")
-    if_false = numbers("nodes_falsenodeids")
-    if node.op_type == "TreeEnsemble":
-        roots = numbers("tree_roots")
-        modes = numbers("nodes_modes")
-        if_true[numbers("nodes_trueleafs") != 0] = _LEAF
-        if_false[numbers("nodes_falseleafs") != 0] = _LEAF
-    else:
-        # These operators list their leaves among the nodes, and number the nodes within each tree.
-        trees = numbers("nodes_treeids").tolist()
-        modes = np.array([_MODES.index(mode) if mode in _MODES else _LEAF for mode in given["nodes_modes"].strings])
-        ids = zip(trees, numbers("nodes_nodeids").tolist())
-        places = {key: place for place, key in enumerate(ids) if modes[place] != _LEAF}
-        if_true = np.array([places.get(key, _LEAF) for key in zip(trees, if_true.tolist())])
-        if_false = np.array([places.get(key, _LEAF) for key in zip(trees, if_false.tolist())])
-        firsts = np.unique(trees, return_index=True)[1]
-        roots = firsts[modes[firsts] != _LEAF]
-    return Forest(roots, if_true, if_false, modes, numbers("nodes_featureids"), thresholds)
-
-
-def _set_thresholds(node: proto.NodeProto, values: Array) -> Any:
-    """Returns the message that holds them."""
-    given = _attributes(node)
-    attribute = next(given[name] for name in _THRESHOLDS if name in given)
-    if not attribute.HasField("t"):
-        attribute.floats[:] = values.tolist()
-        return attribute
-    tensors.clear(attribute.t)
-    attribute.t.raw_data = values.astype(np.dtype(tensors.storage_type(attribute.t))).tobytes()
-    return attribute.t
+        is_true_for_high_values = np.isin(forest.modes[reached], TRUE_FOR_HIGH_VALUES)
+        share_below = np.where(is_true_for_high_values, 1 - shares[reached], shares[reached])
+        count_below = np.round(share_below * counts).astype(int)
+        thresholds = (ordered[starts + count_below - 1] + ordered[starts + count_below]) / 2
+        thresholds[count_below == counts] = np.inf
+        thresholds[count_below == 0] = -np.inf
+        forest.thresholds[reached] = thresholds

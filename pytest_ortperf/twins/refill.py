@@ -1,9 +1,11 @@
 """Writing a twin out as a model with random weights."""
 
 import math
+import os
 import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import BinaryIO, NamedTuple
 
 from ..units import size
 from ..workload import proto
@@ -14,49 +16,72 @@ from ..workload.model import Model
 from ..workload.signature import read_signature
 from ..workload.skeleton import field_start
 from . import forests, recipes
-from .archive import NoTwin, invalid, require_plain, strip_annotations, unpack
+from .archive import NoTwin, invalid, require_no_compiled_code, strip_annotations, unpack
 from .recipes import Recipe
 
-_LEAST_WEIGHT_LIMIT = 2**30
-_WEIGHT_LIMIT_FACTOR = 16  # A twin may expand to this many times the model that it is paired with.
-_ALIGNMENT = 2**16  # The runtime maps external data only at such offsets.
+# A twin may expand to this many bytes, or to this many times the model that it is paired with.
+_ALWAYS_ALLOWED_BYTES = 2**30
+_ALLOWED_FACTOR = 16
+_PROTOBUF_LIMIT = 2**31
+# The runtime maps a large tensor from its file only at a multiple of this offset. Small ones are read in any case.
+_MAPPING_ALIGNMENT = 2**16
+_LARGEST_UNMAPPED_BYTES = 2**20
+_PLAIN_ALIGNMENT = 64
 _DATA_FILE = "weights.data"
 
 
+class _Emptied(NamedTuple):
+    """A tensor whose values were removed. Its seed is its number among those tensors."""
+
+    tensor: proto.TensorProto
+    recipe: Recipe
+    seed: int
+
+    def draw(self) -> Iterator[Array]:
+        return recipes.draw(self.tensor, self.recipe, self.seed)
+
+
 def refill(twin: bytes, folder: Path, beside: Model, read_features: forests.FeatureReader) -> Model:
-    """Write the model into `folder`. Nothing in the twin decides where."""
+    """Write the model into `folder`. The twin may come from a stranger, so nothing in it decides where files go.
+
+    `beside` is the model under test, whose size sets the limits.
+    """
     skeleton = unpack(twin, beside)
-    require_plain(skeleton)
+    require_no_compiled_code(skeleton)
     stored = [tensor for _, tensor in proto.tensors(skeleton)]
     if any(proto.external_info(tensor) or min(tensor.dims, default=0) < 0 for tensor in stored):
         raise invalid("it names a file, or a negative size")
-    emptied = [(tensor, recipes.of_tensor(tensor)) for tensor in stored if tensor.doc_string]
+    with_recipes = [tensor for tensor in stored if tensor.doc_string]
+    emptied = [_Emptied(tensor, recipes.read_recipe(tensor), seed) for seed, tensor in enumerate(with_recipes)]
     _require_room(emptied, skeleton.ByteSize(), beside, folder)
 
-    unrouted = forests.unrouted(skeleton)
+    needs_thresholds = forests.holds_shares(skeleton)  # The mark for this is one of the annotations.
     strip_annotations(skeleton)
     try:
         signature = read_signature(skeleton.graph)
         facts = gather_facts(skeleton)
     except TypeError:
         raise invalid("it has a name that is not text") from None
-    has_external_data = any(recipe.field == "external" for _, recipe in emptied)
+    has_external_data = any(item.recipe.field == "external" for item in emptied)
     model = Model(
         path=folder / "twin.onnx",
         external=(folder / _DATA_FILE,) if has_external_data else (),
         signature=signature,
         facts=facts,
-        weight_bytes=sum(map(proto.tensor_bytes, stored)),
+        weight_bytes=sum(proto.tensor_bytes(tensor) for tensor in stored),
         node_count=sum(1 for _ in proto.nodes(skeleton)),
     )
-    _write(skeleton, _fill(skeleton, emptied, folder), model.path)
-    if unrouted:
-        forests.route(model, read_features)
+    _fill_and_write(skeleton, emptied, model.path)
+    if needs_thresholds:
+        forests.replace_shares_by_thresholds(model, read_features)
     return model
 
 
 def work_depends_on_weights(twin: bytes, beside: Model) -> bool:
-    """Such a twin stands for its model only on the inputs on which the two were seen to do the same work."""
+    """Whether the twin's made-up values can decide how much work it does.
+
+    Such a twin stands for its model only on the inputs on which the two were seen to do the same work.
+    """
     skeleton = unpack(twin, beside)
     made_up = {name for name, tensor in proto.tensors(skeleton) if name and tensor.doc_string}
     for node in proto.nodes(skeleton):
@@ -65,62 +90,76 @@ def work_depends_on_weights(twin: bytes, beside: Model) -> bool:
     return bool(made_up) and Flow(skeleton, function_bodies=True).work_depends_on(made_up)
 
 
-def _require_room(
-    emptied: Sequence[tuple[proto.TensorProto, Recipe]], graph_bytes: int, beside: Model, folder: Path
-) -> None:
+def _require_room(emptied: Sequence[_Emptied], graph_bytes: int, beside: Model, folder: Path) -> None:
     inline = graph_bytes
     external = 0
-    for tensor, recipe in emptied:
+    for tensor, recipe, _ in emptied:
         if recipe.field == "external":
-            external += proto.tensor_bytes(tensor) + _ALIGNMENT
+            external += proto.tensor_bytes(tensor) + _MAPPING_ALIGNMENT
         elif recipe.field == "string_data":
-            inline += math.prod(tensor.dims) * (8 + int(float(recipe.quantiles[0])))
+            inline += math.prod(tensor.dims) * (recipe.string_length + 8)  # Each string has a tag and a length too.
         else:
             inline += proto.tensor_bytes(tensor)
     total = inline + external
-    allowed = max(_LEAST_WEIGHT_LIMIT, _WEIGHT_LIMIT_FACTOR * beside.file_bytes)
-    if total > allowed or inline >= 2**31:
-        raise NoTwin(f"its twin would expand to {size(min(total, 2**80))}, over the limit of {size(allowed)}")
+    allowed = max(_ALWAYS_ALLOWED_BYTES, _ALLOWED_FACTOR * beside.file_bytes)
+    if total > allowed or inline >= _PROTOBUF_LIMIT:
+        shown = min(total, 2**80)  # A forged size may be too large for a float.
+        raise NoTwin(f"its twin would expand to {size(shown)}, over the limit of {size(allowed)}")
     if total > shutil.disk_usage(folder).free:
         raise NoTwin(f"its twin needs {size(total)} in the temporary folder, which has less")
 
 
-def _fill(
-    skeleton: proto.ModelProto, emptied: Sequence[tuple[proto.TensorProto, Recipe]], folder: Path
-) -> list[Iterator[Array] | None]:
-    """Fill the tensors. The raw data of the main graph's initializers is returned instead, still to be drawn."""
+def _fill_and_write(skeleton: proto.ModelProto, emptied: Sequence[_Emptied], path: Path) -> None:
+    """The raw data of the main graph's initializers goes straight to the file, since protobuf would copy it often."""
     initializers = list(skeleton.graph.initializer)
-    streamed: dict[int, Iterator[Array] | None] = dict.fromkeys(map(id, initializers))
-    with (folder / _DATA_FILE).open("wb") as data:
-        for seed, (tensor, recipe) in enumerate(emptied):
-            if recipe.field == "raw_data" and id(tensor) in streamed:
-                streamed[id(tensor)] = recipes.generate(tensor, recipe, seed)
-            elif recipe.field == "external":
-                length = proto.tensor_bytes(tensor)
-                offset = data.seek(-data.tell() % (_ALIGNMENT if length > 2**20 else 64), 1)
-                data.writelines(chunk.data for chunk in recipes.generate(tensor, recipe, seed))
-                tensor.data_location = proto.TensorProto.EXTERNAL
-                for key, value in (("location", _DATA_FILE), ("offset", offset), ("length", length)):
-                    tensor.external_data.add(key=key, value=str(value))
+    positions = {id(tensor): position for position, tensor in enumerate(initializers)}
+    streamed: dict[int, _Emptied] = {}
+    with path.with_name(_DATA_FILE).open("wb") as data_file:
+        for item in emptied:
+            if item.recipe.field == "raw_data" and id(item.tensor) in positions:
+                streamed[positions[id(item.tensor)]] = item
+            elif item.recipe.field == "external":
+                _append_external_data(item, data_file)
             else:
-                recipes.fill_inline(tensor, recipe, seed)
-    return list(streamed.values())
+                recipes.fill_inline(item.tensor, item.recipe, item.seed)
+    _write_model(skeleton, streamed, path)
 
 
-def _write(skeleton: proto.ModelProto, raw: Sequence[Iterator[Array] | None], path: Path) -> None:
-    """`raw` has each initializer's data, which goes straight to the file: protobuf would copy it several times."""
-    heads = [tensor.SerializeToString() for tensor in skeleton.graph.initializer]
-    lengths = [proto.tensor_bytes(tensor) if data else 0 for tensor, data in zip(skeleton.graph.initializer, raw)]
-    for at, (head, data, length) in enumerate(zip(heads, raw, lengths)):
-        head += field_start(proto.TensorProto.RAW_DATA_FIELD_NUMBER, length) if data else b""
-        heads[at] = field_start(skeleton.graph.INITIALIZER_FIELD_NUMBER, len(head) + length) + head
-    rest = proto.ModelProto()
-    rest.CopyFrom(skeleton)
-    rest.graph.ClearField("initializer")
+def _append_external_data(item: _Emptied, data_file: BinaryIO) -> None:
+    length = proto.tensor_bytes(item.tensor)
+    alignment = _MAPPING_ALIGNMENT if length > _LARGEST_UNMAPPED_BYTES else _PLAIN_ALIGNMENT
+    padding = -data_file.tell() % alignment
+    offset = data_file.seek(padding, os.SEEK_CUR)
+    data_file.writelines(chunk.data for chunk in item.draw())
+    item.tensor.data_location = proto.TensorProto.EXTERNAL
+    item.tensor.external_data.add(key="location", value=_DATA_FILE)
+    item.tensor.external_data.add(key="offset", value=str(offset))
+    item.tensor.external_data.add(key="length", value=str(length))
+
+
+def _write_model(skeleton: proto.ModelProto, streamed: dict[int, _Emptied], path: Path) -> None:
+    """Write the model without its initializers, and then a second graph that has only those. protobuf merges the two.
+
+    `streamed` has the initializers whose raw data is still to be drawn, by their position.
+    """
+    heads = []  # Each has all that comes before the raw data of one initializer.
+    streamed_bytes = 0
+    for position, tensor in enumerate(skeleton.graph.initializer):
+        head = tensor.SerializeToString()
+        raw_bytes = 0
+        if position in streamed:
+            raw_bytes = proto.tensor_bytes(tensor)
+            head += field_start(proto.TensorProto.RAW_DATA_FIELD_NUMBER, raw_bytes)
+        heads.append(field_start(proto.GraphProto.INITIALIZER_FIELD_NUMBER, len(head) + raw_bytes) + head)
+        streamed_bytes += raw_bytes
+
+    without_initializers = proto.ModelProto()
+    without_initializers.CopyFrom(skeleton)
+    without_initializers.graph.ClearField("initializer")
     with path.open("wb") as stream:
-        # A message that comes twice is merged.
-        stream.write(rest.SerializeToString())
-        stream.write(field_start(rest.GRAPH_FIELD_NUMBER, sum(map(len, heads)) + sum(lengths)))
-        for head, data in zip(heads, raw):
+        stream.write(without_initializers.SerializeToString())
+        stream.write(field_start(proto.ModelProto.GRAPH_FIELD_NUMBER, sum(map(len, heads)) + streamed_bytes))
+        for position, head in enumerate(heads):
             stream.write(head)
-            stream.writelines(chunk.data for chunk in data or ())
+            if position in streamed:
+                stream.writelines(chunk.data for chunk in streamed[position].draw())

@@ -111,6 +111,20 @@ def tensors(model: ModelProto) -> Iterator[tuple[str, TensorProto]]:
         yield name, tensor
 
 
+class MessageSet:
+    """A set of protobuf messages by identity, since messages cannot be hashed."""
+
+    def __init__(self) -> None:
+        # A message's Python object is made on demand. Holding it keeps its id the same, and from being reused.
+        self._by_id: dict[int, Any] = {}
+
+    def add(self, message: Any) -> None:
+        self._by_id[id(message)] = message
+
+    def __contains__(self, message: Any) -> bool:
+        return id(message) in self._by_id
+
+
 class _Field(NamedTuple):
     """A field of a message, as it concerns the search for messages of one type."""
 

@@ -17,7 +17,7 @@ from ...measure.workers import WorkerGroup
 from ...report.comparisons import twin_flaw
 from ...samples import Pair
 from ...twins.archive import NoTwin
-from ...twins.making import has_recipes, make_twin, structure
+from ...twins.making import has_made_up_values, make_twin, structure
 from ...twins.refill import refill
 from ...units import listed
 from .features import feature_reader
@@ -47,7 +47,7 @@ def faithful_twin(now: Measurement, old: Twin | None, pairs_with_old: Sequence[P
         new = make_twin(job.model, feature_reader(job, space), exact=job.settings.twin == "exact")
     except Refusal as error:
         raise NoTwin(f"the inputs of its trees could not be read ({_brief(error, space)})") from None
-    weightless = not has_recipes(new, job.model)  # then the twin is the model's very computation
+    weightless = not has_made_up_values(new, job.model)  # then the twin is the model's very computation
     if weightless and (old is None or old.data == new):
         return Twin(new)
     if old and _same_structure(old.data, new, now):
