@@ -13,77 +13,99 @@ from .schema import ModelRecord
 
 
 def old_model(record: ModelRecord, today: Path, baseline: Path, folders: tuple[Path, ...], scratch: Path) -> Model:
-    """Raises GitError, with the reason."""
+    """Write the recorded model into `scratch`, or raise GitError with the reason why git does not have it.
+
+    The repository around today's model is searched first, and then those around `folders`.
+    """
     reason = "git does not have the old model (if it is in Git LFS, run git lfs fetch for the commit that has it)"
-    for folder in (today.parent, *folders) if record.git else ():
+    if not record.git:
+        raise GitError(reason)
+    for folder in (today.parent, *folders):
         try:
             repository = Repository.around(folder)
         except GitError as error:
-            if any((up / ".git").exists() for up in (folder, *folder.parents)):  # such as "dubious ownership"
+            if _is_in_a_repository(folder):  # Git refuses it, for example for its "dubious ownership".
                 reason = f"git could not be asked for the old model ({error})"
             continue
         with contextlib.suppress(OrtPerfError):
-            if (model := _extracted(record, repository, scratch)).digest == record.sha256:
+            model = _by_blob_ids(record, repository, scratch)
+            if model.digest == record.sha256:
                 return model
         with contextlib.suppress(OrtPerfError, ValueError):
-            if (model := _as_committed(record, repository, today, baseline, scratch)).digest == record.sha256:
+            model = _at_the_commit_of_its_entry(record, repository, today, baseline, scratch)
+            if model.digest == record.sha256:
                 return model
     raise GitError(reason)
 
 
 def model_in(trees: Trees, commit: str, path: str, scratch: Path) -> Model:
-    def write(paths: list[str]) -> None:
-        wanted = (".gitattributes", *paths)
-        tree = trees.at(commit).items()
-        trees.write(
-            {name: blob for name, blob in tree if name.endswith(wanted) or path.startswith(f"{name}/")}, scratch
-        )
+    """Write the model that a commit has at `path` into `scratch`, with its external data."""
 
-    write([path])
+    def check_out(paths: list[str]) -> None:
+        endings = (".gitattributes", *paths)  # The attributes tell which files are in Git LFS.
+        files = {}
+        for name, blob in trees.at(commit).items():
+            is_its_submodule = path.startswith(f"{name}/")
+            if name.endswith(endings) or is_its_submodule:
+                files[name] = blob
+        trees.write(files, scratch)
+
+    check_out([path])
     if not (scratch / path).is_file():
         raise GitError(f"{commit[:7]} has no {path}")
-    if locations := _external(scratch / path):
-        write([(Path(path).parent / location).as_posix() for location in locations])
+    if locations := _external_locations(scratch / path):
+        check_out([(Path(path).parent / location).as_posix() for location in locations])
     return inspect(scratch / path, f"the model at {commit[:7]}")
 
 
-def _extracted(record: ModelRecord, repository: Repository, scratch: Path) -> Model:
+def _is_in_a_repository(folder: Path) -> bool:
+    return any((level / ".git").exists() for level in (folder, *folder.parents))
+
+
+def _by_blob_ids(record: ModelRecord, repository: Repository, scratch: Path) -> Model:
+    model_blob, *external_blobs = record.git
     path = scratch / "old.onnx"
     try:
-        _extract(record.git[0], repository, path)
+        _write_blob(model_blob, repository, path)
     except GitError:
-        _from_lfs(record.sha256, repository, path)
-    if is_ort(path):
+        _copy_from_lfs(record.sha256, repository, path)
+    if is_ort(path):  # The runtime knows that format by the file's name.
         path = path.replace(path.with_suffix(".ort"))
-    for blob, location in zip(record.git[1:], _external(path)):
-        _extract(blob, repository, scratch / location)
+    for blob, location in zip(external_blobs, _external_locations(path)):
+        _write_blob(blob, repository, scratch / location)
     return inspect(path, "the old model")
 
 
-def _as_committed(record: ModelRecord, repository: Repository, today: Path, baseline: Path, scratch: Path) -> Model:
-    """At the commit that brought its entry. Blob ids are of no use in a SHA-256 repository, nor for files in LFS."""
-    model, entries = (path.resolve().relative_to(repository.root).as_posix() for path in (today, baseline))
-    if (commit := repository.first_to_add(record.sha256, entries)) is None:
+def _at_the_commit_of_its_entry(
+    record: ModelRecord, repository: Repository, today: Path, baseline: Path, scratch: Path
+) -> Model:
+    """Take it from today's path in that commit. Blob ids do not help in a SHA-256 repository, or for files in LFS."""
+    model_path = today.resolve().relative_to(repository.root).as_posix()
+    baseline_path = baseline.resolve().relative_to(repository.root).as_posix()
+    commit = repository.first_to_add(record.sha256, baseline_path)
+    if commit is None:
         raise GitError("no commit has its entry")
-    return model_in(Trees(repository), commit, model, scratch / "commit")
+    return model_in(Trees(repository), commit, model_path, scratch / "commit")
 
 
-def _external(path: Path) -> list[str]:
+def _external_locations(path: Path) -> list[str]:
     refuse_lfs_pointer(path, "the old model")
     if is_ort(path):
         return []
-    return list(external_locations([tensor for _, tensor in proto.tensors(parse(path))], "the old model"))
+    stored = [tensor for _, tensor in proto.tensors(parse(path))]
+    return list(external_locations(stored, "the old model"))
 
 
-def _extract(blob: str, repository: Repository, path: Path) -> None:
+def _write_blob(blob: str, repository: Repository, path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("wb") as stream:
         git(repository.root, "cat-file", "blob", blob, into=stream)
 
 
-def _from_lfs(digest: str, repository: Repository, path: Path) -> None:
-    (home,) = repository.words("rev-parse", "--git-common-dir")
-    stored = repository.root.joinpath(home, "lfs", "objects", digest[:2], digest[2:4], digest)
+def _copy_from_lfs(digest: str, repository: Repository, path: Path) -> None:
+    """Git LFS keeps its files by their SHA-256, which is what the baseline has too."""
+    (git_folder,) = repository.words("rev-parse", "--git-common-dir")
+    stored = repository.root.joinpath(git_folder, "lfs", "objects", digest[:2], digest[2:4], digest)
     if not stored.is_file():
         raise GitError("Git LFS does not have it")
     shutil.copyfile(stored, path)

@@ -4,35 +4,41 @@ from collections.abc import Callable, Iterable
 
 from .schema import Entry, MeasuredEntry, ModelEntry, PipelineEntry
 
+# An old entry that agrees with today's in an earlier one of these clues is preferred, whatever the later ones say.
+_CLUES: list[Callable[[MeasuredEntry], object]] = [
+    lambda entry: entry.fingerprint,
+    lambda entry: entry.work()[0],  # This is the model's digest, or the pipeline's files.
+    lambda entry: entry.work()[1:3],  # These are its inputs and setup, or its distributions and its way of calling.
+    lambda entry: entry.test.partition("::")[2],  # The test's name stays when its file is moved.
+    lambda entry: entry.test.partition("[")[2],  # The parameter's id stays when the function is renamed.
+    lambda entry: entry.test.partition("[")[0],  # The function stays when the parameter gets another id.
+]
+
 
 def former_entries(
     today: MeasuredEntry, entries: Iterable[Entry], is_gone: Callable[[str], bool]
 ) -> list[MeasuredEntry]:
-    """The best matches among the entries of tests that no longer exist. More than one is ambiguous."""
-    found = [old for old in entries if isinstance(old, MeasuredEntry) and _alike(old, today) and is_gone(old.test)]
-    clues: list[Callable[[MeasuredEntry], object]] = [
-        lambda entry: entry.fingerprint,
-        lambda entry: entry.work()[0],  # its content
-        lambda entry: entry.work()[1:3],
-        lambda entry: entry.test.partition("::")[2],  # a moved file
-        lambda entry: entry.test.partition("[")[2],  # a renamed function
-        lambda entry: entry.test.partition("[")[0],  # another parameter id
+    """Return the best matches among the entries of tests that no longer exist. More than one is ambiguous."""
+    candidates = [
+        old for old in entries if isinstance(old, MeasuredEntry) and _may_be_the_same(old, today) and is_gone(old.test)
     ]
-    for clue in clues:
-        found = [old for old in found if clue(old) == clue(today)] or found
-    return found
+    for clue in _CLUES:
+        agreeing = [old for old in candidates if clue(old) == clue(today)]
+        if agreeing:
+            candidates = agreeing
+    return candidates
 
 
-def _alike(old: MeasuredEntry, today: MeasuredEntry) -> bool:
-    if (old.provider, old.calling) != (today.provider, today.calling):
+def _may_be_the_same(old: MeasuredEntry, today: MeasuredEntry) -> bool:
+    """Both must do the same work, and have either the same name or the same files."""
+    if old.provider != today.provider or old.calling != today.calling:
         return False
+    same_name = old.name == today.name
     if isinstance(old, ModelEntry) and isinstance(today, ModelEntry):
         same_list = old.input_sets is None or old.input_shapes == today.input_shapes
-        return (
-            same_list
-            and old.inputs == today.inputs
-            and (old.name == today.name or old.model.sha256 == today.model.sha256)
-        )
+        same_model = old.model.sha256 == today.model.sha256
+        return same_list and old.inputs == today.inputs and (same_name or same_model)
     if isinstance(old, PipelineEntry) and isinstance(today, PipelineEntry):
-        return old.name == today.name or (bool(old.files) and old.files.keys() == today.files.keys())
+        same_files = bool(old.files) and old.files.keys() == today.files.keys()
+        return same_name or same_files
     return False
