@@ -1,10 +1,9 @@
 """How each stage of building a session grows with the size of the graph."""
 
-import functools
 import statistics
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -17,168 +16,244 @@ from ..measure.workers import started
 from ..request import Request
 from ..results import AuditRow
 from ..settings.runtime import CPU
-from ..subjects.model.job import prepare
+from ..subjects.model.job import ModelJob, prepare
 from ..units import round_ms
 from ..workload.model import parse
-from . import build_log
-from . import exponent as growth
+from . import build_log, exponent
 from .sweep import Sweep
 
-_BUDGET = 30  # seconds for one kind of build on one graph
-_REPEAT_BUDGET = 15
+# For one kind of build on one graph, the first measurement of each size may take this many seconds in all.
+_CLIMB_BUDGET = 30
+_REPEAT_BUDGET = 15  # Repeats end this many seconds after the first measurement began.
 _FLOOR_MS = 1.0
+_LEAST_ADDED_SHARE = 0.25  # The difference of two builds' times counts from this share of the smaller.
+_WRITTEN_MODEL = "written.onnx"
 
-Figures = dict[int, list[float]]  # by node count
+Figures = dict[int, list[float]]  # These are the repeats of a time in ms, by node count.
+Spans = dict[str, float]  # These are the times of one build in ms, by its phases and the spans of its log.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class _Build:
+    """One way of building a session."""
+
     optimised: bool = False
-    disabled: tuple[str, ...] = ()
-    writes: bool = False
+    disabled_passes: tuple[str, ...] = ()
+    writes_model: bool = False
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class _Stage:
+    """A stage's time is the sum of `spans` in `build`. With `minus`, the same sum in that build is taken off."""
+
     name: str
     build: _Build
-    spans: tuple[str, ...]  # phases of the build, or spans of its log
-    less: _Build | None = None  # a build whose time for the same spans is taken off
-    removes_nodes_of: tuple[str, ...] = ()  # the graphs it has work on; all, if empty
+    spans: tuple[str, ...]
+    minus: _Build | None = None
+    removes_nodes_of: tuple[str, ...] = ()  # It has work only on these graphs. If this is empty, it has on all.
 
 
-_CSE, _FOLDING = ("CommonSubexpressionElimination",), ("ConstantFolding",)
-_FUSIONS = ("MatMulAddFusion", "QuickGeluFusion")
-_PLAIN, _OPTIMISED = _Build(), _Build(optimised=True)
+# These are the runtime's names for its optimiser passes.
+_SUBEXPRESSION_PASSES = ("CommonSubexpressionElimination",)
+_FOLDING_PASSES = ("ConstantFolding",)
+_FUSION_PASSES = ("MatMulAddFusion", "QuickGeluFusion")
+
+_PLAIN = _Build()
+_OPTIMISED = _Build(optimised=True)
 _STAGES = (
-    _Stage("load", _PLAIN, ("load",)),
-    _Stage("build", _PLAIN, ("compile",)),
-    _Stage("common_subexpressions", _OPTIMISED, _CSE),
-    _Stage("constant_folding", _OPTIMISED, _FOLDING, removes_nodes_of=("reverse_constant_chain",)),
-    _Stage("dead_node_removal", _Build(True, _CSE + _FOLDING + _FUSIONS), ("compile",), _PLAIN, ("dead_fanout",)),
-    _Stage("fusion", _OPTIMISED, _FUSIONS, removes_nodes_of=("silu_chain", "matmul_add_pairs")),
-    _Stage("write_model", _Build(writes=True), (build_log.AFTER_WEIGHTS,), _PLAIN),
+    _Stage(name="load", build=_PLAIN, spans=("load",)),
+    _Stage(name="build", build=_PLAIN, spans=("compile",)),
+    _Stage(name="common_subexpressions", build=_OPTIMISED, spans=_SUBEXPRESSION_PASSES),
+    _Stage(
+        name="constant_folding",
+        build=_OPTIMISED,
+        spans=_FOLDING_PASSES,
+        removes_nodes_of=("reverse_constant_chain",),
+    ),
+    _Stage(
+        name="dead_node_removal",
+        build=_Build(optimised=True, disabled_passes=_SUBEXPRESSION_PASSES + _FOLDING_PASSES + _FUSION_PASSES),
+        spans=("compile",),
+        minus=_PLAIN,
+        removes_nodes_of=("dead_fanout",),
+    ),
+    _Stage(name="fusion", build=_OPTIMISED, spans=_FUSION_PASSES, removes_nodes_of=("silu_chain", "matmul_add_pairs")),
+    _Stage(name="write_model", build=_Build(writes_model=True), spans=(build_log.AFTER_WEIGHTS,), minus=_PLAIN),
 )
 
 
 class _NotIsolated(Exception):
-    """Why a stage has no figures."""
+    """A stage has no figures. The message says why."""
 
 
 def audit(sizes: Sequence[int], topologies: Sequence[str], repeats: int, request: Request) -> list[AuditRow]:
+    """Return a row for each stage on each graph, ordered by stage. `topologies` names functions of `graphs`."""
     rows = []
     for topology in topologies:
         with workspace(request.progress) as space:
-            bench = _Bench(topology, sizes, repeats, request, space)
-            rows += [bench.run(stage) for stage in _STAGES if topology in (stage.removes_nodes_of or graphs.__all__)]
-            rows.append(bench.shape_inference())
+            auditor = _Auditor(topology, sizes, repeats, request, space)
+            for stage in _STAGES:
+                if not stage.removes_nodes_of or topology in stage.removes_nodes_of:
+                    rows.append(auditor.stage_row(stage))
+            rows.append(auditor.shape_inference_row())
     order = [stage.name for stage in _STAGES]
-    order.insert(1, "shape_inference")
+    order.insert(order.index("load") + 1, "shape_inference")
     return sorted(rows, key=lambda row: order.index(row.stage))
 
 
-class _Bench:
-    def __init__(self, topology: str, sizes: Sequence[int], repeats: int, request: Request, space: Workspace) -> None:
-        self._topology, self._sizes, self._repeats, self._space = topology, sorted(sizes), repeats, space
-        self._job = functools.cache(lambda size: prepare(getattr(graphs, topology)(size), request, space))
-        self._timings = functools.cache(self._time)
-        self._on_cpu = self._job(self._sizes[0]).setup.provider == CPU
+class _Auditor:
+    """Times the stages on one kind of graph. Stages that need the same build share its measurements."""
 
-    def run(self, stage: _Stage) -> AuditRow:
+    def __init__(self, topology: str, sizes: Sequence[int], repeats: int, request: Request, space: Workspace) -> None:
+        self._topology = topology
+        self._sizes = sorted(sizes)
+        self._repeats = repeats
+        self._request = request
+        self._space = space
+        self._jobs: dict[int, ModelJob] = {}
+        self._timings: dict[_Build, dict[int, list[Spans]]] = {}
+        self._on_cpu = self._job_at(self._sizes[0]).setup.provider == CPU
+
+    def stage_row(self, stage: _Stage) -> AuditRow:
         self._space.progress(f"{self._topology}: {stage.name}")
-        # Other providers write their EPContext model while they compile.
-        spans = ("compile",) if stage.build.writes and not self._on_cpu else stage.spans
+        spans = stage.spans
+        if stage.build.writes_model and not self._on_cpu:  # Other providers write their model while they compile.
+            spans = ("compile",)
         try:
             self._require_work(stage)
             figures = self._figures(stage.build, spans)
-            return self._row(stage.name, _less(figures, self._figures(stage.less, spans)) if stage.less else figures)
+            if stage.minus:
+                figures = _difference(figures, self._figures(stage.minus, spans))
         except _NotIsolated as why:
             return AuditRow(stage.name, self._topology, note=f"not isolated: {why}")
+        return self._row(stage.name, figures)
 
-    def shape_inference(self) -> AuditRow:
-        """The runtime infers shapes while it loads; the onnx package does so by itself."""
-        from onnx import shape_inference
+    def shape_inference_row(self) -> AuditRow:
+        """Time the onnx package's shape inference. The runtime's own is part of loading, and cannot be told apart."""
+        from onnx.shape_inference import infer_shapes
+
+        models = {size: self._job_at(size).model.path.read_bytes() for size in self._sizes}
+        graph = infer_shapes(models[self._sizes[0]]).graph
+        if len(graph.value_info) + len(graph.output) < len(graph.node):
+            return AuditRow("shape_inference", self._topology, note="not isolated: onnx infers only in sorted graphs")
 
         def sample(size: int) -> float:
             start = time.process_time()
-            shape_inference.infer_shapes(models[size])
+            infer_shapes(models[size])
             return (time.process_time() - start) * 1e3
 
-        models = {size: self._job(size).model.path.read_bytes() for size in self._sizes}
-        graph = shape_inference.infer_shapes(models[self._sizes[0]]).graph
-        if len(graph.value_info) + len(graph.output) < len(graph.node):
-            return AuditRow("shape_inference", self._topology, note="not isolated: onnx infers only in sorted graphs")
-        row = self._row("shape_inference", self._sweep(Sweep(sample, _BUDGET)))
-        return msgspec.structs.replace(row, note="; ".join(filter(None, ["by onnx, not the runtime", row.note])))
+        row = self._row("shape_inference", self._sweep(sample))
+        note = "by onnx, not the runtime"
+        if row.note:
+            note += f"; {row.note}"
+        return msgspec.structs.replace(row, note=note)
+
+    def _job_at(self, size: int) -> ModelJob:
+        if size not in self._jobs:
+            make_graph = getattr(graphs, self._topology)
+            self._jobs[size] = prepare(make_graph(size), self._request, self._space)
+        return self._jobs[size]
 
     def _require_work(self, stage: _Stage) -> None:
-        if stage.build.writes and not self._nodes_left(stage.build):
+        """Raise unless the stage is seen to do its work on the smallest graph. Its time would mean nothing then."""
+        if stage.build.writes_model and not self._nodes_left_by(stage.build):
             raise _NotIsolated("no model was written")
         if not stage.removes_nodes_of:
             return
         if not self._on_cpu:
             raise _NotIsolated("a graph that this provider has compiled cannot be read back to count its nodes")
-        kept = self._nodes_left(stage.build)
-        before = self._nodes_left(stage.less or replace(stage.build, disabled=stage.spans))
-        if kept >= before:
-            raise _NotIsolated(f"{kept} of {before} nodes are left, with it or without")
+        with_the_stage = self._nodes_left_by(stage.build)
+        without_the_stage = self._nodes_left_by(stage.minus or replace(stage.build, disabled_passes=stage.spans))
+        if with_the_stage >= without_the_stage:
+            raise _NotIsolated(f"{with_the_stage} of {without_the_stage} nodes are left, with it or without")
 
-    def _nodes_left(self, build: _Build) -> int:
+    def _nodes_left_by(self, build: _Build) -> int:
+        """Return 0 if the runtime writes no model."""
         folder = self._space.new_folder()
-        self._build(self._sizes[0], replace(build, writes=True), folder)
-        return len(parse(written).graph.node) if (written := folder / "written.onnx").exists() else 0
+        self._build_once(self._sizes[0], replace(build, writes_model=True), folder)
+        written = folder / _WRITTEN_MODEL
+        return len(parse(written).graph.node) if written.exists() else 0
 
     def _figures(self, build: _Build, spans: tuple[str, ...]) -> Figures:
-        timings = self._timings(build)
-        if not all(span in taken for repeats in timings.values() for taken in repeats for span in spans):
-            raise _NotIsolated("this runtime does not report its time")
-        return {size: [sum(taken[span] for span in spans) for taken in repeats] for size, repeats in timings.items()}
+        if build not in self._timings:
+            self._timings[build] = self._time_at_every_size(build)
+        figures: Figures = defaultdict(list)
+        for size, repeats in self._timings[build].items():
+            for times in repeats:
+                if not all(span in times for span in spans):
+                    raise _NotIsolated("this runtime does not report its time")
+                figures[size].append(sum(times[span] for span in spans))
+        return dict(figures)
 
-    def _time(self, build: _Build) -> dict[int, list[dict[str, float]]]:
+    def _time_at_every_size(self, build: _Build) -> dict[int, list[Spans]]:
         timings = defaultdict(list)
 
         def sample(size: int) -> float:
-            timings[size].append(self._build(size, build, self._space.new_folder()))
-            return timings[size][-1]["compile"]
+            times = self._build_once(size, build, self._space.new_folder())
+            timings[size].append(times)
+            return times["compile"]
 
-        self._sweep(Sweep(sample, _BUDGET))
+        self._sweep(sample)
         return timings
 
-    def _build(self, size: int, build: _Build, folder: Path) -> dict[str, float]:
-        level = "ORT_ENABLE_EXTENDED" if build.optimised else "ORT_DISABLE_ALL"
-        options: dict[str, Any] = {"graph_optimization_level": level, "disabled_optimizers": list(build.disabled)}
-        options["log_severity_level"] = 1
-        if build.writes and self._on_cpu:
-            options["optimized_model_filepath"] = str(folder / "written.onnx")
-        elif build.writes:
-            options |= {"ep.context_enable": "1", "ep.context_file_path": str(folder / "written.onnx")}
-        job, log = self._job(size), folder / "log"
-        with started(job.tuned(options, {"ORTPERF_WORKER_LOG": str(log)}), self._space, until="compile") as (session,):
-            phases = {phase: t.cpu_ms if job.setup.serial else t.wall_ms for phase, t in session.taken.items()}
-        return phases | build_log.spans(log.read_text(errors="replace"))
+    def _build_once(self, size: int, build: _Build, folder: Path) -> Spans:
+        log = folder / "log"
+        job = self._job_at(size).tuned(self._session_options(build, folder), {"ORTPERF_WORKER_LOG": str(log)})
+        times = {}
+        with started(job, self._space, until="compile") as (worker,):
+            for phase, taken in worker.taken.items():
+                times[phase] = taken.cpu_ms if job.setup.serial else taken.wall_ms
+        return times | build_log.spans(log.read_text(errors="replace"))
 
-    def _sweep(self, sweep: Sweep) -> Figures:
+    def _session_options(self, build: _Build, folder: Path) -> dict[str, Any]:
+        options: dict[str, Any] = {
+            "graph_optimization_level": "ORT_ENABLE_EXTENDED" if build.optimised else "ORT_DISABLE_ALL",
+            "disabled_optimizers": list(build.disabled_passes),
+            "log_severity_level": 1,  # This is INFO.
+        }
+        if build.writes_model and self._on_cpu:
+            options["optimized_model_filepath"] = str(folder / _WRITTEN_MODEL)
+        elif build.writes_model:
+            options["ep.context_enable"] = "1"
+            options["ep.context_file_path"] = str(folder / _WRITTEN_MODEL)
+        return options
+
+    def _sweep(self, sample: Callable[[int], float]) -> Figures:
+        sweep = Sweep(sample, _CLIMB_BUDGET)
         sweep.climb(self._sizes)
         sweep.budget = _REPEAT_BUDGET
-        for size in list(sweep.figures) * (self._repeats - 1):
-            sweep.take(size)
+        for _ in range(self._repeats - 1):
+            for size in list(sweep.figures):
+                sweep.take(size)
         return sweep.figures
 
     def _row(self, stage: str, figures: Figures) -> AuditRow:
-        medians = {size: round_ms(statistics.median_low(values)) for size, values in figures.items()}
-        skipped = [size for size in self._sizes if size > max(figures)]
-        note = f"skipped {', '.join(map(str, skipped))}: over {_BUDGET} s" if skipped else ""
-        if len(figures) < growth.FEWEST_SIZES:
+        medians = {size: round_ms(statistics.median_low(repeats)) for size, repeats in figures.items()}
+        skipped = [str(size) for size in self._sizes if size > max(figures)]
+        note = f"skipped {', '.join(skipped)}: over {_CLIMB_BUDGET} s" if skipped else ""
+        if len(figures) < exponent.FEWEST_SIZES:
             return AuditRow(stage, self._topology, medians, note=note or "too few sizes stand out from the noise")
-        exponent, low, high = (round(value, 2) for value in growth.fit(figures, _FLOOR_MS))
-        return AuditRow(stage, self._topology, medians, exponent, low, high, note)
+        fitted = exponent.fit(figures, _FLOOR_MS)
+        return AuditRow(
+            stage=stage,
+            topology=self._topology,
+            median_ms=medians,
+            exponent=round(fitted.estimate, 2),
+            low=round(fitted.low, 2),
+            high=round(fitted.high, 2),
+            note=note,
+        )
 
 
-def _less(figures: Figures, others: Figures) -> Figures:
-    """A difference of two timings means something only well above their noise."""
-    base = {size: growth.typical(values) for size, values in others.items() if size in figures}
-    added = {size: [value - base[size] for value in figures[size]] for size in base}
-    clear = {size: values for size, values in added.items() if growth.typical(values) > base[size] / 4}
-    if max(added) not in clear:
+def _difference(figures: Figures, subtracted: Figures) -> Figures:
+    """Return what one build takes more than another, at the sizes where that stands well above their noise."""
+    common_sizes = [size for size in subtracted if size in figures]
+    differences = {}
+    for size in common_sizes:
+        base = exponent.typical(subtracted[size])
+        added = [ms - base for ms in figures[size]]
+        if exponent.typical(added) > _LEAST_ADDED_SHARE * base:
+            differences[size] = added
+    if max(common_sizes) not in differences:
         raise _NotIsolated("it adds no measurable time to building the session")
-    return clear
+    return differences

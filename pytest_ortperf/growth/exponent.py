@@ -1,6 +1,6 @@
-"""The exponent k in figure = fixed + scale * size**k, with an interval.
+"""Fitting the exponent k in figure = fixed + scale * size**k, and judging it.
 
-A straight line on log axes would let a large fixed cost hide a quadratic term.
+A straight line on log axes would be simpler, but there a large fixed cost hides a quadratic term.
 """
 
 import math
@@ -13,108 +13,152 @@ from ..judge.stats import Interval, t_quantile
 from ..judge.verdict import FAILING
 from ..results import Check, Scaling, Verdict
 
+Samples = Mapping[int, Sequence[float]]  # These are the repeats of a figure, by size.
+
 FEWEST_SIZES = 3
-_EXPONENTS = np.arange(0.05, 5.001, 0.01)
-_LEAST_NOISE = 0.03  # real costs follow no power law more closely than this
-_UNKNOWN_NOISE = 0.1
-_Z = 1.96
-_STEADY = 1.3
-_FLAT = 1.15
-_CLEARLY = 0.25
-_CONFIRMING = 3  # repeats of every size
+_PARAMETERS = 3  # These are the fixed cost, the scale and the exponent.
+_CANDIDATES = np.arange(0.05, 5.001, 0.01)
+_Z_95 = 1.96
+# Both are relative deviations. Real costs follow no power law more closely than the first.
+_LEAST_NOISE = 0.03
+_NOISE_WITHOUT_REPEATS = 0.1
+_FLAT_RATIO = 1.15  # A figure that grows by less than this over all sizes is not fitted.
+_CLEAR_DIFFERENCE = 0.25  # Two exponents that are this far apart differ in more than noise and caches.
+# A failure needs this many repeats of every size, and they must agree to within this ratio.
+_CONFIRMING_REPEATS = 3
+_STEADY_RATIO = 1.3
 
 
-def fit(samples: Mapping[int, Sequence[float]], floor: float) -> Interval:
-    """`floor` is the least growth that can be told from noise, in the figures' unit."""
-    sizes = np.array(sorted(samples), float)
-    values = np.array([max(typical(samples[size]), floor / 10) for size in sorted(samples)])
-    if values[-1] <= max(values[0] * _FLAT, values[0] + floor):
+def fit(samples: Samples, floor: float) -> Interval:
+    """Return the exponent with its 95% interval. `floor` is the least growth that can be told from noise."""
+    ordered = sorted(samples)
+    sizes = np.array(ordered, float)
+    values = np.array([max(typical(samples[size]), floor / 10) for size in ordered])
+    if values[-1] <= values[0] * _FLAT_RATIO:
         slope = max(0.0, math.log(values[-1] / values[0]) / math.log(sizes[-1] / sizes[0]))
-        slope = slope if values[-1] <= values[0] * _FLAT else 0.0
-        return Interval(slope, 0.0, slope)
+        return Interval(estimate=slope, low=0.0, high=slope)
+    if values[-1] <= values[0] + floor:
+        return Interval(estimate=0.0, low=0.0, high=0.0)
 
-    kept = [_faster_half(samples[size]) for size in sorted(samples)]
-    noise, freedom = _noise(kept)
-    spare = max(1, len(sizes) - 3)
-    noise *= t_quantile(freedom + spare) / _Z  # it is itself an estimate; the least noise is not
-    errors = np.array([max(noise / math.sqrt(len(repeats)), _LEAST_NOISE) for repeats in kept])
+    fit_freedom = max(1, len(sizes) - _PARAMETERS)
+    errors = _relative_errors([_faster_half(samples[size]) for size in ordered], fit_freedom)
     weights = 1 / (errors * values)
-    misfits = np.array([_misfit((sizes / sizes[-1]) ** power, values, weights) for power in _EXPONENTS])
+    misfits = np.array([_misfit((sizes / sizes[-1]) ** exponent, values, weights) for exponent in _CANDIDATES])
+    # The interval has every exponent that fits nearly as well as the best. A poor best fit widens it.
     best = misfits.min()
-    # Every exponent that fits nearly as well as the best; a poor best fit widens the interval.
-    plausible = _EXPONENTS[misfits <= best + _Z**2 * max(1.0, best / spare)]
-    return Interval(float(_EXPONENTS[misfits.argmin()]), float(plausible[0]), float(plausible[-1]))
+    plausible = _CANDIDATES[misfits <= best + _Z_95**2 * max(1.0, best / fit_freedom)]
+    return Interval(estimate=float(_CANDIDATES[misfits.argmin()]), low=float(plausible[0]), high=float(plausible[-1]))
 
 
 def typical(values: Sequence[float]) -> float:
+    """Return the one figure that stands for a size's repeats."""
     return statistics.median_low(_faster_half(values))
 
 
 def against_limit(now: Interval, limit: float, slack: float = 0) -> Verdict:
-    """`slack` is how far the interval may reach across the limit, once every size has been repeated."""
+    """`slack` is how far the interval may reach across the limit, and the verdict still be clear."""
     if now.estimate <= limit and now.high <= limit + slack:
         return "pass"
-    clearly_over = now.estimate > limit + slack and now.low > limit - slack
-    return "over-limit" if now.low > limit or clearly_over else "inconclusive"
+    is_clearly_over = now.estimate > limit + slack and now.low > limit - slack
+    if now.low > limit or is_clearly_over:
+        return "over-limit"
+    return "inconclusive"
 
 
-def against_baseline(now: Interval, then: Interval) -> Verdict:
-    if now.low > then.high and _clearly_steeper(now, then):
+def against_baseline(now: Interval, recorded: Interval) -> Verdict:
+    if now.low > recorded.high and _looks_steeper(now, recorded):
         return "regressed"
-    return "improved" if now.high < then.low and now.estimate < then.estimate - _CLEARLY else "pass"
+    if now.high < recorded.low and now.estimate < recorded.estimate - _CLEAR_DIFFERENCE:
+        return "improved"
+    return "pass"
 
 
-def settled(samples: Mapping[int, Sequence[float]], floor: float, limit: float | None, then: Interval | None) -> bool:
-    """Whether more repeats would add nothing. A slow spell during the largest size must not fail a test."""
+def settled(samples: Samples, floor: float, limit: float | None, recorded: Interval | None) -> bool:
+    """Whether more repeats would add nothing.
+
+    A failure needs more evidence than a pass, since one slow spell during the largest size looks like steep growth.
+    """
     now = fit(samples, floor)
-    confirmed = min(map(len, samples.values())) >= _CONFIRMING
-    verdicts = {against_limit(now, limit, _CLEARLY if confirmed else 0) if limit else "pass"}
-    if then and _clearly_steeper(now, then):
-        verdicts.add("regressed" if against_baseline(now, then) == "regressed" else "inconclusive")
-    steady = all(max(values) <= min(values) * _STEADY + floor for values in samples.values())
-    return "inconclusive" not in verdicts and ((confirmed and steady) or verdicts.isdisjoint(FAILING))
+    is_confirmed = all(len(repeats) >= _CONFIRMING_REPEATS for repeats in samples.values())
+    verdicts: list[Verdict] = []
+    if limit:
+        verdicts.append(against_limit(now, limit, slack=_CLEAR_DIFFERENCE if is_confirmed else 0))
+    if recorded and _looks_steeper(now, recorded):
+        is_shown = against_baseline(now, recorded) == "regressed"
+        verdicts.append("regressed" if is_shown else "inconclusive")
+
+    if "inconclusive" in verdicts:
+        return False
+    if not any(verdict in FAILING for verdict in verdicts):
+        return True
+    is_steady = all(max(repeats) <= min(repeats) * _STEADY_RATIO + floor for repeats in samples.values())
+    return is_confirmed and is_steady
 
 
-def growth_checks(scaling: Scaling, limit: float | None, then: Interval | None) -> list[Check]:
-    now = Interval(scaling.exponent, scaling.low, scaling.high)
-    text = (
+def interval_of(scaling: Scaling) -> Interval:
+    return Interval(estimate=scaling.exponent, low=scaling.low, high=scaling.high)
+
+
+def growth_checks(scaling: Scaling, limit: float | None, recorded: Interval | None) -> list[Check]:
+    now = interval_of(scaling)
+    growth = (
         f"has {scaling.metric} growing with exponent {now.estimate:.2f} (95% interval {now.low:.2f} to {now.high:.2f})"
     )
-    found: list[tuple[str, Verdict, str, float]] = []
+
+    def check(metric: str, verdict: Verdict, message: str, against: float) -> Check:
+        return Check(metric, verdict, message, low=now.low, high=now.high, value=now.estimate, against=against)
+
+    checks = []
     if limit is not None:
-        verdict = against_limit(now, limit, slack=_CLEARLY)
+        verdict = against_limit(now, limit, slack=_CLEAR_DIFFERENCE)
         where = {"pass": "within", "over-limit": "over"}.get(verdict, "across")
-        found.append(("max_exponent", verdict, f"{text}, {where} the limit max_exponent={limit:g}", limit))
-    if then is not None:
-        message = f"{text}; its baseline has {then.estimate:.2f}"
-        found.append(("exponent", against_baseline(now, then), message, then.estimate))
-    return [Check(*check[:3], low=now.low, high=now.high, value=now.estimate, against=check[3]) for check in found]
+        checks.append(check("max_exponent", verdict, f"{growth}, {where} the limit max_exponent={limit:g}", limit))
+    if recorded is not None:
+        message = f"{growth}; its baseline has {recorded.estimate:.2f}"
+        checks.append(check("exponent", against_baseline(now, recorded), message, recorded.estimate))
+    return checks
 
 
-def _clearly_steeper(now: Interval, then: Interval) -> bool:
-    return now.estimate > max(then.estimate + _CLEARLY, 1.0)
+def _looks_steeper(now: Interval, recorded: Interval) -> bool:
+    """Growth that is no more than linear is never held against a model."""
+    return now.estimate > max(recorded.estimate + _CLEAR_DIFFERENCE, 1.0)
 
 
 def _faster_half(values: Sequence[float]) -> list[float]:
-    """A busy neighbour can nearly double even CPU time, but never shortens it. Two are kept, to show the noise."""
+    """Other work can nearly double even CPU time, but never shortens it. Of two, both are kept to show the noise."""
     return sorted(values)[: len(values) // 2 + 1]
 
 
-def _noise(repeats: Sequence[Sequence[float]]) -> tuple[float, int]:
-    """The relative deviation between repeats, pooled over the sizes, and its degrees of freedom."""
-    groups = [[math.log(max(value, 1e-6)) for value in values] for values in repeats if len(values) > 1]
-    freedom = sum(len(group) - 1 for group in groups)
+def _relative_errors(repeats_by_size: Sequence[Sequence[float]], fit_freedom: int) -> np.ndarray:
+    """Return the relative standard error of each size's figure."""
+    noise, noise_freedom = _noise(repeats_by_size)
+    noise *= t_quantile(noise_freedom + fit_freedom) / _Z_95  # The noise is itself an estimate, so it is widened.
+    return np.array([max(noise / math.sqrt(len(repeats)), _LEAST_NOISE) for repeats in repeats_by_size])
+
+
+def _noise(repeats_by_size: Sequence[Sequence[float]]) -> tuple[float, int]:
+    """Return the relative deviation between repeats, pooled over the sizes, and its degrees of freedom."""
+    squares = 0.0
+    freedom = 0
+    for repeats in repeats_by_size:
+        if len(repeats) > 1:
+            logs = [math.log(max(value, 1e-6)) for value in repeats]
+            squares += statistics.variance(logs) * (len(logs) - 1)
+            freedom += len(logs) - 1
     if not freedom:
-        return _UNKNOWN_NOISE, 30
-    return math.sqrt(sum(statistics.variance(group) * (len(group) - 1) for group in groups) / freedom), freedom
+        return _NOISE_WITHOUT_REPEATS, 30  # That guess is cautious already, so it needs hardly any widening.
+    return math.sqrt(squares / freedom), freedom
 
 
 def _misfit(term: np.ndarray, values: np.ndarray, weights: np.ndarray) -> float:
-    """Weighted squared error of the best fit whose two coefficients are not negative."""
+    """Return the weighted squared error of the best fit of fixed + scale * term, where neither may be negative."""
+    with_fixed_cost = [np.ones_like(term), term]
+    without_fixed_cost = [term]
     errors = []
-    for columns in ([np.ones_like(term), term], [term]):
+    for columns in (with_fixed_cost, without_fixed_cost):
         design = np.column_stack(columns) * weights[:, None]
         coefficients = np.linalg.lstsq(design, values * weights, rcond=None)[0]
         if (coefficients >= 0).all():
-            errors.append(float(((design @ coefficients - values * weights) ** 2).sum()))
+            residuals = design @ coefficients - values * weights
+            errors.append(float((residuals**2).sum()))
     return min(errors)

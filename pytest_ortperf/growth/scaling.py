@@ -18,148 +18,209 @@ from ..measure.solo import measure_alone
 from ..measure.workers import Worker, started
 from ..metrics import METRICS
 from ..request import Outcome, Request
-from ..results import Observation, Scaling
+from ..results import Check, Observation, Scaling
 from ..settings import values
 from ..subjects.model.job import prepare
 from ..subjects.protocol import Comparison
 from ..units import rounded
-from . import exponent as growth
+from . import exponent
 from .sweep import Sweep
 
-_OTHERS = ("leak_mb", "size_mb")
-_METRICS = [name for name, metric in METRICS.items() if metric.unit in ("ms", "MB") and name not in _OTHERS]
+_METRICS = [
+    name for name, metric in METRICS.items() if metric.unit in ("ms", "MB") and name not in ("leak_mb", "size_mb")
+]
+# For a figure of start-up, the worker can stop after this phase.
 _LAST_PHASE = {"load_ms": "load", "compile_ms": "compile", "first_run_ms": "first run"}
-_FIRST_ROUNDS, _MOST_ROUNDS = 3, 10
+# If other work takes over this share of the machine, CPU time stands in for these figures.
+_BUSY_SHARE = 0.25
+_FIGURES_OF_A_TYPICAL_CALL = ("min_ms", "mean_ms", "p50_ms")
+# By unit, this is the least growth that can be told from noise.
+_FLOORS = {"MB": 2.0, "ms": 0.001}
+_FEWEST_ROUNDS = 3
+_FEWEST_ROUNDS_OF_AN_UPDATE = 5  # What goes into the baseline is held against every later run.
+_MOST_ROUNDS = 10
 
 
 def assess_scaling(
     build: Any, sizes: Any, metric: Any, max_exponent: Any, dim: str | None, request: Request
 ) -> Outcome:
+    """The arguments are the user's, and are checked here."""
     try:
-        sizes, limit = _checked(build, sizes, metric, max_exponent, dim)
+        if metric not in _METRICS:
+            raise OrtPerfError(unknown_name("metric", metric, _METRICS, listed=0))
+        if not callable(build) and not dim:
+            raise OrtPerfError("scaling needs a function from a size to a model, or a model and dim= to sweep.")
+        ordered_sizes = _parse_sizes(sizes)
+        limit = _parse_limit(max_exponent)
         with workspace(request.progress) as space:
-            return _assess(_Sampler(build, dim, metric, request, space), sizes, limit, request, space)
+            return _assess(_Sampler(build, dim, metric, request, space), ordered_sizes, limit, request, space)
     except OrtPerfError as error:
         return request.failure(error)
 
 
-class _Sampler:
-    def __init__(self, build: Any, dim: str | None, metric: str, request: Request, space: Workspace) -> None:
-        self._build, self._dim, self._request, self._space = build, dim, request, space
-        self.metric = metric
-        self.jobs: dict[int, Job] = {}
-        self.worker: Worker | None = None
+def _parse_sizes(sizes: Any) -> list[int]:
+    try:
+        ordered = sorted({values.whole(1)(size) for size in sizes})
+    except (TypeError, ValueError):
+        raise OrtPerfError(f"sizes={sizes!r} is not valid: expected whole numbers above 0.") from None
+    if len(ordered) < exponent.FEWEST_SIZES:
+        raise OrtPerfError(f"sizes={ordered} is not enough: an exponent needs three different sizes or more.")
+    return ordered
 
-    def __call__(self, size: int) -> float:
+
+def _parse_limit(max_exponent: Any) -> float | None:
+    if max_exponent is None:
+        return None
+    try:
+        return values.positive(max_exponent)
+    except ValueError as error:
+        raise OrtPerfError(f"max_exponent={max_exponent!r} is not valid: {error}.") from None
+
+
+class _Sampler:
+    """Measures the metric at one size, each time in a fresh worker."""
+
+    def __init__(self, build: Any, dim: str | None, metric: str, request: Request, space: Workspace) -> None:
+        self.metric = metric
+        self._build = build
+        self._dim = dim
+        self._request = request
+        self._space = space
+        self._jobs: dict[int, Job] = {}
+        self._last_worker: Worker | None = None
+
+    @property
+    def last_worker(self) -> Worker:
+        """It has ended, but tells which runtime and which provider really ran."""
+        assert self._last_worker, "nothing was measured yet"
+        return self._last_worker
+
+    def sample(self, size: int) -> float:
         self._space.progress(f"size {size}")
         try:
-            value = self._figure(self._job(size))
+            job = self.job_at(size)
+            value = self._startup_figure(job) if self.metric in _LAST_PHASE else self._figure_of_a_run(job)
         except OrtPerfError as error:
             raise OrtPerfError(f"at size {size}: {error}") from None
         if value is None:
             raise OrtPerfError(f"{self.metric} was not measured here, so its growth cannot be judged.")
         return value
 
-    def _job(self, size: int) -> Job:
-        if size not in self.jobs:
+    def job_at(self, size: int) -> Job:
+        if size not in self._jobs:
             settings = self._request.settings
             if self._dim:
                 settings = replace(settings, dims=settings.dims | {self._dim: size})
             model = self._build(size) if callable(self._build) else self._build
-            self.jobs[size] = prepare(model, replace(self._request, settings=settings), self._space)
-        return self.jobs[size]
+            self._jobs[size] = prepare(model, replace(self._request, settings=settings), self._space)
+        return self._jobs[size]
 
-    def _figure(self, job: Job) -> float | None:
-        if self.metric in _LAST_PHASE:
-            with started(job, self._space, until=_LAST_PHASE[self.metric]) as (self.worker,):
-                taken = self.worker.taken.get(self.metric.removesuffix("_ms"))
-            # With one thread, CPU time is the wall time that an idle machine would show.
-            return None if taken is None else taken.cpu_ms if job.setup.serial else taken.wall_ms
-        effort = {"max_time": job.settings.max_time / 20, "min_time": job.settings.min_time / 2}
+    def _startup_figure(self, job: Job) -> float | None:
+        with started(job, self._space, until=_LAST_PHASE[self.metric]) as (worker,):
+            self._last_worker = worker
+        taken = worker.taken.get(self.metric.removesuffix("_ms"))
+        if taken is None:
+            return None
+        # With one thread, CPU time is the wall time that an idle machine would show.
+        return taken.cpu_ms if job.setup.serial else taken.wall_ms
+
+    def _figure_of_a_run(self, job: Job) -> float | None:
+        # There are many runs, so each gets a small part of the time. Memory needs hardly any calls.
+        settings = replace(job.settings, max_time=job.settings.max_time / 20, min_time=job.settings.min_time / 2)
         if METRICS[self.metric].unit == "MB":
-            effort |= {"min_time": 0, "min_runs": 2}
-        solo = measure_alone(replace(job, settings=replace(job.settings, **effort)), self._space)  # type: ignore[arg-type]
-        self.worker = solo.worker
-        central = self.metric in ("min_ms", "mean_ms", "p50_ms") and job.setup.serial and solo.busy > 0.25
-        return solo.metrics.cpu_ms if central else getattr(solo.metrics, self.metric)
+            settings = replace(settings, min_time=0, min_runs=2)
+        figures = measure_alone(replace(job, settings=settings), self._space)
+        self._last_worker = figures.worker
+        if self.metric in _FIGURES_OF_A_TYPICAL_CALL and job.setup.serial and figures.busy > _BUSY_SHARE:
+            return figures.metrics.cpu_ms
+        value: float | None = getattr(figures.metrics, self.metric)
+        return value
 
 
 def _assess(sampler: _Sampler, sizes: list[int], limit: float | None, request: Request, space: Workspace) -> Outcome:
-    scaling = _sweep(sampler, sizes, limit, request)
-    assert sampler.worker
-    hello, provider = sampler.worker.hello, sampler.worker.job.label
-    runtime, seen = (
-        RuntimeRecord(hello.package, hello.version, hello.browser),
-        Observation(provider=provider, runtime=hello.runtime),
-    )
-    checks = []
-    if request.settings.limits:  # they hold at the largest size
-        largest = remeasure(measure(sampler.jobs[scaling.sizes[-1]], space), space)
-        seen, checks = largest.seen, largest.limit_checks
-    notes = (
-        [f"skipped size {', '.join(map(str, scaling.skipped))}: it would overrun max_time"] if scaling.skipped else []
-    )
+    sweep = Sweep(sampler.sample, budget=request.settings.max_time)
+    sweep.climb(sizes, at_least=exponent.FEWEST_SIZES)
+    hello = sampler.last_worker.hello
+    provider = sampler.last_worker.job.label
+    entry = request.entry(provider)
+    recorded = None
+    if isinstance(entry, ScalingEntry) and entry.metric == sampler.metric and entry.sizes == sizes:
+        recorded = Interval(estimate=entry.exponent, low=entry.low, high=entry.high)
+    _repeat_until_settled(sweep, sampler.metric, limit, recorded, request)
+    scaling = _scaling_of(sweep, sampler.metric, sizes)
 
-    entry, then = request.entry(provider), _recorded(sampler, sizes, request)
-    checks += growth.growth_checks(scaling, limit, None if request.update else then)
-    comparison, update = Comparison("stored" if then else "none"), None
-    if request.baseline and request.update:
-        comparison = Comparison(verdict="pass" if entry else "new")
-        now = Interval(scaling.exponent, scaling.low, scaling.high)
-        moved = then is None or growth.against_baseline(now, then) != "pass"
-        if moved and not any(check.verdict in FAILING for check in checks):
-            update = Update(ScalingEntry(request.test, request.name, provider, scaling.metric, sizes, runtime, *now))
-    elif request.baseline and then is None:
-        comparison = unrecorded(request, "has another metric or other sizes than its baseline" if entry else None)
-    comparison.notes += notes
+    seen = Observation(provider=provider, runtime=hello.runtime)
+    checks = []
+    if request.settings.limits:  # Other limits apply at the largest size.
+        largest = remeasure(measure(sampler.job_at(scaling.sizes[-1]), space), space)
+        seen = largest.seen
+        checks = largest.limit_checks
+    checks += exponent.growth_checks(scaling, limit, None if request.update else recorded)
+
+    comparison = _comparison(request, has_entry=entry is not None, entry_fits=recorded is not None)
+    if scaling.skipped:
+        comparison.notes.append(f"skipped size {', '.join(map(str, scaling.skipped))}: it would overrun max_time")
+    update = None
+    if request.baseline and request.update and _is_worth_recording(scaling, recorded, checks):
+        new_entry = ScalingEntry(
+            test=request.test,
+            name=request.name,
+            provider=provider,
+            metric=scaling.metric,
+            sizes=sizes,
+            runtime=RuntimeRecord(package=hello.package, version=hello.version, browser=hello.browser),
+            exponent=scaling.exponent,
+            low=scaling.low,
+            high=scaling.high,
+        )
+        update = Update(new_entry)
     return Outcome(msgspec.structs.replace(judged(seen, checks, comparison, request), scaling=scaling), update)
 
 
-def _recorded(sampler: _Sampler, sizes: list[int], request: Request) -> Interval | None:
-    assert sampler.worker  # which tells the provider that really ran
-    entry = request.entry(sampler.worker.job.label)
-    if isinstance(entry, ScalingEntry) and (entry.metric, entry.sizes) == (sampler.metric, sizes):
-        return Interval(entry.exponent, entry.low, entry.high)
-    return None
-
-
-def _sweep(sampler: _Sampler, sizes: list[int], limit: float | None, request: Request) -> Scaling:
-    budget = request.settings.max_time
-    sweep = Sweep(sampler, budget)
-    sweep.climb(sizes, at_least=growth.FEWEST_SIZES)
-    measured = sorted(sweep.figures)
-    unit = METRICS[sampler.metric].unit
-    floor = 2.0 if unit == "MB" else 0.001
-    then = _recorded(sampler, sizes, request)
-    # Round r repeats all but the r largest sizes, and later rounds repeat all, while the verdict is in doubt.
-    for done in range(1, _MOST_ROUNDS):
-        # What goes into the baseline is held against every later run, so it gets two more rounds.
-        if done >= _FIRST_ROUNDS + 2 * request.update and growth.settled(sweep.figures, floor, limit, then):
-            break
-        for size in measured[:-done] if done < _FIRST_ROUNDS else measured[::-1]:
+def _repeat_until_settled(
+    sweep: Sweep, metric: str, limit: float | None, recorded: Interval | None, request: Request
+) -> None:
+    """The sweep has measured each size once, which was the first round."""
+    sizes = sorted(sweep.figures)
+    floor = _FLOORS[METRICS[metric].unit]
+    fewest_rounds = _FEWEST_ROUNDS_OF_AN_UPDATE if request.update else _FEWEST_ROUNDS
+    for rounds_done in range(1, _MOST_ROUNDS):
+        if rounds_done >= fewest_rounds and exponent.settled(sweep.figures, floor, limit, recorded):
+            return
+        # Large sizes cost the most, so the second round leaves out the largest, and the third the two largest.
+        # Later rounds start with the largest, which then has the fewest repeats.
+        repeated = sizes[:-rounds_done] if rounds_done < _FEWEST_ROUNDS else sizes[::-1]
+        for size in repeated:
             sweep.take(size)
+
+
+def _scaling_of(sweep: Sweep, metric: str, wanted_sizes: list[int]) -> Scaling:
+    sizes = sorted(sweep.figures)
+    unit = METRICS[metric].unit
+    fitted = exponent.fit(sweep.figures, _FLOORS[unit])
     return Scaling(
-        sampler.metric,
-        measured,
-        [rounded(growth.typical(sweep.figures[size]), unit) for size in measured],
-        [len(sweep.figures[size]) for size in measured],
-        sizes[len(measured) :],
-        *(round(value, 2) for value in growth.fit(sweep.figures, floor)),
+        metric=metric,
+        sizes=sizes,
+        values=[rounded(exponent.typical(sweep.figures[size]), unit) for size in sizes],
+        repeats=[len(sweep.figures[size]) for size in sizes],
+        skipped=wanted_sizes[len(sizes) :],
+        exponent=round(fitted.estimate, 2),
+        low=round(fitted.low, 2),
+        high=round(fitted.high, 2),
     )
 
 
-def _checked(build: Any, sizes: Any, metric: Any, limit: Any, dim: str | None) -> tuple[list[int], float | None]:
-    if metric not in _METRICS:
-        raise OrtPerfError(unknown_name("metric", metric, _METRICS, listed=0))
-    if not callable(build) and not dim:
-        raise OrtPerfError("scaling needs a function from a size to a model, or a model and dim= to sweep.")
-    try:
-        ordered = sorted({values.whole(1)(size) for size in sizes})
-    except (TypeError, ValueError):
-        raise OrtPerfError(f"sizes={sizes!r} is not valid: expected whole numbers above 0.") from None
-    if len(ordered) < growth.FEWEST_SIZES:
-        raise OrtPerfError(f"sizes={ordered} is not enough: an exponent needs three different sizes or more.")
-    try:
-        return ordered, None if limit is None else values.positive(limit)
-    except ValueError as error:
-        raise OrtPerfError(f"max_exponent={limit!r} is not valid: {error}.") from None
+def _comparison(request: Request, has_entry: bool, entry_fits: bool) -> Comparison:
+    """Say how the test stands to the baseline. An entry fits if it is of the same metric and sizes."""
+    if request.baseline and request.update:
+        return Comparison(verdict="pass" if has_entry else "new")
+    if request.baseline and not entry_fits:
+        return unrecorded(request, "has another metric or other sizes than its baseline" if has_entry else None)
+    return Comparison("stored" if entry_fits else "none")
+
+
+def _is_worth_recording(scaling: Scaling, recorded: Interval | None, checks: list[Check]) -> bool:
+    """An exponent that has not clearly moved leaves its entry as it is, so that noise makes no diff."""
+    if any(check.verdict in FAILING for check in checks):
+        return False
+    return recorded is None or exponent.against_baseline(exponent.interval_of(scaling), recorded) != "pass"
