@@ -1,23 +1,99 @@
-"""Explanations of real models under load: whether their rows add up, and whether an unchanged graph shows any."""
+"""Whether explanations name the true cause, how long they take, and whether their rows add up.
+
+`causes` runs the changes of planted.py, some of which need scikit-learn, skl2onnx, torch and onnxscript.
+`rows` compares real models with changed and with retrained copies of themselves.
+"""
 
 import argparse
 import itertools
 import json
+import os
+import re
 import subprocess
 import sys
 import tempfile
+from collections import Counter
 from pathlib import Path
 
 import common
-import exports
 import onnx
-import twins
+import planted
 
-MODELS = ("minilm", "minilm_q8", "ocr_det", "ocr_rec")
+REAL_MODELS = ("minilm", "minilm_q8", "ocr_det", "ocr_rec")
 UNOPTIMISED = "--option graph_optimization_level=off"
+# This is pytest, with a stopwatch around each measurement's verdict and its explanation.
+TIMED_PYTEST = """
+import json, sys, time, pytest
+from pytest_ortperf.engine import gate
+from pytest_ortperf.subjects.budget import Budget
+
+times, run_gate, start_budget = {}, gate.run_gate, Budget.__init__
+
+def timed_gate(subject, request, space):
+    outcome = run_gate(subject, request, space)
+    now = time.monotonic()
+    decided = times.get("decided", now)
+    with open(sys.argv[1], "w") as file:
+        json.dump([decided - request.began, now - decided], file)
+    return outcome
+
+def timed_budget(*arguments):
+    times["decided"] = time.monotonic()
+    start_budget(*arguments)
+
+gate.run_gate, Budget.__init__ = timed_gate, timed_budget
+pytest.main(sys.argv[2:])
+"""
+
+
+def timed_gate(folder, *arguments):
+    """The result, and the seconds that its verdict and its explanation took."""
+    with tempfile.TemporaryDirectory() as scratch:
+        times, report = Path(scratch, "times.json"), Path(scratch, "report.json")
+        flags = ["-q", "-p", "pytest_ortperf.plugin", "-p", "no:cacheprovider", f"--ortperf-report={report}"]
+        command = [sys.executable, "-c", TIMED_PYTEST, times, *flags, "--ortperf", *arguments]
+        environment = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+        done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+        if not times.exists():
+            return {"verdict": "error", "explanation": [done.stdout + done.stderr], "notes": []}, 0, 0
+        return json.loads(report.read_text())["results"][0], *json.loads(times.read_text())
+
+
+def run_model_change(folder, change):
+    common.write_tests(folder, change.settings)
+    onnx.save(change.old(), folder / "model.onnx")
+    common.gate(folder, "test_gate.py", "--ortperf-update")
+    common.commit(folder)  # A model that gets no twin comes from git.
+    common.write_tests(folder, change.new_settings or change.settings)
+    onnx.save(change.new(), folder / "model.onnx")
+    return timed_gate(folder, "test_gate.py")
+
+
+def causes(given):
+    changes = {name: change for name, change in planted.MODELS.items() if re.search(given.only, name)}
+    counts = Counter()
+    most_of_budget = 0
+    for name, change in list(changes.items())[given.skip :][: given.count]:
+        with tempfile.TemporaryDirectory() as scratch:
+            result, verdict_seconds, seconds = run_model_change(Path(scratch), change)
+        lines = result["explanation"]
+        named = bool(lines and lines[0].startswith("cause: ") and re.search(change.cause, lines[0]))
+        true = f"{change.cause}|{change.also_true}"
+        has_false_cause = any(line.startswith("cause: ") and not re.search(true, line) for line in lines)
+        counts.update(changes=1, named=named, false=has_false_cause)
+        most_of_budget = max(most_of_budget, seconds / max(5, verdict_seconds))
+        outcome = "FALSE CAUSE" if has_false_cause else "named" if named else "NOT NAMED"
+        times = f"verdict {verdict_seconds:.1f} s, explanation {seconds:.1f} s"
+        print(f"{name}: {result['verdict']}, {outcome}; {times}", *lines, *result["notes"], sep="\n  ", flush=True)
+    print(
+        f"{counts['named']} of {counts['changes']} are named in the first line, and {counts['false']} get a false cause"
+    )
+    print(f"the slowest explanation took {most_of_budget:.0%} of its budget")
 
 
 def compare(name, folder, *candidate):
+    import exports
+
     shapes = exports.SETTINGS[name].get("shapes", {})
     flags = [f"--shape={port}={','.join(map(str, shape))}" for port, shape in shapes.items()]
     command = ["compare", exports.path_of(name), *candidate, *flags, "--min-runs=3", "--min-time=0", "--max-time=3"]
@@ -27,21 +103,20 @@ def compare(name, folder, *candidate):
 
 def candidates(name, folder):
     """A branch of a quarter of its nodes, and the same model unoptimised."""
+    import twins
+
     model = onnx.load(twins.retrained(name))
     count = sum(node.op_type != "Constant" for node in model.graph.node) // 4
     onnx.save(twins.with_a_branch(model, count), path := folder / f"{name}.onnx")
     return [(name, path), (name, "--try", UNOPTIMISED)]
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--changed", type=int, default=50, help="explanations of a change")
-    parser.add_argument("--unchanged", type=int, default=12, help="comparisons with a retrained model")
-    parser.add_argument("--loads", nargs="+", default=["cpu", "bursts", "cpu"], help="used in turn")
-    given = parser.parse_args()
+def rows(given):
+    import twins
+
     errors, with_rows, loads = [], 0, itertools.cycle(given.loads)
     with tempfile.TemporaryDirectory() as scratch:
-        changed = itertools.cycle([each for name in MODELS for each in candidates(name, Path(scratch))])
+        changed = itertools.cycle([each for name in REAL_MODELS for each in candidates(name, Path(scratch))])
         while len(errors) < given.changed:
             name, *candidate = next(changed)
             with common.load(next(loads)):
@@ -50,11 +125,27 @@ if __name__ == "__main__":
             if slower:
                 added = sum(row["ms_after"] - row["ms_before"] for row in result["operator_changes"])
                 errors.append(abs(added / (slower[0]["value"] - slower[0]["against"]) - 1))
-            print(
-                name, result["verdict"], *(c["message"] for c in slower), *result["explanation"], sep="\n  ", flush=True
-            )
-        for name in itertools.islice(itertools.cycle(MODELS), given.unchanged):
+            messages = [check["message"] for check in slower]
+            print(name, result["verdict"], *messages, *result["explanation"], sep="\n  ", flush=True)
+        for name in itertools.islice(itertools.cycle(REAL_MODELS), given.unchanged):
             with common.load(next(loads)):
                 with_rows += bool(compare(name, Path(scratch), twins.retrained(name))["operator_changes"])
     print(f"{sum(error <= 0.25 for error in errors)} of {len(errors)} add up to within 25%, at worst {max(errors):.0%}")
     print(f"{with_rows} of {given.unchanged} unchanged graphs show a row")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    commands = parser.add_subparsers(required=True)
+    command = commands.add_parser("causes")
+    command.set_defaults(run=causes)
+    command.add_argument("--only", default="", help="a pattern for the names of the changes to run")
+    command.add_argument("--skip", type=int, default=0, help="how many changes to leave out at the start")
+    command.add_argument("--count", type=int, help="how many changes to run")
+    command = commands.add_parser("rows")
+    command.set_defaults(run=rows)
+    command.add_argument("--changed", type=int, default=50, help="explanations of a change")
+    command.add_argument("--unchanged", type=int, default=12, help="comparisons with a retrained model")
+    command.add_argument("--loads", nargs="+", default=["cpu", "bursts", "cpu"], help="used in turn")
+    given = parser.parse_args()
+    given.run(given)

@@ -1,11 +1,16 @@
-"""Twenty changes of different kinds, and whether the failure's cause names each. Old models are gone."""
+"""Planted changes of different kinds, each with what a true cause must say. explanations.py runs them.
 
-import re
+Most come with a decoy: a harmless change in the same commit, which must not be named.
+"""
+
+import functools
+import io
 import sys
-import tempfile
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
-import common
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
@@ -13,14 +18,40 @@ from onnx import helper, numpy_helper
 sys.path.append(str(Path(__file__).parents[1] / "examples"))
 import mistake
 
-node, rng = helper.make_node, np.random.default_rng(0)
+node = helper.make_node
+rng = np.random.default_rng(0)
 
 
-def model(nodes, shape, outputs=("y",), element=onnx.TensorProto.FLOAT, **weights):
+@dataclass(frozen=True)
+class ModelChange:
+    """The old model is gone when the new one is measured, so its twin stands in."""
+
+    old: Callable[[], onnx.ModelProto]
+    new: Callable[[], onnx.ModelProto]
+    cause: str  # a pattern that the first line must match
+    also_true: str = "^$"  # a pattern for further causes that are true
+    settings: str = ""
+    new_settings: str = ""
+
+
+def model(nodes, shape, outputs=("y",), element=onnx.TensorProto.FLOAT, opset=17, **weights):
     stored = [numpy_helper.from_array(np.asarray(values), name) for name, values in weights.items()]
-    ends = [helper.make_tensor_value_info("x", element, shape)], list(map(helper.make_empty_tensor_value_info, outputs))
-    opsets = [helper.make_opsetid("", 17), helper.make_opsetid("com.microsoft", 1)]
-    return helper.make_model(helper.make_graph(nodes, "planted", *ends, stored), opset_imports=opsets, ir_version=8)
+    inputs = [helper.make_tensor_value_info("x", element, shape)]
+    graph = helper.make_graph(nodes, "planted", inputs, list(map(helper.make_empty_tensor_value_info, outputs)), stored)
+    opsets = [helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)]
+    return helper.make_model(graph, opset_imports=opsets, ir_version=8)
+
+
+def with_decoys(changed):
+    """Add a node that costs nothing in front of the first output, and spell a default out."""
+    name = changed.graph.output[0].name
+    for each in changed.graph.node:
+        each.output[:] = ["renamed" if output == name else output for output in each.output]
+        each.input[:] = ["renamed" if source == name else source for source in each.input]
+        if each.op_type == "Conv":
+            each.attribute.append(helper.make_attribute("auto_pad", "NOTSET"))
+    changed.graph.node.append(node("Identity", ["renamed"], [name]))
+    return changed
 
 
 def weight(*shape, dtype="f"):
@@ -32,28 +63,26 @@ def convolution(kernel=3, stride=2, group=2):
     return model([node("Conv", ["x", "w"], ["y"], **given)], [1, 32, 96, 96], w=weight(32, 32 // group, kernel, kernel))
 
 
-def products(width=256, rows=128, dtype="f", between=()):
-    nodes = [
-        node("MatMul", ["x", "a"], ["h0"]),
-        *(node(op, [f"h{at}"], [f"h{at + 1}"]) for at, op in enumerate(between)),
-    ]
+def products(width=256, rows=128, dtype="f", between=(), opset=17):
+    nodes = [node("MatMul", ["x", "a"], ["h0"])]
+    nodes += [node(operator, [f"h{at}"], [f"h{at + 1}"]) for at, operator in enumerate(between)]
     nodes.append(node("MatMul", [f"h{len(between)}", "b"], ["y"]))
     element = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
-    return model(
-        nodes, [rows, 256], element=element, a=weight(256, width, dtype=dtype), b=weight(width, 256, dtype=dtype)
-    )
+    weights = {"a": weight(256, width, dtype=dtype), "b": weight(width, 256, dtype=dtype)}
+    return model(nodes, [rows, 256], element=element, opset=opset, **weights)
 
 
 def four_bits(level):
     sizes = {"K": 1024, "N": 1024, "bits": 4, "block_size": 32, "accuracy_level": level}
     product = node("MatMulNBits", ["x", "w", "s"], ["y"], domain="com.microsoft", **sizes)
-    return model([product], [1, 1024], w=rng.integers(0, 255, (1024, 32, 16), "u1"), s=weight(1024 * 32))
+    return model([product], [64, 1024], w=rng.integers(0, 255, (1024, 32, 16), "u1"), s=weight(1024 * 32))
 
 
-def resize(scale=2, mode="nearest"):
-    return model(
-        [node("Resize", ["x", "", "s"], ["y"], mode=mode)], [1, 8, 64, 64], s=np.array([1, 1, scale, scale], "f")
-    )
+def upsampling(scale=2, slope=0.1):
+    """The Resize itself is cheap. It is the Conv after it that takes the time."""
+    nodes = [node("Resize", ["x", "", "s"], ["big"]), node("Conv", ["big", "w"], ["c"])]
+    nodes.append(node("Elu", ["c"], ["y"], alpha=slope))
+    return model(nodes, [1, 64, 16, 16], s=np.array([1, 1, scale, scale], "f"), w=weight(64, 64, 3, 3))
 
 
 def top(k):
@@ -61,8 +90,31 @@ def top(k):
 
 
 def spare_output(kept):
-    nodes = [node("MatMul", ["x", "w"], ["y"]), node("Softmax", ["y"], ["s"]), node("Sin", ["s"], ["debug"])]
-    return model(nodes[: 1 + 2 * kept], [256, 256], ["y", "debug"][: 1 + kept], w=weight(256, 256))
+    nodes = [node("MatMul", ["x", "w"], ["y"])]
+    if kept:
+        nodes += [node("Softmax", ["y"], ["s"]), node("Tan", ["s"], ["debug"])]
+    return model(nodes, [256, 256], ["y", "debug"] if kept else ["y"], w=weight(256, 256))
+
+
+def loop(trips, inside=False, width=256):
+    weights = {f"w{at}": weight(width, width) for at in range(4)}
+    nodes = [node("MatMul", [f"s{at}", f"w{at}"], [f"s{at + 1}"]) for at in range(4)]
+    nodes.append(node("Identity", ["on"], ["still"]))
+    types = {"i": onnx.TensorProto.INT64, "on": onnx.TensorProto.BOOL, "still": onnx.TensorProto.BOOL}
+    ports = {name: helper.make_tensor_value_info(name, type, []) for name, type in types.items()}
+    ports |= {name: helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in ("s0", "s4")}
+    inner = [numpy_helper.from_array(values, name) for name, values in weights.items() if inside]
+    body = helper.make_graph(
+        nodes, "body", [ports["i"], ports["on"], ports["s0"]], [ports["still"], ports["s4"]], inner
+    )
+    outer = {} if inside else weights
+    return model([node("Loop", ["trips", "go", "x"], ["y"], body=body)], [8, width], trips=trips, go=True, **outer)
+
+
+def embedding(rows, slope=0.1):
+    nodes = [node("Gather", ["table", "x"], ["e"]), node("MatMul", ["e", "w"], ["m"])]
+    nodes.append(node("LeakyRelu", ["m"], ["y"], alpha=slope))
+    return model(nodes, [256], element=onnx.TensorProto.INT64, table=weight(rows, 256), w=weight(256, 1024))
 
 
 def sound():
@@ -71,69 +123,96 @@ def sound():
     return found
 
 
-# The old model, the new one, today's settings, and what the cause must say.
+def classical(name, **parameters):
+    import skl2onnx
+    from sklearn import ensemble, neighbors, svm
+
+    features = np.random.default_rng(0).standard_normal((2000, 16)).astype("f")
+    target = np.sin(features[:, :4]).sum(axis=1) + features[:, 5] * features[:, 6]
+    kind = getattr(ensemble, name, None) or getattr(svm, name, None) or getattr(neighbors, name)
+    fitted = kind(**parameters).fit(features, target > 0 if name.endswith("Classifier") else target)
+    options = {"zipmap": False} if name.endswith("Classifier") else None
+    return skl2onnx.to_onnx(fitted, features[:1], options=options, target_opset={"": 17, "ai.onnx.ml": 3})
+
+
+def exported(kind, dynamo, **sizes):
+    import torch
+    from torch import nn
+
+    def encoder(layers=2, hidden=256):
+        layer = nn.TransformerEncoderLayer(128, 4, hidden, activation="gelu", batch_first=True)
+        return nn.TransformerEncoder(layer, layers, enable_nested_tensor=False), torch.zeros(1, 64, 128)
+
+    def convnet(kernel=3, activation="ReLU"):
+        layers = []
+        for size in (3, kernel, 3):
+            layers += [nn.Conv2d(16, 16, size, padding="same"), nn.BatchNorm2d(16), getattr(nn, activation)()]
+        return nn.Sequential(*layers), torch.zeros(1, 16, 64, 64)
+
+    torch.manual_seed(0)
+    module, example = {"encoder": encoder, "convnet": convnet}[kind](**sizes)
+    torch.backends.mha.set_fastpath_enabled(False)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        if dynamo:
+            return torch.onnx.export(module.eval(), (example,), input_names=["x"], verbose=False).model_proto
+        torch.onnx.export(module.eval(), (example,), stream := io.BytesIO(), input_names=["x"], dynamo=False)
+    return onnx.load_from_string(stream.getvalue())
+
+
+def change(make, old, new, cause, **more):
+    """The same function makes both models."""
+    return ModelChange(lambda: make(**old), lambda: with_decoys(make(**new)), cause, **more)
+
+
+def retrained(name, old, new, cause, **more):
+    make = functools.partial(classical, name)
+    return ModelChange(lambda: make(**old), lambda: make(**new), cause, settings="shapes={'X': (256, 16)}", **more)
+
+
+def exported_again(kind, dynamos, new, cause, **more):
+    return ModelChange(lambda: exported(kind, dynamos[0]), lambda: exported(kind, dynamos[1], **new), cause, **more)
+
+
+LEGACY, DYNAMO, SWITCH = (False, False), (True, True), (False, True)
 MODELS = {
-    "a larger kernel": (convolution(), convolution(kernel=5), "", r"kernel_shape went from \[3,3\] to \[5,5\]"),
-    "a smaller stride": (convolution(), convolution(stride=1), "", r"strides went from \[2,2\] to \[1,1\]"),
-    "fewer groups": (convolution(), convolution(group=1), "", "group went from 2 to 1"),
-    "accuracy_level": (four_bits(4), four_bits(1), "", "accuracy_level went from 4 to 1"),
-    "another way of resizing": (resize(), resize(mode="cubic"), "", "mode went from nearest to cubic"),
-    "a larger scale": (resize(), resize(4), "", r"from \[1,1,2,2\] to \[1,1,4,4\]"),
-    "a larger k": (top(5), top(2000), "", r"TopK.* from \[5\] to \[2000\]"),
-    "weights as inputs": (sound(), mistake.model(), "", "weights became inputs"),
-    "deeper": (common.family_model("gemm", 10), common.family_model("gemm", 12), "", "MatMul 10 to 12"),
-    "wider": (products(), products(384), "", r"MatMul.*256\] to float\[.*384"),
-    "another activation": (products(between=["Relu"]), products(between=["Softplus"]), "", "Softplus 0 to 1"),
-    "double precision": (products(), products(dtype="d"), "", r"float\[256,256\] to double"),
-    "a larger fixed input": (products(), products(rows=256), "", "fed x of 256x256, and was fed 128x256"),
-    "an output for debugging": (spare_output(False), spare_output(True), "", "more outputs: debug"),
-    "optimisation off": (sound(), sound(), "options={'graph_optimization_level': 'off'}", "graph_optimization_level"),
+    "a larger kernel": change(convolution, {}, {"kernel": 5}, r"kernel_shape went from \[3,3\] to \[5,5\]"),
+    "a smaller stride": change(convolution, {}, {"stride": 1}, r"strides went from \[2,2\] to \[1,1\]"),
+    "accuracy_level": change(four_bits, {"level": 4}, {"level": 1}, "accuracy_level went from 4 to 1"),
+    "a larger scale before a Conv": change(upsampling, {}, {"scale": 4, "slope": 0.2}, r"\[1,1,2,2\] to \[1,1,4,4\]"),
+    "a larger k": change(top, {"k": 5}, {"k": 2000}, r"TopK.* from \[5\] to \[2000\]"),
+    "more trips of a loop": change(loop, {"trips": 2}, {"trips": 6}, "Loop.* from 2 to 6"),
+    "weights in a subgraph": change(
+        functools.partial(loop, 2, width=1024), {}, {"inside": True}, "weights moved into a subgraph"
+    ),
+    "weights as inputs": ModelChange(sound, mistake.model, "weights became inputs"),
+    "a larger vocabulary": change(embedding, {"rows": 8000}, {"rows": 40_000, "slope": 0.2}, r"Gather.*40000,256"),
+    "wider": change(products, {}, {"width": 384, "opset": 18}, r"MatMul.*256\] to float\[.*384"),
+    "a dear node and a cheap one": change(products, {}, {"between": ["Abs", "Abs", "Sinh"]}, "nodes: Sinh 0 to 1$"),
+    "double precision": change(products, {}, {"dtype": "d"}, r"float\[256,256\] to double"),
+    "a larger fixed input": change(products, {}, {"rows": 256}, "fed x of 256x256, and was fed 128x256"),
+    "an output for debugging": change(spare_output, {"kept": False}, {"kept": True}, "more outputs: debug"),
+    "optimisation off": ModelChange(
+        sound,
+        lambda: with_decoys(sound()),
+        "graph_optimization_level",
+        new_settings="options={'graph_optimization_level': 'off'}",
+    ),
+    "more trees": retrained(
+        "RandomForestClassifier",
+        {"n_estimators": 40, "max_depth": 6},
+        {"n_estimators": 80, "max_depth": 6},
+        "number of trees went from 40 to 80",
+    ),
+    "deeper trees": retrained("GradientBoostingRegressor", {"max_depth": 2}, {"max_depth": 6}, "leaves in a tree"),
+    "more support vectors": retrained("SVR", {"epsilon": 1.0}, {"epsilon": 0.1}, "number of support vectors"),
+    "torch, legacy: more layers": exported_again("encoder", LEGACY, {"layers": 3}, "other nodes: (MatMul|Gemm)"),
+    "torch, legacy: another activation": exported_again(
+        "convnet", LEGACY, {"activation": "Softplus"}, "other nodes: Softplus 0 to 3"
+    ),
+    "torch, dynamo: a wider layer": exported_again("encoder", DYNAMO, {"hidden": 1024}, r"MatMul.*256.* to .*1024"),
+    "torch, dynamo: a larger kernel": exported_again("convnet", DYNAMO, {"kernel": 7}, r"Conv.*\[.*7,7\]"),
+    "torch, legacy to dynamo with a larger kernel": exported_again(
+        "convnet", SWITCH, {"kernel": 7}, r"^cause: in 1 Conv node, kernel_shape went from \[3,3\] to \[7,7\][^;]*$"
+    ),
 }
-SERVICE = """import numpy, onnxruntime
-KEY = "session.disable_prepacking"
-def session():
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    return onnxruntime.InferenceSession("model.onnx", options)
-def service():
-    model, x = session(), numpy.ones((8, 256), "f")
-    return lambda: model.run(None, {"v0": x})
-"""
-# The edit to that service, and what the cause must say.
-PIPELINES = {
-    "longer inputs": ("(8, 256)", "(64, 256)", "fed v0 of 64x256, and was fed 8x256"),
-    "a session for each call": ("model.run", "session().run", "each call creates a session, at app.py"),
-    "a second run": ("model.run(None, {", "model.run(None, {'v0': x}) and model.run(None, {", "from 1 to 2"),
-    "no prepacking": ("= 1\n", "= 1\n    options.add_session_config_entry(KEY, '1')\n", "disable_prepacking"),
-    "a deeper model in a pipeline": ("", "", "model.onnx: .*MatMul 10 to 13"),
-}
-
-
-def of_a_model(folder, old, new, settings):
-    common.write_tests(folder)
-    onnx.save(old, folder / "model.onnx")
-    common.gate(folder, "test_gate.py", "--ortperf-update")
-    common.write_tests(folder, settings)
-    onnx.save(new, folder / "model.onnx")
-    return common.gate(folder, "test_gate.py")[1][0]
-
-
-def of_a_pipeline(folder, old, new):
-    (folder / "test_app.py").write_text("import app\ndef test_app(ortperf):\n    ortperf.pipeline(app.service)\n")
-    (folder / "app.py").write_text(SERVICE)
-    onnx.save(common.family_model("gemm", 10, free_rows=True), folder / "model.onnx")
-    common.commit(folder)
-    (folder / "app.py").write_text(SERVICE.replace(old, new))
-    onnx.save(common.family_model("gemm", 10 if old else 13, free_rows=True), folder / "model.onnx")
-    return common.gate(folder, "--ortperf-base=main")[1][0]
-
-
-if __name__ == "__main__":
-    named = 0
-    for name, (*change, pattern) in (MODELS | PIPELINES).items():
-        with tempfile.TemporaryDirectory() as scratch:
-            result = (of_a_model if name in MODELS else of_a_pipeline)(Path(scratch), *change)
-        first = next(iter(result["explanation"]), "")
-        named += (right := first.startswith("cause: ") and bool(re.search(pattern, first)))
-        print(f"{name}: {result['verdict']}, {'named' if right else 'NOT NAMED'}", *result["explanation"], sep="\n  ")
-    print(f"{named} of {len(MODELS | PIPELINES)} are named in the first line")

@@ -159,6 +159,22 @@ def test_of_two_edits_to_one_type_the_one_whose_node_grew_is_named():
     assert causes([edited("Conv", "idle", "busy")], before, after) == ["in 1 Conv node, busy went from 1 to 2"]
 
 
+def test_a_fused_kernel_leads_back_to_its_node_and_what_all_nodes_underwent_is_left_out():
+    def network(kernel, **padding):
+        nodes = [node("Conv", ["x", "a"], ["c"], **padding), node("Relu", ["c"], ["r"])]
+        nodes += [node("Conv", ["r", "b"], ["e"], **padding), node("Relu", ["e"], ["y"])]
+        weights = [models.weight("a", 8, 8, 3, 3), models.weight("b", 8, 8, kernel, kernel)]
+        return models.model(nodes, [value("x", [1, 8, 9, 9])], ["y"], weights)
+
+    pair = outlines(network(3), network(7, auto_pad="VALID"))
+    sides = [
+        ModelSide(outline, [run("Conv", 1, name="r_nchwc"), run("Conv", ms, name="y_nchwc")])
+        for outline, ms in zip(pair, (1, 4))
+    ]
+    (cause,) = model_causes(graph_differences(*pair), *sides, time_shares(*sides, measured(2, 5)))
+    assert describe(cause) == "in 1 Conv node, the weights went from float[8,8,3,3] to float[8,8,7,7]"
+
+
 def test_an_edit_is_charged_with_the_work_that_its_larger_output_makes():
     before = [run("Split", 0.1, "text", "short"), run("Gather", 0.1, "big short", "few"), run("MatMul", 2, "few", "y")]
     after = [run("Split", 0.1, "text", "long"), run("Gather", 0.2, "small long", "many"), run("MatMul", 8, "many", "z")]

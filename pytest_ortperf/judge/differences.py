@@ -24,10 +24,10 @@ class Count:
 
 @dataclass(frozen=True)
 class Size:
-    """Stands for a list or a text that is too long, or too private, to show."""
+    """A number of things. It also stands for a list or a text that is too long, or too private, to show."""
 
     count: int
-    unit: str  # in the singular
+    unit: str = ""  # in the singular
 
 
 Value = str | Size | None  # None is an attribute that is not set.

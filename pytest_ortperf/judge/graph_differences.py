@@ -15,11 +15,13 @@ from .differences import (
     NodesEdited,
     OtherFeed,
     OtherOpset,
+    Size,
     Value,
     WeightsAsInputs,
     WeightsInSubgraphs,
 )
 
+_SLIGHT = 0.1
 _LEAST_MOVED_BYTES = 2**16  # Every subgraph has a few small constants of its own.
 
 
@@ -185,4 +187,12 @@ def _new_values(before: NodeOutline, after: NodeOutline) -> tuple[NewValue, ...]
     old = dict(before.properties)
     new = dict(after.properties)
     names = [name for name in {**new, **old} if old.get(name) != new.get(name)]
-    return tuple(NewValue(name, old.get(name), new.get(name)) for name in names)
+    values = tuple(NewValue(name, old.get(name), new.get(name)) for name in names)
+    return tuple(value for value in values if not _is_slight(value)) or values
+
+
+def _is_slight(value: NewValue) -> bool:
+    """Retraining moves sizes a little, such as that of a tree. Beside a real edit, that is not worth a word."""
+    if isinstance(value.before, Size) and isinstance(value.after, Size):
+        return abs(value.after.count - value.before.count) < _SLIGHT * value.before.count
+    return False

@@ -1,6 +1,7 @@
 """Where each kind of difference between two models would cost, and which of them did."""
 
 import itertools
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -8,8 +9,9 @@ from typing import TypeVar
 
 from . import differences as d
 from .causes import Place, Rank, Shares, Suspect, find_causes
+from .graph_differences import Outline
 from .model_growth import LOADING, ModelSide, OperatorPlace, Way
-from .profiles import is_conversion, is_fused, may_come_from, reshaped_types
+from .profiles import NodeRun, is_conversion, is_fused, may_come_from, reshaped_types
 
 Part = TypeVar("Part")
 
@@ -96,7 +98,7 @@ class _Places:
                 fusions = [count for count in counts if is_fused(count.type) and count not in dearest]
                 return d.OtherKernels(dearest + fusions)
             case d.NodesEdited():
-                return replace(difference, edits=self._dearest_edits(difference.edits))
+                return replace(difference, edits=self._dearest_edits(difference))
         return difference
 
     def _of(self, operators: Collection[str], ways: Iterable[Way]) -> frozenset[Place]:
@@ -127,16 +129,41 @@ class _Places:
         makers = [maker for maker in self._reshaped if maker and may_come_from(maker, [operator])]
         return _at([type for maker in makers for type in self._reshaped[maker]], [Way.OTHER_WORK])
 
-    def _dearest_edits(self, edits: Sequence[d.Edit]) -> Sequence[d.Edit]:
-        """Where the runtime kept the nodes' names, leave out the edits whose nodes took no longer."""
-        old_ms = {node.name: node.ms for node in self._before.nodes}
-        new_ms = {node.name: node.ms for node in self._after.nodes}
+    def _dearest_edits(self, edited: d.NodesEdited) -> Sequence[d.Edit]:
+        """Where the profiles show the edited nodes, leave out the edits whose nodes took no longer."""
+        edits = edited.edits
+        old_ms = _ms_by_node(edited.type, self._before.nodes, self._before.outline)
+        new_ms = _ms_by_node(edited.type, self._after.nodes, self._after.outline)
         if not all(old in old_ms and new in new_ms for edit in edits for old, new in edit.nodes):
             return edits
         added_ms = [sum(new_ms[new] - old_ms[old] for old, new in edit.nodes) for edit in edits]
         total = sum(added_ms)
-        shares = {index: ms / total for index, ms in enumerate(added_ms)} if total else {}
-        return [edits[index] for index in _dearest(shares)] or edits
+        if total <= 0:
+            return edits
+        dearest = [edits[index] for index in _dearest({index: ms / total for index, ms in enumerate(added_ms)})]
+        # What the other nodes underwent too, at no cost, is not the reason either.
+        harmless = {value for edit in edits if edit not in dearest for value in edit.values}
+        return [
+            replace(edit, values=[value for value in edit.values if value not in harmless] or edit.values)
+            for edit in dearest
+        ]
+
+
+def _ms_by_node(type: str, kernels: Sequence[NodeRun], outline: Outline | None) -> dict[str, float]:
+    """The time of a graph's nodes of one type, as far as the names of the runtime's kernels lead back to them."""
+    producers = {output: node for node in outline.nodes for output in node.outputs} if outline else {}
+    times = {}
+    for kernel in kernels:
+        if not may_come_from(kernel.type, [type]):
+            continue
+        # A fused kernel is named after its first node, or after the last tensor of the nodes that it took in.
+        names = [kernel.name, kernel.name.removeprefix("fused "), *re.findall(r"(.*)/\w+Fusion", kernel.name)]
+        node = producers.get(kernel.name.removesuffix("_nchwc")) if kernel.name.endswith("_nchwc") else None
+        while node and node.type != type:
+            node = next((producers[name] for name in node.inputs if name in producers), None)
+        for name in [node.name] if node else names:
+            times[name] = kernel.ms
+    return times
 
 
 def _at(types: Iterable[str], ways: Iterable[Way]) -> frozenset[Place]:

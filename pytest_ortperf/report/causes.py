@@ -81,7 +81,8 @@ def _what_the_runtime_does(counts: Sequence[d.Count]) -> str:
 def _edits(type: str, edits: Sequence[d.Edit]) -> str:
     sentences = []
     for edit in edits[:2]:
-        values = " and ".join(map(_new_value, edit.values[:_MOST]))
+        *first, last = map(_new_value, edit.values[:_MOST])
+        values = f"{', '.join(first)} and {last}" if first else last
         sentences.append(f"in {plural(len(edit.nodes), f'{type} node')}, {values}")
     if others := sum(len(edit.nodes) for edit in edits[2:]):
         sentences.append(f"{others} more changed in other ways")
@@ -96,5 +97,6 @@ def _new_value(value: d.NewValue) -> str:
 
 def _value(value: d.Value) -> str:
     if isinstance(value, d.Size):
-        return f"{value.count:,} {value.unit}{'' if value.count == 1 else 's'}"
+        unit = value.unit if value.count == 1 else f"{value.unit}s"
+        return f"{value.count:,} {unit}" if value.unit else f"{value.count:,}"
     return "unset" if value is None else value

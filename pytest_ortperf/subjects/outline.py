@@ -86,8 +86,9 @@ class _Outliner:
         subgraphs = list(proto.graphs(self._model))[1:]
         inner_names = {tensor.name for each in subgraphs for tensor in each.initializer}
         inner_names |= {name for each in subgraphs for node in each.node for name in node.output}
+        nodes = [node for node in proto.nodes(self._model) if node.op_type != "Constant"]
         return Outline(
-            nodes=[self._node(node) for node in proto.nodes(self._model) if node.op_type != "Constant"],
+            nodes=[self._node(node, index) for index, node in enumerate(nodes)],
             inputs={port.name: _declared(port.type.tensor_type) for port in graph.input},
             outputs=[port.name for port in graph.output],
             weights=weights,
@@ -95,7 +96,7 @@ class _Outliner:
             opset=_opset(self._model, ""),
         )
 
-    def _node(self, node: proto.NodeProto) -> NodeOutline:
+    def _node(self, node: proto.NodeProto, index: int) -> NodeOutline:
         inner = list(self._nodes_run_by(node, frozenset()))
         constants = [self._constants[name] for name in node.input if name in self._constants]
         listed_values = sum(len(each.ints) + len(each.floats) + len(each.strings) for each in node.attribute)
@@ -103,7 +104,7 @@ class _Outliner:
         weight_bytes += sum(len(each.s) for each in node.attribute) + listed_values * _BYTES_OF_A_LISTED_VALUE
         return NodeOutline(
             type=str(node.op_type),
-            name=str(node.name),
+            name=str(node.name) or f"{node.op_type}_{index}",  # The profiler names it so.
             properties=(*self._attributes(node), *self._constant_inputs(node)),
             inputs=tuple(name for each in (node, *inner) for name in each.input if name),
             outputs=tuple(node.output),
@@ -159,16 +160,16 @@ def _forest(attributes: dict[str, Any]) -> Iterator[Property]:
     else:
         trees = len(set(attributes["nodes_treeids"].ints))
         branches = sum(mode != b"LEAF" for mode in attributes["nodes_modes"].strings)
-    yield "the number of trees", f"{trees:,}"
+    yield "the number of trees", Size(trees)
     if trees:
-        yield "the number of leaves in a tree", f"{round(branches / trees) + 1:,}"
+        yield "the number of leaves in a tree", Size(round(branches / trees) + 1)
 
 
 def _support_vectors(attributes: dict[str, Any]) -> Iterator[Property]:
     if "vectors_per_class" in attributes:
-        yield "the number of support vectors", f"{sum(attributes['vectors_per_class'].ints):,}"
+        yield "the number of support vectors", Size(sum(attributes["vectors_per_class"].ints))
     elif "n_supports" in attributes:
-        yield "the number of support vectors", f"{attributes['n_supports'].i:,}"
+        yield "the number of support vectors", Size(attributes["n_supports"].i)
 
 
 def _value(attribute: Any, is_learned: bool) -> Value:
