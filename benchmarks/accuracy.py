@@ -69,6 +69,12 @@ def texts(held_out, count):
     return docstrings()[::-1][:count] if held_out else docstrings()[:count]
 
 
+def tokens(tokenizer, text, most):
+    """Without padding, which is 0 in both vocabularies. A long text keeps its end token."""
+    *ids, end = [token for token in tokenizer.encode(text).ids if token]
+    return [*ids[: most - 1], end]
+
+
 def drawn(text, size, width):
     picture = Image.new("RGB", (width, 48), "white")
     ImageDraw.Draw(picture).text((4, 24), text, "black", ImageFont.load_default(size), anchor="lm")
@@ -87,12 +93,10 @@ class Retrieval:
     def __init__(self, held_out):
         self.path = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
         tokenizer = Tokenizer.from_file(hf_hub_download("Xenova/all-MiniLM-L6-v2", "tokenizer.json"))
-        tokenizer.no_padding()
-        tokenizer.enable_truncation(48)
         self.feeds = []
         for pair in texts(held_out, 600 if held_out else 100):
             for text in pair:
-                ids = np.array([tokenizer.encode(text).ids])
+                ids = np.array([tokens(tokenizer, text, 48)])
                 self.feeds.append({"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0})
 
     def score(self, outputs):
@@ -108,10 +112,9 @@ class Summaries:
     def __init__(self, held_out):
         self.path = exports.path_of("t5_decoder_merged")
         tokenizer = Tokenizer.from_file(hf_hub_download("google-t5/t5-small", "tokenizer.json"))
-        tokenizer.enable_truncation(32)
         pairs = texts(held_out, 250 if held_out else 40)
-        self.targets = [tokenizer.encode(title).ids for title, _ in pairs]
-        prompts = [np.array([tokenizer.encode(f"summarize: {body}").ids]) for _, body in pairs]
+        self.targets = [tokens(tokenizer, title, 32) for title, _ in pairs]
+        prompts = [np.array([tokens(tokenizer, f"summarize: {body}", 32)]) for _, body in pairs]
         self.prompts = [{"input_ids": ids, "attention_mask": ids * 0 + 1} for ids in prompts]
         self.feeds = self.decoder_feeds(outputs_of(exports.path_of("t5_encoder"), self.prompts))
 

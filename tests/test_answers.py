@@ -123,6 +123,12 @@ def test_one_output_of_several_that_has_no_rows_is_held_to_the_limits_too():
         assert limit_verdicts(found, min_cosine=0.9, min_top1=0.9) == ["over-limit"] * 2
 
 
+def test_a_mask_s_background_does_not_count_until_something_appears_in_it():
+    old = np.array([[0.9, 0.1], [1e-6, 0]])
+    assert compared(old, np.array([[0.9, 0.1], [0, 1e-5]]))["y"].cosine == 1
+    assert compared(old, np.array([[0.9, 0.1], [0, 0.05]]))["y"].cosine == 0
+
+
 def test_labels_are_held_to_min_top1():
     found = compared(["cat"] * 10, ["cat"] * 9 + ["dog"])
     assert limit_verdicts(found, min_top1=0.9) + limit_verdicts(found, min_top1=0.95) == ["pass", "over-limit"]

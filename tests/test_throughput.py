@@ -9,7 +9,7 @@ import models
 import numpy as np
 import onnx
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from project import request
 from test_cli import QUICK
@@ -28,6 +28,7 @@ from pytest_ortperf.tuning.throughput import ThroughputSearch
 GOAL = {"goal": "throughput", "batch": "n", "skip": ()}
 
 
+@settings(derandomize=True)
 @given(st.floats(0, 5), st.floats(0.05, 20), st.floats(0.3, 1), st.floats(10, 200), st.sampled_from([2, 4, 8, 16]))
 def test_the_search_comes_within_a_tenth_of_a_full_grid(fixed_ms, item_ms, parallel, limit, cpus):
     @functools.cache

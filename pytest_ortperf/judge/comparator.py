@@ -14,6 +14,8 @@ Answer = Mapping[str, Any]  # by output
 Tolerances = Mapping[str, float]  # of `validate`: rtol and atol, where the user gave them
 
 _VALUES_AT_ONCE = 2**20  # They are converted to float64, which would take much memory for a whole output.
+# A share of 1, which is the scale of probabilities, or of an array's largest value if that is less.
+_NEXT_TO_NOTHING = 0.01
 _SHOWN_VALUES = 3
 _SHOWN_CHARACTERS = 40
 _KEPT_FAULTS = 4
@@ -110,14 +112,22 @@ class _Numbers:
 
     def __init__(self) -> None:
         self.error: float | None = None
-        self.cosine: float | None = None
         self.rows = 0
         self.same_top = 0
         self.finite_elsewhere = False
         self._largest = 0.0
+        self._cosines: dict[float, float] = {}  # the least, by the power of 2 above a row's largest value
         self._whole = Slices(1)
         self._slices: dict[tuple[int, int, int], Slices] = {}  # by the axis, the number of axes and the axis's length
         self._columns: Sequence[Any] = ()
+
+    @property
+    def cosine(self) -> float | None:
+        """Rows that hold next to nothing on both sides, such as a mask's background, point nowhere and do not count."""
+        if not self._cosines:
+            return None
+        least_peak = _NEXT_TO_NOTHING * min(1, self._largest)
+        return min((cosine for peak, cosine in self._cosines.items() if peak >= least_peak), default=1)
 
     @property
     def relative_error(self) -> float:
@@ -173,7 +183,9 @@ class _Numbers:
         # A row of zeros points nowhere. It agrees fully with another such row, and not at all with any other.
         cosines = (old == new).all(1).astype(float)
         np.divide((old * new).sum(1), lengths, out=cosines, where=lengths > 0)
-        self.cosine = min(1 if self.cosine is None else self.cosine, float(cosines.min()))
+        peaks = np.exp2(np.frexp(np.maximum(np.abs(old).max(1), np.abs(new).max(1)))[1].astype(float))
+        for peak in np.unique(peaks).tolist():
+            self._cosines[peak] = min(self._cosines.get(peak, 1), float(cosines[peaks == peak].min()))
 
 
 class _Labels:
