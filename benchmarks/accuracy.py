@@ -253,7 +253,7 @@ def tune(name, flags):
     words = ["tune", str(task.path), "--lossy", "--write=tuned", "-o=report.json", *flags]
     words += [f"--inputs={at}.npz" for at in range(len(task.feeds))]
     words += [f"--skip={each}" for each in ("threads", "denormals", "memory-pattern", "static-shapes", "optimisation")]
-    environment = os.environ | {"ACCURACY_TASK": name, "PYTHONPATH": str(Path(__file__).parent), "COLUMNS": "180"}
+    environment = os.environ | {"ACCURACY_TASK": name, "PYTHONPATH": os.pathsep.join(sys.path), "COLUMNS": "180"}
     done = subprocess.run(
         [sys.executable, "-m", "pytest_ortperf", *words], env=environment, capture_output=True, text=True
     )
