@@ -107,7 +107,7 @@ def test_its_links_lead_somewhere_and_no_sample_escapes_these_tests(page):
         "text",
     }
     for program, *arguments in map(shlex.split, commands(page)):
-        assert program != "ortperf" or cli._parser().parse_args(arguments).run
+        assert program != "ortperf" or cli.parse(arguments).run
 
 
 @pytest.mark.parametrize(

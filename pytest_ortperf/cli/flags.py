@@ -16,7 +16,7 @@ _GROUPS = {
     "how long it measures": "warmup min_runs min_time max_time timeout memory",
 }
 _THE_REST = "comparing"
-# What each holds, and its other spelling.
+# For each flag that can be repeated: what it holds, and its other spelling.
 _REPEATABLE = {
     "dims": ("NAME=SIZE[,SIZE...]", "--dim"),
     "shapes": ("INPUT=1,3,224,224", "--shape"),

@@ -2,10 +2,10 @@
 
 import argparse
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 import msgspec
 
@@ -17,31 +17,42 @@ from ..request import Outcome, Request
 from ..results import Result
 from ..settings.tuning import tune_options
 from ..subjects import model_subject
-from .shared import BAD_INPUT, INTERRUPTED, OK, WORSE, request_from, summary
+from .shared import BAD_INPUT, INTERRUPTED, OK, WORSE, Output, request_from, summary
 
 _PROFILE_ROWS = 10
 
 
-def run(given: argparse.Namespace) -> tuple[int, list[str]]:
-    (result,) = _measure(given, [(given.model, request_from(given, Path(given.model).stem))])
-    return _code([result]), [*summary([result], verbose=True, remarks=False), *_details(result, given.verbose)]
+class _Candidate(NamedTuple):
+    model: str
+    request: Request
 
 
-def compare(given: argparse.Namespace) -> tuple[int, list[str]]:
-    if not (candidates := list(_candidates(given))):
+def run(given: argparse.Namespace) -> Output:
+    request = request_from(given, Path(given.model).stem)
+    (result,) = _measure(given, [_Candidate(given.model, request)])
+    lines = summary([result], verbose=True, remarks=False) + _details(result, given.verbose)
+    return Output(_exit_code([result]), lines)
+
+
+def compare(given: argparse.Namespace) -> Output:
+    candidates = _other_models(given) + [_under_other_flags(given, flags) for flags in given.tries]
+    if not candidates:
         raise OrtPerfError('there is nothing to compare it with. Name another model, or pass --try "--threads 2".')
     results = _measure(given, candidates, given.old)
     lines = summary(results, given.verbose, remarks=False)
-    lines += [line for result in results for line in _details(result, given.verbose, every_check=len(results) == 1)]
-    return _code(results), lines
+    for result in results:
+        lines += _details(result, given.verbose, every_check=len(results) == 1)
+    return Output(_exit_code(results), lines)
 
 
-def tune(given: argparse.Namespace) -> tuple[int, list[str]]:
+def tune(given: argparse.Namespace) -> Output:
     request = replace(request_from(given, Path(given.model).stem), tuning=tune_options(given, "--", Path.cwd()))
-    (result,) = _measure(given, [(given.model, request)])
+    (result,) = _measure(given, [_Candidate(given.model, request)])
     assert result.tuning
-    lines = summary([result], given.verbose) + (_details(result, given.verbose) if fails(result) else [])
-    return INTERRUPTED if result.tuning.interrupted else _code([result]), lines
+    lines = summary([result], given.verbose)
+    if fails(result):
+        lines += _details(result, given.verbose)
+    return Output(INTERRUPTED if result.tuning.interrupted else _exit_code([result]), lines)
 
 
 class _TryParser(argparse.ArgumentParser):
@@ -49,8 +60,8 @@ class _TryParser(argparse.ArgumentParser):
 
     def __init__(self) -> None:
         super().__init__(add_help=False, argument_default=argparse.SUPPRESS)
-        for flags in (["--options", "--option"], ["--run-options", "--run-option"]):
-            self.add_argument(*flags, action="append")
+        self.add_argument("--options", "--option", action="append")
+        self.add_argument("--run-options", "--run-option", action="append")
         for flag in ("--threads", "--providers", "--python", "--web-bundle"):
             self.add_argument(flag)
         for flag in ("--io-binding", "--static-shapes"):
@@ -61,61 +72,77 @@ class _TryParser(argparse.ArgumentParser):
         raise ValueError(f"{message}. It takes {flags} and --static-shapes")
 
 
-def _candidates(given: argparse.Namespace) -> Iterator[tuple[str, Request]]:
+def _other_models(given: argparse.Namespace) -> list[_Candidate]:
+    """Each is named by its stem, unless another has the same."""
     stems = [Path(model).stem for model in given.new]
-    for model, stem in zip(given.new, stems):
-        yield model, request_from(given, stem if stems.count(stem) == 1 else model)
-    for flags in given.tries:
-        try:
-            own = vars(_TryParser().parse_args(shlex.split(flags.replace("\\", "\\\\"))))
-        except ValueError as error:
-            raise OrtPerfError(f"--try {flags!r}: {error}.") from None
-        own = {
-            key: (getattr(given, key) or []) + value if isinstance(value, list) else value for key, value in own.items()
-        }
-        request = request_from(argparse.Namespace(**vars(given) | own), flags)
-        yield given.old, replace(request, rival_settings=request_from(given, "").settings)
+    names = [stem if stems.count(stem) == 1 else model for model, stem in zip(given.new, stems)]
+    return [_Candidate(model, request_from(given, name)) for model, name in zip(given.new, names)]
 
 
-def _measure(given: argparse.Namespace, models: Sequence[tuple[str, Request]], old: str | None = None) -> list[Result]:
-    """A fault of one candidate among several is its own row."""
+def _under_other_flags(given: argparse.Namespace, flags: str) -> _Candidate:
+    try:
+        own = _TryParser().parse_args(shlex.split(flags.replace("\\", "\\\\")))  # A Windows path keeps its backslashes.
+    except ValueError as error:
+        raise OrtPerfError(f"--try {flags!r}: {error}.") from None
+    merged = argparse.Namespace(**vars(given))
+    for key, value in vars(own).items():
+        if isinstance(value, list):  # A repeatable flag adds to those that were given for both sides.
+            value = (getattr(given, key) or []) + value
+        setattr(merged, key, value)
+    request = replace(request_from(merged, flags), rival_settings=request_from(given, "").settings)
+    return _Candidate(given.old, request)
+
+
+def _measure(given: argparse.Namespace, candidates: Sequence[_Candidate], old: str | None = None) -> list[Result]:
+    """Measure, and write the files that were asked for. A fault of one candidate among several is its own row."""
     from ..engine.entry import assess
     from ..tuning.entry import tune
 
-    folder, several = Path(given.profile) if given.profile else None, len(models) > 1
-    writing.check_targets(given.report, folder)
+    profiles = Path(given.profile) if given.profile else None
+    are_several = len(candidates) > 1
+    writing.check_targets(given.report, profiles)
     outcomes: list[Outcome] = []
-    for model, request in models:
-        request = replace(request, keep_trace=bool(folder), always_explain=bool(old) and not several)
-        outcomes.append((tune if request.tuning else assess)(model_subject(model, old), request))
-    flag = "unchecked" if given.fail_unchecked else ""
-    results = [outcome.result for outcome in outcomes]
-    results = [msgspec.structs.replace(r, failed_by=flag) if r.unchecked and not fails(r) else r for r in results]
-    if old and several:
+    for model, request in candidates:
+        request = replace(request, keep_trace=bool(profiles), always_explain=bool(old) and not are_several)
+        engine = tune if request.tuning else assess
+        outcomes.append(engine(model_subject(model, old), request))
+
+    results = [_failed_if_unchecked(outcome.result) if given.fail_unchecked else outcome.result for outcome in outcomes]
+    if old and are_several:
         results = choices.ranked([msgspec.structs.replace(result, candidate_of=Path(old).stem) for result in results])
     for path in given.report:
         writing.write_report(path, results)
     if all(result.error for result in results):
         raise OrtPerfError(results[0].error)
     for outcome in outcomes:
-        if folder and outcome.trace:
-            writing.write_profile(folder, outcome.result, outcome.trace)
+        if profiles and outcome.trace:
+            writing.write_profile(profiles, outcome.result, outcome.trace)
     return results
 
 
+def _failed_if_unchecked(result: Result) -> Result:
+    if result.unchecked and not fails(result):
+        return msgspec.structs.replace(result, failed_by="unchecked")
+    return result
+
+
 def _details(result: Result, verbose: bool, every_check: bool = False) -> list[str]:
-    from ..report import operators as explain
+    from ..report import operators
 
     lines = []
-    if profile := result.profile:
-        lines += ["", *map(plain, explain.top_operators(profile.operators, _PROFILE_ROWS))]
-        lines += ["", *map(plain, explain.top_tensors(profile.peak, _PROFILE_ROWS))] if profile.peak else []
-    said = message(result, verbose, every_check)
-    named = [f"{plain(result.name)}:"] * bool(result.candidate_of and said.startswith(" "))
-    return lines + (["", *named, said] if said else [])
+    if result.profile:
+        lines += ["", *map(plain, operators.top_operators(result.profile.operators, _PROFILE_ROWS))]
+    if result.profile and result.profile.peak:
+        lines += ["", *map(plain, operators.top_tensors(result.profile.peak, _PROFILE_ROWS))]
+    if said := message(result, verbose, every_check):
+        lines.append("")
+        if result.candidate_of and said.startswith(" "):  # It has only notes, which do not say whose they are.
+            lines.append(f"{plain(result.name)}:")
+        lines.append(said)
+    return lines
 
 
-def _code(results: Sequence[Result]) -> int:
+def _exit_code(results: Sequence[Result]) -> int:
     if any(result.error for result in results):
         return BAD_INPUT
     return WORSE if any(map(is_red, results)) else OK

@@ -6,6 +6,7 @@ import shutil
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from .. import settings
 from ..errors import OrtPerfError
@@ -13,28 +14,53 @@ from ..report import terminal
 from ..request import Request
 from ..results import Result
 
-OK, WORSE, BAD_INPUT, INTERRUPTED = 0, 1, 2, 130
+# Exit codes.
+OK = 0
+WORSE = 1
+BAD_INPUT = 2
+INTERRUPTED = 130
+
+_DICTS = ("dims", "shapes", "options", "run_options", "feedback")  # These flags are repeated, as NAME=VALUE.
+
+
+class Output(NamedTuple):
+    code: int
+    lines: list[str]
 
 
 def request_from(given: argparse.Namespace, name: str) -> Request:
     chosen = {key: value for key, value in vars(given).items() if key in settings.DECLARED and value is not None}
-    for key in chosen.keys() & {"dims", "shapes", "options", "run_options", "feedback"}:
-        if wrong := [text for text in chosen[key] if "=" not in text]:
-            raise OrtPerfError(f"--{key} {wrong[0]}: expected NAME=VALUE.")
-        chosen[key] = dict(text.split("=", 1) if "options" in key else text.rsplit("=", 1) for text in chosen[key])
-    if "shapes" in chosen:
-        chosen["shapes"] = {name: numbers_in(text) for name, text in chosen["shapes"].items()}
-    if "profile" in chosen:
+    for key in _DICTS:
+        if key in chosen:
+            chosen[key] = dict(_name_and_value(key, text) for text in chosen[key])
+    if "profile" in chosen:  # The flag's value is a folder, which is no part of the setting.
         chosen["profile"] = True
-    parsed = settings.resolve(settings.parse(chosen, "the command line"))
-    return Request(name, name, parsed, (Path.cwd(),), reference_python=given.reference_python, progress=given.progress)
+    return Request(
+        id=name,
+        name=name,
+        settings=settings.resolve(settings.parse(chosen, "the command line")),
+        folders=(Path.cwd(),),
+        reference_python=given.reference_python,
+        progress=given.progress,
+    )
+
+
+def _name_and_value(key: str, text: str) -> tuple[str, Any]:
+    if "=" not in text:
+        raise OrtPerfError(f"--{key} {text}: expected NAME=VALUE.")
+    # An option's value may hold an equals sign, and so may the name of an input or a dimension.
+    name, value = text.split("=", 1) if key.endswith("options") else text.rsplit("=", 1)
+    return name, numbers_in(value) if key == "shapes" else value
 
 
 def numbers_in(text: str) -> list[str]:
     return text.strip("()[]").replace("x", " ").replace(",", " ").split()
 
 
+def terminal_width() -> int:
+    return shutil.get_terminal_size().columns
+
+
 def summary(results: Sequence[Result], verbose: bool, remarks: bool = True) -> list[str]:
     colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
-    width = shutil.get_terminal_size().columns
-    return terminal.summary(results, width, colour, verbose, remarks)
+    return terminal.summary(results, terminal_width(), colour, verbose, remarks)
