@@ -2,7 +2,7 @@
 
 The tuner gets one part of each task's data. The metric is computed here, with plain sessions, on another part.
 The text is the standard library's docstrings, the pictures are that text drawn, and the files are this machine's.
-It needs tokenizers, pillow, the models in magika and rapidocr-onnxruntime, and T5 from exports.py.
+It needs tokenizers<1, pillow, the models in magika and rapidocr-onnxruntime, and T5 from exports.py.
 """
 
 import argparse

@@ -51,8 +51,10 @@ def _tuning(result: Result) -> list[str]:
 
 def escaped(name: str) -> str:
     """Escaped so that it forms no markup, link, mention or table cell."""
-    escaped = re.sub(r"[\\`*\[\]#~!$]|(?<![^\W_])_|_(?![^\W_])", lambda match: f"\\{match[0]}", name)
-    return re.sub(r"&|[<>|@]|:(?=//)|(?<!:):(?=[\w+-]+:(?!:))|(?<=www)\.", lambda match: f"&#{ord(match[0])};", escaped)
+    # An underscore inside a word makes no emphasis, so it stays as it is.
+    text = re.sub(r"[\\`*\[\]#~!$]|(?<![^\W_])_|_(?![^\W_])", lambda match: f"\\{match[0]}", name)
+    # A backslash does not stop HTML, mentions, automatic links or :emoji:, so those get entities.
+    return re.sub(r"&|[<>|@]|:(?=//)|(?<!:):(?=[\w+-]+:(?!:))|(?<=www)\.", lambda match: f"&#{ord(match[0])};", text)
 
 
 def text_table(rows: table.Table, left: Collection[int]) -> list[str]:

@@ -5,7 +5,7 @@ from html import escape
 from importlib.resources import files
 
 from ..judge.verdict import fails, is_red
-from ..results import Result
+from ..results import Operator, Result, Tensor
 from ..units import number, size
 from . import charts, choices, table, tuning
 from .text import message, plain
@@ -15,14 +15,22 @@ _ROWS = 15
 
 def html_report(results: Sequence[Result]) -> str:
     results = table.failures_first(results)
-    named, rows = list(enumerate(zip(table.labels(results), results))), [list(table.COMPARISON)]
-    for index, (label, result) in named:
+    labels = table.labels(results)
+    sections = [_section(f"m{index}", label, result) for index, (label, result) in enumerate(zip(labels, results))]
+    return document(f"ortperf: {table.headline(results)}", [*_overview(labels, results), *_choices(results), *sections])
+
+
+def _overview(labels: Sequence[str], results: Sequence[Result]) -> list[str]:
+    rows = [list(table.COMPARISON)]
+    for index, (label, result) in enumerate(zip(labels, results)):
         (_, *first), *more = [list(map(escape, row)) for row in table.comparison(result)]
-        rows += [[f'<a href="#m{index}">{escape(label)}</a>', _verdict(result), *first], *(["", *row] for row in more)]
-    about = [f'<p class="muted">{table.ABOUT_COMPARISON}</p>'] * any(row[2] for row in rows[1:])
-    sections = [_section(index, *each) for index, each in named]
-    body = [markup_table(rows, "comparison"), *about, *_choices(results), *sections]
-    return document(f"ortperf: {table.headline(results)}", body)
+        rows.append([f'<a href="#m{index}">{escape(label)}</a>', _verdict(result), *first])
+        rows += [["", *row] for row in more]
+    parts = [markup_table(rows, "comparison")]
+    has_two_sides = any(row[2] for row in rows[1:])
+    if has_two_sides:
+        parts.append(f'<p class="muted">{table.ABOUT_COMPARISON}</p>')
+    return parts
 
 
 def _choices(results: Sequence[Result]) -> list[str]:
@@ -63,43 +71,64 @@ def document(title: str, body: Sequence[str]) -> str:
     )
 
 
-def _section(index: int, label: str, result: Result) -> str:
+def _section(anchor: str, label: str, result: Result) -> str:
     facts = " · ".join(filter(None, [result.id, result.runtime, result.provider, result.machine]))
-    said = message(result)
-    compared = [
-        charts.intervals(result.checks) if result.reference != "unchanged" or fails(result) else "",
-        charts.operator_bars(result.operator_changes),
-        charts.growth(result.scaling) if result.scaling else "",
-    ]
-    # Beside "before", "after" is from the pairs, whose sides share a CPU.
+    parts = [f'<section id="{anchor}"><h2>{escape(label)}: {_verdict(result)}</h2><p class="muted">{_text(facts)}</p>']
+    if said := message(result):
+        parts.append(f"<pre>{escape(said)}</pre>")
+    parts.append(f'<div class="charts">{_charts_of_the_change(result)}</div>')
+    if figures := _on_this_machine(label, result):
+        parts.append(_folded("On this machine", figures))
+    for title, rows in _more_tables(result).items():
+        if len(rows) > 1:
+            parts.append(_folded(title, text_table(rows, "words")))
+    if result.details and fails(result):
+        parts.append(_folded("The explanation in full", _preformatted(result.details)))
+    return "".join(parts) + "</section>"
+
+
+def _charts_of_the_change(result: Result) -> str:
+    drawn = []
+    if result.reference != "unchanged" or fails(result):
+        drawn.append(charts.intervals(result.checks))
+    drawn.append(charts.operator_bars(result.operator_changes))
+    if result.scaling:
+        drawn.append(charts.growth(result.scaling))
+    return "".join(drawn)
+
+
+def _on_this_machine(label: str, result: Result) -> str:
+    tables = [text_table([row[1:] for row in rows], "words") for rows in table.figures([result], [label])]
+    if not tables:
+        return ""
+    # Where there is a "before", "after" is from the pairs, whose sides share a CPU.
     alone = result.latencies.get("alone" if "before" in result.latencies else "after", [])
-    here = [
-        markup_table([list(map(escape, row[1:])) for row in rows], "words") for rows in table.figures([result], [label])
-    ]
-    here += [f'<div class="charts">{charts.latencies(alone)}{charts.memory(result.timeline)}</div>'] * bool(here)
+    drawn = charts.latencies(alone) + charts.memory(result.timeline)
+    return f'<p class="muted">{table.ABOUT_FIGURES}</p>{"".join(tables)}<div class="charts">{drawn}</div>'
+
+
+def _more_tables(result: Result) -> dict[str, table.Table]:
     tables = {"Memory by phase, in MB": table.memory_by_phase([result]), "Inputs": table.inputs(result)}
     if result.scaling:
         tables["Sizes"] = table.sizes(result)
-    if profile := result.profile:
-        rows = [[o.node, o.type, number(o.time_ms), f"{o.share:.1%}"] for o in profile.operators[:_ROWS]]
-        tables["Slowest nodes"] = [["node", "type", "profiled ms", "share"], *rows]
-        tensors = profile.peak.tensors[:_ROWS] if profile.peak else []
-        rows = [[t.name, t.producer or t.kind, f"{t.type}{t.shape}", size(t.bytes), f"{t.share:.1%}"] for t in tensors]
-        tables["Tensors at the peak (estimated)"] = [["tensor", "from", "shape", "size", "share"], *rows]
-    folded = [_folded("On this machine", f'<p class="muted">{table.ABOUT_FIGURES}</p>{"".join(here)}')] * bool(here)
-    folded += [
-        _folded(title, markup_table([[_text(cell) for cell in row] for row in rows], "words"))
-        for title, rows in tables.items()
-        if rows[1:]
+    if result.profile:
+        tables["Slowest nodes"] = _nodes(result.profile.operators[:_ROWS])
+    if result.profile and result.profile.peak:
+        tables["Tensors at the peak (estimated)"] = _tensors(result.profile.peak.tensors[:_ROWS])
+    return tables
+
+
+def _nodes(operators: Sequence[Operator]) -> table.Table:
+    rows = [[each.node, each.type, number(each.time_ms), f"{each.share:.1%}"] for each in operators]
+    return [["node", "type", "profiled ms", "share"], *rows]
+
+
+def _tensors(tensors: Sequence[Tensor]) -> table.Table:
+    rows = [
+        [each.name, each.producer or each.kind, f"{each.type}{each.shape}", size(each.bytes), f"{each.share:.1%}"]
+        for each in tensors
     ]
-    if result.details and fails(result):
-        details = "\n".join(map(_text, result.details))
-        folded.append(_folded("The explanation in full", f"<pre>{details}</pre>"))
-    return (
-        f'<section id="m{index}"><h2>{escape(label)}: {_verdict(result)}</h2><p class="muted">{_text(facts)}</p>'
-        + (f"<pre>{escape(said)}</pre>" if said else "")
-        + f'<div class="charts">{"".join(compared)}</div>{"".join(folded)}</section>'
-    )
+    return [["tensor", "from", "shape", "size", "share"], *rows]
 
 
 def _folded(title: str, markup: str) -> str:
@@ -119,6 +148,7 @@ def text_table(rows: table.Table, style: str = "figures") -> str:
 
 
 def markup_table(rows: table.Table, style: str = "figures") -> str:
+    """The cells are HTML, so their text must have been escaped."""
     head = "".join(f"<th>{cell}</th>" for cell in rows[0])
     body = "".join(f"<tr>{''.join(f'<td>{cell}</td>' for cell in row)}</tr>" for row in rows[1:])
     return (

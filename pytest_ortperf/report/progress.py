@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 
 from .text import plain
 
+# Seconds before the line first appears, and between two drawings of it.
 _PATIENCE = 1.0
 _REDRAW = 0.1
 
@@ -21,12 +22,15 @@ class Progress:
     @contextlib.contextmanager
     def showing(self, name: str) -> Iterator[Callable[[str], None]]:
         began = time.monotonic()
-        due, drawn = began + _PATIENCE, False
+        due = began + _PATIENCE
+        drawn = False
 
         def update(text: str) -> None:
             nonlocal due, drawn
-            if (now := time.monotonic()) >= due:
-                due, drawn = now + _REDRAW, True
+            now = time.monotonic()
+            if now >= due:
+                due = now + _REDRAW
+                drawn = True
                 self._draw(f" [{plain(name)}: {plain(text)}, {now - began:.0f} s]")
 
         try:
@@ -42,5 +46,5 @@ class Progress:
 
     def _draw(self, text: str) -> None:
         if self._terminal is not None:
-            with contextlib.suppress(OSError):  # save the cursor, write without wrapping, and go back
+            with contextlib.suppress(OSError):  # Save the cursor, write without wrapping, and go back.
                 os.write(self._terminal, f"\x1b7\x1b[?7l\x1b[K{text}\x1b[?7h\x1b8".encode())

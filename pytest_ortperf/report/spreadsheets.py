@@ -93,11 +93,10 @@ def tensors_csv(tensors: Sequence[Tensor]) -> str:
 
 def audit_csv(rows: Sequence[AuditRow]) -> str:
     """A stage that could not be isolated has one row, with no figures and the reason."""
-    listed = (
-        [row.stage, row.topology, *figures, row.exponent, row.note]
-        for row in rows
-        for figures in (row.median_ms.items() if row.median_ms else [("", "")])
-    )
+    listed: list[list[Any]] = []
+    for row in rows:
+        timings: Sequence[tuple[Any, Any]] = list(row.median_ms.items()) or [(None, None)]
+        listed += [[row.stage, row.topology, nodes, ms, row.exponent, row.note] for nodes, ms in timings]
     return as_csv(["stage", "topology", "nodes", "median_ms", "exponent", "note"], listed)
 
 

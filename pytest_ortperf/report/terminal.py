@@ -4,6 +4,7 @@ import textwrap
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import zip_longest
+from typing import NamedTuple
 
 import msgspec
 from tabulate import simple_separated_format, tabulate
@@ -13,11 +14,21 @@ from ..results import AuditRow, Result
 from . import choices, table, tuning
 from .text import findings, next_step, plain
 
-_COLOURS = dict.fromkeys(FAILING, 31) | dict.fromkeys(UNDECIDED, 33) | {"pass": 32, "improved": 32}
-_LISTED = 3  # beyond this many, one command for all is more use than one each
-_STEEP = 1.5
+_RED, _GREEN, _YELLOW = 31, 32, 33
+_COLOURS = dict.fromkeys(FAILING, _RED) | dict.fromkeys(UNDECIDED, _YELLOW) | {"pass": _GREEN, "improved": _GREEN}
+_MOST_LISTED = 3  # Beyond this many, one command for all is more use than one for each.
 _LEAST_FOR_NAMES = 15  # columns
-_LAYOUTS = (("  ", 6), (" ", 6), (" ", 5))  # the gap, and the columns of the comparison that are kept
+# In the audit, a stage is called steep if its exponent is over the first, and surely over the second.
+_STEEP = 1.5
+_SURELY_OVER = 1.25
+
+
+class _Layout(NamedTuple):
+    gap: str
+    columns: int  # of the comparison that are kept
+
+
+_LAYOUTS = (_Layout("  ", 6), _Layout(" ", 6), _Layout(" ", 5))  # from the widest to the narrowest
 
 
 def summary(results: Sequence[Result], width: int, colour: bool, verbose: bool, remarks: bool = True) -> list[str]:
@@ -25,18 +36,25 @@ def summary(results: Sequence[Result], width: int, colour: bool, verbose: bool, 
     named = list(zip(table.labels(results), results))
     lines = _overview(results, width, colour)
     for label, result in named:
-        if scaling := result.scaling:
-            growth = f"exponent {scaling.exponent:.2f} (95% interval {scaling.low:.2f} to {scaling.high:.2f})"
-            lines += ["", f"{label}: {growth}", *(f"  {line}" for line in render(table.sizes(result), width - 2))]
+        lines += _scaling(label, result, width)
     if choices.ranked(results):
         lines += ["", *render(choices.ranking(results), width, left=choices.TEXT_COLUMNS)]
     if verbose:
         lines += memory_and_inputs(results, width)
-    lines += _remarks(named, width) if remarks else []
+    if remarks:
+        lines += _remarks(named, width)
     for result in results:
         if result.tuning:
             lines += _tuning(result, width)
     return lines
+
+
+def _scaling(label: str, result: Result, width: int) -> list[str]:
+    scaling = result.scaling
+    if not scaling:
+        return []
+    growth = f"exponent {scaling.exponent:.2f} (95% interval {scaling.low:.2f} to {scaling.high:.2f})"
+    return ["", f"{label}: {growth}", *(f"  {line}" for line in render(table.sizes(result), width - 2))]
 
 
 def _tuning(result: Result, width: int) -> list[str]:
@@ -52,50 +70,72 @@ def _tuning(result: Result, width: int) -> list[str]:
 
 def _overview(results: Sequence[Result], width: int, colour: bool) -> list[str]:
     """A name that would break its row is cut short there, and given whole below."""
-
-    def laid_out(names: Sequence[str], gap: str, columns: int, colour: bool = False) -> list[str]:
-        rows = [list(table.COMPARISON)]
-        for name, result in zip(names, results):
-            (verdict, *first), *more = table.comparison(result)
-            rows += [[name, f"\x1b[{_COLOURS[result.verdict]}m{verdict}\x1b[0m" if colour else verdict, *first]]
-            rows += [["", *row] for row in more]
-        rows[0] = [head * any(cells) for head, *cells in zip(*rows)]
-        compared = any(result.reference != "none" or result.verdict != "pass" or result.scaling for result in results)
-        blocks = [_lay_out([row[:columns] for row in rows], (0, 1, 4, 5), gap)] * compared
-        blocks += [_lay_out(rows, (0,), gap) for rows in table.figures(results, names)]
-        return [line for block in blocks for line in ("", *block)][1:]
-
     labels = table.labels(results)
+    layout, room = _widest_layout_that_fits(results, width)
+    too_long = [label for label in labels if len(label) > room]
+    marks = {label: f"({number})" for number, label in enumerate(too_long, 1)}
+    names = [_shortened(label, marks[label], room) if label in marks else label for label in labels]
+    lines = _tables(results, names, layout, colour)
+    if any(result.runs is not None for result in results):
+        lines += _wrap(table.ABOUT_FIGURES, width)
+    if marks:
+        lines += ["", *(f"{mark} {label}" for label, mark in marks.items())]
+    return lines
+
+
+def _widest_layout_that_fits(results: Sequence[Result], width: int) -> tuple[_Layout, int]:
+    """With the columns that it leaves for names."""
+    placeholders = ["x" * _LEAST_FOR_NAMES] * len(results)
     for layout in _LAYOUTS:
-        room = (
-            width
-            + _LEAST_FOR_NAMES
-            - max(map(len, laid_out(["x" * _LEAST_FOR_NAMES] * len(labels), *layout)), default=0)
-        )
-        if room >= _LEAST_FOR_NAMES:
-            break
-    room = max(room, _LEAST_FOR_NAMES)
-    marks = {label: f"({at})" for at, label in enumerate((label for label in labels if len(label) > room), 1)}
-    names = [
-        f"{label[: room - len(marks[label]) - 3]}...{marks[label]}" if label in marks else label for label in labels
-    ]
-    lines = laid_out(names, *layout, colour)
-    lines += _wrap(table.ABOUT_FIGURES, width) if any(result.runs is not None for result in results) else []
-    return lines + [""] * bool(marks) + [f"{mark} {label}" for label, mark in marks.items()]
+        spare = width - max(map(len, _tables(results, placeholders, layout, colour=False)), default=0)
+        if spare >= 0:
+            return layout, _LEAST_FOR_NAMES + spare
+    return _LAYOUTS[-1], _LEAST_FOR_NAMES
+
+
+def _shortened(label: str, mark: str, room: int) -> str:
+    ending = f"...{mark}"
+    return label[: room - len(ending)] + ending
+
+
+def _tables(results: Sequence[Result], names: Sequence[str], layout: _Layout, colour: bool) -> list[str]:
+    blocks = []
+    if any(result.reference != "none" or result.verdict != "pass" or result.scaling for result in results):
+        rows = _comparison(results, names, colour)
+        blocks.append(_lay_out([row[: layout.columns] for row in rows], (0, 1, 4, 5), layout.gap))
+    blocks += [_lay_out(rows, (0,), layout.gap) for rows in table.figures(results, names)]
+    lines = [line for block in blocks for line in ("", *block)]
+    return lines[1:]
+
+
+def _comparison(results: Sequence[Result], names: Sequence[str], colour: bool) -> table.Table:
+    rows = []
+    for name, result in zip(names, results):
+        (verdict, *first), *more = table.comparison(result)
+        if colour:
+            verdict = f"\x1b[{_COLOURS[result.verdict]}m{verdict}\x1b[0m"
+        rows.append([name, verdict, *first])
+        rows += [["", *row] for row in more]
+    # A column that is empty loses its header, and so is left out.
+    head = [header if any(cells) else "" for header, *cells in zip(table.COMPARISON, *rows)]
+    return [head, *rows]
 
 
 def _lay_out(rows: table.Table, left: Sequence[int], gap: str = "  ") -> list[str]:
-    used = [at for at, cells in enumerate(zip_longest(*rows)) if any(cells)]
-    cells = [[row[at] if at < len(row) else "" for at in used] for row in rows]
-    align = ["left" if at in left else "right" for at in used]
+    used = [index for index, column in enumerate(zip_longest(*rows)) if any(column)]
+    cells = [[row[index] if index < len(row) else "" for index in used] for row in rows]
+    align = ["left" if index in left else "right" for index in used]
     return tabulate(cells, tablefmt=simple_separated_format(gap), disable_numparse=True, colalign=align).splitlines()
 
 
 def memory_and_inputs(results: Sequence[Result], width: int) -> list[str]:
+    lines = []
     memory = table.memory_by_phase(results)
-    lines = ["", "Memory by phase, in MB:", *render(memory, width, left=(0, 1))] if memory[1:] else []
+    if len(memory) > 1:
+        lines += ["", "Memory by phase, in MB:", *render(memory, width, left=(0, 1))]
     for label, result in zip(table.labels(results), results):
-        lines += ["", f"Inputs of {label}:"] if result.inputs else []
+        if result.inputs:
+            lines += ["", f"Inputs of {label}:"]
         for name, signature, why in table.inputs(result)[1:]:
             lines += _wrap(f"  {name} {signature}: {why}", width)
     if any(info.why != "given" for result in results for info in result.inputs.values()):
@@ -106,16 +146,16 @@ def memory_and_inputs(results: Sequence[Result], width: int) -> list[str]:
 def audit_summary(rows: Sequence[AuditRow], width: int) -> list[str]:
     measured = [row for row in rows if row.median_ms]
     lines = ["Median ms by node count:", *render(table.audit(measured), width), ""]
-    by_note = defaultdict(list)
+    topologies_by_note = defaultdict(list)
     for row in rows:
-        by_note[row.stage, row.note].append(row.topology)
-    for (stage, note), topologies in by_note.items():
-        lines += _wrap(f"{stage} ({', '.join(topologies)}): {note}", width) if note else []
-    steep = [row for row in measured if row.exponent and row.low and row.exponent > _STEEP and row.low > 1.25]
-    lines += [
-        "",
-        "Clearly faster than linear, the costliest first:" if steep else "No stage grows clearly faster than linearly.",
-    ]
+        if row.note:
+            topologies_by_note[row.stage, row.note].append(row.topology)
+    for (stage, note), topologies in topologies_by_note.items():
+        lines += _wrap(f"{stage} ({', '.join(topologies)}): {note}", width)
+    steep = [row for row in measured if (row.exponent or 0) > _STEEP and (row.low or 0) > _SURELY_OVER]
+    if not steep:
+        return [*lines, "", "No stage grows clearly faster than linearly."]
+    lines += ["", "Clearly faster than linear, the costliest first:"]
     for row in sorted(steep, key=lambda row: -max(row.median_ms.values())):
         lines.append(f"  {row.stage} on {row.topology}: exponent {row.exponent} ({row.low} to {row.high})")
     return lines
@@ -124,32 +164,42 @@ def audit_summary(rows: Sequence[AuditRow], width: int) -> list[str]:
 def render(rows: table.Table, width: int, left: Sequence[int] = (0,)) -> list[str]:
     """Where the table is too wide, each row's name gets a line of its own: nothing is cut."""
     for gap in ("  ", " "):
-        if max(map(len, lines := _lay_out(rows, left, gap))) <= width:
+        lines = _lay_out(rows, left, gap)
+        if max(map(len, lines)) <= width:
             return lines
-    header, *figures = _lay_out([row[1:] for row in rows], [at - 1 for at in left])
-    return [f"  {header}", *(line for row, rest in zip(rows[1:], figures) for line in (row[0], f"  {rest}"))]
+    header, *figures = _lay_out([row[1:] for row in rows], [index - 1 for index in left])
+    lines = [f"  {header}"]
+    for row, rest in zip(rows[1:], figures):
+        lines += [row[0], f"  {rest}"]
+    return lines
 
 
 def _remarks(named: list[tuple[str, Result]], width: int) -> list[str]:
-    lines, commands = [], []
-    by_note = defaultdict(list)
-    for label, result in (each for each in named if not is_red(each[1])):
-        for note in result.notes:
-            by_note[note].append(label)
+    """What there is to say of the results that passed."""
+    passed = [(label, result) for label, result in named if not is_red(result)]
+    lines = []
+    for label, result in passed:
         if result.verdict in ("improved", "inconclusive", "new"):
-            lines += [
-                line
-                for finding in findings(msgspec.structs.replace(result, name=label))
-                for line in _wrap(finding, width)
-            ]
-        commands += next_step(result)
-    for note, labels in by_note.items():
-        who = ", ".join(labels) if len(labels) <= _LISTED else f"{labels[0]} and {len(labels) - 1} more"
-        lines += _wrap(f"{who}: {plain(note)}", width)
-    commands = list(dict.fromkeys(commands))
-    if len(commands) > _LISTED:
-        commands = [*commands[:1], f"and {len(commands) - 1} more; leave the test out of the command to record all"]
+            for finding in findings(msgspec.structs.replace(result, name=label)):
+                lines += _wrap(finding, width)
+    lines += _notes(passed, width)
+    commands = list(dict.fromkeys(command for _, result in passed for command in next_step(result)))
+    if len(commands) > _MOST_LISTED:
+        commands = [commands[0], f"and {len(commands) - 1} more; leave the test out of the command to record all"]
     return ["", *lines, *commands] if lines or commands else []
+
+
+def _notes(named: list[tuple[str, Result]], width: int) -> list[str]:
+    """A note that several results share is given once."""
+    labels_by_note = defaultdict(list)
+    for label, result in named:
+        for note in result.notes:
+            labels_by_note[note].append(label)
+    lines = []
+    for note, labels in labels_by_note.items():
+        who = ", ".join(labels) if len(labels) <= _MOST_LISTED else f"{labels[0]} and {len(labels) - 1} more"
+        lines += _wrap(f"{who}: {plain(note)}", width)
+    return lines
 
 
 def _wrap(text: str, width: int) -> list[str]:

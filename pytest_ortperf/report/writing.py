@@ -24,8 +24,10 @@ _MOST_BYTES = 256 * 2**20
 
 def json_report(results: Sequence[Result]) -> str:
     listed = [to_json(result) for result in results]
-    tuned = [{"id": each["id"], "name": each["name"], **each["tuning"]} for each in listed if each["tuning"]]
-    return json.dumps({"format": FORMAT, "results": listed, **({"tuning": tuned} if tuned else {})}, indent=1) + "\n"
+    report = {"format": FORMAT, "results": listed}
+    if tuned := [{"id": each["id"], "name": each["name"], **each["tuning"]} for each in listed if each["tuning"]]:
+        report["tuning"] = tuned
+    return json.dumps(report, indent=1) + "\n"
 
 
 _WRITERS: dict[str, Callable[[Sequence[Result]], str]] = {
