@@ -273,6 +273,12 @@ class Result(Observation, frozen=True, kw_only=True):
     failed_by: str = ""  # the rule by which it fails, though its verdict does not
     candidate_of: str = ""  # the model that it is ranked against, beside others
     _fetch_outputs: Any = None
+    _value: Any = None
+
+    @property
+    def value(self) -> Any:
+        """What the function of ortperf.call returned in the test, or what the command of ortperf.command printed."""
+        return self._value
 
     @property
     def outputs(self) -> dict[str, Any]:
@@ -286,8 +292,8 @@ class Result(Observation, frozen=True, kw_only=True):
 
 
 def to_json(result: Result) -> dict[str, Any]:
-    flat = msgspec.to_builtins(msgspec.structs.replace(result, _fetch_outputs=None))
-    del flat["_fetch_outputs"]
+    flat = msgspec.to_builtins(msgspec.structs.replace(result, _fetch_outputs=None, _value=None))
+    del flat["_fetch_outputs"], flat["_value"]
     head = {key: flat.pop(key) for key in ("id", "name", "verdict", "reference")}
     return head | {"metrics": {key: flat.pop(key) for key in METRICS}} | flat  # type: ignore[no-any-return]
 
@@ -295,4 +301,4 @@ def to_json(result: Result) -> dict[str, Any]:
 def from_json(data: Any) -> Result:
     nested = msgspec.convert(data, dict[str, Any])
     metrics = msgspec.convert(nested.pop("metrics", {}), dict[str, Any])
-    return msgspec.convert(nested | metrics | {"_fetch_outputs": None}, Result)
+    return msgspec.convert(nested | metrics | {"_fetch_outputs": None, "_value": None}, Result)

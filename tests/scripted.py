@@ -17,6 +17,7 @@ import numpy as np
 import onnx
 
 from pytest_ortperf import backends, settings
+from pytest_ortperf.backends import fetch
 from pytest_ortperf.baseline.file import read_baseline
 from pytest_ortperf.baseline.merge import store
 from pytest_ortperf.engine.entry import assess
@@ -25,6 +26,7 @@ from pytest_ortperf.host.machine import Machine
 from pytest_ortperf.host.resident import Reading
 from pytest_ortperf.host.workspace import Workspace
 from pytest_ortperf.request import Request
+from pytest_ortperf.sides import environment
 from pytest_ortperf.subjects import model_subject, pipeline_subject
 from pytest_ortperf.tuning.entry import tune
 from pytest_ortperf.worker import messages as m
@@ -51,10 +53,18 @@ class World(Machine):
         self.suspensions, self.children_share = 0, 0  # of a call's CPU time
         self.installed = {}  # versions by distribution
         self.clock, self.busy, self.spun_ms, self.workers = 0.0, 0.0, 0.0, []
+        self.recipes = {}  # of the sides' environments, by interpreter
+        monkeypatch.setenv("ORTPERF_NO_INOTIFY", "1")  # It would see what the script reads.
+        monkeypatch.setattr(environment, "make_environment", self.make_environment)
+        monkeypatch.setattr(fetch, "fetch_distribution", lambda name, wanted, *_: f"{name}=={wanted.version}")
         monkeypatch.setattr(Workspace, "machine", self)
         monkeypatch.setattr(backends, "BACKENDS", [lambda *_: Backend(self, self.runtime)])
 
     pins = True
+
+    def make_environment(self, recipe, folder):
+        self.recipes[str(folder)] = recipe
+        return environment.Environment(str(folder), (), folder)
 
     def now(self):
         return self.clock
@@ -125,7 +135,8 @@ class World(Machine):
 class Backend:
     world: World
     runtime: str
-    fetched: tuple = ()
+    python: str = "python"
+    runtime_folders: tuple = ()
     own_processes = True
     collects_garbage = compiles_as_it_runs = False
 
@@ -135,11 +146,11 @@ class Backend:
     def label(self, setup):
         return "cpu"
 
-    def start(self, environment, timeout, space):
-        self.world.workers.append(Worker(self.world, self.runtime, dict(self.fetched)))
+    def start(self, how, timeout, space):
+        self.world.workers.append(Worker(self.world, self.runtime, self.world.recipes.get(self.python)))
         return self.world.workers[-1]
 
-    def start_ahead(self, environment, space):
+    def start_ahead(self, how, space):
         pass
 
     def missing_providers(self, setup, hello):
@@ -147,12 +158,6 @@ class Backend:
 
     def releases(self, package):
         return list(self.world.runtime_slowness)
-
-    def with_distributions(self, wanted, today):
-        return replace(self, fetched=tuple((name, each.version) for name, each in wanted.items())), {}
-
-    def fetched_packages(self):
-        return {name for name, _ in self.fetched}
 
     def under_interpreter(self, python):
         return replace(self, runtime="1.0.0")
@@ -164,8 +169,8 @@ class Backend:
 class Worker:
     needs_sampling = False
 
-    def __init__(self, world, runtime, fetched):
-        self.distributions = world.installed | fetched
+    def __init__(self, world, runtime, recipe):
+        self.recipe = recipe
         self.world, self.runtime, self.pid = world, runtime, len(world.workers)
         self.nodes, self.spec, self.luck, self.feeds, self.runs = [], None, next(world.noise), {}, 0
 
@@ -261,7 +266,8 @@ class CodeWorker(Worker):
     def Load(self, request):
         self.spec, tree = request.spec, Path(request.spec.tree)
         self.used = sorted(tree.glob("app/*"))
-        self.distributions = {name: v for name, v in self.distributions.items() if name not in self.spec.hidden}
+        installed = self.world.installed | dict(folder.split("==") for folder in self.recipe.fetched)
+        self.distributions = {name: v for name, v in installed.items() if name not in self.recipe.left_out}
         self.ms = cost_of(tree, self.distributions)
 
     def call_ms(self, feed):
@@ -280,7 +286,10 @@ class CodeWorker(Worker):
             (site / f"{name}-{version}.dist-info").mkdir(parents=True)
             (site / f"{name}.py").touch()
         modules = {name: str(site / f"{name}.py") for name in self.distributions}
-        return m.Used(modules, list(map(str, self.used)), [], [], [str(site)], [], False, "")
+        return m.Used(modules, opened=list(map(str, self.used)), paths=[str(site)])
+
+    def Outputs(self, request):
+        return {}
 
     def Breakdown(self, request):
         raise OrtPerfError("a scripted pipeline has no profile")

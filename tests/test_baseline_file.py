@@ -153,11 +153,11 @@ def test_a_full_disk_leaves_the_old_file_and_its_twins_whole(tmp_path, monkeypat
         if next(calls) >= writes_before_the_fault:
             raise OSError(28, "No space left on device")
 
-    store(tmp_path / "b.json", [Update(entry(twin=twin_name(b"old")), b"old")])
+    store(tmp_path / "b.json", [Update(entry(twin=twin_name(b"old")), {twin_name(b"old"): b"old"})])
     before = snapshot()
     monkeypatch.setattr(os, "fsync", fsync)
     with pytest.raises(OrtPerfError, match="No space left"):
-        store(tmp_path / "b.json", [Update(entry(twin=twin_name(b"new")), b"new")])
+        store(tmp_path / "b.json", [Update(entry(twin=twin_name(b"new")), {twin_name(b"new"): b"new"})])
     assert snapshot() == before
 
 

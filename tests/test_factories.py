@@ -48,8 +48,8 @@ def test_waiting_is_a_regression_even_in_one_call_of_25(seconds, every):
 
 def test_a_wait_is_charged_to_its_function_and_named():
     """The profile's clock moves only in the sleep, so its figures are exact."""
-    spec = types.SimpleNamespace(profile="time", root=(here := str(Path(__file__).parent)), tree=here, homes={})
-    profiler, clock = Profiler(spec, Tree(spec)), []
+    spec = types.SimpleNamespace(profile="time")
+    profiler, clock = Profiler(spec, Tree(str(Path(__file__).parent), {})), []
     profiler._clock = lambda: len(clock) * 100_000_000
     profiler._profile = cProfile.Profile(profiler._clock, 1e-6, builtins=False)
     profiler.run(factories.napping(clock), 25)

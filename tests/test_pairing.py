@@ -18,7 +18,7 @@ from pytest_ortperf.worker import messages as m
 
 FETCH = {"fetch": True}
 names = st.dictionaries(st.sampled_from("abc"), st.sampled_from("12"))
-states = st.builds(State, tree=names, unkept=names, distributions=names, factory=st.sampled_from("12"))
+states = st.builds(State, tree=names, untracked=names, distributions=names, factory=st.sampled_from("12"))
 
 
 @given(states, states)

@@ -12,7 +12,7 @@ ROOT = Path(__file__).parent.parent
 PACKAGE = Path(pytest_ortperf.__file__).parent
 LAYERS = (
     "errors units files json_file metrics results samples settings worker scenarios workload graphs host baseline "
-    "twins request judge report backends measure subjects engine growth tuning plugin cli __main__ __init__"
+    "twins request judge report backends measure sides subjects engine growth tuning plugin cli __main__ __init__"
 )
 
 
@@ -31,7 +31,7 @@ def test_imports_point_one_way():
     for path in PACKAGE.rglob("*.py"):
         layer = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
         for top, *rest in imports(path):
-            assert top != "_pytest" and (top != "pytest" or layer == "plugin"), path
+            assert top != "_pytest" and (top != "pytest" or layer == "plugin" or path.parent.name == "code"), path
             assert top != "onnxruntime" or layer == "worker", path
             if top == "pytest_ortperf":
                 assert order.index(rest[0]) <= order.index(layer), path

@@ -10,7 +10,7 @@ import itertools
 import os
 import shutil
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -22,7 +22,7 @@ from ..settings import Settings
 from ..settings.runtime import CPU, WASM
 from ..settings.setup import Setup
 from ..worker import messages as m
-from .fetch import Wanted, fetch_web_runtime, list_releases
+from .fetch import fetch_web_runtime, list_releases
 from .protocol import Connection, Refusal, Start
 from .web_bundles import USE_GPU, bundle_file, described, require_known_to, smallest_bundle, usual_bundle
 from .web_options import require_fit_for_web, web_name, web_spec
@@ -107,14 +107,6 @@ class BrowserBackend:
 
     def under_interpreter(self, python: str) -> "BrowserBackend":
         raise OrtPerfError("--ortperf-reference-python means nothing in a browser. Use --ortperf-fetch.")
-
-    def with_distributions(
-        self, wanted: Mapping[str, Wanted], today: m.Hello
-    ) -> tuple["BrowserBackend", dict[str, str]]:
-        return self, dict.fromkeys(wanted, "a browser has no Python packages")
-
-    def fetched_packages(self) -> set[str]:
-        return set()
 
     def under_runtime(self, package: str, version: str, today: m.Hello) -> "BrowserBackend":
         return replace(self, runtime=str(fetch_web_runtime(package, version)))

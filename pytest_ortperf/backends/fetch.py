@@ -15,6 +15,7 @@ from importlib.metadata import Distribution
 from pathlib import Path
 
 from ..errors import OrtPerfError
+from ..worker.messages import Hello
 from .indexes import Source
 
 # A baseline may come from a stranger's pull request: nothing else in it reaches the installer.
@@ -40,8 +41,9 @@ def requirements(package: str, version: str) -> list[str]:
     return [f"{package}=={version}", *(["numpy<2"] if old else [])]
 
 
-def fetch_runtime(package: str, version: str, python: str, python_version: list[int]) -> Path:
-    wanted, name = requirements(package, version), f"{package}-{version}-py{'.'.join(map(str, python_version))}"
+def fetch_runtime(package: str, version: str, python: str, hello: Hello) -> Path:
+    wanted = requirements(package, version)
+    name = f"{package}-{version}-{hello.abi}"
     return _cached(name, f"{package} {version}", lambda draft: [*_installer(python), "--target", str(draft), *wanted])
 
 
@@ -54,7 +56,7 @@ class Wanted:
     sources: Sequence[Source] = ()  # that the project names. They are tried before the installer's own
 
 
-def fetch_distribution(name: str, wanted: Wanted, python: str, python_version: list[int]) -> Path:
+def fetch_distribution(name: str, wanted: Wanted, python: str, hello: Hello) -> Path:
     """The folder to import it from."""
     if not (_NAME.fullmatch(name) and _RELEASE.fullmatch(wanted.version)):
         raise OrtPerfError(f"{wanted.version[:50]!r} is not a plain version, so it is not fetched")
@@ -64,7 +66,7 @@ def fetch_distribution(name: str, wanted: Wanted, python: str, python_version: l
             return [*_installer(python), *source, "--target", str(draft / "site-packages"), f"{name}=={version}"]
 
         where = hashlib.sha256(repr((source, _index_settings())).encode()).hexdigest()[:8]
-        folder = f"distributions/{name}-{version}-py{'.'.join(map(str, python_version))}-{where}"
+        folder = f"distributions/{name}-{version}-{hello.abi}-{where}"
         return _cached(folder, f"{name} {version}", command) / "site-packages"
 
     why = f"nothing tells whether an index's {name} is the one that was recorded, so it is not fetched"
@@ -77,6 +79,18 @@ def fetch_distribution(name: str, wanted: Wanted, python: str, python_version: l
             except OrtPerfError as error:
                 why = str(error)
     raise OrtPerfError(why)
+
+
+def fetch_commit(name: str, url: str, commit: str, subdirectory: str | None, python: str, hello: Hello) -> Path:
+    """A distribution that is installed from the git repository at `url`, at another commit. It is built from source."""
+    if not (_NAME.fullmatch(name) and re.fullmatch(r"[0-9a-f]{40,64}", commit)):
+        raise OrtPerfError(f"{commit[:50]!r} is not a commit, so it is not fetched")
+    requirement = f"{name} @ git+{url}@{commit}" + (f"#subdirectory={subdirectory}" if subdirectory else "")
+
+    def command(draft: Path) -> list[str]:
+        return [*_installer(python, wheels_only=False), "--target", str(draft / "site-packages"), requirement]
+
+    return _cached(f"distributions/{name}-{commit}-{hello.abi}", f"{name} at {commit[:7]}", command) / "site-packages"
 
 
 def code_digest(record: Path) -> str | None:
@@ -149,8 +163,10 @@ def list_releases(command: list[str]) -> list[str]:
     return list(dict.fromkeys(filter(_PLAIN_VERSION.fullmatch, re.split(r'[\s,"()]+', printed))))
 
 
-def _installer(python: str) -> list[str]:
-    flags = ["--quiet", "--no-deps", "--only-binary", ":all:"]
+def _installer(python: str, wheels_only: bool = True) -> list[str]:
+    flags = ["--quiet", "--no-deps"]
+    if wheels_only:
+        flags += ["--only-binary", ":all:"]
     if importlib.util.find_spec("pip"):
         return [*pip_for(python), "install", *flags]
     return [_uv(), "pip", "install", "--python", python, "--compile-bytecode", *flags]

@@ -8,7 +8,6 @@ from ..errors import OrtPerfError
 from ..host.workspace import Workspace
 from ..settings.setup import Setup
 from ..worker.messages import Answer, Command, Hello
-from .fetch import Wanted
 
 if TYPE_CHECKING:
     from ..host.machine import Machine
@@ -80,12 +79,6 @@ class Backend(Protocol):
 
     def releases(self, package: str) -> list[str]:
         """Those of the runtime that can be fetched."""
-
-    def with_distributions(self, wanted: Mapping[str, Wanted], today: Hello) -> tuple["Backend", dict[str, str]]:
-        """The same with those versions, as far as they can be fetched; and for each of the rest, why not."""
-
-    def fetched_packages(self) -> set[str]:
-        """The top-level names of what was fetched for it."""
 
     def under_interpreter(self, python: str) -> "Backend": ...
 

@@ -2,7 +2,6 @@
 
 import os
 import sys
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar
@@ -14,7 +13,7 @@ from ..settings import Settings
 from ..settings.runtime import WASM, WEBNN, short_name
 from ..settings.setup import Setup
 from ..worker.messages import Hello
-from .fetch import Wanted, fetch_distribution, fetch_runtime, list_releases, pip_for
+from .fetch import fetch_runtime, list_releases, pip_for
 from .protocol import Connection, Start
 
 _PACKAGES = {"CUDA": "gpu", "Tensorrt": "gpu", "Dml": "directml", "OpenVINO": "openvino"}
@@ -61,19 +60,7 @@ class PythonBackend:
         return PythonBackend(python)
 
     def under_runtime(self, package: str, version: str, today: Hello) -> "PythonBackend":
-        return replace(self, runtime_folders=(str(fetch_runtime(package, version, self.python, today.python)),))
-
-    def with_distributions(self, wanted: Mapping[str, Wanted], today: Hello) -> tuple["PythonBackend", dict[str, str]]:
-        folders, faults = [], {}
-        for name, release in wanted.items():
-            try:
-                folders.append(str(fetch_distribution(name, release, self.python, today.python)))
-            except OrtPerfError as error:
-                faults[name] = str(error).splitlines()[0]
-        return replace(self, runtime_folders=(*folders, *self.runtime_folders)), faults
-
-    def fetched_packages(self) -> set[str]:
-        return {name.partition(".")[0] for folder in self.runtime_folders for name in os.listdir(folder)}
+        return replace(self, runtime_folders=(str(fetch_runtime(package, version, self.python, today)),))
 
     def missing_providers(self, setup: Setup, hello: Hello) -> dict[str, str]:
         missing = [name for name, given in setup.providers.items() if "library" not in given]

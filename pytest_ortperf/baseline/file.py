@@ -15,7 +15,7 @@ from ..host.git import GitError, Repository, git
 from ..units import MB
 from . import conflicts
 from .layout import baseline_text
-from .schema import FORMAT, Entry, Key, ModelEntry
+from .schema import FORMAT, Entry, Key, ModelEntry, PipelineEntry
 
 MOST_BYTES = 64 * MB
 MOST_TWIN_BYTES = 16 * MB
@@ -37,7 +37,11 @@ class Baseline:
 
     @property
     def twin_names(self) -> set[str]:
-        return {entry.twin for entry in self.entries.values() if isinstance(entry, ModelEntry) and entry.twin}
+        models = [entry for entry in self.entries.values() if isinstance(entry, ModelEntry)]
+        for entry in self.entries.values():
+            if isinstance(entry, PipelineEntry):
+                models += entry.models.values()
+        return {model.twin for model in models if model.twin}
 
     def twin(self, name: str) -> bytes | None:
         """Return the twin, or None if neither its folder nor git has it. A damaged one is an error."""

@@ -41,8 +41,8 @@ def _fields_for_review(entry: Entry) -> dict[str, Any]:
     for name in _ONE_LINE_FIELDS:
         if name in fields:
             fields[name] = _OneLine(fields[name])
-    if "machines" in fields:
-        fields["machines"] = {machine: _OneLine(figures) for machine, figures in fields["machines"].items()}
+    for name in fields.keys() & {"machines", "models"}:
+        fields[name] = {key: _OneLine(record) for key, record in fields[name].items()}
     return fields
 
 

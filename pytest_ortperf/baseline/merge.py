@@ -11,7 +11,7 @@ from ..errors import OrtPerfError
 from ..files import write_atomically
 from . import summary
 from .file import Baseline, dump, read_baseline, twins_folder
-from .schema import Entry, Key, MeasuredEntry, ModelEntry, Update
+from .schema import Entry, Key, MeasuredEntry, Update
 
 
 def merge(
@@ -97,10 +97,7 @@ def _lines_on_unsettled_conflicts(old: Baseline, new: Baseline, updates: list[Up
 
 def _twins_to_write(old: Baseline, new: Baseline, updates: list[Update]) -> dict[str, bytes]:
     """Return, by name, the twins that the updates bring and the missing ones that git has, unless they are in place."""
-    twins = {}
-    for update in updates:
-        if isinstance(update.entry, ModelEntry) and update.entry.twin and update.twin:
-            twins[update.entry.twin] = update.twin
+    twins = {name: data for update in updates for name, data in update.twins.items()}
     for name in new.twin_names - twins.keys():
         if old.raw_twin(name) is None and (from_git := old.twin_from_git(name)):
             twins[name] = from_git

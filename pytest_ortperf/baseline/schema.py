@@ -169,7 +169,7 @@ class PipelineEntry(Measured, frozen=True, tag="pipeline"):
 
     runtime: RuntimeRecord
     files: dict[FileName, GitBlob] = {}  # the project's own
-    untracked: dict[FileName, GitBlob] = {}  # models and code that git cannot bring back
+    untracked: dict[FileName, GitBlob] = {}  # models and programs that git cannot bring back
     distributions: dict[str, str] = {}
     sessions: dict[str, dict[str, str]] = {}  # their settings, by model
     calling: dict[str, str] = {}
@@ -181,6 +181,8 @@ class PipelineEntry(Measured, frozen=True, tag="pipeline"):
     threads: Annotated[int, msgspec.Meta(ge=0, le=1024)] | None = None
     python: str | None = None
     # From format 4:
+    form: Literal["factory", "body", "call", "benchmark", "command"] | None = None  # None: an earlier format
+    models: dict[FileName, ModelEntry] = {}  # those among `untracked`, each with its twin
     contents: dict[str, str] = {}  # a digest of each distribution's code, by which a fetched one is recognised
     machines: dict[str, Figures] = {}
 
@@ -205,8 +207,8 @@ Entry = MeasuredEntry | ScalingEntry
 
 
 class Update(msgspec.Struct, frozen=True):
-    """An entry to store. It brings its twin along, since it may come from another host."""
+    """An entry to store. It brings its twins along, since it may come from another host."""
 
     entry: Entry
-    twin: bytes | None = None
+    twins: dict[str, bytes] = {}  # by name
     replaces: Key | None = None  # the entry of a test that was renamed

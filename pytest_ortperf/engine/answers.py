@@ -11,7 +11,7 @@ from ..measure.measurement import Measurement
 from ..report import answers as wording
 from ..request import Request
 from ..results import Agreement, Check
-from ..subjects.protocol import Comparison, Subject, Unavailable
+from ..subjects.protocol import Comparison, Model, Subject, Unavailable
 from .lookup import look_up
 
 
@@ -74,6 +74,8 @@ def _answers(
     answers = comparison.answers
     today = comparison.after or now.job
     if answers is None and needed and comparison.content_changed:
+        if not isinstance(subject, Model):
+            raise Unavailable("no pair ran the old code with its old model")
         # A twin's random weights give other outputs, so the old model comes from git.
         old, today = subject.with_real_weights(comparison.before, look_up(subject, now, request).entry, now)
         answers = answers_of(old, today, space) if comparison.pairs else Answers()

@@ -1,7 +1,5 @@
 """The way into the gate. It imports nothing heavy, so that the first worker starts while the rest is imported."""
 
-from ..backends import backend_for
-from ..backends.protocol import Start
 from ..errors import OrtPerfError
 from ..host.workspace import workspace
 from ..request import Outcome, Request
@@ -12,7 +10,7 @@ def assess(subject: Opener, request: Request) -> Outcome:
     """A fault comes back as a result whose verdict is `error`."""
     try:
         with workspace(request.progress, request.lasting()) as space:
-            backend_for(request.settings, request.folders).start_ahead(Start(subject.environment), space)
+            subject.start_ahead(request, space)
             from .gate import run_gate
 
             return run_gate(subject.open(request, space), request, space)

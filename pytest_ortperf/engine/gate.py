@@ -14,7 +14,7 @@ from ..measure.measurement import Measurement, measure, measure_or_leave_to_a_pa
 from ..measure.pairs import TodayRefused
 from ..request import Outcome, Request
 from ..results import Check, Observation, Result, Verdict
-from ..subjects.protocol import Comparison, Subject
+from ..subjects.protocol import Comparison, Model, Subject
 from .answers import judge_answers, without_gains
 from .base import against_base
 from .comparison import against_rival
@@ -61,7 +61,7 @@ def run_gate(subject: Subject, request: Request, space: Workspace) -> Outcome:
         now = remeasure(now.completed(comparison.todays_figures, space), space)
     else:
         now = remeasure(now, space)
-    validation = subject.validate(today or now.job, rival)
+    validation = subject.validate(today or now.job, rival) if isinstance(subject, Model) else []
     checks = now.limit_checks + validation
     scored = judge_score(subject, comparison, rival, now, request, space)
     if request.baseline and request.update and not any(check.verdict in FAILING for check in checks):
@@ -87,7 +87,9 @@ def run_gate(subject: Subject, request: Request, space: Workspace) -> Outcome:
         for side in ("before", "after"):
             result.latencies[side] = spread([ms for pair in comparison.pairs for ms in getattr(pair, side).latencies])
     result, trace = subject.explained(result, now, comparison)
-    return Outcome(msgspec.structs.replace(result, _fetch_outputs=functools.cache(subject.outputs)), update, trace)
+    if isinstance(subject, Model):
+        result = msgspec.structs.replace(result, _fetch_outputs=functools.cache(subject.outputs))
+    return Outcome(result, update, trace)
 
 
 def _measure_today(subject: Subject, request: Request, space: Workspace) -> Measurement:
@@ -96,6 +98,5 @@ def _measure_today(subject: Subject, request: Request, space: Workspace) -> Meas
     job = replace(job, brief=is_compared and job.settings.needs_steady_figures_only)
     if not (subject.rival_name or request.base or subject.looks_changed(job)):
         return measure(job, space)
-    for _ in range(2):
-        job.backend.start_ahead(job.for_a_pair().start, space)
+    subject.start_a_pair_ahead(job)
     return measure_or_leave_to_a_pair(job, space)

@@ -65,7 +65,7 @@ def record(
     elif entry == old and not draft.twin_is_new:
         return None, comparison
     machines = {**(old.machines if old and found.contested else {}), seen.machine: figures}
-    return Update(msgspec.structs.replace(entry, machines=machines), draft.twin, former), comparison
+    return Update(msgspec.structs.replace(entry, machines=machines), dict(draft.twins), former), comparison
 
 
 def _score_to_keep(unchanged: MeasuredEntry | None, score: float | None, now: Measurement) -> float | None:

@@ -97,7 +97,7 @@ def carry_out(
         return Comparison(checks=[Check("baseline", "stale", why)])
 
     comparison = comparison or Comparison(chosen.reference)
-    comparison.content_changed = any(change.kind == "content" for change in changes)
+    comparison.content_changed = any(change.kind in ("content", "untracked") for change in changes)
     named = [change.text for change in changes if change.text != THE_MODEL]
     comparison.changes = list(dict.fromkeys(comparison.changes + named))
     comparison.notes += coverage.plan_notes(chosen)
@@ -144,6 +144,8 @@ def _paired(
     except TodayRefused:
         raise
     except Refusal as error:
+        if other := stand_in.instead(error):
+            return _paired(other, chosen, means, now, request, space)
         if stand_in.refused:
             return chosen, Comparison(checks=[stand_in.refused(error)])
         raise Unavailable(f"the {chosen.source} did not run ({str(error).splitlines()[0]})") from None

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import shutil
 import signal
 import subprocess
 import tempfile
@@ -14,6 +15,7 @@ from typing import Any
 from ..errors import OrtPerfError
 
 _TIMEOUT = 300
+_PLAIN_INDEX = ("-c", "core.sparseCheckout=false", "-c", "core.splitIndex=false", "-c", "core.fsmonitor=false")
 
 
 class GitError(OrtPerfError):
@@ -68,6 +70,12 @@ def own_blob_id(path: Path) -> str:
     with path.open("rb") as stream:
         while chunk := stream.read(2**20):
             digest.update(chunk)
+    return digest.hexdigest()
+
+
+def own_blob_id_of(content: bytes) -> str:
+    digest = hashlib.sha1(f"blob {len(content)}\0".encode(), usedforsecurity=False)
+    digest.update(content)
     return digest.hexdigest()
 
 
@@ -128,11 +136,31 @@ class Repository:
         log = ("log", "-m", "-s", "--no-show-signature", "--format=%H", f"-S{text}", "HEAD", "--", path)
         return next(reversed(self.words("--literal-pathspecs", *log)), None)
 
+    def blob_ids_on_adding(self, paths: Sequence[str]) -> dict[str, str]:
+        """Of tracked files. Git keeps the line endings of one that was committed with CRLF, as only its index tells."""
+        (index,) = self.words("rev-parse", "--git-path", "index")
+        with tempfile.TemporaryDirectory() as scratch:
+            copy = {"GIT_INDEX_FILE": shutil.copy(self.root / index, scratch)}
+            listing = os.fsencode("".join(f"{path}\0" for path in paths))
+            git(self.root, *_PLAIN_INDEX, "update-index", "--info-only", "-z", "--stdin", given=listing, more=copy)
+            rows = os.fsdecode(git(self.root, *_PLAIN_INDEX, "ls-files", "-z", "--stage", more=copy)).split("\0")
+        staged = {row.partition("\t")[2]: row.split()[1] for row in rows if row}
+        return {path: staged[path] for path in paths}
+
     def export(self, entries: Mapping[str, tuple[str, str]], folder: Path) -> None:
-        """Write files, given as mode and blob id. Copies, since a link would defeat Path(__file__).resolve()."""
-        plain = ("-c", "core.sparseCheckout=false", "-c", "core.splitIndex=false", "-c", "core.fsmonitor=false")
+        """Write files, given as mode and blob id. The .gitattributes among them apply, and not today's."""
+        settings = self.words("config", "--name-only", "--get-regexp", r"\.promisor$|^filter\.lfs\.")
+        if any(name.endswith(".promisor") for name in settings):
+            # A partial clone would fetch each missing file by itself. For a pack it fetches them all at once.
+            blobs = "".join(f"{blob}\n" for mode, blob in entries.values() if mode != "160000").encode()
+            git(self.root, "pack-objects", "--quiet", "--window=0", "--stdout", given=blobs, into=subprocess.DEVNULL)
+        options = [*_PLAIN_INDEX, "-c", "checkout.workers=0", f"--work-tree={folder}"]
+        if any(name.startswith("filter.lfs.") for name in settings):  # It may be set up to leave pointers.
+            options += ["-c", "filter.lfs.process=git-lfs filter-process"]
         listing = os.fsencode("".join(f"{mode} {blob}\t{path}\0" for path, (mode, blob) in entries.items()))
-        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-            index, where = {"GIT_INDEX_FILE": os.path.join(scratch, "index")}, f"--prefix={folder.as_posix()}/"
-            git(self.root, *plain, "update-index", "-z", "--index-info", given=listing, more=index)
-            git(self.root, *plain, "-c", "checkout.workers=0", "checkout-index", "--force", "--all", where, more=index)
+        (git_folder,) = self.words("rev-parse", "--absolute-git-dir")
+        with tempfile.TemporaryDirectory() as scratch:
+            variables = {"GIT_DIR": git_folder, "GIT_INDEX_FILE": os.path.join(scratch, "index")}
+            variables |= {"GIT_LFS_SKIP_SMUDGE": "0", "GIT_LFS_SKIP_DOWNLOAD_ERRORS": "1"}
+            git(folder, *options, "update-index", "-z", "--index-info", given=listing, more=variables)
+            git(folder, *options, "checkout-index", "--force", "--all", more=variables)

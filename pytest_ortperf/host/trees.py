@@ -9,7 +9,7 @@ from .git import GitError, Repository, git
 
 Tree = dict[str, str]
 
-_LINK, _SUBMODULE = "120000", "160000"
+_SUBMODULE = "160000"
 _hashed: dict[tuple[Path, int, int, int], str] = {}  # each test asks again, and a file may be large
 
 
@@ -54,6 +54,11 @@ class Trees:
         self.untracked = edited - found.keys()
         found = {path: blob for path, blob in found.items() if path not in edited and not aside(path)}
         found |= self.blob_ids({path: self.repository.root / path for path in edited})
+        with_crlf = [
+            path for path in edited - self.untracked - set(unwatched) if _has_crlf(self.repository.root / path)
+        ]
+        if with_crlf:
+            found |= self.repository.blob_ids_on_adding(with_crlf)
         for path in submodules:
             if inner := self._submodule(path):
                 found.pop(path, None)
@@ -108,13 +113,18 @@ class Trees:
         inner = [f"{top}/{path}" for top, trees in self._submodules.items() for path in trees.ignored()]
         return [path.rstrip("/") for path in self.repository.lines(*listing)] + inner
 
-    def links(self, tree: Tree) -> list[str]:
-        return [path for path, blob in tree.items() if self._modes.get((path, blob)) == _LINK]
-
     def _submodule(self, path: str) -> "Trees | None":
         if path not in self._submodules and (self.repository.root / path / ".git").exists():
             self._submodules[path] = Trees(Repository(self.repository.root / path))
         return self._submodules.get(path)
+
+
+def _has_crlf(path: Path) -> bool:
+    if path.is_symlink() or not path.is_file():
+        return False
+    with path.open("rb") as stream:
+        head = stream.read(2**16)
+    return b"\r\n" in head and b"\0" not in head
 
 
 def _under(top: str, tree: Tree) -> Tree:

@@ -9,7 +9,6 @@ from ..units import listed
 from .plan import Change
 
 _TODAYS_TEST = "both sides run today's test"
-_NATIVE = (".so", ".pyd")
 
 
 @dataclass(frozen=True)
@@ -18,7 +17,7 @@ class State:
 
     tree: Mapping[str, str] = field(default_factory=dict)  # blob ids of what git keeps
     used: Collection[str] = ()  # those of its files that the run was seen to use
-    unkept: Mapping[str, str] = field(default_factory=dict)  # blob ids of other models and modules
+    untracked: Mapping[str, str] = field(default_factory=dict)  # blob ids of other models and programs
     distributions: Mapping[str, str] = field(default_factory=dict)  # the versions that it imported
     installed: Mapping[str, str] = field(default_factory=dict)
     factory: str | None = None
@@ -55,7 +54,7 @@ def differences(then: State, today: State, ignored: Sequence[str] = ()) -> Diffe
     if other_python := _known_to_differ(then.python, today.python):
         found.notes.append(f"it was recorded under Python {then.python}; both sides run under {today.python}")
     elsewhere = other_python or bool(then.systems and set(then.systems).isdisjoint(today.systems))
-    for change in [*_unkept_changes(then, today), *_dependency_changes(then, today)]:
+    for change in [*_untracked_changes(then, today), *_dependency_changes(then, today)]:
         comes_or_goes = change.kind == "dependency" and not (
             change.key in then.distributions and change.key in today.installed
         )
@@ -68,13 +67,24 @@ def differences(then: State, today: State, ignored: Sequence[str] = ()) -> Diffe
     return found
 
 
-def shown_by_pair(change: Change, then: State, today: State, old_side: State) -> bool:
-    """Whether the old side had what was recorded, of a file that git does not keep or of a distribution."""
-    if change.kind == "unkept":
-        return _by_place(old_side.unkept).get(change.key) == _by_place(then.unkept).get(change.key)
-    if change.key not in old_side.distributions and change.key in today.distributions:
+def shows_a_dependency(name: str, then: State, today: State, old_side: State) -> bool:
+    """Whether the old side had the recorded version of a distribution, or did without one that has come since."""
+    if name not in old_side.distributions and name in today.distributions:
         return True
-    return change.key in then.distributions and old_side.installed.get(change.key) == then.distributions[change.key]
+    return name in then.distributions and old_side.installed.get(name) == then.distributions[name]
+
+
+def is_a_model(name: str) -> bool:
+    return name.startswith("(model ") or name.endswith((".onnx", ".ort"))
+
+
+def predecessors(recorded: Collection[str], todays: Collection[str]) -> dict[str, str]:
+    """For each of today's models, the recorded one in its place. Those that were renamed are matched in order."""
+    by_place = {place_of(name): name for name in recorded}
+    found = {name: by_place[place_of(name)] for name in todays if place_of(name) in by_place}
+    come = sorted(name for name in todays if name not in found)
+    gone = sorted(name for name in recorded if name not in found.values())
+    return found | dict(zip(come, gone)) if len(come) == len(gone) else found
 
 
 @dataclass(frozen=True)
@@ -104,21 +114,18 @@ def rebuilt(
             if path in used or (path in landed and is_code(path)):
                 lost.append(path)
             else:
-                guessed += [path] * (path in landed)
+                if path in landed:
+                    guessed.append(path)
                 blob = landed.get(path)
         tree.pop(path, None)
         tree |= {path: blob} if blob else {}
     return Rebuilt(tree, lost, guessed)
 
 
-def _unkept_changes(then: State, today: State) -> list[Change]:
-    before, after = _by_place(then.unkept), _by_place(today.unkept)
-    names = {_place(name): name for name in [*then.unkept, *today.unkept]}
-    return [
-        Change("unkept", names[place], key=place)
-        for place in _differing(before, after)
-        if (place in before and place in after) or not place.endswith(_NATIVE)  # its name holds the platform's
-    ]
+def _untracked_changes(then: State, today: State) -> list[Change]:
+    before, after = _by_place(then.untracked), _by_place(today.untracked)
+    names = {place_of(name): name for name in [*then.untracked, *today.untracked]}
+    return [Change("untracked", names[place], key=place) for place in _differing(before, after)]
 
 
 def _dependency_changes(then: State, today: State) -> list[Change]:
@@ -131,11 +138,11 @@ def _dependency_changes(then: State, today: State) -> list[Change]:
     return found
 
 
-def _by_place(unkept: Mapping[str, str]) -> dict[str, str]:
-    return {_place(name): blob for name, blob in unkept.items()}
+def _by_place(untracked: Mapping[str, str]) -> dict[str, str]:
+    return {place_of(name): blob for name, blob in untracked.items()}
 
 
-def _place(name: str) -> str:
+def place_of(name: str) -> str:
     """A model outside the project, "(model 1: name)", is known by its place in the order of loading."""
     return f"{name.partition(': ')[0]})" if name.startswith("(model ") else name
 

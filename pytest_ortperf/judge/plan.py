@@ -6,9 +6,9 @@ from typing import Literal
 
 from ..results import Reference
 
-# `unkept` is a file that git does not keep. Only a pair shows whether the old side has its old self.
+# `untracked` is a file that git does not keep. Only a pair shows whether the old side has its old self.
 # No pair can undo a `fixed` change, such as a rebuilt library: the reference would run with today's.
-Kind = Literal["workload", "content", "options", "runtime", "dependency", "unkept", "fixed"]
+Kind = Literal["workload", "content", "options", "runtime", "dependency", "untracked", "fixed"]
 # What stands for the subject's old self in a pair.
 Source = Literal["same model", "twin", "old model from git", "same code", "commit", "merge base"]
 
@@ -72,7 +72,7 @@ def _pair(changes: Sequence[Change], means: Means) -> Plan:
 
     reasons: list[str] = []
     sources: Sequence[Source] = (
-        means.stand_ins if any(c.kind in ("content", "unkept") for c in changes) else [means.itself]
+        means.stand_ins if any(c.kind in ("content", "untracked") for c in changes) else [means.itself]
     )
     for source in sources:
         if source not in means.obstacles:

@@ -53,8 +53,9 @@ class Calls:
 
     @property
     def duration_ms(self) -> float:
-        """How long a call takes if nothing else has the CPUs."""
-        return max(1e-4, float(min(self.cost_of_batches.mean(), self.wall_ms.mean())))
+        """How long a call takes if nothing else has the CPUs, with the steps around it that are not timed."""
+        timed_ms = float(min(self.cost_of_batches.mean(), self.wall_ms.mean()))
+        return max(1e-4, timed_ms + self.ran.taken.untimed_ms / self.count)
 
     def unqueued_ms(self, cpus: int) -> float:
         """Wall time if no other work had the CPUs: the CPU time over the number of threads that could run."""

@@ -29,6 +29,7 @@ class MemoryWatch:
         self._points = [(0.0, 0.0, PHASES[0])]
         self._peak = self._zero.resident
         self._serving_peak: int | None = None
+        self._command_peak = 0
         self._vram_samples: list[vram.VramReading] = []
         self.ram: dict[str, PhaseMemory] = {}
         self.vram: dict[str, PhaseVram] = {}
@@ -39,7 +40,8 @@ class MemoryWatch:
 
     @property
     def idle_mb(self) -> float:
-        return round_mb(self._zero.resident / MB)
+        """A command needs no worker when it is deployed."""
+        return 0 if self._command_peak else round_mb(self._zero.resident / MB)
 
     @property
     def ram_mb(self) -> float | None:
@@ -79,9 +81,14 @@ class MemoryWatch:
     def read(self) -> Reading:
         return self.sample() or self._fail()
 
+    def count_a_command(self, peak: int) -> None:
+        """Sampling can miss a command's peak, so the kernel's own figure counts too. The command has just ended."""
+        self._command_peak = peak
+        self._peak = max(self.read().resident + peak, self._peak)
+
     def begin_serving(self) -> None:
         """The worker has just given back what loading freed."""
-        self._serving_peak = self.read().resident
+        self._serving_peak = self.read().resident + self._command_peak
         self._reader.forget_peaks()
 
     def end_phase(self) -> None:

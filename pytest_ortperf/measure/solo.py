@@ -44,6 +44,11 @@ def steady_ram_mb(job: Job, space: Workspace) -> float | None:
     return worker.watch.ram_mb if worker.watch else None
 
 
+def _ms_for_a_call(ran: m.Ran) -> float:
+    """With the steps around it that are not timed."""
+    return float(ran.wall_ns.mean() / 1e6 + ran.taken.untimed_ms / len(ran.wall_ns))
+
+
 def _warm_up(group: WorkerGroup, space: Workspace) -> float:
     """Returns how long a call took last."""
     (worker,) = group
@@ -52,7 +57,7 @@ def _warm_up(group: WorkerGroup, space: Workspace) -> float:
     deadline = space.machine.now() + (_BRIEF_LEAST_SECONDS if job.brief else job.settings.max_time / 4)
     for done in range(job.scenario.warm_ups):
         (ran,) = group.warm_up()
-        call_ms = float(ran.wall_ns.mean() / 1e6)
+        call_ms = _ms_for_a_call(ran)
         if done == 0 and not job.brief and worker.ask(m.OutputShapes(), "warm-up") != worker.output_shapes:
             worker.notes.append(
                 "its work varies between calls: the same inputs gave outputs of other shapes. "
@@ -90,9 +95,9 @@ def _time_calls(group: WorkerGroup, call_ms: float, space: Workspace) -> list[Ca
         )
         calls = Calls(run, worker.ask(run))
         timed.append(calls)
-        call_ms = max(float(calls.wall_ms.mean()), 1e-4)
+        call_ms = max(_ms_for_a_call(calls.ran), 1e-4)
         done += calls.count
-        seconds += calls.ran.taken.wall_ms / 1e3
+        seconds += (calls.ran.taken.wall_ms + calls.ran.taken.untimed_ms) / 1e3
         if worker.watch:
             worker.watch.sample()
     if done < wanted and not job.brief:

@@ -112,6 +112,8 @@ class Worker:
     def ran_once(self, first: m.FirstRan) -> None:
         self.taken["first_run"] = first.taken
         self.output_shapes = first.shapes
+        if self.watch and first.command_peak:
+            self.watch.count_a_command(first.command_peak)
         if first.shapes and all(0 in shape for shape in first.shapes.values()):
             self.notes.append("all its outputs are empty, so part of it may have had no work; give real inputs=")
         if first.not_finite:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from ..errors import OrtPerfError
-from . import options
+from . import marks, options
 
 if TYPE_CHECKING:
     from .fixture import OrtPerf
@@ -20,7 +20,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
-        "markers", "ortperf(**settings): limits and settings for the ortperf fixture, such as max_ram_mb and p95_ms."
+        "markers", "ortperf(**settings): gate this test, with limits and settings such as max_ram_mb and p95_ms."
     )
     try:
         chosen = options.read(config)
@@ -42,10 +42,15 @@ def pytest_configure(config: pytest.Config) -> None:
         raise pytest.UsageError(f"ortperf: {error}") from None
 
 
+def pytest_itemcollected(item: pytest.Item) -> None:
+    if marks.takes(item, "ortperf") and not marks.own_markers(item):
+        item.add_marker("ortperf")  # so that -m ortperf selects it
+
+
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
     if not config.pluginmanager.has_plugin(_RUNNER):
         for item in items:
-            if "ortperf" in getattr(item, "fixturenames", ()):
+            if marks.takes(item, "ortperf"):
                 item.add_marker(pytest.mark.skip(reason=_SKIP_REASON))
 
 

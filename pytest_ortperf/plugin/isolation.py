@@ -12,6 +12,8 @@ from pathlib import Path
 import pytest
 from filelock import FileLock
 
+from .marks import measures
+
 _POLL = 0.02
 
 
@@ -21,7 +23,7 @@ class Isolation:
         self._locks: tuple[FileLock, FileLock] | None = None  # the gate, and this worker's seat
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        if any(map(_measures, session.items)):
+        if any(map(measures, session.items)):
             self._folder.mkdir(mode=0o700, exist_ok=True)
             self._badge.touch()
             self._locks = FileLock(self._folder / "gate"), FileLock(self._badge.with_suffix(".seat"))
@@ -33,7 +35,7 @@ class Isolation:
             return (yield)
         gate, seat = self._locks
         try:
-            if _measures(item):
+            if measures(item):
                 self.be_alone()
             else:
                 with gate.acquire(poll_interval=_POLL):
@@ -58,7 +60,3 @@ class Isolation:
             self._badge.unlink(missing_ok=True)
             if not any(self._folder.glob("*.present")):
                 shutil.rmtree(self._folder)
-
-
-def _measures(item: pytest.Item) -> bool:
-    return "ortperf" in getattr(item, "fixturenames", ())

@@ -25,6 +25,7 @@ _SWITCHES = {
     "strict": "Fail new and inconclusive measurements too.",
     "fail_unchecked": "Fail if there is no baseline, or a change was not compared. Default: true.",
     "fetch": "Install the recorded runtime and dependencies into a cache, to pair with them.",
+    "benchmarks": "Gate every test that takes the benchmark fixture.",
 }
 _INI_KEYS |= {f"ortperf_{name}": text for name, text in {"baseline": "The baseline file.", **_SWITCHES}.items()}
 
@@ -40,6 +41,7 @@ class Options:
     base: str | None
     reference_python: str | None
     fetch: bool
+    benchmarks: bool
     reports: list[Path]
     profiles: Path | None
     tuning: tuning.TuneOptions | None
@@ -56,6 +58,7 @@ def add(parser: pytest.Parser) -> None:
         "-fail-unchecked": "Fail what was not compared, whatever the ini file says. This is the default.",
         "-no-fail-unchecked": "Let a missing baseline pass, and a change that was not compared.",
         "-fetch": _SWITCHES["fetch"],
+        "-benchmarks": _SWITCHES["benchmarks"],
     }.items():
         group.addoption(f"--ortperf{flag}", action="store_true", help=text)
     group.addoption("--ortperf-baseline", metavar="PATH", help="Default: ortperf-baseline.json in rootdir.")

@@ -27,6 +27,7 @@ _RECORDED = (
     "web_bundle",
     "browser_args",
     "ignore_dependencies",
+    "build",
 )
 _CONFIG_FILES = (
     "pytest.ini",
@@ -56,6 +57,8 @@ def update_command(config: pytest.Config, baseline: Path, item: pytest.Item) -> 
     words += [word for pair in given.override_ini or () if not pair.startswith("strict") for word in ("-o", pair)]
     if given.ortperf_fetch:
         words.append("--ortperf-fetch")
+    if given.ortperf_benchmarks:
+        words.append("--ortperf-benchmarks")
     for flag, keywords in settings.command_line_flags("ortperf-").items():
         value = getattr(given, keywords["dest"])
         if value is not None and keywords["dest"].removeprefix("ortperf_") in _RECORDED:

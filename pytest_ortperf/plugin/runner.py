@@ -16,13 +16,14 @@ from .. import settings
 from ..errors import OrtPerfError
 from ..host.workspace import workspace
 from ..judge.verdict import failing_flag, is_red
-from ..metrics import COLUMNS, LIMITS
+from ..metrics import COLUMNS
 from ..report.progress import Progress
 from ..report.text import message, plain
 from ..request import Outcome, Request
 from . import handover
 from .census import Census, key_of, no_longer_exists
 from .fixture import OrtPerf
+from .marks import measures, own_markers, takes
 from .options import Options
 from .rerun import update_command
 
@@ -36,7 +37,7 @@ class _Attempt:
     layers: list[dict[str, Any]] = field(default_factory=list)
     pending: list[Outcome] = field(default_factory=list)
     judged: list[Outcome] = field(default_factory=list)  # and not yet on a report
-    took_fixture: bool = False
+    fixture: OrtPerf | None = None  # once the test has asked for it
 
 
 _ATTEMPT = pytest.StashKey[_Attempt]()
@@ -60,9 +61,16 @@ class Runner:
             self._isolation = Isolation(briefing.lock_folder, config.workerinput["workerid"])  # type: ignore[attr-defined]
             config.pluginmanager.register(self._isolation, "ortperf-isolation")
 
+    def pytest_itemcollected(self, item: pytest.Item) -> None:
+        if self._options.benchmarks and takes(item, "benchmark") and not own_markers(item):
+            item.add_marker("ortperf")
+
     def fixture_for(self, item: pytest.Item) -> OrtPerf:
+        fixture = item.stash[_ATTEMPT].fixture = self._new_fixture(item)
+        return fixture
+
+    def _new_fixture(self, item: pytest.Item) -> OrtPerf:
         attempt = item.stash[_ATTEMPT]
-        attempt.took_fixture = True
         if self._isolation:  # a test can ask for the fixture by name, unseen until now
             self._isolation.be_alone()
         options = self._options
@@ -88,7 +96,7 @@ class Runner:
             keep_trace=options.profiles is not None,
             tuning=options.tuning,
         )
-        return OrtPerf(template, attempt.layers, self._progress, attempt.pending)
+        return OrtPerf(item, template, attempt.layers, self._progress, attempt.pending)
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, None, None]:
@@ -96,7 +104,7 @@ class Runner:
         item.user_properties[:] = [pair for pair in item.user_properties if not str(pair[0]).startswith("ortperf.")]
         refusal = None
         try:
-            for marker in (mark for node in item.listchain() for mark in _own_markers(node)):
+            for marker in (mark for node in item.listchain() for mark in own_markers(node)):
                 if marker.args:
                     raise OrtPerfError("@pytest.mark.ortperf takes keywords only, such as p95_ms=50.")
                 attempt.layers.append(settings.parse(marker.kwargs, "@pytest.mark.ortperf"))
@@ -113,13 +121,37 @@ class Runner:
         try:
             with self._despite_a_skip(item):
                 yield
+                self._measure_the_test_itself(item)
         finally:
             outcomes = self._collect(item)
         self._judge(item, outcomes)
-        limits = [name for mark in _own_markers(item) for name in LIMITS if mark.kwargs.get(name) is not None]
-        if not outcomes and (attempt.took_fixture or limits):
-            has = "takes the ortperf fixture" if attempt.took_fixture else f"has the limit {limits[0]}"
-            pytest.fail(f"this test {has} but measured nothing. Call ortperf(model) in it.", pytrace=False)
+        if attempt.fixture and not outcomes:
+            pytest.fail("this test takes the ortperf fixture but measured nothing. Call ortperf(model) in it.", False)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> Generator[None, object, object]:
+        """pytest-codspeed runs a test's body several times."""
+        fixture = pyfuncitem.stash.get(_ATTEMPT, _Attempt()).fixture
+        try:
+            return (yield)
+        finally:
+            if fixture:
+                fixture._end_the_body()
+
+    def _measure_the_test_itself(self, item: pytest.Item) -> None:
+        """It has just passed in this process."""
+        attempt = item.stash[_ATTEMPT]
+        has_failed = bool(getattr(item, "_excinfo", None))  # unittest's failures and skips are not raised.
+        if has_failed or not measures(item):
+            return
+        assert isinstance(item, pytest.Function)
+        if takes(item, "benchmark") and (self._options.benchmarks or not attempt.fixture):
+            if _was_called(item.funcargs.get("benchmark")):
+                self._new_fixture(item)._measure("benchmark", item.originalname)
+            elif not self._options.benchmarks:
+                pytest.fail("this test has the marker, but did not call its benchmark fixture.", pytrace=False)
+        elif not attempt.fixture:
+            self._new_fixture(item)._measure("body", item.originalname)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_teardown(self, item: pytest.Item) -> Generator[None, None, None]:
@@ -189,10 +221,6 @@ class Runner:
                 item.ihook.pytest_warning_recorded.call_historic(kwargs=recorded)
 
 
-def _own_markers(node: Any) -> list[pytest.Mark]:
-    """The closest last: a parameter's marks after the function's, and stacked decorators from the top down."""
-    markers = list(node.own_markers)
-    if isinstance(node, pytest.Function):
-        of_parameters = node.callspec.marks if hasattr(node, "callspec") else []
-        markers = [mark for mark in reversed(markers) if all(mark is not own for own in of_parameters)] + of_parameters
-    return [marker for marker in markers if marker.name == "ortperf"]
+def _was_called(benchmark: Any) -> bool:
+    """pytest-benchmark's fixture tells. Another plugin's is taken to have been, and a side finds out otherwise."""
+    return bool(getattr(benchmark, "_mode", True)) and not getattr(benchmark, "has_error", False)

@@ -39,10 +39,12 @@ class Settings:
         "auto", values.choice("auto", "stored"), "stored holds p50 and p95 against stored figures.", suite=True
     )
     baseline: bool = _setting(True, values.flag, "Compare with the baseline, and record into it.")
-    twin: bool | str = _setting(True, values.twin, "Store and use a weightless twin.", suite=True, model=True)
+    twin: bool | str = _setting(True, values.twin, "Store and use a weightless twin.", suite=True)
     ignore_dependencies: tuple[str, ...] = _setting(
         "", values.names, "Distributions, such as acme-*, whose changes are only noted.", suite=True
     )
+    build: str | None = _setting(None, values.command, "A command that builds the old code's programs.", suite=True)
+    uses: tuple[str, ...] = _setting((), values.paths, "Models and programs that git does not keep, if unseen.")
 
     inputs: tuple[Mapping[str, Any] | str, ...] | None = _setting(
         None, values.feeds, "Values by input name, an .npz path, or a list used in turn. May be partial.", model=True
@@ -187,7 +189,9 @@ def for_pipeline(layers: Sequence[Mapping[str, Any]], call: Mapping[str, Any]) -
     """A setting of models is refused in the call, and ignored where it may be meant for other tests too."""
     for name in call:
         if DECLARED[name].models_only and name != "threads":
-            raise OrtPerfError(f"{name}= means nothing for a pipeline, whose own code makes its sessions and inputs.")
+            raise OrtPerfError(
+                f"{name}= means nothing for a pipeline or a test, whose own code makes its sessions and inputs."
+            )
     found = resolve(*({k: v for k, v in layer.items() if not DECLARED[k].models_only} for layer in layers), call)
     return replace(found, session_threads=call.get("threads"), threads_aside=any("threads" in each for each in layers))
 

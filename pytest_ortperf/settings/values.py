@@ -95,6 +95,16 @@ def path(value: Any) -> str:
     return str(os.fspath(value))
 
 
+def paths(value: Any) -> tuple[str, ...]:
+    return tuple(map(path, value)) if isinstance(value, list | tuple) else (path(value),)
+
+
+def command(value: Any) -> str:
+    if not isinstance(value, str) or not value.strip():
+        raise ValueError('expected a command for the shell, such as "make"')
+    return value
+
+
 def words(value: Any) -> tuple[str, ...]:
     found = shlex.split(value) if isinstance(value, str) else value
     if not isinstance(found, list | tuple) or not all(isinstance(word, str) for word in found):

@@ -1,41 +1,56 @@
 """What is measured. A subject says what identifies it, what changed, what can stand for its old self, and why."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from ..backends import backend_for
+from ..backends.protocol import Start
 from ..host.workspace import Workspace
 from ..request import Request
 
 if TYPE_CHECKING:
+    from .pipeline.targets import Target
     from .protocol import Subject
 
 
 @dataclass(frozen=True)
 class Opener:
-    """Opening a subject imports its code, which the engine does only after it has started the first worker."""
+    """Opening a subject imports its code, which takes a while. So its first worker is started before that."""
 
+    start_ahead: Callable[[Request, Workspace], None]
     open: Callable[[Request, Workspace], "Subject"]
-    environment: Mapping[str, str] = field(default_factory=dict)  # of that worker
 
 
 def model_subject(source: Any, against: Any = None) -> Opener:
+    def start_ahead(request: Request, space: Workspace) -> None:
+        backend_for(request.settings, request.folders).start_ahead(Start(), space)
+
     def opened(request: Request, space: Workspace) -> "Subject":
         from .model.subject import ModelSubject
 
         return ModelSubject(source, against, request, space)
 
-    return Opener(opened)
+    return Opener(start_ahead, opened)
+
+
+def code_subject(target: "Target", rival: "Target | None" = None) -> Opener:
+    def start_ahead(request: Request, space: Workspace) -> None:
+        from .pipeline.launch import launch_on, todays_side
+
+        backend = backend_for(request.settings, request.folders)
+        on_the_side, start = launch_on(todays_side(backend, request.folders[-1], space), backend, target.preload)
+        on_the_side.start_ahead(start, space)
+
+    def opened(request: Request, space: Workspace) -> "Subject":
+        from .pipeline.subject import CodeSubject
+
+        return CodeSubject(target, rival, request, space)
+
+    return Opener(start_ahead, opened)
 
 
 def pipeline_subject(factory: Any, args: Any = (), against: Any = None) -> Opener:
-    # A test module imports pytest, which is no part of what users ship.
-    tested = "pytest" in getattr(factory, "__globals__", ())
-    environment = {"ORTPERF_PRELOAD": "ortperf_worker.code.program" + " pytest" * tested}
+    from .pipeline.targets import FactoryTarget
 
-    def opened(request: Request, space: Workspace) -> "Subject":
-        from .pipeline.subject import PipelineSubject
-
-        return PipelineSubject((factory, against), args, environment, request, space)
-
-    return Opener(opened, environment)
+    return code_subject(FactoryTarget(factory, args), None if against is None else FactoryTarget(against, args))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import msgspec
 
@@ -60,6 +60,8 @@ class StandIn:
     exact: bool = True  # else stored figures gate beside it
     notes: list[str] = field(default_factory=list)
     # If it does not run: the check that says so. By default, or on Unavailable, another stand-in is tried.
+    # Before that, it may offer another form of itself.
+    instead: Callable[[Refusal], "StandIn | None"] = lambda error: None
     refused: Callable[[Refusal], Check] | None = None
     # Given what it was seen to use: the changes that it turned out not to cover, and notes.
     left: Callable[[Observed], list[Change]] = lambda ran: []
@@ -71,7 +73,7 @@ class Draft:
     """An entry for today's subject, still without today's figures."""
 
     entry: MeasuredEntry
-    twin: bytes | None = None
+    twins: Mapping[str, bytes] = field(default_factory=dict)  # by name
     twin_is_new: bool = False
     notes: list[str] = field(default_factory=list)
     needless_if_it_passes: bool = False  # only files that it was not seen to use have changed
@@ -88,6 +90,9 @@ class Subject(Protocol):
 
     def looks_changed(self, job: Job) -> bool:
         """A guess before it has run, so that workers for pairs can start meanwhile."""
+
+    def start_a_pair_ahead(self, job: Job) -> None:
+        """Have workers import the runtime while today's side runs alone."""
 
     def rival(self, job: Job) -> tuple[Job, Job]:
         """What `against=` gave and today's job, on the same work."""
@@ -112,15 +117,20 @@ class Subject(Protocol):
     def draft(self, old: Any, now: Measurement, comparison: Comparison) -> Draft:
         """`comparison` is the one with the entry `old`, if anything has changed."""
 
-    def validate(self, job: Job, rival: Job | None) -> list[Check]: ...
-
-    def with_real_weights(self, paired: Job | None, entry: Any, now: Measurement) -> tuple[Job, Job]:
-        """The old side, never a twin, and today's job on the same work. Raises Unavailable."""
-
     def agreement_notes(self, found: Mapping[str, Agreement], job: Job) -> list[str]: ...
 
     def explained(self, result: Result, now: Measurement, comparison: Comparison) -> tuple[Result, bytes | None]:
         """The result with its explanation and profile, and the trace if that is to be kept."""
+
+
+@runtime_checkable
+class Model(Subject, Protocol):
+    """A subject that can run without a test, and whose old side may be a twin."""
+
+    def validate(self, job: Job, rival: Job | None) -> list[Check]: ...
+
+    def with_real_weights(self, paired: Job | None, entry: Any, now: Measurement) -> tuple[Job, Job]:
+        """The old side, never a twin, and today's job on the same work. Raises Unavailable."""
 
     def outputs(self) -> dict[str, Any]:
         """Called after the workspace has gone."""

@@ -25,6 +25,8 @@ def main() -> None:
     package.__path__ = [folder]
     sys.modules[package.__name__] = package
     importlib.import_module("ortperf_worker.family").lead_family()
+    if "ORTPERF_FENCE" in os.environ:
+        importlib.import_module("ortperf_worker.fence").raise_if_asked()
     server = os.environ.pop("ORTPERF_SERVER", "server")
     importlib.import_module(f"ortperf_worker.{server}").serve(requests, replies)
     os._exit(0)  # tearing a large session down takes time and tells nothing

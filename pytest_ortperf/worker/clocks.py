@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
+import threading
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from . import processes
 from .messages import Taken
+
+if TYPE_CHECKING:
+    from subprocess import Popen
 
 _COARSE_NS = 50_000
 # A thread may wait for a CPU this many times as long as the busiest one, for each moment of work, and still count.
@@ -37,6 +44,23 @@ cpu_ns = time.process_time_ns if FINE else time.perf_counter_ns
 
 
 @dataclass
+class Untimed:
+    """The nanoseconds that untimed() has taken off each clock so far."""
+
+    wall: int = 0
+    own: int = 0
+    calling_thread: int = 0
+    descendants: int = 0
+    queued: int = 0
+    is_entered: bool = False
+
+
+UNTIMED = Untimed()
+# What children that have ended ran and waited for a CPU, as far as they were asked before they went.
+_ended_children = [0, 0]
+
+
+@dataclass
 class _Reading:
     wall: int
     own: int  # CPU time of this process
@@ -44,6 +68,8 @@ class _Reading:
     descendants: int
     blocks: int  # how often a thread of this process has given up its CPU to wait
     threads: dict[str, tuple[int, int]]
+    untimed_wall: int
+    untimed_queued: int
 
 
 class Stopwatch:
@@ -64,10 +90,11 @@ class Stopwatch:
             cpu_ms=cpu / 1e6,
             children_ms=in_children / 1e6,
             calling_thread_ms=(end.calling_thread - start.calling_thread) / 1e6,
+            untimed_ms=(end.untimed_wall - start.untimed_wall) / 1e6,
         )
         if not FINE:
             self.ticked_ms = taken.cpu_ms
-            return Taken(taken.wall_ms, taken.wall_ms)
+            return Taken(taken.wall_ms, taken.wall_ms, untimed_ms=taken.untimed_ms)
         spent = []
         for thread, (ran, queued) in end.threads.items():
             ran_before, queued_before = start.threads.get(thread, (0, 0))
@@ -76,8 +103,45 @@ class Stopwatch:
             return taken
         taken.served = share_served(spent)
         if end.blocks > start.blocks:  # Otherwise the time that is missing went to the hypervisor.
-            taken.waited_ms = max(0, wall - cpu - sum(queued for _, queued in spent)) / 1e6
+            queued = sum(queued for _, queued in spent) - (end.untimed_queued - start.untimed_queued)
+            taken.waited_ms = max(0, wall - cpu - queued) / 1e6
         return taken
+
+
+@contextlib.contextmanager
+def untimed() -> Iterator[None]:
+    """The clocks stand still meanwhile. Only the main thread can stop them."""
+    if UNTIMED.is_entered or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    wall, own, calling_thread = _read_quickly()
+    descendants, queued = _read_totals()
+    UNTIMED.is_entered = True
+    try:
+        yield
+    finally:
+        UNTIMED.is_entered = False
+        descendants_now, queued_now = _read_totals()
+        UNTIMED.descendants += descendants_now - descendants
+        UNTIMED.queued += max(0, queued_now - queued)
+        UNTIMED.calling_thread += time.thread_time_ns() - calling_thread
+        UNTIMED.own += time.process_time_ns() - own
+        UNTIMED.wall += time.perf_counter_ns() - wall
+
+
+def wait_for_child(child: Popen[bytes]) -> int:
+    """Its exit code. A child's wait for a CPU can be read only between its end and its reaping."""
+    if not processes.HAS_SCHEDULER_STATISTICS or sys.platform != "linux":
+        return child.wait()
+    os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOWAIT)
+    ran, queued = processes.schedule_of(f"/proc/{child.pid}")
+    _, reaped_before = _own_usage()
+    code = child.wait()
+    spent = _own_usage()[1] - reaped_before
+    if ran > spent / 2:  # Its main thread then stands for the others.
+        _ended_children[0] += spent
+        _ended_children[1] += queued * spent // max(ran, 1)
+    return code
 
 
 def share_served(threads: list[tuple[int, int]]) -> float | None:
@@ -102,17 +166,38 @@ def _read(starting: bool) -> _Reading:
     if starting:
         descendants, threads = _read_the_tree()
     blocks, reaped = _own_usage()
-    quick = time.perf_counter_ns(), time.process_time_ns(), time.thread_time_ns()
+    wall, own, calling_thread = _read_quickly()
     if not starting:
         descendants, threads = _read_the_tree()
-    return _Reading(*quick, descendants + reaped, blocks, threads)
+    return _Reading(
+        wall=wall - UNTIMED.wall,
+        own=own - UNTIMED.own,
+        calling_thread=calling_thread - UNTIMED.calling_thread,
+        descendants=descendants + reaped - UNTIMED.descendants,
+        blocks=blocks,
+        threads=threads,
+        untimed_wall=UNTIMED.wall,
+        untimed_queued=UNTIMED.queued,
+    )
+
+
+def _read_quickly() -> tuple[int, int, int]:
+    return time.perf_counter_ns(), time.process_time_ns(), time.thread_time_ns()
+
+
+def _read_totals() -> tuple[int, int]:
+    """The CPU time of all descendants, and the time in which threads have waited for a CPU."""
+    living, threads = _read_the_tree()
+    return living + _own_usage()[1], sum(queued for _, queued in threads.values())
 
 
 def _read_the_tree() -> tuple[int, dict[str, tuple[int, int]]]:
     if not processes.HAS_SCHEDULER_STATISTICS:
         return 0, {}
     pids = processes.descendants_of(os.getpid())
-    return sum(map(processes.cpu_ns_of, pids)), processes.schedules([os.getpid(), *pids])
+    threads = processes.schedules([os.getpid(), *pids])
+    threads["ended"] = (_ended_children[0], _ended_children[1])
+    return sum(map(processes.cpu_ns_of, pids)), threads
 
 
 def _own_usage() -> tuple[int, int]:

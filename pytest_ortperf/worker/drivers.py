@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .clocks import CPU_TICK_NS, FINE, Stopwatch, cpu_ns
+from .clocks import CPU_TICK_NS, FINE, UNTIMED, Stopwatch, cpu_ns
 from .messages import Pace, Ran, Run
 
 Calls = Sequence[Callable[[], Any]]  # one for each feed
@@ -30,14 +30,15 @@ class LoopDriver:
         wall = array("q")
         watch = Stopwatch()
         deadline = clock() + request.seconds * 1e9
-        cpu = array("q", [cpu_ns()])
+        cpu = array("q", [_timed_cpu_ns()])
         while len(wall) < request.calls:
             for call in itertools.islice(order, request.batch):
+                untimed = UNTIMED.wall
                 began = clock()
                 call()
                 ended = clock()
-                wall.append(ended - began)
-            cpu.append(cpu_ns())
+                wall.append(ended - began - (UNTIMED.wall - untimed))
+            cpu.append(_timed_cpu_ns())
             if ended > deadline:
                 break
         return Ran(watch.read(), np.frombuffer(wall, np.int64), np.diff(cpu))
@@ -124,6 +125,10 @@ def driver_for(calls: Calls, pace: Pace) -> CallersDriver:
     if pace.rate:
         return RateDriver(calls, pace.callers or 1, pace.rate)
     return CallersDriver(calls, pace.callers or 1)
+
+
+def _timed_cpu_ns() -> int:
+    return cpu_ns() - (UNTIMED.own if FINE else UNTIMED.wall)
 
 
 def _despite_a_coarse_clock(cpu_ms: float, in_calls_ms: float) -> float:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import re
 from dataclasses import dataclass, field
 from typing import Any, Generic, Optional, TypeVar
@@ -37,6 +38,7 @@ class Taken:
     waited_ms: float = 0  # In this time no thread wanted a CPU, as in a sleep.
     # Of the time in which threads wanted a CPU, the share in which they had one. None if some were not seen.
     served: float | None = None
+    untimed_ms: float = 0  # This passed too, and is in none of the other figures.
 
 
 @dataclass
@@ -53,6 +55,7 @@ class Hello:
     bundle: str | None = None
     notes: list[str] = field(default_factory=list)
     sees_children: bool = True  # Their CPU time counts in what is taken.
+    abi: str = ""  # Wheels fit all interpreters that agree in this.
 
     @property
     def release(self) -> str:
@@ -116,22 +119,39 @@ class ModelSpec:
 
 
 @dataclass
-class CodeSpec:
+class Factory:
     module: str
     file: str
     function: str
-    args: str  # pickled, in base64
+    args: str  # pickled
+
+
+@dataclass
+class PartOfATest:
+    file: str
+    names: list[str]  # of its classes and of the test, with its parameters
+    form: str  # "body", "benchmark", "call" or "command"
+    name: str  # of the measurement
+    arguments: list[str]  # for pytest
+    values: str  # pickled: pytest's options, and the results of the test's earlier measurements
+
+
+@dataclass
+class CodeSpec:
+    target: Factory | PartOfATest
     paths: list[str]  # for sys.path
     folder: str  # to work in
     root: str  # of today's project
-    tree: str  # where the project's code is taken from: the root, or a copy of an old commit
-    homes: dict[str, str]  # for each package that is not imported from its place in the tree, that place
+    tree: str  # where the project's code is taken from: the root, or a checkout of an old commit
     scratch: str
-    options: dict[str, str]  # config entries for every session
+    bytecode: str  # a folder for that of the project's modules
     pace: Pace
+    writable: list[str] = field(default_factory=list)  # our own folders, in case they lie in the work tree
+    homes: dict[str, str] = field(default_factory=dict)  # for each package that is installed from the tree, its place
+    options: dict[str, str] = field(default_factory=dict)  # config entries for every session
     profile: str = ""  # "time" or "memory"
+    capture: bool = False  # Keep the models and their feeds, and time their runs.
     threads: int | None = None  # of every session
-    hidden: list[str] = field(default_factory=list)  # top-level modules that it may not import
     overrides: dict[str, Any] = field(default_factory=dict)  # options of every session, over the code's own
     engines: str = ""  # as for a model
 
@@ -166,6 +186,7 @@ class FirstRan:
     taken: Taken
     shapes: dict[str, Any]
     not_finite: list[str]
+    command_peak: int = 0  # bytes, of the largest process of a command, which has ended
 
 
 @dataclass
@@ -259,21 +280,45 @@ class EndProfile(Command[str]):
 
 @dataclass
 class SessionUse:
+    """The sessions that one line makes of one model."""
+
     model: str  # its path, or "" if it was given as bytes
-    line: str  # that made it
+    line: str
     settings: dict[str, str]
+    digest: str = ""  # git's id for its content, if that may be gone when the code has ended
+    processes: int = 0
+    in_a_child: bool = False
+    # These are known only from a capture, or from a profile of a child.
+    runs: int = 0
+    cpu_ms: float = 0
+    trace: str = ""
+    copy: str = ""  # of a model that has a digest
+    feeds: dict[str, str] = field(default_factory=dict)  # .npz files, by their shapes
+    shapes: dict[str, list[int]] = field(default_factory=dict)  # of a feed whose values were not kept
+
+    @property
+    def key(self) -> str:
+        return self.digest or self.model
+
+    @property
+    def label(self) -> str:
+        return os.path.basename(self.model) or f"the model made in {self.line.rpartition(':')[0]}"
 
 
 @dataclass
 class Used:
-    modules: dict[str, str]  # their files, by name
-    opened: list[str]  # and not written, in order
-    written: list[str]
-    models: list[str]  # in the order of loading
-    paths: list[str]  # sys.path
-    sessions: list[SessionUse]
-    idle_sessions: bool  # none ran in the timed calls
-    finished: str  # what a call returned with its work still to do
+    """By the worker and its Python and Node descendants."""
+
+    modules: dict[str, str] = field(default_factory=dict)  # the files of the worker's own, by name
+    code: list[str] = field(default_factory=list)  # every file that Python has run
+    opened: list[str] = field(default_factory=list)  # and not written, in order
+    written: list[str] = field(default_factory=list)
+    paths: list[str] = field(default_factory=list)  # sys.path
+    sessions: list[SessionUse] = field(default_factory=list)
+    ports: list[int] = field(default_factory=list)  # on this machine, to which it has connected
+    has_a_native_runtime: bool = False  # Its sessions are not watched.
+    idle_sessions: bool = False  # None ran in the timed calls.
+    finished: str = ""  # what a call returned with its work still to do
 
 
 @dataclass
@@ -281,6 +326,7 @@ class Usage(Command[Used]):
     """What the user's code has used so far."""
 
 
+NOT_REACHED = "the test did not get to its measurement"
 CREATING = "creating sessions"  # the cost of that in a call
 
 

@@ -5,8 +5,10 @@ from __future__ import annotations
 import contextlib
 import importlib.util
 import os
+import platform
 import sys
 from collections.abc import Callable
+from importlib.machinery import EXTENSION_SUFFIXES
 from typing import Any
 
 import onnxruntime as ort
@@ -62,6 +64,7 @@ def describe() -> Hello:
         [*sys.version_info[:2]],
         FINE,
         sees_children=HAS_SCHEDULER_STATISTICS,
+        abi=f"{EXTENSION_SUFFIXES[0].split('.')[1]}-{platform.machine()}",
     )
 
 

@@ -37,6 +37,7 @@ class Server:
         self._paced_driver: Any = None
         self._held: dict[int, m.Feed] = {}
         self._is_answering = False
+        self._is_inside_a_test = False
         signal.signal(signal.SIGINT, self._interrupt)
 
     def answer(self) -> None:
@@ -91,13 +92,31 @@ class Server:
 
         self._pace = spec.pace
         if isinstance(spec, m.CodeSpec):
-            from .code.program import CodeProgram
-
             _call_glibc("prctl", _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # A daemon then stays ours, and can be found.
-            self._program = CodeProgram(spec)
+            self._program = self._code_program(spec)
         else:
             self._program = ModelProgram(spec, self._held)
-        return self._program.load(pause)
+        compiled = self._program.load(pause)
+        if compiled is None:  # It has served from inside a test, whose fixtures are now torn down.
+            self.leave()
+        return compiled
+
+    def _code_program(self, spec: m.CodeSpec) -> Any:
+        if isinstance(spec.target, m.Factory):
+            from .code.factory import FactoryProgram
+
+            return FactoryProgram(spec)
+        from .code.tests import TestProgram
+
+        return TestProgram(spec, self._serve_from_inside_a_test)
+
+    def _serve_from_inside_a_test(self, compiled: m.Compiled) -> None:
+        """Answers Compile and all that follows. It returns when the worker is to leave."""
+        self._is_answering = False
+        self._is_inside_a_test = True
+        self._reply(compiled)
+        while self._is_inside_a_test:
+            self.answer()
 
     def rewrite(self, tool: str, spec: m.ModelSpec, target: str, feeds: list[m.Feed], keywords: dict[str, Any]) -> None:
         from . import rewrites
@@ -115,6 +134,9 @@ class Server:
 
     def leave(self) -> None:
         self._paced_driver = None
+        if self._is_inside_a_test:
+            self._is_inside_a_test = False
+            return
         try:
             self._program.leave()
         finally:

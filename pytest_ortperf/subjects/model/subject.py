@@ -81,6 +81,10 @@ class ModelSubject:
         entry = self._request.entry(job.label)
         return isinstance(entry, ModelEntry) and entry.model.sha256 != model_job(job).model.digest
 
+    def start_a_pair_ahead(self, job: Job) -> None:
+        for _ in range(2):
+            job.backend.start_ahead(job.for_a_pair().start, self._space)
+
     def rival(self, job: Job) -> tuple[Job, Job]:
         other = unfed(self._against, self._request, self._space).model
         old, today, notes = on_the_same_work(other, model_job(job), self._space)
@@ -187,9 +191,8 @@ class ModelSubject:
         entry = msgspec.structs.replace(entry, twin=twin_name(twin.data), twin_known=dict(twin.known), twin_kind=kind)
         if work_depends_on_weights(twin.data, job.model):
             entry = msgspec.structs.replace(entry, twin_values=_values_digest(job))
-        return Draft(
-            entry, twin.data, not old_twin or twin.data != old_twin.data, remarks + twin.notes, pairs=twin.pairs
-        )
+        is_new = not old_twin or twin.data != old_twin.data
+        return Draft(entry, {twin_name(twin.data): twin.data}, is_new, remarks + twin.notes, pairs=twin.pairs)
 
     def validate(self, job: Job, rival: Job | None) -> list[Check]:
         if job.settings.validate is None:

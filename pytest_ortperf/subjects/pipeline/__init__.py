@@ -1,1 +1,1 @@
-"""A user's own code around its models."""
+"""A user's own code: a factory, a test or a part of one, or a command."""

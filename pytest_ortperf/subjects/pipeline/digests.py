@@ -1,17 +1,18 @@
 """Digests of what a test gives its pipeline. They are the same in every clone and under every Python."""
 
 import ast
+import copyreg
 import hashlib
 import inspect
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path, PurePath
 from typing import Any
 
 import numpy as np
 
-from ...host.git import own_blob_id
+from ...host.git import own_blob_id, own_blob_id_of
 
 _DEEPEST = 12
 
@@ -29,9 +30,13 @@ def factory_digest(factory: Any, in_a_test: bool) -> str:
     return hashlib.sha256(" ".join(words).encode(errors="replace")).hexdigest()[:12]
 
 
-def args_digest(args: Any, root: Path) -> str:
+def args_digest(args: Any, root: Path, models: Collection[str] = ()) -> str:
+    """The `models`, given by their blob ids, are compared by themselves, and so are left out here."""
     digest = hashlib.sha256()
     for piece in _pieces(args, root, 0):
+        blob = own_blob_id_of(piece) if models and isinstance(piece, bytes) else piece
+        if isinstance(blob, str) and blob in models:
+            continue
         digest.update(piece if isinstance(piece, bytes) else ascii(piece).encode())
     return digest.hexdigest()[:12]
 
@@ -45,14 +50,19 @@ def _defined(statement: ast.stmt) -> set[str]:
 
 def _words(node: ast.AST) -> Iterator[str]:
     """Without layout, comments, doc strings and annotations. ast.dump differs between versions of Python."""
-    if isinstance(node, ast.Import | ast.ImportFrom) or (
-        isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
-    ):
+    is_a_doc_string = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+    if is_a_doc_string or isinstance(node, ast.Import | ast.ImportFrom):
         return
     yield type(node).__name__
     for name, value in ast.iter_fields(node):
-        for item in () if name in ("annotation", "returns") else value if isinstance(value, list) else [value]:
-            yield from _words(item) if isinstance(item, ast.AST) else [repr(item)] * (item is not None)
+        if name in ("annotation", "returns"):
+            continue
+        items = value if isinstance(value, list) else [value]
+        for item in items:
+            if isinstance(item, ast.AST):
+                yield from _words(item)
+            elif item is not None:
+                yield repr(item)
 
 
 def _pieces(value: Any, root: Path, depth: int) -> Iterator[Any]:
@@ -76,5 +86,7 @@ def _pieces(value: Any, root: Path, depth: int) -> Iterator[Any]:
         for item in value.items() if isinstance(value, Mapping) else value:
             yield from _pieces(item, root, depth + 1)
     else:  # as pickle takes it apart
-        _, *parts = value.__reduce_ex__(4)
+        reducer: Any = copyreg.dispatch_table.get(type(value))
+        reduced = reducer(value) if reducer else value.__reduce_ex__(4)
+        parts = [reduced] if isinstance(reduced, str) else reduced[1:]
         yield from _pieces([list(part) if isinstance(part, Iterator) else part for part in parts], root, depth + 1)

@@ -1,25 +1,31 @@
-"""From a factory to a job."""
+"""The job that runs a user's code on one side."""
 
-import base64
 import os
-import pickle
+import re
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ...backends import backend_for
-from ...backends.protocol import Start
-from ...errors import OrtPerfError
+from ...backends.protocol import Backend
 from ...host.workspace import Workspace
 from ...measure.job import Job, Observed
 from ...request import Request
 from ...settings.runtime import CPU
 from ...settings.setup import Setup
+from ...sides.project import in_environment
+from ...sides.side import Side
 from ...worker import messages as m
-from .project import in_environment
+from .launch import launch_on
+from .targets import Target
 
+ONE_PORT = "Two sides run at once, beside the test itself, so have the fixture take a free port, such as port 0."
+_PORT_IN_USE = re.compile(r"address already in use|EADDRINUSE|usage of each socket address", re.IGNORECASE)
+_NOT_REPEATABLE = (
+    "It passed when it was called once, and it is called many times with the same fixtures. "
+    "Make it leave them as it found them, or measure a part that can be repeated with ortperf.call."
+)
 _THREADS_ASIDE = "threads in a marker, flag or ini key leaves a pipeline alone. Pass threads= in its call"
 _NO_DEVICE = (CPU, "AzureExecutionProvider")
 
@@ -27,11 +33,13 @@ _NO_DEVICE = (CPU, "AzureExecutionProvider")
 @dataclass(frozen=True, kw_only=True)
 class CodeJob(Job):
     spec: m.CodeSpec
+    preload: Sequence[str] = ()
     asides: tuple[str, ...] = ()
+    has_an_answer: bool = True
 
     def load(self) -> m.Load:
         spec = self.spec
-        engines = self.engines_folder(spec.scratch, spec.tree, spec.function, spec.overrides)
+        engines = self.engines_folder(spec.scratch, spec.tree, spec.target, spec.overrides)
         return m.Load(replace(spec, options=dict(self.extra_options), pace=self.scenario.pace, engines=engines))
 
     def observe(self, ask: Callable[[m.Command[Any]], Any]) -> Observed:
@@ -59,44 +67,50 @@ class CodeJob(Job):
     def notes(self) -> list[str]:
         return list(self.asides)
 
+    def answer_count(self) -> int:
+        return int(self.has_an_answer)
+
+    def advice(self, phase: str, complaint: str) -> str:
+        if _PORT_IN_USE.search(complaint):
+            return ONE_PORT
+        is_a_later_call = phase in ("warm-up", "infer")
+        return _NOT_REPEATABLE if is_a_later_call and isinstance(self.spec.target, m.PartOfATest) else ""
+
+    def on(self, side: Side) -> "CodeJob":
+        backend, start = launch_on(side, self.backend, self.preload)
+        return replace(self, backend=backend, start=start).within(tree=str(side.tree), homes=dict(side.homes))
+
     def within(self, **changes: Any) -> "CodeJob":
         return replace(self, spec=replace(self.spec, **changes))
 
 
-def prepare(
-    factory: Any, args: Any, root: Path, environment: Mapping[str, str], request: Request, space: Workspace
-) -> CodeJob:
-    module, name = sys.modules.get(getattr(factory, "__module__", "")), getattr(factory, "__qualname__", "")
-    found: Any = module
-    for part in name.split("."):
-        found = getattr(found, part, None)
-    if not callable(factory) or found != factory or not getattr(module, "__file__", None):
-        what = "a lambda" if name.endswith("<lambda>") else name or type(factory).__name__
-        raise OrtPerfError(
-            f"the factory must be a function at the top of a module, since a fresh process imports it, and {what} "
-            "is not. Move it there, and pass what it needs as args=."
-        )
-    if not isinstance(args, tuple | list):
-        raise OrtPerfError(f"args must be a tuple, not {type(args).__name__}. For one argument, write args=(value,).")
-    try:
-        pickled = base64.b64encode(pickle.dumps(tuple(args))).decode()
-    except Exception as error:
-        raise OrtPerfError(f"args must be picklable, to reach a fresh process: {error}") from None
-    paths = [os.path.realpath(path) for path in sys.path if not in_environment(Path(path or ".").absolute())]
-    file = os.path.realpath(str(getattr(module, "__file__", "")))
-    here, scratch = str(Path.cwd().resolve()), str(space.new_folder())
+def prepare(target: Target, side: Side, backend: Backend, request: Request, space: Workspace) -> CodeJob:
+    """`side` is today's."""
+    settings = request.settings
+    bytecode = space.lasting.folder / "bytecode"
+    bytecode.mkdir(exist_ok=True)
     spec = m.CodeSpec(
-        factory.__module__, file, name, pickled, paths, here, str(root), str(root), {}, scratch, {}, m.Pace()
+        target=target.message(),
+        paths=[os.path.realpath(path) for path in sys.path if not in_environment(Path(path or ".").absolute())],
+        folder=str(target.folder().resolve()),
+        root=str(side.tree),
+        tree=str(side.tree),
+        scratch=str(space.new_folder()),
+        bytecode=str(bytecode),
+        pace=m.Pace(),
+        writable=[str(each.folder.resolve()) for each in (space, space.lasting)],
+        threads=settings.session_threads,
     )
+    leaves_threads_aside = target.form == "factory" and settings.session_threads is None and settings.threads_aside
     return CodeJob(
-        settings=request.settings,
+        settings=settings,
         setup=Setup({CPU: {}}, 0),  # until it has run
-        backend=backend_for(request.settings, request.folders),
-        start=Start(environment),
-        spec=replace(spec, threads=request.settings.session_threads),
-        asides=(_THREADS_ASIDE,)
-        * (request.verbose and request.settings.session_threads is None and request.settings.threads_aside),
-    )
+        backend=backend,
+        spec=spec,
+        preload=target.preload,
+        asides=(_THREADS_ASIDE,) if request.verbose and leaves_threads_aside else (),
+        has_an_answer=target.form != "body",
+    ).on(side)
 
 
 def code_job(job: Job) -> CodeJob:

@@ -7,11 +7,12 @@ from ...baseline.file import MOST_BYTES, parse
 from ...baseline.schema import PipelineEntry, Trend
 from ...errors import OrtPerfError
 from ...host.trees import Tree
-from ...judge.pipeline import State, rebuilt
+from ...judge.pipeline import Rebuilt, State, is_a_model, place_of, rebuilt
 from ...samples import Offset
+from ...sides.distributions import canonical
+from ...sides.project import Project
 from ...units import listed
-from .distributions import canonical
-from .project import Inventory, Project
+from .today import Today
 
 _MOST_STEPS_BACK = 8
 
@@ -33,60 +34,95 @@ class Past:
     exact: bool = True  # else a file that the run was not seen to use may have been another
     notes: list[str] = field(default_factory=list)
     recorded: bool = True  # else only its tree is known, and the rest is taken to be as it is today
+    has_gaps: bool = False  # An earlier release recorded it, and did not see all that it uses.
 
 
-def at_merge_base(ref: str, project: Project, today: State) -> Past:
-    commit = project.trees.repository.merge_base(ref)
-    tree = project.tree_at(commit)
-    return Past(replace(today, tree=tree), Code(tree, commit), recorded=False)
+def at_merge_base(ref: str, today: Today) -> Past:
+    commit = today.project.trees.repository.merge_base(ref)
+    tree = today.project.tree_at(commit)
+    state = replace(today.state, tree=tree)
+    if tree != today.state.tree:  # Nothing tells what a build made of that tree.
+        built = [name for name in today.used.programs if not name.startswith("(") and "node_modules" not in name]
+        state = replace(state, untracked={**state.untracked, **dict.fromkeys(built, "unknown")})
+    return Past(state, Code(tree, commit), recorded=False)
 
 
-def as_recorded(
-    entry: PipelineEntry, project: Project, used: Inventory, today: State, steps: int = _MOST_STEPS_BACK
-) -> Past:
-    state = _state(entry, project, used, today)
-    repository = project.trees.repository if project.in_git else None
-    if repository is None or (head := repository.commit("HEAD")) is None:
-        return _without_history(state, project, today)
+def as_recorded(entry: PipelineEntry, today: Today, steps: int = _MOST_STEPS_BACK) -> Past:
+    state = _state(entry, today)
+    unknown: list[str] = []
+    if entry.form is None:
+        state, unknown = _with_what_was_not_seen(state, entry, today)
+    past = _with_its_tree(state, entry, today, steps)
+    if not unknown:
+        return past
+    note = f"an earlier release recorded it without {listed(unknown)}, where a change is seen only after an update"
+    return replace(past, notes=[*past.notes, note], has_gaps=True)
 
+
+def _with_its_tree(state: State, entry: PipelineEntry, today: Today, steps: int) -> Past:
+    project = today.project
+    head = project.trees.repository.commit("HEAD") if project.in_git else None
+    if head is None:
+        return _without_history(state, project, today.state)
+
+    repository = project.trees.repository
     baseline = project.name_of(project.baseline)
     landed = repository.first_to_add(entry.fingerprint, baseline) if baseline else None
     on = entry.on if entry.on and (entry.on == head or repository.is_ancestor(entry.on)) else None
-    from_nothing = entry.factory is not None and entry.on is None  # the repository had no commit yet
-    start, landing = {} if from_nothing else project.tree_at(on or landed or head), project.tree_at(landed or head)
+    from_nothing = entry.factory is not None and entry.on is None  # The repository had no commit yet.
+    start = {} if from_nothing else project.tree_at(on or landed or head)
+    found = _rebuilt(start, landed, head, state, entry, today)
+    code = Code(found.tree, landed or on or head, whole=bool(entry.on or from_nothing))
+    past = Past(replace(state, tree=found.tree), code)
+    if found.lost:
+        return _despite_lost_files(past, found.lost, entry, f"{landed}^" if landed else head, today, steps)
+
+    notes = []
+    knows_its_start = bool(on or from_nothing)
+    if not knows_its_start and repository.shallow and not repository.commit(f"{landed or head}^"):
+        notes.append("this clone is shallow, so of earlier commits only the files that its run used were compared")
+    guessed = [path for path in found.guessed if not project.looks_like_a_test(path)]
+    if guessed:
+        notes.append(f"no commit holds {listed(guessed)} as recorded, which its run did not use")
+    return replace(past, exact=knows_its_start and not guessed, notes=notes)
+
+
+def _rebuilt(start: Tree, landed: str | None, head: str, state: State, entry: PipelineEntry, today: Today) -> Rebuilt:
+    """`landed` is the commit that brought the entry."""
+    project = today.project
+    todays_tree = today.state.tree
+    landing = project.tree_at(landed or head)
     if landed is None:  # The entry is not committed yet, and neither are the files that will come with it.
-        landing = {path: today.tree[path] for path in today.strays if path in today.tree} | landing
+        landing = {path: todays_tree[path] for path in today.state.strays if path in todays_tree} | landing
     edited = {name: blob for stored, blob in entry.edited.items() if (name := project.own_name(stored))}
     recorded = {name: blob for name, blob in {**edited, **state.tree}.items() if not project.is_aside(name)}
 
     def at_hand(path: str, blob: str) -> bool:
-        return project.trees.held(path, blob) or today.tree.get(path) == blob
+        return project.trees.held(path, blob) or todays_tree.get(path) == blob
 
     def is_code(path: str) -> bool:
         return path.endswith(".py") and not project.looks_like_a_test(path)
 
-    if missing := [path for path, blob in recorded.items() if blob and not at_hand(path, blob)]:
+    missing = [path for path, blob in recorded.items() if blob and not at_hand(path, blob)]
+    if missing:
         project.trees.search_history(missing)
-    found = rebuilt(start, recorded, landing, at_hand, is_code, {*state.used, *today.used})
-    past = Past(replace(state, tree=found.tree), Code(found.tree, landed or on or head, bool(entry.on or from_nothing)))
-    cut_off = not (on or from_nothing) and repository.shallow and not repository.commit(f"{landed or head}^")
-    if found.lost:
-        earlier = _earlier(entry, f"{landed}^" if landed else head, project) if steps else None
-        code = as_recorded(earlier, project, used, today, steps - 1).code if earlier else None
-        if earlier and isinstance(code, Code):
-            why = f"no commit holds {listed(found.lost)} as recorded, so it is compared with {code.commit[:7]}"
-            code = replace(code, offsets=_with_accepted(code.offsets, earlier.trend or Trend(), entry.trend or Trend()))
-            return replace(past, code=code, notes=[f"{why} and what updates have accepted since"])
-        if repository.shallow:
-            return replace(
-                past,
-                code=f"this shallow clone lacks {listed(found.lost)} as recorded. Fetch the history (fetch-depth: 0)",
-            )
-        return replace(past, code=f"no commit holds {listed(found.lost)} as recorded. Go back to that version")
-    notes = ["this clone is shallow, so of earlier commits only the files that its run used were compared"] * cut_off
-    guessed = [path for path in found.guessed if not project.looks_like_a_test(path)]
-    notes += [f"no commit holds {listed(guessed)} as recorded, which its run did not use"] * bool(guessed)
-    return replace(past, exact=bool(on or from_nothing) and not guessed, notes=notes)
+    return rebuilt(start, recorded, landing, at_hand, is_code, {*state.used, *today.state.used})
+
+
+def _despite_lost_files(
+    past: Past, lost: list[str], entry: PipelineEntry, before: str, today: Today, steps: int
+) -> Past:
+    """A squash may have dropped the recorded code. The entry at the commit `before` may still lead to its own."""
+    earlier = _earlier(entry, before, today.project) if steps else None
+    code = as_recorded(earlier, today, steps - 1).code if earlier else None
+    if earlier and isinstance(code, Code):
+        offsets = _with_accepted(code.offsets, earlier.trend or Trend(), entry.trend or Trend())
+        why = f"no commit holds {listed(lost)} as recorded, so it is compared with {code.commit[:7]}"
+        return replace(past, code=replace(code, offsets=offsets), notes=[f"{why} and what updates have accepted since"])
+    if today.project.trees.repository.shallow:
+        why = f"this shallow clone lacks {listed(lost)} as recorded. Fetch the history (fetch-depth: 0)"
+        return replace(past, code=why)
+    return replace(past, code=f"no commit holds {listed(lost)} as recorded. Go back to that version")
 
 
 def _without_history(state: State, project: Project, today: State) -> Past:
@@ -96,41 +132,72 @@ def _without_history(state: State, project: Project, today: State) -> Past:
     rest = {name: blob for name, blob in today.tree.items() if name not in today.used}
     note = "there is no history in git, so only the files that its run was seen to use were compared"
     why = "there is no history in git. Commit the recorded code together with its baseline"
-    return Past(replace(state, tree=rest | recorded), why, False, [note])
+    return Past(replace(state, tree=rest | recorded), why, exact=False, notes=[note])
 
 
-def _state(entry: PipelineEntry, project: Project, used: Inventory, today: State) -> State:
+def _state(entry: PipelineEntry, today: Today) -> State:
     """Its tree is only the list of used files."""
-    files, unkept = (
-        {name: blob for stored, blob in side.items() if (name := project.own_name(stored))}
-        for side in (entry.files, entry.untracked)
-    )
+
+    def by_own_name(stored: Tree) -> Tree:
+        return {name: blob for path, blob in stored.items() if (name := today.project.own_name(path))}
+
+    files = by_own_name(entry.files)
+    untracked = by_own_name(entry.untracked)
+    if entry.factory is None:  # Format 2 had the files of submodules among the untracked ones.
+        files |= {name: blob for name, blob in untracked.items() if name in today.state.tree}
     versions = {canonical(name): version for name, version in entry.distributions.items()}
-    if entry.factory is None:
-        # It had submodules among the unkept, every ignored file, outside models by name, and one owner of a namespace.
-        files |= {name: blob for name, blob in unkept.items() if name in today.tree}
-        outside = {blob for name, blob in unkept.items() if name.startswith("(")}
-        by_name = {name: f"({name.partition(': ')[2]}" for name in today.unkept}
-        moved = {n for n, blob in today.unkept.items() if n.startswith("(model ") and blob not in outside}
-        moved -= {n for n in moved if any(by_name[n] == by_name[other] for other in today.unkept.keys() - moved)}
-        unkept = {name: "" if name in moved else unkept.get(name, blob) for name, blob in today.unkept.items()}
-        known = {top for name in versions for top in used.packages.get(name, ())}
-        versions = {name: today.distributions[name] for name, tops in used.packages.items() if tops & known} | versions
     current = [name for name, figures in entry.machines.items() if figures.of == entry.fingerprint]
-    systems = {name.partition(", ")[0] for name in current if ", " in name}
     return State(
         tree=files,
         used=set(files),
-        unkept=unkept,
+        # A program that is no longer used costs nothing, and its name may only be that for another system.
+        untracked={name: blob for name, blob in untracked.items() if name in today.used.untracked or is_a_model(name)},
         distributions=versions,
         installed=versions,
         factory=entry.factory,
         args=entry.args,
         threads=entry.threads,
         python=entry.python,
-        systems=systems,
+        systems={name.partition(", ")[0] for name in current if ", " in name},
         contents=entry.contents,
     )
+
+
+def _with_what_was_not_seen(state: State, entry: PipelineEntry, today: Today) -> tuple[State, list[str]]:
+    """Formats 2 and 3 saw only one process, and no origin of a distribution. What they lack is taken to be today's."""
+    untracked = _of_format_2(entry, state, today) if entry.factory is None else dict(state.untracked)
+    places = set(map(place_of, untracked))
+    unknown = {name: blob for name, blob in today.used.untracked.items() if place_of(name) not in places}
+    versions = dict(state.distributions)
+    for name, version in today.used.distributions.items():
+        if versions.get(name) == version.partition(" @ ")[0]:
+            versions[name] = version
+        elif name not in versions and name not in today.used.imported_by_the_worker:
+            versions[name] = unknown[name] = version
+    if entry.factory is None:  # It knew only one owner of a namespace package.
+        known = {top for name in versions for top in today.used.packages.get(name, ())}
+        versions = {
+            n: today.used.distributions[n] for n, tops in today.used.packages.items() if tops & known
+        } | versions
+    untracked |= {name: blob for name, blob in unknown.items() if name in today.used.untracked}
+    same_args = state.args == today.target.args_digest(today.project.root, models=())
+    args = today.state.args if same_args else state.args
+    return replace(state, untracked=untracked, distributions=versions, installed=versions, args=args), list(unknown)
+
+
+def _of_format_2(entry: PipelineEntry, state: State, today: Today) -> Tree:
+    """It had every ignored file, and knew a model outside the project by its name alone."""
+    outside = {blob for name, blob in entry.untracked.items() if name.startswith("(")}
+    titles = {name.partition(": ")[2] for name, blob in today.used.untracked.items() if blob in outside}
+    found = {}
+    for name, blob in today.used.untracked.items():
+        if not name.startswith("(model "):
+            found[name] = state.untracked.get(name, blob)
+        elif blob in outside or name.partition(": ")[2] in titles:
+            found[name] = blob
+        elif outside:
+            found[name] = "unknown"
+    return found
 
 
 def _earlier(entry: PipelineEntry, commit: str, project: Project) -> PipelineEntry | None:

@@ -57,7 +57,7 @@ def take_profiles(jobs: list[CodeJob], what: str, calls: int, space: Workspace) 
 def _read(costs: m.Costs, worker: Worker, used: m.Used, log: Path) -> Profiled:
     foreign = {name for name, file in used.modules.items() if "-packages" in file} if used else set()
     own = {name.partition(".")[0] for name in (used.modules if used else ()) if name not in foreign}
-    own |= set(code_job(worker.job).spec.homes)
+    own |= {package.partition("/")[0].removesuffix(".py") for package in code_job(worker.job).spec.homes}
     imports: dict[str, m.Cost] = {}
     for micros, module in _IMPORT.findall(log.read_text(errors="replace")):
         name = module if module.partition(".")[0] in own else module.partition(".")[0]

@@ -1,179 +1,181 @@
-"""A pipeline as the engine sees it: the facts are gathered, judge/pipeline.py decides, and the old side is made."""
+"""A user's code as the engine sees it: the facts are gathered, judge/pipeline.py decides, and the old side is made."""
 
-import hashlib
-import inspect
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 import msgspec
 
+from ...backends import backend_for
 from ...backends.fetch import code_digest
 from ...backends.protocol import Backend
 from ...baseline.schema import PipelineEntry, RuntimeRecord
-from ...errors import OrtPerfError
 from ...host.workspace import Workspace
-from ...judge.pipeline import Differences, State, differences
+from ...judge.agreement import in_brief, is_same
+from ...judge.pipeline import Differences, differences
 from ...judge.plan import Change, Source
 from ...measure.job import Job
 from ...measure.measurement import Measurement
 from ...request import Request
-from ...results import Agreement, Check, Result
+from ...results import Agreement, Result
+from ...sides.project import Project
 from ..options import calling_changes
 from ..protocol import Comparison, Draft, StandIn
-from . import distributions, past
-from .digests import args_digest, factory_digest
+from . import past
 from .explanation import explained, sessions_of
-from .job import CodeJob, code_job, prepare
-from .old_side import OldSide
-from .project import Inventory, Project
+from .job import code_job, prepare
+from .launch import todays_side
+from .models import UntrackedModels
+from .reference import Reference
+from .targets import Target
+from .today import Today, TodaysRun
+
+Blob = TypeVar("Blob", str, str | None)
+_UNSEEN_MODEL = Change(
+    "fixed",
+    "perhaps its model",
+    "it loads the runtime from native code, and no model was seen",
+    remedy="Name the model with uses=",
+)
 
 
-class PipelineSubject:
+class CodeSubject:
     itself: Source = "same code"
     stand_ins: Sequence[Source] = ("commit",)
-    remedy = ""  # each obstacle names its own
+    remedy = ""  # Each obstacle names its own.
 
-    def __init__(
-        self, factories: tuple[Any, Any], args: Any, environment: Mapping[str, str], request: Request, space: Workspace
-    ) -> None:
-        (self._factory, self._against), self._args, self._environment = factories, args, environment
-        self._request, self._space, self._began = request, space, time.time()
-        self._project = Project(request, getattr(self._factory, "__globals__", {}).get("__file__", ""))
-        self._facts: tuple[Inventory, State] | None = None
+    def __init__(self, target: Target, rival: Target | None, request: Request, space: Workspace) -> None:
+        self._target = target
+        self._rival = rival
+        self._request = request
+        self._space = space
+        self._project = Project(request, target.shared_tests(request.test_file))
+        self._backend = backend_for(request.settings, request.folders)
+        self._side = todays_side(self._backend, self._project.root, space)
+        self._run = TodaysRun(target, self._project, self._side, self._backend, request, space)
+        self._models = UntrackedModels(request, space)
         self._pasts: dict[str, past.Past] = {}  # by an entry's fingerprint
-        self.rival_name = None if self._against is None else getattr(self._against, "__name__", "the other factory")
+        self.rival_name = rival.title if rival else None
 
     def job(self) -> Job:
-        return prepare(self._factory, self._args, self._project.root, self._environment, self._request, self._space)
+        return prepare(self._target, self._side, self._backend, self._request, self._space)
 
     def looks_changed(self, job: Job) -> bool:
-        entry, tree = self._request.entry(job.label), self._project.tree
-        files = entry.files.items() if isinstance(entry, PipelineEntry) and tree else ()
-        return any(tree.get(self._project.own_name(name) or "") != blob for name, blob in files)
+        entry = self._request.entry(job.label)
+        tree = self._project.tree
+        if not (isinstance(entry, PipelineEntry) and tree):
+            return False
+        return any(tree.get(self._project.own_name(name) or "") != blob for name, blob in entry.files.items())
+
+    def start_a_pair_ahead(self, job: Job) -> None:
+        """The old side's environment is not known yet."""
+        job.backend.start_ahead(job.for_a_pair().start, self._space)
 
     def rival(self, job: Job) -> tuple[Job, Job]:
-        return prepare(
-            self._against, self._args, self._project.root, self._environment, self._request, self._space
-        ), job
+        assert self._rival
+        return prepare(self._rival, self._side, self._backend, self._request, self._space), job
 
     def changes(self, entry: PipelineEntry, now: Measurement) -> list[Change]:
-        return calling_changes(entry.calling, now.job.settings) + self._since(self._past(entry, now), now).changes
+        changes = calling_changes(entry.calling, now.job.settings)
+        if entry.form not in (None, self._target.form):
+            changes.append(Change("workload", f"a {entry.form} to a {self._target.form}"))
+        return changes + self._since(self._past(entry, now), now).changes
 
     def changes_since(self, ref: str, now: Measurement) -> list[Change] | None:
-        used, today = self._today(now)
-        self._base = past.at_merge_base(ref, self._project, today)
+        today = self._run.facts(now)
+        self._base = past.at_merge_base(ref, today)
         names = {path.rpartition("/")[2] for path in self._base.state.tree}
-        if used.files and names.isdisjoint(path.rpartition("/")[2] for path in used.files):
+        if today.used.files and names.isdisjoint(path.rpartition("/")[2] for path in today.used.files):
             return None
         return self._since(self._base, now).changes
 
     def remarks(self, entry: PipelineEntry | None, now: Measurement) -> list[str]:
-        if entry is None:
-            return ["both sides get today's args, so a change in those is not seen"] * bool(self._args)
-        return self._past(entry, now).notes + self._since(self._past(entry, now), now).notes
+        if entry:
+            then = self._past(entry, now)
+            return then.notes + self._since(then, now).notes
+        if getattr(self._target, "args", None):
+            return ["both sides get today's args, so a change in those is not seen"]
+        return []
 
     def values(self, now: Measurement) -> str | None:
-        try:
-            source = inspect.getsource(self._factory)
-        except (OSError, TypeError):
-            source = ""
-        return hashlib.sha256(f"{source}{code_job(now.job).spec.args}".encode(errors="replace")).hexdigest()[:12]
+        return self._target.values_digest()
 
     def stand_in(self, source: Source, entry: PipelineEntry | None, now: Measurement, backend: Backend) -> StandIn:
-        (used, today), then = self._today(now), self._past(entry, now) if entry else self._base
+        then = self._past(entry, now) if entry else self._base
         if source == "merge base":
             then = replace(self._base, state=replace(then.state, tree=self._base.state.tree), recorded=then.recorded)
-        old = OldSide(self._project, then, today, used, self._since(then, now), self._request, self._space, self._began)
-        return old.stand_in(self._job(now), now, backend, entry.sessions if entry and source != "merge base" else {})
+        today = self._run.facts(now)
+        reference = Reference(then, today, self._since(then, now), self._models, self._request, self._space)
+        return reference.stand_in(now, backend, entry, with_its_sessions=source != "merge base")
 
     def draft(self, old: PipelineEntry | None, now: Measurement, comparison: Comparison) -> Draft:
-        entry = msgspec.structs.replace(self.identity(now), contents=self._contents(now))
-        if old is None or old.runtime != entry.runtime:
-            return Draft(entry)
-        found = self._since(self._past(old, now), now)
-        if not self.changes(old, now):
-            return Draft(msgspec.structs.replace(old, sessions=entry.sessions, contents=old.contents or entry.contents))
-        only_unused = {change.kind for change in self.changes(old, now)} == {"content"} and old.files == entry.files
-        return Draft(entry, needless_if_it_passes=only_unused and not found.notes and not self._past(old, now).notes)
+        today = self._run.facts(now)
+        contents = {name: digest for name, record in today.used.records.items() if (digest := code_digest(record))}
+        recorded = self._models.record(old, today, now)
+        entry = msgspec.structs.replace(self.identity(now), contents=contents, models=recorded.entries)
+        draft = Draft(entry, recorded.twins, bool(recorded.twins), recorded.notes)
+        if old is None or old.runtime != entry.runtime or self._past(old, now).has_gaps:
+            return draft
+        changes = self.changes(old, now)
+        if not changes:
+            kept = {"sessions": entry.sessions, "contents": old.contents or contents, "models": entry.models}
+            return replace(draft, entry=msgspec.structs.replace(old, **kept))
+        only_unused_files = {change.kind for change in changes} == {"content"} and old.files == entry.files
+        is_plain = not (self.remarks(old, now) or recorded.twins)
+        return replace(draft, needless_if_it_passes=only_unused_files and is_plain)
 
     def identity(self, now: Measurement) -> PipelineEntry:
-        (used, today), project = self._today(now), self._project
+        today = self._run.facts(now)
+        project = self._project
         on = project.trees.repository.commit("HEAD") if project.in_git else None
-        committed = project.tree_at(on) if on else {}
-        edited = {
-            name: today.tree.get(name) for name, _ in committed.items() ^ today.tree.items() if name not in used.files
-        }
-        # Files that git does not keep and the run did not use are nobody's business.
-        strays = project.trees.untracked if project.in_git else set()
         return PipelineEntry(
-            self._request.test,
-            self._request.name,
-            now.seen.provider,
-            RuntimeRecord(now.hello.package, now.hello.version),
-            {project.stored_name(name): blob for name, blob in used.files.items() if _is_text(name)},
-            {project.stored_name(name): blob for name, blob in used.unkept.items()},
-            used.distributions,
-            sessions_of(now.figures.observed),
-            now.job.settings.calling,
-            on,
-            {project.stored_name(name): edited[name] for name in edited.keys() - strays if _is_text(name)},
-            today.factory,
-            today.args,
-            today.threads,
-            today.python,
+            test=self._request.test,
+            name=self._request.name,
+            provider=now.seen.provider,
+            runtime=RuntimeRecord(now.hello.package, now.hello.version),
+            files=self._for_storing(today.used.files),
+            untracked=self._for_storing(today.used.untracked),
+            distributions=today.used.distributions,
+            sessions=sessions_of(now.figures.observed),
+            calling=now.job.settings.calling,
+            on=on,
+            edited=self._for_storing(self._edited_since(on, today)),
+            factory=today.state.factory,
+            args=today.state.args,
+            threads=today.state.threads,
+            python=today.state.python,
+            form=self._target.form,
         )
 
-    def validate(self, job: Job, rival: Job | None) -> list[Check]:
-        return []
-
-    def with_real_weights(self, paired: Job | None, entry: Any, now: Measurement) -> tuple[Job, Job]:
-        return paired or now.job, now.job
-
     def agreement_notes(self, found: Mapping[str, Agreement], job: Job) -> list[str]:
-        return []
+        return [] if is_same(found) else [f"its answers differ: {in_brief(found)}"]
 
     def explained(self, result: Result, now: Measurement, comparison: Comparison) -> tuple[Result, bytes | None]:
-        return explained(result, now, lambda: self._job(now), comparison, self._request, self._space)
+        today = self._run.facts(now)
+        if lines := self._models.explanation(result):
+            return msgspec.structs.replace(result, explanation=lines), None
+        job = code_job(now.job).within(homes=today.used.homes)
+        return explained(result, now, lambda: job, comparison, self._request, self._space)
 
-    def outputs(self) -> dict[str, Any]:
-        raise OrtPerfError("a pipeline has no outputs to fetch: call its factory in the test instead")
+    def _edited_since(self, commit: str | None, today: Today) -> dict[str, str | None]:
+        """Files that git does not keep and the run did not use are nobody's business, and are left out."""
+        committed = self._project.tree_at(commit) if commit else {}
+        names = {name for name, _ in committed.items() ^ today.state.tree.items()}
+        return {name: today.state.tree.get(name) for name in names - today.used.files.keys() - set(today.state.strays)}
 
-    def _today(self, now: Measurement) -> tuple[Inventory, State]:
-        if self._facts is None:
-            job, project = code_job(now.job), self._project
-            usage = now.figures.observed.used
-            assert usage
-            used = project.inventory(usage)
-            installed = distributions.installed(usage.paths) | used.distributions
-            in_a_test = project.is_shared(project.name_of(Path(job.spec.file)) or "")
-            call = factory_digest(self._factory, in_a_test), args_digest(self._args, project.root), job.spec.threads
-            where = ".".join(map(str, now.hello.python)), [now.seen.machine.partition(", ")[0]]
-            state = State(
-                project.tree | used.files, used.files, used.unkept, used.distributions, installed, *call, *where
-            )
-            strays = project.trees.untracked - used.files.keys() if project.in_git else set()
-            self._facts = used, replace(state, strays=strays)
-        return self._facts
-
-    def _contents(self, now: Measurement) -> dict[str, str]:
-        records = self._today(now)[0].records
-        return {name: digest for name, record in records.items() if (digest := code_digest(record))}
+    def _for_storing(self, by_name: Mapping[str, Blob]) -> dict[str, Blob]:
+        """A file's name may hold bytes that are not UTF-8, which JSON cannot."""
+        names = [name for name in by_name if name.encode(errors="replace").decode() == name]
+        return {self._project.stored_name(name): by_name[name] for name in names}
 
     def _past(self, entry: PipelineEntry, now: Measurement) -> past.Past:
         if entry.fingerprint not in self._pasts:
-            self._pasts[entry.fingerprint] = past.as_recorded(entry, self._project, *self._today(now))
+            self._pasts[entry.fingerprint] = past.as_recorded(entry, self._run.facts(now))
         return self._pasts[entry.fingerprint]
 
     def _since(self, then: past.Past, now: Measurement) -> Differences:
-        return differences(then.state, self._today(now)[1], now.job.settings.ignore_dependencies)
-
-    def _job(self, now: Measurement) -> CodeJob:
-        return code_job(now.job).within(homes=self._today(now)[0].homes)
-
-
-def _is_text(name: str) -> bool:
-    """A file's name may hold bytes that are not UTF-8, which JSON cannot."""
-    return name.encode(errors="replace").decode() == name
+        today = self._run.facts(now)
+        found = differences(then.state, today.state, now.job.settings.ignore_dependencies)
+        if today.has_an_unseen_model:
+            found.changes.append(_UNSEEN_MODEL)
+        return found

@@ -3,40 +3,60 @@
 from __future__ import annotations
 
 import _imp
-import hashlib
 import marshal
 import os
 import sys
-from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
 from importlib.machinery import SourceFileLoader
-from typing import Any
 
 from .tree import Tree
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
-def cache_bytecode(tree: Tree, cache: str, untimed: Callable[[], AbstractContextManager[None]]) -> None:
-    """The project's own comes from `cache`, so that both sides find it alike and no tree is written to."""
+
+def cache_bytecode(tree: Tree, cache: str) -> None:
+    """The project's bytecode comes from `cache`, so that both sides find it alike and no tree is written to."""
     loader: Any = SourceFileLoader
-    get_code, source_to_code = loader.get_code, loader.source_to_code
+    usual_get_code = loader.get_code
 
-    def compiled(*arguments: Any, **keywords: Any) -> Any:
-        with untimed():
-            return source_to_code(*arguments, **keywords)
-
-    def cached(self: SourceFileLoader, name: str) -> Any:
-        if not tree.name_of(path := os.path.abspath(self.path)):
-            return get_code(self, name)
+    def get_code(self: SourceFileLoader, name: str) -> Any:
+        path = os.path.abspath(self.path)
+        if not tree.name_of(path):
+            return usual_get_code(self, name)
         source = self.get_data(path)
-        kept = os.path.join(cache, hashlib.sha256(sys.version.encode() + source).hexdigest())
+        digest = _imp.source_hash(sys.flags.optimize, source).hex()
+        kept = os.path.join(cache, f"{digest}.{sys.implementation.cache_tag}.pyc")
         try:
             code = marshal.loads(self.get_data(kept))
         except (OSError, EOFError, ValueError):
-            with untimed():
-                code = source_to_code(self, source, path)
-                with suppress(OSError), open(kept, "wb") as stream:
-                    marshal.dump(code, stream)
+            code = self.source_to_code(source, path)
+            _store(code, kept)
         _imp._fix_co_filename(code, path)  # type: ignore[attr-defined]
         return code
 
-    loader.get_code, loader.source_to_code = cached, compiled
+    loader.get_code = get_code
+
+
+def leave_compiling_untimed() -> None:
+    from ..clocks import untimed
+
+    loader: Any = SourceFileLoader
+    source_to_code = loader.source_to_code
+
+    def compile_untimed(*arguments: Any, **keywords: Any) -> Any:
+        with untimed():
+            return source_to_code(*arguments, **keywords)
+
+    loader.source_to_code = compile_untimed
+
+
+def _store(code: Any, path: str) -> None:
+    """Another process may read it meanwhile, so it appears whole."""
+    draft = f"{path}.{os.getpid()}.pyc"
+    try:
+        with open(draft, "wb") as stream:
+            marshal.dump(code, stream)
+        os.replace(draft, path)
+    except OSError:  # It is compiled again next time.
+        return

@@ -19,7 +19,6 @@ from typing import Any
 from ..clocks import Stopwatch
 from ..messages import CREATING, CodeSpec, Cost, Costs, SessionUse
 from ..processes import HAS_SCHEDULER_STATISTICS, schedule_of
-from .sessions import label_of
 from .tree import Tree
 
 _MB = 2**20
@@ -69,7 +68,7 @@ class Profiler:
         try:
             yield
         finally:
-            taken, label = watch.read(), label_of(use)
+            taken, label = watch.read(), use.label
             if step == "run":
                 _add(self._sessions[self._phase], label, taken.cpu_ms, 1, "")
             elif self._phase == "call":

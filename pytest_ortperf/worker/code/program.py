@@ -1,122 +1,132 @@
-"""Calling a factory, and then what it returned."""
+"""Running a user's code up to its call, and then making that call. A subclass knows how to reach the call."""
 
 from __future__ import annotations
 
 import atexit
-import base64
 import contextlib
-import dataclasses
 import gc
-import importlib.util
 import inspect
+import json
+import marshal
 import os
-import pickle
 import sys
+import tempfile
 import threading
 import traceback
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from .. import messages as m
-from ..clocks import Stopwatch
+from ..clocks import Stopwatch, untimed
 from ..processes import wait_for_children_to_idle
-from .bytecode import cache_bytecode
-from .files import Files
+from .answers import plain
+from .bytecode import cache_bytecode, leave_compiling_untimed
+from .event_loop import EventLoop
+from .journal import Journal
+from .pickling import moved
 from .sessions import Sessions
 from .tree import Tree
 from .unfinished import finish, kind_of_unfinished
+from .usage import files_of_modules, is_plain, native_runtimes, usage_of
+from .watch import FOLDER_VARIABLE, FileWatch
 
 _MOST_SETTLING_SECONDS = 10
+_NODE_SCRIPT = os.path.join(os.path.dirname(__file__), "node.cjs")
 
 
 class CodeProgram:
     def __init__(self, spec: m.CodeSpec) -> None:
         self._spec = spec
         self._pid = os.getpid()
-        self._creating, self._untimed = m.Taken(0, 0), m.Taken(0, 0)
-        self._tree = Tree(spec)
-        self._files = Files(spec, self._tree)
-        self._sessions = Sessions(spec, self._tree, self._files, self._in_session)
+        self._folder = tempfile.mkdtemp(dir=spec.scratch)
+        self._tree = Tree(spec.tree, spec.homes)
+        self._journal = Journal(self._folder, reader=self._pid)
+        self._sessions = Sessions(spec, self._tree, self._journal, self._folder, self._in_session)
+        self._loop = EventLoop()
+        self._call: Any = None
         self._pause: Callable[[None], None] | None = None
-        self._finished, self._early_runs = "", 0
-        self._loop: Any = None
-        self._shared = False
         self._profiler: Any = None
+        self._creating = m.Taken(0, 0)  # sessions, during start-up
+        self._unfinished = ""  # what the call returns with its work still to do
+        self._runs_before_timing = 0
+        self._saw_a_native_runtime = False
+        self._profiled_calls = 0
+        self._children_before: dict[str, m.SessionUse] = {}  # as the profile began
 
-    def load(self, pause: Callable[[None], None]) -> m.Compiled:
+    def load(self, pause: Callable[[None], None]) -> m.Compiled | None:
         """Memory up to the first session counts as loading, and from there on as compiling."""
         if self._spec.profile:
             from .profiler import Profiler
 
             self._profiler = Profiler(self._spec, self._tree)
-        self._pause, self._known = pause, set(sys.modules) - {"numpy"}
-        self._tree.enter()
-        self._sessions.watch()
-        cache_bytecode(self._tree, self._spec.scratch, lambda: self._adding_to(self._untimed))
-        sys.addaudithook(self._files.audit)
+        self._pause = pause
+        self._preloaded = set(sys.modules) - {"numpy"}
+        self._own_runtimes = native_runtimes()
+        sys.path[:0] = map(self._moved, self._spec.paths)
+        folder = self._moved(self._spec.folder)
+        os.makedirs(folder, exist_ok=True)
+        os.chdir(folder)
+        self._watch_this_process()
+        self._watch_children()
         gc.freeze()
         gc.enable()
-        watch = Stopwatch()
-        factory = self._factory()
-        call = self._awaited(factory(*self._tree.moved(pickle.loads(base64.b64decode(self._spec.args)))))
-        if not callable(call):
-            raise TypeError(f"the factory must return the call to time, and it returned {type(call).__name__}")
-        self._call: Any = call
-        self._end_loading()
-        return m.Compiled(
-            m.Taken(**vars(self._creating)), None, None, _less(watch.read(), self._creating, self._untimed)
-        )
+        self._startup = Stopwatch()
+        return self._reach_the_call()
 
     def first_run(self, feeds: Any) -> m.FirstRan:
-        untimed, call = m.Taken(**vars(self._untimed)), self._call
         if self._profiler:
             self._profiler.end_startup()
             self._sessions.feeds.clear()
         watch = Stopwatch()
-        returned = call()
-        awaits, returned = inspect.isawaitable(returned), self._awaited(returned)
-        self._finished = kind_of_unfinished(returned)
-        if self._finished:
-            finish(returned, self._awaited)
-        taken = _less(watch.read(), _less(self._untimed, untimed))
+        returned = self._call()
+        is_async = inspect.isawaitable(returned)
+        returned = self._loop.wait_for(returned)
+        self._unfinished = kind_of_unfinished(returned)
+        if self._unfinished:
+            finish(returned, self._loop.wait_for)
+        taken = watch.read()
+
         settling = Stopwatch()
         wait_for_children_to_idle(_MOST_SETTLING_SECONDS)
         taken.cpu_ms += settling.read().children_ms
-        self._early_runs = self._sessions.runs
-        if self._loop and (awaits or self._finished) and (self._spec.pace.callers or 1) > 1:
-            self._share_loop()
-
-        async def on_the_loop() -> Any:
-            return await call()
-
-        start = on_the_loop if awaits and self._shared else call
-        plain = (lambda: self._awaited(start())) if awaits else call
-        timed = (lambda: finish(plain(), self._awaited)) if self._finished else plain
-        self.calls = [timed]
+        self._runs_before_timing = self._sessions.runs
+        if (is_async or self._unfinished) and (self._spec.pace.callers or 1) > 1:
+            self._loop.share()
+        self._answer = self._loop.blocking(self._call) if is_async else self._call
+        self.calls = [self._call_and_finish if self._unfinished else self._answer]
         return m.FirstRan(taken, {}, [])
 
     def output_shapes(self) -> dict[str, Any]:
         return {}
 
+    def outputs(self, feed: int) -> dict[str, Any]:
+        returned = self._answer()
+        answer = plain(returned)
+        if self._unfinished:
+            finish(returned, self._loop.wait_for)
+        return {} if answer is None else {"answer": answer}
+
     def usage(self) -> m.Used:
-        files = {name: vars(module).get("__file__") for name, module in [*sys.modules.items()] if _is_plain(module)}
-        return m.Used(
-            {name: file for name, file in files.items() if name not in self._known and isinstance(file, str)},
-            [path for path in self._files.read if path not in self._files.written],
-            list(self._files.written),
-            list(self._files.models),
-            [path for path in sys.path if isinstance(path, str)],
-            list(self._sessions.uses.values()),
-            idle_sessions=bool(self._sessions.uses) and self._sessions.runs == self._early_runs,
-            finished=self._finished,
-        )
+        used = usage_of(self._journal.read())
+        used.modules = {name: file for name, file in files_of_modules().items() if name not in self._preloaded}
+        used.finished = self._unfinished
+        used.has_a_native_runtime = self._look_for_a_native_runtime()
+        all_are_own = bool(used.sessions) and not any(use.in_a_child for use in used.sessions)
+        used.idle_sessions = all_are_own and self._sessions.runs == self._runs_before_timing
+        return used
 
     def profile_calls(self, calls: int) -> None:
+        if not self._profiled_calls:
+            self._children_before = self._sessions_of_children()
+        self._profiled_calls += calls
         self._profiler.run(self.calls[0], calls)
 
     def breakdown(self) -> Any:
         costs = self._profiler.costs({name: one.end_profiling() for name, one in self._sessions.profiled.items()})
         costs.feeds = self._sessions.feeds
+        if costs.call:
+            self._add_the_models_of_children(costs)
         return costs
 
     def leave(self) -> None:
@@ -126,63 +136,84 @@ class CodeProgram:
                 if not child.daemon:  # A pool ends its own, and would hang if they were gone.
                     child.terminate()
         atexit._run_exitfuncs()
-        self._call = None
+        self._call = self._answer = None
         self.calls = []
         for module in [*sys.modules.values()]:
-            if _is_plain(module) and self._tree.name_of(str(vars(module).get("__file__"))):
+            if is_plain(module) and self._tree.name_of(str(vars(module).get("__file__"))):
                 vars(module).clear()
         gc.collect()
 
     def complaint(self, error: BaseException) -> str:
-        frames = [(self._tree.name_of(f.filename), f) for f in traceback.extract_tb(error.__traceback__)]
-        places = [f"  {name}:{frame.lineno} in {frame.name}: {frame.line}" for name, frame in frames if name]
-        return "\n".join([traceback.format_exception_only(type(error), error)[-1].strip()[:700], *places[-5:]])
+        lines = [traceback.format_exception_only(type(error), error)[-1].strip()[:700]]
+        places = []
+        for frame in traceback.extract_tb(error.__traceback__):
+            if name := self._tree.name_of(frame.filename):
+                places.append(f"  {name}:{frame.lineno} in {frame.name}: {frame.line}")
+        return "\n".join(lines + places[-5:])
 
-    def _factory(self) -> Any:
-        name, file = self._spec.module, self._tree.moved(self._spec.file)
-        try:
-            importable = importlib.util.find_spec(name)
-        except ModuleNotFoundError:
-            importable = None
-        if importable and (name.partition(".")[0] in self._spec.homes or _same_file(importable.origin, file)):
-            __import__(name)
-        else:  # pytest's importlib mode, or one conftest.py of several
-            spec: Any = importlib.util.spec_from_file_location(name, file)
-            sys.modules[name] = importlib.util.module_from_spec(spec)
-            spec.loader.exec_module(sys.modules[name])
-        found: Any = sys.modules[name]
-        for part in self._spec.function.split("."):
-            found = getattr(found, part)
-        return found
+    def _reach_the_call(self) -> m.Compiled | None:
+        raise NotImplementedError
 
-    def _awaited(self, value: Any) -> Any:
-        if not inspect.isawaitable(value):
-            return value
-        if self._loop is None:
-            import asyncio
+    def _moved(self, path: str) -> str:
+        return moved(path, self._spec.root, self._spec.tree)
 
-            self._loop = asyncio.new_event_loop()
-            asyncio.set_event_loop(self._loop)
-        return self._run_shared(value) if self._shared else self._loop.run_until_complete(value)
+    def _ready(self, call: Callable[[], Any]) -> m.Compiled:
+        """Start-up is over."""
+        self._call = call
+        self._end_loading()
+        whole = self._startup.read()
+        rest = replace(
+            whole,
+            wall_ms=max(0, whole.wall_ms - self._creating.wall_ms),
+            cpu_ms=max(0, whole.cpu_ms - self._creating.cpu_ms),
+            waited_ms=max(0, whole.waited_ms - self._creating.waited_ms),
+        )
+        return m.Compiled(replace(self._creating), providers=None, nodes=None, load=rest)
 
-    def _share_loop(self) -> None:
-        """Several callers share the one event loop that the factory ran on, as in a server."""
-        self._shared = True
-        threading.Thread(target=self._loop.run_forever, daemon=True).start()
+    def _sessions_of_children(self) -> dict[str, m.SessionUse]:
+        return {use.key: use for use in usage_of(self._journal.read()).sessions if use.in_a_child and use.runs}
 
-    def _run_shared(self, awaitable: Any) -> Any:
-        import asyncio
+    def _add_the_models_of_children(self, costs: m.Costs) -> None:
+        """Their time is taken from the dearest row, which is the one that waits for the children."""
+        waiting = max(costs.call, key=lambda cost: cost.amount)
+        for key, use in self._sessions_of_children().items():
+            before = self._children_before.get(key, replace(use, runs=0, cpu_ms=0))
+            ms = (use.cpu_ms - before.cpu_ms) / self._profiled_calls
+            costs.call.append(m.Cost(use.label, ms, (use.runs - before.runs) / self._profiled_calls))
+            waiting.amount = max(0, waiting.amount - ms)
+            if use.trace:
+                costs.traces.setdefault(use.label, use.trace)
 
-        async def awaiting() -> Any:
-            return await awaitable
+    def _call_and_finish(self) -> None:
+        finish(self._answer(), self._loop.wait_for)
 
-        return asyncio.run_coroutine_threadsafe(awaiting(), self._loop).result()
+    def _look_for_a_native_runtime(self) -> bool:
+        self._saw_a_native_runtime = self._saw_a_native_runtime or bool(native_runtimes() - self._own_runtimes)
+        return self._saw_a_native_runtime
+
+    def _watch_this_process(self) -> None:
+        self._sessions.watch()
+        cache_bytecode(self._tree, self._spec.bytecode)
+        leave_compiling_untimed()
+        sys.addaudithook(FileWatch(self._spec, self._journal).audit)
+
+    def _watch_children(self) -> None:
+        """Python reads the spec through a .pth file of the side's environment, and Node through NODE_OPTIONS."""
+        spec = {name: value for name, value in vars(self._spec).items() if name not in ("target", "pace")}
+        with open(os.path.join(self._folder, "spec"), "wb") as stream:
+            marshal.dump(spec, stream)
+        with open(os.path.join(self._folder, "spec.json"), "w", encoding="utf-8") as text:
+            json.dump(spec, text)
+        os.environ[FOLDER_VARIABLE] = self._folder
+        required = f"--require {json.dumps(_NODE_SCRIPT, ensure_ascii=False)}"
+        os.environ["NODE_OPTIONS"] = f"{os.environ.get('NODE_OPTIONS', '')} {required}".strip()
 
     def _end_loading(self) -> None:
         is_main = os.getpid() == self._pid and threading.current_thread() is threading.main_thread()
         if self._pause and is_main:
-            pause, self._pause = self._pause, None
-            with self._adding_to(self._untimed):
+            pause = self._pause
+            self._pause = None
+            with untimed():
                 pause(None)
 
     @contextlib.contextmanager
@@ -191,34 +222,12 @@ class CodeProgram:
         with contextlib.ExitStack() as stack:
             if self._profiler:
                 stack.enter_context(self._profiler.in_session(step, use))
-            if step == "create" and not hasattr(self, "_call"):
-                stack.enter_context(self._adding_to(self._creating))
+            if step == "create" and self._call is None:
+                stack.callback(self._count_as_creating, Stopwatch())
             yield
 
-    @contextlib.contextmanager
-    def _adding_to(self, total: m.Taken) -> Iterator[None]:
-        watch = Stopwatch()
-        yield
+    def _count_as_creating(self, watch: Stopwatch) -> None:
         taken = watch.read()
-        total.wall_ms, total.cpu_ms = total.wall_ms + taken.wall_ms, total.cpu_ms + taken.cpu_ms
-        total.waited_ms += taken.waited_ms
-
-
-def _less(whole: m.Taken, *parts: m.Taken) -> m.Taken:
-    wall, cpu = sum(part.wall_ms for part in parts), sum(part.cpu_ms for part in parts)
-    waited = sum(part.waited_ms for part in parts)
-    return dataclasses.replace(
-        whole,
-        wall_ms=max(0, whole.wall_ms - wall),
-        cpu_ms=max(0, whole.cpu_ms - cpu),
-        waited_ms=max(0, whole.waited_ms - waited),
-    )
-
-
-def _is_plain(module: Any) -> bool:
-    """A lazy module would import itself on being looked at."""
-    return issubclass(type(module), type(sys)) and "Lazy" not in type(module).__name__
-
-
-def _same_file(first: str | None, second: str) -> bool:
-    return first is not None and os.path.realpath(first) == os.path.realpath(second)
+        self._creating.wall_ms += taken.wall_ms
+        self._creating.cpu_ms += taken.cpu_ms
+        self._creating.waited_ms += taken.waited_ms

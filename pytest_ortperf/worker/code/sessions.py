@@ -1,124 +1,186 @@
-"""Watching the sessions that the user's code makes. The runtime opens models from C++, unseen by audit hooks."""
+"""Watching the sessions that the user's code makes, in the worker or in one of its Python children."""
 
 from __future__ import annotations
 
+import atexit
+import contextlib
 import functools
 import os
 import sys
+import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
 import onnxruntime as ort
 
+from ..clocks import untimed
 from ..engines import keep_engines_in, with_engines_in
-from ..messages import CodeSpec, SessionUse
+from ..messages import SessionUse
 from ..runtime import set_options
-from .files import Files
+from .capture import Capture, digest_if_it_may_vanish
+from .journal import Journal
 from .tree import Tree
 
 _ATTRIBUTES = """intra_op_num_threads inter_op_num_threads graph_optimization_level execution_mode execution_order
     enable_cpu_mem_arena enable_mem_pattern enable_mem_reuse use_deterministic_compute""".split()  # noqa: SIM905
+_RUN_METHODS = ("run", "run_with_iobinding", "run_with_ort_values", "run_async", "run_with_ortvaluevector")
 _MOST_SHAPES = 64
+_MOST_REMEMBERED_OPTIONS = 64  # Some programs make new ones for every call.
+# Nobody can ask a child for its profile, so it ends that itself after this many runs.
+_PROFILED_RUNS_IN_A_CHILD = 4
 
 Timer = Callable[[str, SessionUse], AbstractContextManager[None]]
 
 
-class Sessions:
-    """`timed("create" or "run", use)` is entered around that step. Runs are timed only for a profile."""
+def _not_timed(step: str, use: SessionUse) -> AbstractContextManager[None]:
+    return contextlib.nullcontext()
 
-    def __init__(self, spec: CodeSpec, tree: Tree, files: Files, timed: Timer) -> None:
-        self._spec, self._tree, self._files, self._timed = spec, tree, files, timed
-        self.runs = 0
-        self.uses: dict[tuple[str, str], SessionUse] = {}
-        self.profiled: dict[str, Any] = {}  # the first session of each model
-        self.feeds: dict[str, dict[str, list[str]]] = {}  # of a profile's runs: shapes by model and input
+
+class Sessions:
+    """In the worker, `timed("create" or "run", use)` is entered around that step. Runs are timed only for a profile.
+
+    `spec` has the fields of a CodeSpec, and `folder` is the worker's own.
+    """
+
+    def __init__(self, spec: Any, tree: Tree, journal: Journal, folder: str, timed: Timer | None = None) -> None:
+        self._spec = spec
+        self._tree = tree
+        self._journal = journal
+        self._folder = folder
+        self._timed = timed or _not_timed
+        self._worker = os.getpid() if timed else None
+        self._capture = Capture(folder, journal) if spec.capture else None
+        self._uses: dict[tuple[str, str, int], SessionUse] = {}
         self._entries: dict[int, tuple[Any, dict[str, str]]] = {}  # the options, and the user's config entries
         self._defaults = ort.SessionOptions()
+        self._runs_by_model: dict[str, int] = {}
+        self.runs = 0
+        self.profiled: dict[str, Any] = {}  # the first session of each model
+        self.feeds: dict[str, dict[str, list[str]]] = {}  # of a profile's runs: shapes by model and input
 
     def watch(self) -> None:
         keep_engines_in(self._spec.engines)
-        create, self._add_entry = ort.InferenceSession.__init__, ort.SessionOptions.add_session_config_entry
+        create = ort.InferenceSession.__init__
+        self._add_entry = ort.SessionOptions.add_session_config_entry
 
         @functools.wraps(create)
         def created(session: Any, path_or_bytes: Any, sess_options: Any = None, *rest: Any, **keywords: Any) -> None:
             options = sess_options or ort.SessionOptions()
-            source = self._tree.moved(path_or_bytes)
             if self._spec.threads is not None:
                 options.intra_op_num_threads = self._spec.threads
             set_options(options, self._spec.overrides)
-            use = session._ortperf_use = self._use(source, options)
+            use = session._ortperf_use = self._use(path_or_bytes, options)
             self._adjust(session, use, options)
             rest = with_engines_in(self._spec.engines, rest)
             keywords = {key: with_engines_in(self._spec.engines, value) for key, value in keywords.items()}
             with self._timed("create", use):
-                create(session, source, options, *rest, **keywords)
+                create(session, path_or_bytes, options, *rest, **keywords)
             use.settings["providers"] = " ".join(session.get_providers())
+            settings = [f"{key}={value}" for key, value in use.settings.items()]
+            self._journal.note("session", use.key, str(os.getpid()), use.model, use.digest, use.line, *settings)
 
         def add_entry(options: Any, key: str, value: str) -> None:
             self._entries_of(options)[key] = value
             self._add_entry(options, key, value)
 
-        ort.InferenceSession.__init__, ort.SessionOptions.add_session_config_entry = created, add_entry
-        for method in ("run", "run_with_iobinding", "run_with_ort_values", "run_async", "run_with_ortvaluevector"):
-            if run := getattr(ort.InferenceSession, method, None):
-                setattr(ort.InferenceSession, method, self._watched(run))
+        ort.InferenceSession.__init__ = created
+        ort.SessionOptions.add_session_config_entry = add_entry
+        for method in _RUN_METHODS:
+            if hasattr(ort.InferenceSession, method):
+                setattr(ort.InferenceSession, method, self._watched(getattr(ort.InferenceSession, method)))
 
     def _watched(self, run: Any) -> Any:
         def watched(session: Any, *arguments: Any, **keywords: Any) -> Any:
             self.runs += 1
-            if not self._spec.profile:
+            if not (self._spec.profile or self._capture):
                 return run(session, *arguments, **keywords)
+            use = session._ortperf_use
             feed = arguments[1] if len(arguments) > 1 else keywords.get("input_feed")
-            self._note_shapes(label_of(session._ortperf_use), feed if isinstance(feed, dict) else {})
-            with self._timed("run", session._ortperf_use):
-                return run(session, *arguments, **keywords)
+            self._note_feed(use, feed if isinstance(feed, dict) else {})
+            with self._timed("run", use):
+                began = time.process_time_ns()
+                returned = run(session, *arguments, **keywords)
+                spent = time.process_time_ns() - began
+            if self._capture or os.getpid() != self._worker:
+                self._note_run(use, spent)
+            return returned
 
         return watched
 
-    def _note_shapes(self, model: str, feed: dict[str, Any]) -> None:
+    def _note_feed(self, use: SessionUse, feed: dict[str, Any]) -> None:
+        if self._capture:
+            self._capture.keep_feed(use, feed)
         for name, value in feed.items():
-            if isinstance(shape := getattr(value, "shape", None), tuple):
-                seen = self.feeds.setdefault(model, {}).setdefault(name, [])
-                if (text := "x".join(map(str, shape))) not in seen and len(seen) < _MOST_SHAPES:
-                    seen.append(text)
+            shape = getattr(value, "shape", None)
+            if not isinstance(shape, tuple):
+                continue
+            seen = self.feeds.setdefault(use.label, {}).setdefault(name, [])
+            text = "x".join(map(str, shape))
+            if text not in seen and len(seen) < _MOST_SHAPES:
+                seen.append(text)
+
+    def _note_run(self, use: SessionUse, cpu_ns: int) -> None:
+        self._journal.note("ran", use.key, str(cpu_ns), f"{os.getpid()} {self.runs}")
+        label = use.label
+        self._runs_by_model[label] = self._runs_by_model.get(label, 0) + 1
+        if os.getpid() != self._worker and self._runs_by_model[label] == _PROFILED_RUNS_IN_A_CHILD:
+            self._end_profile(label)
+
+    def _end_profile(self, label: str) -> None:
+        session = self.profiled.get(label)
+        if session is not None and (trace := session.end_profiling()):
+            self._journal.note("trace", session._ortperf_use.key, trace)
 
     def _entries_of(self, options: Any) -> dict[str, str]:
-        if id(options) not in self._entries and len(self._entries) > 64:  # made anew for each call
+        if id(options) not in self._entries and len(self._entries) > _MOST_REMEMBERED_OPTIONS:
             del self._entries[next(iter(self._entries))]
         return self._entries.setdefault(id(options), (options, {}))[1]
 
     def _use(self, source: Any, options: Any) -> SessionUse:
+        line = self._calling_line()
+        is_path = isinstance(source, (str, os.PathLike))
+        model = os.path.abspath(source) if is_path else ""
+        key = (model, line, len(source) if isinstance(source, bytes) else 0)
+        if key not in self._uses:
+            with untimed():
+                digest = digest_if_it_may_vanish(model or source, self._spec.tree)
+                self._uses[key] = SessionUse(model, line, self._settings_of(options), digest)
+                if self._capture and digest:
+                    self._capture.keep_model(self._uses[key], model or source)
+        return self._uses[key]
+
+    def _settings_of(self, options: Any) -> dict[str, str]:
         settings = dict(self._entries_of(options))
         for name in _ATTRIBUTES:
-            if (value := getattr(options, name, None)) != getattr(self._defaults, name, None):
+            value = getattr(options, name, None)
+            if value != getattr(self._defaults, name, None):
                 settings[name] = str(getattr(value, "name", value))
-        frame: Any = sys._getframe(2)
-        line = f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"
-        while frame and not self._tree.name_of(frame.f_code.co_filename):
+        return settings
+
+    def _calling_line(self) -> str:
+        """The project's innermost line, or else the one that calls the runtime."""
+        caller = sys._getframe(3)
+        frame: Any = caller
+        while frame:
+            if name := self._tree.name_of(frame.f_code.co_filename):
+                return f"{name}:{frame.f_lineno}"
             frame = frame.f_back
-        if frame:
-            line = f"{self._tree.name_of(frame.f_code.co_filename)}:{frame.f_lineno}"
-        model = os.path.abspath(source) if isinstance(source, (str, os.PathLike)) else ""
-        return self.uses.setdefault((model, line), SessionUse(model, line, settings))
+        return f"{os.path.basename(caller.f_code.co_filename)}:{caller.f_lineno}"
 
     def _adjust(self, session: Any, use: SessionUse, options: Any) -> None:
-        if use.model:
-            self._files.models[use.model] = None
         if options.optimized_model_filepath:
-            options.optimized_model_filepath = self._tree.moved(options.optimized_model_filepath)
-            self._files.will_write(os.path.abspath(options.optimized_model_filepath))
+            self._journal.note("written", os.path.abspath(options.optimized_model_filepath))
         for key, value in self._spec.options.items():
             try:
                 present = options.get_session_config_entry(key)
             except RuntimeError:
                 present = None
-            if present != value:  # the runtime warns of each that is set twice
+            if present != value:  # The runtime warns of each that is set twice.
                 self._add_entry(options, key, value)
         if self._spec.profile == "time":
-            options.enable_profiling = self.profiled.setdefault(label_of(use), session) is session
-            options.profile_file_prefix = os.path.join(self._spec.scratch, f"trace-{os.getpid()}-{len(self.profiled)}")
-
-
-def label_of(use: SessionUse) -> str:
-    return os.path.basename(use.model) or f"the model made in {use.line.rpartition(':')[0]}"
+            label = use.label
+            options.enable_profiling = self.profiled.setdefault(label, session) is session
+            options.profile_file_prefix = os.path.join(self._folder, f"trace-{os.getpid()}-{len(self.profiled)}")
+            if os.getpid() != self._worker:
+                atexit.register(self._end_profile, label)

@@ -1,0 +1,23 @@
+"""What a test asks to have measured. pytest loads this in every run."""
+
+from typing import Any
+
+import pytest
+
+
+def own_markers(node: Any) -> list[pytest.Mark]:
+    """The closest last: a parameter's marks after the function's, and stacked decorators from the top down."""
+    markers = list(node.own_markers)
+    if isinstance(node, pytest.Function):
+        of_parameters = node.callspec.marks if hasattr(node, "callspec") else []
+        markers = [mark for mark in reversed(markers) if all(mark is not own for own in of_parameters)] + of_parameters
+    return [marker for marker in markers if marker.name == "ortperf"]
+
+
+def takes(item: pytest.Item, fixture: str) -> bool:
+    return fixture in getattr(item, "fixturenames", ())
+
+
+def measures(item: pytest.Item) -> bool:
+    """A test that takes the fixture is given the marker too. One on a class or a module only gives settings."""
+    return isinstance(item, pytest.Function) and bool(own_markers(item))

@@ -1,0 +1,48 @@
+"""Running the project's build on the old side."""
+
+import os
+import subprocess
+import sys
+import tempfile
+
+from ..host.reaper import end_family
+from ..host.spawn import child_environment
+from ..host.workspace import Workspace
+from ..worker import fence
+from .side import Side
+
+_MOST_SECONDS = 3600
+
+
+def run_build(command: str, side: Side, folder: str, space: Workspace) -> str:
+    """Run it in a shell, in that folder of the side's tree. Returns why it failed, or nothing."""
+    space.progress("building the old code")
+    variables = {**child_environment(), **side.variables}
+    variables["PATH"] = os.path.dirname(side.python) + os.pathsep + variables.get("PATH", os.defpath)
+    is_fenced = fence.VARIABLE in variables
+    with tempfile.TemporaryFile(dir=space.folder) as log:
+        process = subprocess.Popen(
+            [sys.executable, "-I", fence.__file__, "/bin/sh", "-c", command] if is_fenced else command,
+            shell=not is_fenced,
+            cwd=side.tree / folder if (side.tree / folder).is_dir() else side.tree,
+            env=variables,
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        )
+        space.adopt(process.pid)
+        try:
+            process.wait(_MOST_SECONDS)
+        except subprocess.TimeoutExpired:
+            return f"it took over {_MOST_SECONDS} s"
+        finally:
+            if process.returncode is None:
+                end_family(process.pid)
+                process.wait()
+            space.release(process.pid)
+        log.seek(0)
+        last_lines = log.read().decode(errors="replace").strip().splitlines()[-3:]
+    if process.returncode == 0:
+        return ""
+    return f"it exited with code {process.returncode}: {' / '.join(last_lines)[-400:]}"

@@ -1,0 +1,117 @@
+"""What is installed, and what a commit says that it depends on."""
+
+import functools
+import hashlib
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from importlib.metadata import Distribution
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlparse
+from urllib.request import url2pathname
+
+from ..backends.fetch import code_digest
+
+SITES = ("site-packages", "dist-packages")
+_DEPENDENCY_FILES = re.compile(
+    r"(requirements|constraints)[^/]*(/[^/]+)?\.(txt|in)$|(^|/)(pyproject\.toml|setup\.(py|cfg)|Pipfile(\.lock)?"
+    r"|(uv|poetry|pdm|pixi)\.lock|pylock[^/]*\.toml|environment[^/]*\.ya?ml)$"
+)
+
+
+def canonical(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()
+
+
+def records_in(site: Path) -> list[Path]:
+    """A distribution's record is its dist-info or egg-info folder."""
+    return sorted(site.glob("*-info"))
+
+
+def installed(paths: Sequence[str]) -> dict[str, Path]:
+    """The records by name. The first of `paths` wins, as it does for an import."""
+    sites = [Path(path) for path in reversed(paths) if Path(path).name in SITES]
+    return {name_of(record): record for site in sites for record in records_in(site)}
+
+
+def name_of(record: Path) -> str:
+    return canonical(record.stem.partition("-")[0])
+
+
+def version_of(record: Path) -> str:
+    """One that no index gave is told apart by a mark: its commit, or a digest. Its address may be a secret."""
+    version = record.stem.partition("-")[2] if record.suffix == ".dist-info" else Distribution.at(record).version
+    origin = origin_of(record)
+    url = urlparse(origin.get("url", ""))
+    mark = None
+    if "vcs_info" in origin:
+        mark = origin["vcs_info"].get("commit_id")
+    elif url.scheme in ("http", "https"):
+        mark = hashlib.sha256(url.path.encode()).hexdigest()[:16]
+    elif origin and not origin.get("dir_info", {}).get("editable"):
+        mark = code_digest(record)
+    return f"{version} @ {mark}" if mark else version
+
+
+class Versions(Mapping[str, str]):
+    """The versions of those records, by name. Each is read when it is asked for, since few are."""
+
+    def __init__(self, records: Mapping[str, Path]) -> None:
+        self._records = records
+
+    def __getitem__(self, name: str) -> str:
+        return version_of(self._records[name])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._records)
+
+    def __len__(self) -> int:
+        return len(self._records)
+
+
+def origin_of(record: Path) -> dict[str, Any]:
+    """Its direct_url.json. In a conda package, that tells only where the package was built."""
+    text = Distribution.at(record).read_text("direct_url.json")
+    if not text or (Distribution.at(record).read_text("INSTALLER") or "").strip() == "conda":
+        return {}
+    return dict(json.loads(text))
+
+
+def comes_from(record: Path, root: Path) -> bool:
+    """Whether it was installed from a folder or a wheel in the project."""
+    url = urlparse(origin_of(record).get("url", ""))
+    return url.scheme == "file" and Path(url2pathname(url.path)).resolve().is_relative_to(root)
+
+
+def owners(site: Path, files: Sequence[str]) -> dict[Path, list[str]]:
+    """By record, its files among those of one top-level package. A namespace package has several owners."""
+    top = canonical(files[0].partition("/")[0].partition(".")[0])
+    left = set(files)
+    found = {}
+    # Most are named as their package is, which spares reading every record.
+    for record in sorted(records_in(site), key=lambda record: top not in canonical(record.name)):
+        owned = left & files_of(record)
+        if not files_of(record) and name_of(record) == top:  # A system's own packages list no files.
+            owned = set(left)
+        if owned:
+            found[record] = sorted(owned)
+            left -= owned
+        if not left:
+            break
+    return found
+
+
+@functools.cache
+def files_of(record: Path) -> frozenset[str]:
+    lines = (Distribution.at(record).read_text("RECORD") or "").splitlines()
+    return frozenset(line.rsplit(",", 2)[0].strip('"') for line in lines)
+
+
+def declared(files: Iterable[str], read: Callable[[str], bytes]) -> set[str]:
+    """Every word of the dependency files among `files` that could be a distribution's name, or a commit."""
+    words = set()
+    for name in filter(_DEPENDENCY_FILES.search, files):
+        text = re.sub(r"(^|\s)#.*", "", read(name).decode(errors="replace"))
+        words.update(re.findall(r"[A-Za-z0-9][\w.-]*", text))
+    return set(map(canonical, words))

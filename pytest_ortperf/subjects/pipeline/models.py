@@ -1,0 +1,236 @@
+"""The models of a user's code that git does not keep. Each has a twin, against which it is judged by itself.
+
+Random weights must not flow into the user's code, whose work may depend on them. So both sides of the code run today's
+model, and what that model costs more than its twin is added to their ratio.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+
+import msgspec
+
+from ...baseline.schema import ModelEntry, PipelineEntry
+from ...errors import OrtPerfError
+from ...host.workspace import Workspace
+from ...judge import paired
+from ...judge.pipeline import predecessors
+from ...judge.series import View
+from ...judge.shares import Part, offset_of_the_whole
+from ...measure.measurement import Measurement, measure
+from ...measure.pairs import take_pairs
+from ...metrics import CPU_USE, INFER, RAM, SERVING_RAM, STARTUP, THROUGHPUT, VRAM
+from ...report.comparisons import checks_of
+from ...request import Request
+from ...results import Result
+from ...samples import Offset
+from ...sides.inventory import Inventory
+from ..model.subject import ModelSubject
+from ..protocol import Comparison, Unavailable
+from .capture import Captured, capture_models
+from .today import Today
+
+
+@dataclass
+class Recorded:
+    entries: dict[str, ModelEntry] = field(default_factory=dict)  # by the names that the baseline gives them
+    twins: dict[str, bytes] = field(default_factory=dict)  # the new ones
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass
+class AgainstTwins:
+    judged: set[str] = field(default_factory=set)  # the names of their files
+    obstacles: dict[str, str] = field(default_factory=dict)  # why others were not
+    offsets: dict[str, Offset] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def added_to(self, others: Mapping[str, Offset]) -> dict[str, Offset]:
+        found = dict(others)
+        for name, offset in self.offsets.items():
+            other = others.get(name, Offset())
+            found[name] = Offset(offset.shift + other.shift, math.hypot(offset.margin, other.margin))
+        return found
+
+
+@dataclass(frozen=True)
+class _Judged:
+    captured: Captured
+    subject: ModelSubject
+    now: Measurement
+    comparison: Comparison
+    findings: list[paired.Finding]
+
+
+class UntrackedModels:
+    def __init__(self, request: Request, space: Workspace) -> None:
+        self._request = request
+        self._space = space
+        self._captured: dict[str, Captured] | None = None
+        self._measured: dict[str, tuple[ModelSubject, Measurement]] = {}
+        self._judged: dict[str, _Judged] = {}
+        self._offsets: dict[str, Offset] = {}
+
+    def record(self, old: PipelineEntry | None, today: Today, now: Measurement) -> Recorded:
+        recorded = Recorded()
+        before = _recorded_models(old, today)
+        changed = _changed_models(old, today)
+        if not self._request.settings.twin:
+            return recorded
+        for name in today.used.models:
+            stored_name = today.project.stored_name(name)
+            if name not in changed and name in before and self._is_as_wanted(before[name]):
+                recorded.entries[stored_name] = before[name]
+                continue
+            try:
+                if not self._capture(name, today, now).is_run:
+                    continue
+                subject, alone = self._measure(name, today, now)
+                comparison = self._judged[name].comparison if name in self._judged else Comparison()
+                draft = subject.draft(before.get(name), alone, comparison)
+            except OrtPerfError as error:
+                recorded.notes.append(f"{name} has no twin, so a change of it will be unchecked: {_brief(error)}")
+                continue
+            assert isinstance(draft.entry, ModelEntry)
+            recorded.entries[stored_name] = draft.entry
+            recorded.twins |= draft.twins
+            recorded.notes += [f"{name}: {note.partition('. A change will be')[0]}" for note in draft.notes]
+        return recorded
+
+    def against_their_twins(
+        self,
+        entry: PipelineEntry | None,
+        today: Today,
+        now: Measurement,
+        try_the_old_side: Callable[[], Inventory | None],
+    ) -> AgainstTwins:
+        """Judge each model that has changed, and of which the old side has no other than today's."""
+        found = AgainstTwins()
+        before = _recorded_models(entry, today)
+        changed = _changed_models(entry, today)
+        old_side = try_the_old_side() if changed else None
+        if old_side is None:
+            return found
+        old_contents = [old_side.content_of(name) for name in old_side.models]
+        parts: dict[str, list[Part]] = {}
+        for name in changed:
+            files = today.used.models[name].names
+            if today.used.content_of(name) not in old_contents:
+                continue
+            try:
+                captured = self._capture(name, today, now)
+                if captured.is_run:
+                    judged = self._judged[name] = self._judge(name, before.get(name), today, now)
+                    for quantity, part in _parts_of(judged, now).items():
+                        parts.setdefault(quantity, []).append(part)
+                    found.notes.append(_note(name, captured))
+                found.judged.update(files)
+            except OrtPerfError as error:
+                found.obstacles |= dict.fromkeys(files, _brief(error))
+        found.offsets = self._offsets = {quantity: offset_of_the_whole(each) for quantity, each in parts.items()}
+        return found
+
+    def explanation(self, result: Result) -> list[str]:
+        """If these models account for most of what got worse, the lines that say how. Otherwise none."""
+        worse = [check for check in result.checks if check.verdict == "regressed" and check.ratio]
+        shifts = [(-self._offsets.get(check.metric, Offset()).shift, math.log(check.ratio or 1)) for check in worse]
+        if not worse or any(of_the_models < whole / 2 for of_the_models, whole in shifts):
+            return []
+        lines = []
+        for name, judged in self._judged.items():
+            checks = checks_of([each for each in judged.findings if each.looks_worse], "its baseline", "twin")
+            if not checks:
+                continue
+            checks = [msgspec.structs.replace(check, verdict="regressed") for check in checks]
+            alone = Result(**msgspec.structs.asdict(judged.now.seen), id=result.id, name=name, checks=checks)
+            explained, _ = judged.subject.explained(alone, judged.now, judged.comparison)
+            causes = [line for line in explained.explanation if line.startswith("cause: ")]
+            lines += [f"cause: {name}: {line.removeprefix('cause: ')}" for line in causes]
+            lines.append(f"changed: {name}, which {checks[0].message}")
+            lines += [line for line in explained.explanation if line not in causes]
+        return lines
+
+    def _judge(self, name: str, entry: ModelEntry | None, today: Today, now: Measurement) -> _Judged:
+        if entry is None:
+            raise Unavailable("the baseline has no twin of it")
+        subject, alone = self._measure(name, today, now)
+        # The twin gets today's options, since the pair of code shows a change in those.
+        entry = msgspec.structs.replace(entry, setup=subject.identity(alone).setup)
+        twin = subject.stand_in("twin", entry, alone, alone.job.backend)
+        settings = alone.job.settings
+        taken = take_pairs(
+            alone.pairing(twin.job, twin.today),
+            self._space,
+            lambda pairs: paired.need_for_an_update(paired.findings(pairs, settings, twin.offsets)),
+        )
+        comparison = Comparison("twin", before=twin.job, after=twin.today, pairs=taken.pairs, content_changed=True)
+        findings = paired.findings(taken.pairs, settings, twin.offsets)
+        return _Judged(self._capture(name, today, now), subject, alone, comparison, findings)
+
+    def _measure(self, name: str, today: Today, now: Measurement) -> tuple[ModelSubject, Measurement]:
+        if name not in self._measured:
+            captured = self._capture(name, today, now)
+            request = replace(self._request, name=name, settings=captured.settings, base=None, keep_trace=False)
+            subject = ModelSubject(captured.path, None, request, self._space)
+            self._measured[name] = subject, measure(replace(subject.job(), brief=True), self._space)
+        return self._measured[name]
+
+    def _capture(self, name: str, today: Today, now: Measurement) -> Captured:
+        if self._captured is None:
+            self._captured = capture_models(today, now, self._space)
+        if name not in self._captured:
+            raise Unavailable("another run of the same code did not load it")
+        return self._captured[name]
+
+    def _is_as_wanted(self, entry: ModelEntry) -> bool:
+        if entry.twin is None:
+            return True
+        is_there = self._request.baseline is not None and self._request.baseline.raw_twin(entry.twin) is not None
+        return is_there and (entry.twin_kind == "exact") == (self._request.settings.twin == "exact")
+
+
+def _recorded_models(entry: PipelineEntry | None, today: Today) -> dict[str, ModelEntry]:
+    """By the names of today's models."""
+    if entry is None:
+        return {}
+    models = {name: model for path, model in entry.models.items() if (name := today.project.own_name(path))}
+    return {name: models[old] for name, old in predecessors(models, today.used.models).items()}
+
+
+def _changed_models(entry: PipelineEntry | None, today: Today) -> list[str]:
+    if entry is None:
+        return []
+    recorded = set(entry.untracked.values())
+    return [name for name in today.used.models if not recorded.issuperset(today.used.content_of(name))]
+
+
+def _parts_of(judged: _Judged, now: Measurement) -> dict[str, Part]:
+    """By quantity: how the model has changed, and what share of the code's cost it is today."""
+    seen = now.seen
+    startup_ms = sum(taken.cpu_ms + taken.waited_ms for taken in now.figures.worker.taken.values())
+    wholes = {STARTUP: startup_ms, RAM: seen.ram_mb, SERVING_RAM: seen.serving_mb, VRAM: seen.vram_mb}
+    parts = {}
+    for finding in judged.findings:
+        series = finding.series
+        whole = wholes.get(series.quantity)
+        if whole:
+            amount = series.before * math.exp(finding.estimate.log) * judged.captured.processes
+            parts[series.quantity.name] = Part(amount / whole, finding.estimate.log, finding.estimate.margin)
+    calls = [each for each in judged.findings if each.series.view is View.TYPICAL]
+    if calls:
+        weight = sum(each.series.before for each in calls)
+        log = sum(each.estimate.log * each.series.before for each in calls) / weight
+        margin = sum(each.estimate.margin * each.series.before for each in calls) / weight
+        for quantity in (INFER, THROUGHPUT, CPU_USE):
+            parts[quantity.name] = Part(judged.captured.share, log, margin)
+    return parts
+
+
+def _note(name: str, captured: Captured) -> str:
+    if captured.is_watched:
+        return f"{name} has changed, and was compared with its twin. It takes {captured.share:.0%} of a call"
+    return f"{name} has changed, and was compared with its twin on guessed inputs, as if it took the whole call"
+
+
+def _brief(error: OrtPerfError) -> str:
+    return str(error).splitlines()[0]

@@ -1,0 +1,78 @@
+"""Keeping a model and its feeds, so that the model can be measured by itself after the user's code has ended."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import shutil
+import tempfile
+from typing import Any
+
+import numpy as np
+
+from ..clocks import untimed
+from ..messages import SessionUse
+from .journal import Journal
+
+_MOST_FEEDS = 4  # of one model, each with other shapes
+
+
+def digest_if_it_may_vanish(source: Any, tree: str) -> str:
+    """Git's id for a model that is given as bytes, or that lies in a temporary folder. Others are read later."""
+    if isinstance(source, bytes):
+        digest = hashlib.sha1(b"blob %d\0" % len(source), usedforsecurity=False)
+        digest.update(source)
+        return digest.hexdigest()
+    if not isinstance(source, str) or not os.path.isfile(source):
+        return ""
+    path = os.path.realpath(source)
+    if path.startswith(tree + os.sep) or not path.startswith(os.path.realpath(tempfile.gettempdir()) + os.sep):
+        return ""
+    digest = hashlib.sha1(b"blob %d\0" % os.path.getsize(path), usedforsecurity=False)
+    with open(path, "rb") as stream:
+        while chunk := stream.read(2**16):
+            digest.update(chunk)
+    return digest.hexdigest()
+
+
+class Capture:
+    def __init__(self, folder: str, journal: Journal) -> None:
+        self._folder = folder
+        self._journal = journal
+        self._shapes: dict[str, set[str]] = {}
+
+    def keep_model(self, use: SessionUse, source: str | bytes) -> None:
+        folder = tempfile.mkdtemp(dir=self._folder)
+        if isinstance(source, bytes):
+            copy = os.path.join(folder, "model.ort" if source[4:8] == b"ORTM" else "model.onnx")
+            with open(copy, "wb") as stream:
+                stream.write(source)
+        else:
+            copy = os.path.join(folder, os.path.basename(source))
+            shutil.copyfile(source, copy)
+            _link_neighbours(source, folder)
+        self._journal.note("copy", use.key, copy)
+
+    def keep_feed(self, use: SessionUse, feed: dict[str, Any]) -> None:
+        arrays = {name: value for name, value in feed.items() if _is_numeric(value)}
+        shapes = repr({name: value.shape for name, value in arrays.items()})
+        seen = self._shapes.setdefault(use.key, set())
+        if not arrays or shapes in seen or len(seen) >= _MOST_FEEDS:
+            return
+        seen.add(shapes)
+        with untimed(), tempfile.NamedTemporaryFile(dir=self._folder, suffix=".npz", delete=False) as stream:
+            np.savez(stream, **arrays)
+        self._journal.note("feed", use.key, shapes, stream.name)
+
+
+def _is_numeric(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype != object
+
+
+def _link_neighbours(model: str, folder: str) -> None:
+    """One of them may be its external data."""
+    for entry in os.scandir(os.path.dirname(model)):
+        if entry.is_file() and entry.name.startswith(os.path.splitext(os.path.basename(model))[0]):
+            with contextlib.suppress(OSError):
+                os.link(os.path.realpath(entry.path), os.path.join(folder, entry.name))

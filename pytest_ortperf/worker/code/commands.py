@@ -1,0 +1,141 @@
+"""Running a command. One whole run is a call."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from ..clocks import wait_for_child
+
+_SHOWN_LINES = 4
+_LOOK_INTERVAL = 0.01  # seconds
+# The shell starts the command and ends at once, which leaves the command to the worker.
+_DETACHING = 'input=$1 pid=$2; shift 2; "$@" <"$input" & echo $! >"$pid"'
+
+
+class CommandFailed(Exception):
+    """The message says how."""
+
+
+class Command:
+    """`folder` is for the files that take the place of its pipes. `cwd` is relative to the working folder."""
+
+    def __init__(
+        self,
+        words: Sequence[Any],
+        cwd: Any,
+        env: Mapping[str, Any] | None,
+        stdin: str | bytes | None,
+        folder: str,
+    ) -> None:
+        self._words = [os.fspath(word) for word in words]
+        self._cwd = os.path.abspath(os.curdir if cwd is None else cwd)
+        self._environment = {**os.environ, **{key: str(value) for key, value in (env or {}).items()}}
+        self._folder = tempfile.mkdtemp(dir=folder)
+        self._input = os.path.join(self._folder, "input")
+        self._output = b""
+        with open(self._input, "wb") as stream:
+            stream.write(stdin.encode() if isinstance(stdin, str) else stdin or b"")
+
+    @property
+    def output(self) -> str:
+        """What its last run printed."""
+        return self._output.decode(errors="backslashreplace")
+
+    def run(self, timeout: float | None = None) -> None:
+        if timeout is None:
+            self._run(self._words, wait_for_child)
+        else:
+            self._run(self._words, lambda child: self._wait_at_most(timeout, child), start_new_session=True)
+
+    def run_and_read_its_peak(self, look: Callable[[], object]) -> int:
+        """Returns the bytes of its largest process, or 0 if they cannot be told. `look` is called while it runs.
+
+        The kernel counts the size of the process that started a program towards that program's peak, so a small
+        shell starts it.
+        """
+        if sys.platform != "linux":
+            self.run()
+            return 0
+        pid_file = os.path.join(self._folder, "pid")
+        peaks = [0]
+
+        def wait(shell: subprocess.Popen[bytes]) -> int:
+            shell.wait()
+            with open(pid_file, "rb") as stream:
+                pid = int(stream.read())
+            try:
+                _, status, usage = os.wait4(pid, 0)
+            except ChildProcessError:  # It ended even before the shell did.
+                return 0
+            peaks.append(usage.ru_maxrss * 1024)
+            return os.waitstatus_to_exitcode(status)
+
+        has_ended = threading.Event()
+        looking = threading.Thread(target=_repeat, args=(look, has_ended), daemon=True)
+        looking.start()
+        try:
+            self._run(
+                ["/bin/sh", "-c", _DETACHING, "sh", self._input, pid_file, self._program(), *self._words[1:]], wait
+            )
+        finally:
+            has_ended.set()
+            looking.join()
+        return peaks[-1]
+
+    def _program(self) -> str:
+        name = self._words[0]
+        place = os.path.join(self._cwd, name) if os.path.dirname(name) else name
+        found = shutil.which(place, path=self._environment.get("PATH"))
+        if found is None:
+            raise CommandFailed(f"the program {name} was not found, or is not executable")
+        return found
+
+    def _run(self, words: list[str], wait: Callable[[subprocess.Popen[bytes]], int], **keywords: Any) -> None:
+        with contextlib.ExitStack() as stack:
+            given = stack.enter_context(open(self._input, "rb"))
+            output = stack.enter_context(tempfile.TemporaryFile(dir=self._folder))
+            errors = stack.enter_context(tempfile.TemporaryFile(dir=self._folder))
+            try:
+                child = subprocess.Popen(
+                    words, stdin=given, stdout=output, stderr=errors, cwd=self._cwd, env=self._environment, **keywords
+                )
+            except OSError as error:
+                raise CommandFailed(f"cannot run {error.filename or words[0]}: {error.strerror}") from None
+            code = wait(child)
+            output.seek(0)
+            self._output = output.read()
+            if code:
+                errors.seek(0)
+                said = (errors.read() or self._output).decode(errors="replace").strip().splitlines()[-_SHOWN_LINES:]
+                how = f"was ended by signal {-code}" if code < 0 else f"exited with code {code}"
+                raise CommandFailed("\n  ".join([f"the command {how}, and must exit with 0", *said]))
+
+    def _wait_at_most(self, timeout: float, child: subprocess.Popen[bytes]) -> int:
+        try:
+            return child.wait(timeout)
+        except subprocess.TimeoutExpired:
+            raise CommandFailed(
+                f"the command did not end within {timeout:g} s. If it is that slow, raise timeout. If it is a server, "
+                "start it in a fixture, and measure its client"
+            ) from None
+        finally:
+            if child.poll() is None:
+                if sys.platform != "win32":
+                    os.killpg(child.pid, signal.SIGKILL)
+                child.kill()
+                child.wait()
+
+
+def _repeat(look: Callable[[], object], has_ended: threading.Event) -> None:
+    interval = _LOOK_INTERVAL
+    while not has_ended.wait(interval) and not look():
+        interval *= 1.2

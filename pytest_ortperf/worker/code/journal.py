@@ -1,0 +1,50 @@
+"""One list of what all the processes of a side have used.
+
+A record is a line of fields. Each field ends in a NUL, which no path holds. node.cjs writes the same format.
+"""
+
+from __future__ import annotations
+
+import os
+
+_END = b"\0\n"
+_MOST_RECORDS = 50_000  # of one process. A program may open a new file in every call.
+
+
+class Journal:
+    """The worker itself, which is the `reader`, keeps its records in memory. Its descendants append to a file."""
+
+    def __init__(self, folder: str, reader: int) -> None:
+        self.path = os.path.join(folder, "journal")
+        self._reader = reader
+        self._records: dict[tuple[str, ...], None] = {}
+        self._read_bytes = 0
+
+    def note(self, *fields: str) -> None:
+        if fields in self._records or len(self._records) > _MOST_RECORDS:
+            return
+        self._records[fields] = None
+        if os.getpid() == self._reader:
+            return
+        try:
+            descriptor = os.open(self.path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0))
+        except OSError:  # The child has changed to another user, or the measurement is over.
+            return
+        try:
+            os.write(descriptor, b"\0".join(map(os.fsencode, fields)) + _END)
+        finally:
+            os.close(descriptor)
+
+    def read(self) -> list[tuple[str, ...]]:
+        """Every record so far, each once."""
+        if os.path.exists(self.path):
+            with open(self.path, "rb") as stream:
+                stream.seek(self._read_bytes)
+                record = b""
+                for line in stream:
+                    record += line
+                    if record.endswith(_END):
+                        self._records[tuple(os.fsdecode(record.removesuffix(_END)).split("\0"))] = None
+                        self._read_bytes += len(record)
+                        record = b""
+        return list(self._records)
