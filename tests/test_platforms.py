@@ -15,7 +15,7 @@ from project import git, measure
 from pytest_ortperf.backends.fetch import pip_for
 from pytest_ortperf.backends.process import ProcessConnection
 from pytest_ortperf.host import resident, vram
-from pytest_ortperf.host.machine import room_in_cgroups
+from pytest_ortperf.host.cgroups import room_in_cgroups
 from pytest_ortperf.host.spawn import Launch
 from pytest_ortperf.host.workspace import workspace
 from pytest_ortperf.plugin.rerun import command_line

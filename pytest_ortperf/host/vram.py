@@ -10,12 +10,14 @@ from typing import Any, NamedTuple
 
 
 class VramReading(NamedTuple):
+    """Both figures are in bytes. Shared memory is RAM that the device uses, and only Windows tells it."""
+
     dedicated: int
     shared: int | None
 
 
 def read_vram(pid: int) -> VramReading | None:
-    """None where the process is not listed: it may have nothing on a device yet, or be hidden in a container."""
+    """Return None if the process is not listed. It may have nothing on a device yet, or be hidden in a container."""
     if sys.platform == "win32":
         return read_pdh(ctypes.WinDLL("pdh"), pid)
     return read_nvml(pid)
@@ -28,6 +30,7 @@ def can_list_processes() -> bool:
 
 @functools.cache
 def _nvml() -> tuple[Any, list[Any]]:
+    """Return the library and its devices. Without an NVIDIA driver there are no devices."""
     import pynvml
 
     try:
@@ -38,40 +41,51 @@ def _nvml() -> tuple[Any, list[Any]]:
 
 
 def device_name(device_id: int) -> str | None:
-    with contextlib.suppress(_nvml()[0].NVMLError, LookupError):
-        return str(_nvml()[0].nvmlDeviceGetName(_visible(device_id)))
+    nvml, _ = _nvml()
+    with contextlib.suppress(nvml.NVMLError, LookupError):
+        return str(nvml.nvmlDeviceGetName(_cuda_device(device_id)))
     return None
 
 
 def free_bytes(device_id: int) -> int | None:
-    with contextlib.suppress(_nvml()[0].NVMLError, LookupError):
-        return int(_nvml()[0].nvmlDeviceGetMemoryInfo(_visible(device_id)).free)
+    nvml, _ = _nvml()
+    with contextlib.suppress(nvml.NVMLError, LookupError):
+        return int(nvml.nvmlDeviceGetMemoryInfo(_cuda_device(device_id)).free)
     return None
 
 
-def _visible(device_id: int) -> Any:
-    """CUDA numbers the devices that CUDA_VISIBLE_DEVICES lists, by index or by the start of a UUID. NVML has all."""
+def _cuda_device(device_id: int) -> Any:
+    """Return NVML's handle for the device that CUDA gives this number, or raise LookupError.
+
+    NVML numbers all devices. CUDA numbers those that CUDA_VISIBLE_DEVICES lists, by index or by the start of a UUID.
+    """
     nvml, devices = _nvml()
-    if (listed := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if visible is None:
         return devices[device_id]
-    if (name := listed.split(",")[device_id].strip()).isdecimal():
+    name = visible.split(",")[device_id].strip()
+    if name.isdecimal():
         return devices[int(name)]
     if name.startswith("MIG-"):
         return nvml.nvmlDeviceGetHandleByUUID(name)
-    return [device for device in devices if name and nvml.nvmlDeviceGetUUID(device).startswith(name)][0]  # noqa: RUF015
+    for device in devices:
+        if name and nvml.nvmlDeviceGetUUID(device).startswith(name):
+            return device
+    raise LookupError(name)
 
 
 def read_nvml(pid: int) -> VramReading | None:
+    """Add up what the process holds on all devices."""
     nvml, devices = _nvml()
     total = 0
     for device in devices:
-        used = [0]
         # A process with both kinds of context is in both lists, with the same figure.
-        for processes in (nvml.nvmlDeviceGetComputeRunningProcesses, nvml.nvmlDeviceGetGraphicsRunningProcesses):
+        figures = []
+        for list_processes in (nvml.nvmlDeviceGetComputeRunningProcesses, nvml.nvmlDeviceGetGraphicsRunningProcesses):
             with contextlib.suppress(nvml.NVMLError):
-                used += [item.usedGpuMemory or 0 for item in processes(device) if item.pid == pid]
-        total += max(used)
-    return VramReading(total, None) if total else None
+                figures += [process.usedGpuMemory or 0 for process in list_processes(device) if process.pid == pid]
+        total += max(figures, default=0)
+    return VramReading(dedicated=total, shared=None) if total else None
 
 
 class _CounterValue(ctypes.Structure):  # PDH_FMT_COUNTERVALUE, with the 64-bit member of its union
@@ -84,35 +98,42 @@ class CounterItem(ctypes.Structure):  # PDH_FMT_COUNTERVALUE_ITEM_W
 
 _PDH_FMT_LARGE = 0x400
 _PDH_MORE_DATA = 0x800007D2
-_PDH_VALID = (0, 1)  # valid data, new data
+_PDH_VALID_STATUSES = (0, 1)  # These mean valid data and new data.
 
 
 def read_pdh(pdh: Any, pid: int) -> VramReading | None:
+    """Read Windows' performance counters through pdh.dll, whose functions return 0 on success."""
     query = ctypes.c_void_p()
     if pdh.PdhOpenQueryW(None, None, ctypes.pointer(query)):
         return None
     try:
-        counters = [ctypes.c_void_p(), ctypes.c_void_p()]
-        for kind, counter in zip(("Dedicated", "Shared"), counters):
+        counters = {"Dedicated": ctypes.c_void_p(), "Shared": ctypes.c_void_p()}
+        for kind, counter in counters.items():
             path = rf"\GPU Process Memory(pid_{pid}_*)\{kind} Usage"
             if pdh.PdhAddEnglishCounterW(query, path, None, ctypes.pointer(counter)):
                 return None
         if pdh.PdhCollectQueryData(query):
             return None
-        dedicated, shared = (_sum_of_adapters(pdh, counter) for counter in counters)
-        return VramReading(dedicated or 0, shared) if dedicated or shared else None
+        dedicated = _sum_of_adapters(pdh, counters["Dedicated"])
+        shared = _sum_of_adapters(pdh, counters["Shared"])
+        if not dedicated and not shared:
+            return None
+        return VramReading(dedicated=dedicated or 0, shared=shared)
     finally:
         pdh.PdhCloseQuery(query)
 
 
 def _sum_of_adapters(pdh: Any, counter: ctypes.c_void_p) -> int | None:
-    size, count = ctypes.c_uint32(), ctypes.c_uint32()
+    size = ctypes.c_uint32()
+    count = ctypes.c_uint32()
     arguments = (counter, _PDH_FMT_LARGE, ctypes.pointer(size), ctypes.pointer(count))
-    if pdh.PdhGetFormattedCounterArrayW(*arguments, None) & 0xFFFFFFFF != _PDH_MORE_DATA:
+    # The first call only tells how large the buffer must be. ctypes reads its status as a signed number.
+    status = pdh.PdhGetFormattedCounterArrayW(*arguments, None) & 0xFFFFFFFF
+    if status != _PDH_MORE_DATA:
         return None
     buffer = ctypes.create_string_buffer(size.value)
     if pdh.PdhGetFormattedCounterArrayW(*arguments, buffer):
         return None
     items = (CounterItem * count.value).from_buffer(buffer)
-    values = [int(item.formatted.value) for item in items if item.formatted.status in _PDH_VALID]
+    values = [int(item.formatted.value) for item in items if item.formatted.status in _PDH_VALID_STATUSES]
     return sum(values) if values else None

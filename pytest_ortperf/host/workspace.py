@@ -12,7 +12,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..errors import OrtPerfError
 from .fork_server import Forked, ForkServer
@@ -25,8 +25,20 @@ if TYPE_CHECKING:
 _MOST_FORK_SERVERS = 4
 
 
+class _Inherited(NamedTuple):
+    """All that a worker gets from its start. A fork server can only make workers that are to get the same."""
+
+    launch: Launch
+    environment: dict[str, str]
+    folder: str
+
+
 class Workspace:
-    """`lasting` is a workspace that outlives this one, and keeps warm processes for a whole suite."""
+    """The temporary folder and the processes of one measurement.
+
+    `lasting` is the workspace of the whole pytest run, which keeps warm processes from one test to the next. A
+    workspace that is given none is its own.
+    """
 
     def __init__(
         self,
@@ -35,81 +47,92 @@ class Workspace:
         progress: Callable[[str], None],
         lasting: "Workspace | None",
     ) -> None:
-        self.folder, self.progress, self.lasting = folder, progress, lasting or self
-        self._fork_servers: list[tuple[object, ForkServer]] = []
-        self._lock = threading.Lock()
-        self.cleanup = contextlib.ExitStack()
-        self.kept: dict[object, Any] = {}  # what is shared between its workers
+        self.folder = folder
+        self.progress = progress
+        self.lasting = lasting or self
+        self.cleanup = contextlib.ExitStack()  # It is closed when the workspace ends.
+        self.kept: dict[object, Any] = {}  # Any module may keep here what is to live as long as the workspace.
         self._reaper = reaper
-        self._numbers = itertools.count()
-        self._spares: list[tuple[Launch, subprocess.Popen[bytes]]] = []
+        self._folder_numbers = itertools.count()
+        self._lock = threading.Lock()
+        self._started_ahead: list[tuple[Launch, subprocess.Popen[bytes]]] = []
+        self._fork_servers: list[tuple[_Inherited, ForkServer]] = []  # The least recently used comes first.
 
     @functools.cached_property
     def machine(self) -> "Machine":
-        from .machine import Machine  # not before the first worker has been started
+        from .machine import Machine  # It is imported late, so that the first worker can start meanwhile.
 
         return Machine()
 
     def new_folder(self) -> Path:
-        folder = self.folder / str(next(self._numbers))
+        folder = self.folder / str(next(self._folder_numbers))
         folder.mkdir()
         return folder
 
     def start_ahead(self, launch: Launch) -> None:
-        """Have a worker import the runtime now, for a later start()."""
+        """Have a process import the runtime now, so that a later start() need not wait for that."""
         if launch.forked:
-            self.lasting._fork_server(launch)
+            self.lasting._fork_server_for(launch)
         else:
-            self._spares.append((launch, self._spawn(launch)))
+            self._started_ahead.append((launch, self._spawn(launch)))
 
     def start(self, launch: Launch) -> "subprocess.Popen[bytes] | Forked":
-        if launch.forked and (fork_server := self.lasting._fork_server(launch)) and (child := fork_server.fork()):
+        """Return a worker: a forked one if that is allowed and works, else one started ahead, else a new one."""
+        fork_server = self.lasting._fork_server_for(launch) if launch.forked else None
+        child = fork_server.fork() if fork_server else None
+        if child:
             self.adopt(child.pid)
             return child
         with self._lock:
-            for index, (spare, _) in enumerate(self._spares):
-                if spare == launch:
-                    return self._spares.pop(index)[1]
+            for index, (its_launch, process) in enumerate(self._started_ahead):
+                if its_launch == launch:
+                    del self._started_ahead[index]
+                    return process
         return self._spawn(launch)
 
     def end(self) -> None:
         self.cleanup.close()
         while self._fork_servers:
-            self._end_fork_server()
-        while self._spares:
-            with self._spares.pop()[1] as process:
+            self._end_oldest_fork_server()
+        while self._started_ahead:
+            _, process = self._started_ahead.pop()
+            with process:
                 if sys.platform != "win32":
                     end_family(process.pid)
                 process.kill()
             self.release(process.pid)
 
     def adopt(self, pid: int) -> None:
-        """Until its release, the reaper ends it if this process goes."""
-        self._tell(f"+{pid}")
+        """Have the reaper end that process if this one dies, until it is released."""
+        self._tell_reaper(f"+{pid}")
 
     def release(self, pid: int) -> None:
-        self._tell(f"-{pid}")
+        self._tell_reaper(f"-{pid}")
 
-    def _fork_server(self, launch: Launch) -> ForkServer | None:
-        if socket.socket.__module__ != "socket":  # the suite forbids sockets, and a fork_server is reached by one
+    def _fork_server_for(self, launch: Launch) -> ForkServer | None:
+        """Find or start one, or return None if that cannot be done here."""
+        # A fork server is reached through a socket, and a plugin such as pytest-socket may have forbidden those.
+        if socket.socket.__module__ != "socket":
             return None
         # A test may have changed what a new process would inherit.
-        inherited = {key: value for key, value in os.environ.items() if key != "PYTEST_CURRENT_TEST"}
-        wanted = (launch, inherited, os.getcwd())
+        environment = {key: value for key, value in os.environ.items() if key != "PYTEST_CURRENT_TEST"}
+        wanted = _Inherited(launch, environment, os.getcwd())
         with self._lock:
-            self._fork_servers.sort(key=lambda kept: kept[0] == wanted)  # the least recently used comes first
-            if self._fork_servers and self._fork_servers[-1][0] == wanted:
-                return self._fork_servers[-1][1]
+            for index, (inherited, server) in enumerate(self._fork_servers):
+                if inherited == wanted:
+                    self._fork_servers.append(self._fork_servers.pop(index))
+                    return server
             if len(self._fork_servers) >= _MOST_FORK_SERVERS:
-                self._end_fork_server()
+                self._end_oldest_fork_server()
             try:
-                self._fork_servers.append((wanted, ForkServer(launch)))
-            except Exception:  # another guard, which may raise anything. A fresh interpreter names any real fault
+                server = ForkServer(launch)
+            except Exception:  # Other such plugins may raise anything. A fresh interpreter will name any real fault.
                 return None
-            self.adopt(self._fork_servers[-1][1].pid)
-            return self._fork_servers[-1][1]
+            self._fork_servers.append((wanted, server))
+            self.adopt(server.pid)
+            return server
 
-    def _end_fork_server(self) -> None:
+    def _end_oldest_fork_server(self) -> None:
         _, oldest = self._fork_servers.pop(0)
         self.release(oldest.pid)
         oldest.close()
@@ -119,18 +142,22 @@ class Workspace:
         self.adopt(process.pid)
         return process
 
-    def _tell(self, line: str) -> None:
+    def _tell_reaper(self, line: str) -> None:
         assert self._reaper.stdin
         with contextlib.suppress(OSError, ValueError):
             self._reaper.stdin.write(f"{line}\n".encode())
 
 
 def reaper_for(folder: str | Path) -> "subprocess.Popen[bytes]":
-    """Leaving it as a context, or dying, has the folder removed."""
+    """Start a process that removes the folder when its input closes: as its context is left, or this process dies."""
     command = [sys.executable, "-I", "-S", str(Path(__file__).with_name("reaper.py")), str(folder)]
-    quiet = subprocess.DEVNULL
     return subprocess.Popen(
-        command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, bufsize=0, start_new_session=True
+        command,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        bufsize=0,
+        start_new_session=True,
     )
 
 
@@ -138,7 +165,7 @@ def reaper_for(folder: str | Path) -> "subprocess.Popen[bytes]":
 def workspace(
     progress: Callable[[str], None] = lambda text: None, lasting: Workspace | None = None
 ) -> Iterator[Workspace]:
-    """A system error inside, such as a full disk, comes out as an OrtPerfError."""
+    """Open a workspace. A system error inside it, such as a full disk, comes out as an OrtPerfError."""
     try:
         folder = tempfile.mkdtemp(prefix="ortperf-")
         with reaper_for(folder) as reaper:
