@@ -9,12 +9,13 @@ from .errors import OrtPerfError
 
 
 def write_atomically(path: Path, data: bytes) -> None:
+    """Write a draft beside the file, and then put it in the file's place."""
     path = path.resolve()
-    if path.exists() and not path.is_file():  # a device or a pipe cannot be replaced
+    if path.exists() and not path.is_file():  # A device or a pipe cannot be replaced.
         path.write_bytes(data)
         return
     path.parent.mkdir(parents=True, exist_ok=True)
-    # A fixed name, so that the next write clears away what a killed one left.
+    # The name is fixed, so that the next write clears away what a killed one left.
     draft = path.with_name(f".{path.name}.draft")
     try:
         draft.unlink(missing_ok=True)
@@ -31,15 +32,16 @@ def write_atomically(path: Path, data: bytes) -> None:
 
 
 def require_writable(path: Path, what: str, *, folder: bool = False) -> None:
-    """Fail now, rather than after minutes of measuring. Creates nothing."""
+    """Raise now if the path cannot be written, rather than after minutes of measuring. Nothing is left behind."""
     try:
         if path.exists() and path.is_dir() != folder:
             raise OSError(0, "it is a file" if folder else "it is a folder")
         if path.exists() and not os.access(path, os.W_OK):
             raise OSError(0, "it is read-only")
-        home = next(place for place in (path, *path.parents)[0 if folder else 1 :] if place.exists())
-        # Not tempfile, which on Windows takes a refusal for a name in use, and tries again without end.
-        probe = home / f".ortperf-probe-{os.getpid()}"
+        target = path if folder else path.parent
+        nearest_folder = next(place for place in (target, *target.parents) if place.exists())
+        # tempfile is not used, since on Windows it takes a refusal for a name in use, and tries again without end.
+        probe = nearest_folder / f".ortperf-probe-{os.getpid()}"
         probe.touch()
         probe.unlink()
     except OSError as error:
@@ -59,4 +61,5 @@ def locate(path: str | os.PathLike[str], folders: tuple[Path, ...], what: str) -
 
 
 def default_name(source: object) -> str:
+    """Name a measurement after its model's file, if the model has one."""
     return Path(source).stem if isinstance(source, str | os.PathLike) else "model"

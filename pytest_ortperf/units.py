@@ -3,41 +3,57 @@
 from collections.abc import Sequence
 
 MB = 2**20
-MANIFOLD = 3  # from this ratio on, a change is told as a multiple
+MANIFOLD = 3  # From this ratio on, a change is told as a multiple, and not as a percentage.
 
 
 def round_ms(value: float) -> float:
+    """Keep at least three significant digits."""
     if abs(value) < 1:
         return float(f"{value:.3g}")
     return round(value, 2 if abs(value) < 100 else 1)
 
 
 def round_mb(value: float) -> float:
-    return round(value, 1) + 0.0  # adding 0.0 turns -0.0 into 0.0
+    return round(value, 1) + 0.0  # Adding 0.0 turns -0.0 into 0.0.
 
 
 def number(value: float | None) -> str:
-    """A plain decimal; an unknown figure is never shown as 0."""
-    return "?" if value is None else f"{value:.6f}".rstrip("0").rstrip(".")
+    """Write a plain decimal. An unknown figure is a question mark, and never 0."""
+    if value is None:
+        return "?"
+    return f"{value:.6f}".rstrip("0").rstrip(".")
 
 
 def percent(ratio: float) -> str:
-    return f"{round((ratio - 1) * 100, 1) + 0.0:+.1f}%"
+    """Write a ratio as a change: 1.05 gives "+5.0%"."""
+    percentage = round((ratio - 1) * 100, 1) + 0.0  # Adding 0.0 turns -0.0 into 0.0.
+    return f"{percentage:+.1f}%"
 
 
 def change(ratio: float, low: float | None = None, high: float | None = None) -> str:
-    """With half of its interval, where it has one."""
-    margin = None if low is None or high is None else (high - low) / 2
-    if ratio >= MANIFOLD:
-        return f"{ratio:.1f}x" + ("" if margin is None else f" ± {margin:.1f}")
-    return percent(ratio) + ("" if margin is None else f" ± {margin:.1%}" if margin < 1 else " ± over 100%")
+    """Write a ratio as a change. If it has an interval, half of that follows as its margin."""
+    is_manifold = ratio >= MANIFOLD
+    text = f"{ratio:.1f}x" if is_manifold else percent(ratio)
+    if low is None or high is None:
+        return text
+    margin = (high - low) / 2
+    if is_manifold:
+        return f"{text} ± {margin:.1f}"
+    if margin < 1:
+        return f"{text} ± {margin:.1%}"
+    return f"{text} ± over 100%"
 
 
 def with_unit(value: float | None, unit: str) -> str:
-    return "?" if value is None else f"{number(value)}{' ' * (unit != '%')}{unit}".strip()
+    if value is None:
+        return "?"
+    if unit in ("%", ""):
+        return f"{number(value)}{unit}"
+    return f"{number(value)} {unit}"
 
 
 def size(count: float) -> str:
+    """Write a count of bytes in the unit that suits it."""
     for unit, scale in (("GB", 2**30), ("MB", MB), ("KB", 2**10)):
         if abs(count) >= scale:
             return f"{count / scale:.1f} {unit}"
@@ -49,8 +65,12 @@ def rounded(value: float, unit: str) -> float:
 
 
 def plural(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 
 
 def listed(names: Sequence[str], most: int = 5) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+    """Join the first few names, and say how many more there are."""
+    text = ", ".join(names[:most])
+    if len(names) > most:
+        text += f" and {len(names) - most} more"
+    return text
