@@ -8,21 +8,45 @@ from .stats import Interval
 
 
 def accepted_ratios(checks: Sequence[Check]) -> dict[str, Interval]:
-    """One for each metric, with its parts weighed by their time; and one for each part that got worse."""
+    """Return a ratio for each metric that pairs measured. Where it has parts, each that regressed gets one too."""
     by_metric: dict[str, dict[str, Check]] = {}
     for check in checks:
-        if check.low is not None:  # from pairs
-            by_metric.setdefault(check.metric, {}).setdefault(check.part, check)
-    found = {}
+        is_from_pairs = check.low is not None
+        if is_from_pairs:
+            first_of_each_part = by_metric.setdefault(check.metric, {})
+            first_of_each_part.setdefault(check.part, check)
+
+    ratios = {}
     for metric, parts in by_metric.items():
-        weights = [check.against or 1e-9 for check in parts.values()]
-        columns = zip(*((check.ratio or 1, check.low or 1e-4, check.high or 1) for check in parts.values()))
-        found[metric] = Interval(*(sum(w * v for w, v in zip(weights, column)) / sum(weights) for column in columns))
-        for part, check in parts.items() if len(parts) > 1 else ():
+        ratios[metric] = _weighted_by_time(list(parts.values()))
+        if len(parts) == 1:
+            continue
+        for part, check in parts.items():
             if check.verdict == "regressed":
-                found[f"{metric}: {part}"] = Interval(check.ratio or 1, check.low or 1e-4, check.high or 1)
-    return found
+                ratios[f"{metric}: {part}"] = _interval_of(check)
+    return ratios
 
 
 def margin(ratio: Interval) -> float:
+    """Return half of the interval's width, as a logarithm."""
     return math.log(ratio.high / ratio.low) / 2
+
+
+def _interval_of(check: Check) -> Interval:
+    """A lower end that was rounded to 0 is lifted, so that it has a logarithm."""
+    return Interval(estimate=check.ratio or 1, low=check.low or 1e-4, high=check.high or 1)
+
+
+def _weighted_by_time(parts: Sequence[Check]) -> Interval:
+    """Each part counts by what it cost on the old side."""
+    weights = [check.against or 1e-9 for check in parts]
+    intervals = [_interval_of(check) for check in parts]
+
+    def mean(values: Sequence[float]) -> float:
+        return sum(weight * value for weight, value in zip(weights, values)) / sum(weights)
+
+    return Interval(
+        estimate=mean([interval.estimate for interval in intervals]),
+        low=mean([interval.low for interval in intervals]),
+        high=mean([interval.high for interval in intervals]),
+    )

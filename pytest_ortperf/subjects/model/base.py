@@ -13,13 +13,19 @@ from ...units import listed
 from ...workload.model import Model
 from ..protocol import Unavailable
 
+_MOST_TEST_FILE_BYTES = 2**24
+# A test may name its model in any of these files.
+_FILES_THAT_NAME_MODELS = ("*.py", "*.json", "*.toml", "*.y*ml")
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, kw_only=True)
 class AtBase:
+    """A model as the merge base has it."""
+
     trees: Trees
     commit: str
     path: str
-    same: bool
+    same: bool  # Its files have the same content as today's.
     notes: list[str]
 
     def model(self, scratch: Path) -> Model:
@@ -27,71 +33,102 @@ class AtBase:
 
 
 def model_at_base(ref: str, model: Model, request: Request) -> AtBase | None:
-    """None if it is new since."""
-    trees, files = Trees(Repository.around(request.folders[0])), [file.resolve() for file in model.files]
-    root, today = (
-        trees.repository.root,
-        trees.today(lambda path: not path.endswith(tuple(file.suffix for file in files))),
-    )
-    paths = [file.relative_to(root).as_posix() if file.is_relative_to(root) else "" for file in files]
-    if not all(path in today for path in paths):
+    """Find the model at the merge base with `ref`. Returns None if it has been added since."""
+    repository = Repository.around(request.folders[0])
+    trees = Trees(repository)
+    files = [file.resolve() for file in model.files]
+    suffixes = tuple(file.suffix for file in files)
+    today = trees.today(lambda path: not path.endswith(suffixes))  # Files of other kinds are set aside.
+    paths = [file.relative_to(repository.root).as_posix() for file in files if file.is_relative_to(repository.root)]
+    if len(paths) < len(files) or not all(path in today for path in paths):
         raise Unavailable(f"{files[0].name} is not kept in git. Commit it, or record a baseline")
-    commit = trees.repository.merge_base(ref)
-    then, path, notes = trees.at(commit), paths[0], []
-    if path not in then and not any(path.startswith(f"{submodule}/") for submodule in then):
-        if (former := _former_path(path, then, today, trees.repository, commit, request)) is None:
+
+    commit = repository.merge_base(ref)
+    then = trees.at(commit)
+    model_path, *external_paths = paths
+    old_path = model_path
+    notes = []
+    is_in_a_submodule = any(model_path.startswith(f"{submodule}/") for submodule in then)
+    if model_path not in then and not is_in_a_submodule:
+        former = _former_path(model_path, then, today, repository, commit, request)
+        if former is None:
             return None
-        path, notes = (
-            former,
-            [f"{commit[:7]} has no {paths[0]}, so {former} was taken for it. To choose another, pass against="],
+        old_path = former
+        notes.append(
+            f"{commit[:7]} has no {model_path}, so {former} was taken for it. To choose another, pass against="
         )
-    folders = [str(PurePosixPath(each).parent) for each in (paths[0], path)]
-    olds = [
-        path,
-        *(PurePosixPath(folders[1], PurePosixPath(each).relative_to(folders[0])).as_posix() for each in paths[1:]),
-    ]
-    return AtBase(trees, commit, path, [then.get(each) for each in olds] == [today[each] for each in paths], notes)
+
+    # External data lies relative to its model, so it has moved along with that.
+    old_paths = [old_path]
+    for path in external_paths:
+        location = PurePosixPath(path).relative_to(PurePosixPath(model_path).parent)
+        old_paths.append((PurePosixPath(old_path).parent / location).as_posix())
+    same = all(then.get(old) == today[new] for old, new in zip(old_paths, paths))
+    return AtBase(trees=trees, commit=commit, path=old_path, same=same, notes=notes)
 
 
 def _former_path(
     path: str, then: Tree, today: Tree, repository: Repository, commit: str, request: Request
 ) -> str | None:
-    """A model that has gone since, or that the test no longer names."""
-    models = [each for each in then if each.endswith(PurePosixPath(path).suffix)]
-    if moved := [each for each in models if then[each] == today[path]]:
-        return moved[0]
-    try:
-        test = repository.read(
-            f"{commit}:{Path(request.test_file).resolve().relative_to(repository.root).as_posix()}", 2**24
-        )
-    except (GitError, ValueError):
-        test = b""
-    function = request.test.partition("[")[0].rpartition("::")[2]
-    had_test = re.search(rf"\b{re.escape(function)}\b", test.decode(errors="replace")) is not None
-    lines = git(
-        repository.root, "diff-index", "-p", "-U0", commit, "--", "*.py", "*.json", "*.toml", "*.y*ml"
-    ).splitlines()
-    removed, added = (
-        {
-            word
-            for line in lines
-            if line[:1] == sign != line[1:2]
-            for word in re.findall(r"[\w.-]+", line.decode(errors="replace"))
-        }
-        for sign in (b"-", b"+")
-    )
+    """Guess which of the merge base's models the one at `path` replaces. Returns None if it seems to be new.
 
-    def dropped(each: str) -> bool:
-        own = set(each.split("/")) - set(path.split("/"))
-        return not (removed - added).isdisjoint(own | {PurePosixPath(name).stem for name in own})
+    One with the same content is certain. Next comes one whose name the change has taken out of the code, and then one
+    that the change has deleted.
+    """
+    old_models = [old for old in then if old.endswith(PurePosixPath(path).suffix)]
+    for old in old_models:
+        if then[old] == today[path]:
+            return old
 
-    gone = [each for each in models if each not in today]
-    named = list(filter(dropped, models)) if had_test else []
-    if found := [each for each in gone if each in named] or named or gone:
-        return max(found, key=lambda each: difflib.SequenceMatcher(None, each, path).ratio())
-    if had_test and models and "[" not in request.test:
+    had_the_test = _had_the_test(repository, commit, request)
+    no_longer_named = []
+    if had_the_test:
+        removed_words = _words_removed_since(commit, repository)
+        no_longer_named = [old for old in old_models if removed_words & _words_that_tell_apart(old, path)]
+    deleted = [old for old in old_models if old not in today]
+    both = [old for old in deleted if old in no_longer_named]
+    candidates = both or no_longer_named or deleted
+    if candidates:
+        return max(candidates, key=lambda old: difflib.SequenceMatcher(None, old, path).ratio())
+
+    # An old test that has no parameters cannot be new, so it must have measured some other model.
+    is_parametrized = "[" in request.test
+    if had_the_test and old_models and not is_parametrized:
         raise Unavailable(
-            f"{commit[:7]} has no {path}, and its test may have used {listed(models, 3)}. "
+            f"{commit[:7]} has no {path}, and its test may have used {listed(old_models, 3)}. "
             "Name the old model with against=, or record a baseline"
         )
     return None
+
+
+def _had_the_test(repository: Repository, commit: str, request: Request) -> bool:
+    """Whether the test function's name occurs in that commit's version of its file."""
+    try:
+        test_file = Path(request.test_file).resolve().relative_to(repository.root).as_posix()
+        source = repository.read(f"{commit}:{test_file}", _MOST_TEST_FILE_BYTES).decode(errors="replace")
+    except (GitError, ValueError):
+        return False
+    function = request.test.partition("[")[0].rpartition("::")[2]
+    return re.search(rf"\b{re.escape(function)}\b", source) is not None
+
+
+def _words_removed_since(commit: str, repository: Repository) -> set[str]:
+    """Return the words that are on a removed line of the code or its configuration, and on no added line."""
+    diff = git(repository.root, "diff-index", "-p", "-U0", commit, "--", *_FILES_THAT_NAME_MODELS)
+    removed: set[str] = set()
+    added: set[str] = set()
+    for line in diff.splitlines():
+        if line.startswith((b"--", b"++")):  # These lines name the files.
+            continue
+        words = re.findall(r"[\w.-]+", line.decode(errors="replace"))
+        if line.startswith(b"-"):
+            removed.update(words)
+        elif line.startswith(b"+"):
+            added.update(words)
+    return removed - added
+
+
+def _words_that_tell_apart(old_path: str, new_path: str) -> set[str]:
+    """Return the parts of the old path that the new one lacks, each with and without its suffix."""
+    parts = set(old_path.split("/")) - set(new_path.split("/"))
+    return parts | {PurePosixPath(part).stem for part in parts}

@@ -1,8 +1,9 @@
-"""Making a twin, and measuring how well it stands for its model."""
+"""Making a twin, and proving it: measuring in pairs how well it stands for its model."""
 
 import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from ...backends.protocol import Refusal
@@ -24,12 +25,13 @@ from .features import feature_reader
 from .job import ModelJob, model_job
 from .profiling import take_profiles
 
-# A twin may take this many seconds for a step, and this many times its model's slowest. The two share a CPU.
-_GRACE_SECONDS, _GRACE_FACTOR = 15, 8
+# For one step, a twin may take this many seconds plus this many times its model's slowest step. The two share a CPU.
+_TIMEOUT_SECONDS = 15
+_TIMEOUT_FACTOR = 8
 
 
 class Unfaithful(NoTwin):
-    """The twin was shown to differ from its model. Any other fault may pass."""
+    """The twin was shown to differ from its model. Any other fault may be gone at the next update."""
 
 
 @dataclass(frozen=True)
@@ -37,81 +39,73 @@ class Twin:
     data: bytes
     known: twins.Known = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
-    pairs: Sequence[Pair] = ()  # of its proof
+    pairs: Sequence[Pair] = ()  # These are the pairs of its proof.
 
 
 def faithful_twin(now: Measurement, old: Twin | None, pairs_with_old: Sequence[Pair], space: Workspace) -> Twin:
-    """The twin to store for a model that is new, or has changed. Raises NoTwin."""
+    """Return the twin to store for a model that is new or has changed, or raise NoTwin.
+
+    The old twin is kept if it still stands for the model, so that retraining adds no file to the repository.
+    `pairs_with_old` has the pairs of the old twin and this model that the update has taken already.
+    """
     job = model_job(now.job)
     try:
         new = make_twin(job.model, feature_reader(job, space), exact=job.settings.twin == "exact")
     except Refusal as error:
         raise NoTwin(f"the inputs of its trees could not be read ({_brief(error, space)})") from None
-    weightless = not has_made_up_values(new, job.model)  # then the twin is the model's very computation
-    if weightless and (old is None or old.data == new):
+    needs_no_proof = not has_made_up_values(new, job.model)  # It then computes just what the model does.
+    if needs_no_proof and (old is None or old.data == new):
         return Twin(new)
-    if old and _same_structure(old.data, new, now):
+
+    if old and _have_same_structure(old.data, new, job):
         try:
-            return _noted(_prove(old.data, now, space, pairs_with_old), now)
+            return _with_note_on_a_wide_margin(_prove(old.data, now, space, pairs_with_old), now)
         except Unfaithful:
-            if old.data == new:
+            if old.data == new:  # Otherwise the new twin gets its chance below.
                 raise
         except NoTwin as fault:
             return replace(old, notes=[f"the old twin was kept, since the graph is the same, though {fault}"])
-    return Twin(new) if weightless else _noted(_prove(new, now, space), now)
+    if needs_no_proof:
+        return Twin(new)
+    return _with_note_on_a_wide_margin(_prove(new, now, space), now)
 
 
 def narrowed(twin: Twin, now: Measurement, space: Workspace) -> Twin:
-    """The twin of an unchanged model, known better if its margin was too wide. Raises Unfaithful."""
+    """Prove the twin of an unchanged model again if its margin is too wide, and join the proofs. Raises Unfaithful."""
     if twins.is_narrow(twin.known, now.job.settings):
         return twin
     try:
         proved = _prove(twin.data, now, space)
-        return _noted(replace(proved, known=twins.combined(twin.known, proved.known)), now)
     except Unfaithful:
         raise
     except NoTwin as fault:
         return replace(twin, notes=[f"its twin's margin was not narrowed: {fault}"])
+    return _with_note_on_a_wide_margin(replace(proved, known=twins.combined(twin.known, proved.known)), now)
 
 
-def _noted(twin: Twin, now: Measurement) -> Twin:
+def _with_note_on_a_wide_margin(twin: Twin, now: Measurement) -> Twin:
+    if twins.is_narrow(twin.known, now.job.settings):
+        return twin
     note = (
         f"its twin's time is known only to {twins.time_margin(twin.known):.1%}, so a small change may be inconclusive. "
         "Each update narrows that"
     )
-    return twin if twins.is_narrow(twin.known, now.job.settings) else replace(twin, notes=[note])
+    return replace(twin, notes=[note])
 
 
-def _same_structure(old: bytes, new: bytes, now: Measurement) -> bool:
-    model = model_job(now.job).model
+def _have_same_structure(old: bytes, new: bytes, job: ModelJob) -> bool:
     try:
-        return structure(old, model) == structure(new, model)
-    except OrtPerfError:
+        return structure(old, job.model) == structure(new, job.model)
+    except OrtPerfError:  # The old twin is not valid.
         return False
 
 
 def _prove(twin: bytes, now: Measurement, space: Workspace, earlier: Sequence[Pair] = ()) -> Twin:
-    """`earlier` has pairs of this twin and this model that were taken already."""
-    job = model_job(now.job)
-    job = replace(job, settings=[job.settings, *job.scenario.also_paired()][-1])
-
-    def need(pairs: Sequence[Pair]) -> Need:
-        return twins.need_for_a_proof([*earlier, *pairs], job.settings)
-
+    """Raises Unfaithful if the twin differs from the model or fails to run, and NoTwin if that could not be told."""
     folder = space.new_folder()
     try:
-        if now.no_room_for_two(space):
-            raise NoTwin("two copies of the model did not fit in memory")
-        if earlier and not need([]) and not twins.flaw(earlier, job.settings):
-            _require_same_shapes(earlier[0].before.output_shapes, earlier[0].after.output_shapes)
-            return Twin(twin, twins.known(earlier), pairs=earlier)
-        stand_in = replace(job, model=refill(twin, folder, job.model, feature_reader(job, space)))
-        pairing = replace(now.pairing(_hurried(stand_in, now), job), check_start=_check_start)
-        pairs = [*earlier, *take_pairs(pairing, space, need).pairs]
-        flaw = twins.flaw(pairs, job.settings)
-        if flaw is None:
-            return Twin(twin, twins.known(pairs), pairs=pairs)
-        raise _unfaithful(twin_flaw(flaw) + _optimised_otherwise(stand_in, job, space))
+        pairs = _pairs_of_a_proof(twin, now, earlier, folder, space)
+        return Twin(twin, known=twins.known(pairs), pairs=pairs)
     except Unfaithful:
         raise
     except Refusal as error:
@@ -122,15 +116,42 @@ def _prove(twin: bytes, now: Measurement, space: Workspace, earlier: Sequence[Pa
         shutil.rmtree(folder, ignore_errors=True)
 
 
+def _pairs_of_a_proof(
+    twin: bytes, now: Measurement, earlier: Sequence[Pair], folder: Path, space: Workspace
+) -> Sequence[Pair]:
+    """Add pairs to the `earlier` ones until they are enough. The twin is refilled into `folder`."""
+    job = model_job(now.job)
+    # Calls on a schedule hide how long each takes, so such a model is proved in a plain loop.
+    if other_scenarios := job.scenario.also_paired():
+        job = replace(job, settings=other_scenarios[-1])
+    if now.no_room_for_two(space):
+        raise NoTwin("two copies of the model did not fit in memory")
+
+    def need(new_pairs: Sequence[Pair]) -> Need:
+        return twins.need_for_a_proof([*earlier, *new_pairs], job.settings)
+
+    if earlier and need([]) is Need.NONE and not twins.flaw(earlier, job.settings):
+        _require_same_shapes(earlier[0].before.output_shapes, earlier[0].after.output_shapes)
+        return earlier
+
+    twin_job = replace(job, model=refill(twin, folder, job.model, feature_reader(job, space)))
+    pairing = replace(now.pairing(_with_short_timeout(twin_job, now), job), check_start=_check_start)
+    pairs = [*earlier, *take_pairs(pairing, space, need).pairs]
+    if flaw := twins.flaw(pairs, job.settings):
+        raise _unfaithful(twin_flaw(flaw) + _optimised_otherwise(twin_job, job, space))
+    return pairs
+
+
 def _unfaithful(flaw: str) -> Unfaithful:
     return Unfaithful(f"the twin was not faithful: {flaw}")
 
 
-def _hurried(twin: ModelJob, now: Measurement) -> ModelJob:
+def _with_short_timeout(twin: ModelJob, now: Measurement) -> ModelJob:
     """Random weights may ask for any amount of work, so a twin is not waited for as long as a model is."""
-    slowest_ms = max(taken.wall_ms for taken in now.figures.worker.taken.values())
-    grace = _GRACE_SECONDS + _GRACE_FACTOR * max(slowest_ms, sum(now.figures.feed_ms)) / 1e3
-    return replace(twin, settings=replace(twin.settings, timeout=min(twin.settings.timeout, round(grace))))
+    slowest_phase_ms = max(taken.wall_ms for taken in now.figures.worker.taken.values())
+    slowest_step_ms = max(slowest_phase_ms, sum(now.figures.feed_ms))
+    timeout = round(_TIMEOUT_SECONDS + _TIMEOUT_FACTOR * slowest_step_ms / 1e3)
+    return replace(twin, settings=replace(twin.settings, timeout=min(twin.settings.timeout, timeout)))
 
 
 def _check_start(pair: WorkerGroup) -> None:
@@ -143,15 +164,21 @@ def _require_same_shapes(of_twin: Mapping[str, Any], of_model: Mapping[str, Any]
 
 
 def _optimised_otherwise(twin: ModelJob, model: ModelJob, space: Workspace) -> str:
-    """Some of the runtime's fusions read the values of weights."""
-    own, twins_own = take_profiles([job.only([0]) for job in (model, twin)], space, peak=False)
-    changes = operator_changes(totals(own.profile.operators), totals(twins_own.profile.operators))
-    unfused = [change.type for change in changes if change.nodes_after > change.nodes_before]
-    fused = [change.type for change in changes[::-1] if change.nodes_after < change.nodes_before]
-    if not (unfused and fused):
+    """Return a clause that names a fusion which the twin misses, or nothing. Some fusions read the weights' values."""
+    of_model, of_twin = take_profiles([model.only([0]), twin.only([0])], space, peak=False)
+    changes = operator_changes(totals(of_model.profile.operators), totals(of_twin.profile.operators))
+    more_in_the_twin = [change.type for change in changes if change.nodes_after > change.nodes_before]
+    fewer_in_the_twin = [change.type for change in reversed(changes) if change.nodes_after < change.nodes_before]
+    if not (more_in_the_twin and fewer_in_the_twin):
         return ""
-    return f", since the runtime does not fuse its {unfused[0]} into {listed(fused, 2)}, as it does the model's"
+    unfused = more_in_the_twin[0]
+    return (
+        f", since the runtime does not fuse its {unfused} into {listed(fewer_in_the_twin, 2)}, as it does the model's"
+    )
 
 
 def _brief(error: Exception, space: Workspace) -> str:
-    return str(error).splitlines()[0].partition(" If it is that slow")[0].replace(str(space.folder), "...")[:200]
+    """Shorten an error for the baseline, which must hold no path. Its advice to raise the timeout does not apply."""
+    first_line = str(error).splitlines()[0]
+    without_advice = first_line.partition(" If it is that slow")[0]
+    return without_advice.replace(str(space.folder), "...")[:200]
