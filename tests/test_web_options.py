@@ -11,7 +11,7 @@ from project import measure
 from pytest_ortperf import settings
 from pytest_ortperf.backends.browser import BrowserBackend
 from pytest_ortperf.backends.fetch import fetch_web_runtime
-from pytest_ortperf.backends.web_bundles import described, require_known_to
+from pytest_ortperf.backends.web_bundles import completed_hello, require_known_options
 from pytest_ortperf.backends.web_options import web_spec
 from pytest_ortperf.errors import OrtPerfError
 from pytest_ortperf.settings.setup import setup_of
@@ -105,12 +105,12 @@ def test_an_option_that_a_bundle_would_ignore_is_refused(tmp_path):
     (old := tmp_path / "ort.min.mjs").write_text("preferredLayout")
     setup = adapted(providers=("webgpu", {"preferredLayout": "NHWC", "validationMode": "full"}))
     with pytest.raises(OrtPerfError, match="would ignore validationMode"):
-        require_known_to(old, ModelSpec("m.onnx", setup.providers, 1, {}, False, {}))
+        require_known_options(old, ModelSpec("m.onnx", setup.providers, 1, {}, False, {}))
 
 
 def test_the_adapter_and_the_switches_are_part_of_the_machine_class():
     hello = Hello(1, "onnxruntime-web", "1", [], [], [], True, "firefox 140", "llvmpipe in software")
-    found = described(hello, "onnxruntime-web", ["--enable-gpu", "--js-flags=--liftoff"])
+    found = completed_hello(hello, "onnxruntime-web", ["--enable-gpu", "--js-flags=--liftoff"])
     assert found.device == "llvmpipe in software --js-flags=--liftoff"
     assert ["in software" in found.notes[0], "Firefox" in found.notes[1]] == [True, True]
 

@@ -24,7 +24,7 @@ from ..settings.setup import Setup
 from ..worker import messages as m
 from .fetch import fetch_web_runtime, list_releases
 from .protocol import Connection, Refusal, Start
-from .web_bundles import USE_GPU, bundle_file, described, require_known_to, smallest_bundle, usual_bundle
+from .web_bundles import USE_GPU, bundle_file, completed_hello, require_known_options, smallest_bundle, usual_bundle
 from .web_options import require_fit_for_web, web_name, web_spec
 
 if TYPE_CHECKING:
@@ -37,7 +37,8 @@ _HOW_TO_GET = {
     "webnn": "It needs a browser with a WebNN back end, and browser_args="
     '"--enable-features=WebMachineLearningNeuralNetwork".',
 }
-_TOO_LARGE = (
+# An error with one of these phrases suggests that the model is too large for wasm.
+_SIGNS_OF_TOO_LARGE = (
     "bad_alloc",
     "allocate a buffer",
     "out of memory",
@@ -45,14 +46,14 @@ _TOO_LARGE = (
     "out of bounds",
     "Failed to fetch",
 )
-_numbers = itertools.count()
+_frame_numbers = itertools.count()
 
 
 @dataclass(frozen=True)
 class BrowserBackend:
     browser: str
     switches: tuple[str, ...]
-    runtime: str
+    runtime: str  # This is the folder of the onnxruntime-web package.
 
     own_processes: ClassVar[bool] = False
     compiles_as_it_runs: ClassVar[bool] = True
@@ -60,36 +61,42 @@ class BrowserBackend:
 
     @staticmethod
     def choose(settings: Settings, folders: tuple[Path, ...]) -> "BrowserBackend | None":
+        """Return None unless the settings ask for a browser."""
         if settings.browser is None:
             return None
         if settings.python:
             raise OrtPerfError("python= means nothing in a browser. Choose the runtime with web_runtime=.")
         if not importlib.util.find_spec("playwright"):
             raise OrtPerfError("a browser is driven by Playwright, which is not installed. Run: pip install playwright")
-        browser = settings.browser
-        if os.path.dirname(browser):
-            places = [folder / os.path.expanduser(browser) for folder in folders]
-            browser = str(next((place for place in places if place.is_file()), places[-1]))
-        # Without it, headless Chromium has only software for a GPU.
-        wants_gpu = browser not in ("firefox", "webkit") and not settings.providers.keys() <= {CPU, WASM}
-        switches = (*[USE_GPU] * wants_gpu, *settings.browser_args)
-        return BrowserBackend(browser, switches, str(_web_runtime(settings.web_runtime, folders)))
+        browser = _browser_name_or_path(settings.browser, folders)
+        switches = settings.browser_args
+        is_chromium = browser not in ("firefox", "webkit")
+        wants_a_device = any(provider not in (CPU, WASM) for provider in settings.providers)
+        if is_chromium and wants_a_device:  # Without this switch, headless Chromium has only software for a GPU.
+            switches = (USE_GPU, *switches)
+        runtime = _find_web_runtime(settings.web_runtime, folders)
+        return BrowserBackend(browser=browser, switches=switches, runtime=str(runtime))
 
     def adapt(self, setup: Setup) -> Setup:
-        """wasm is the runtime's CPU provider."""
-        setup = replace(
-            setup, providers={CPU if name == WASM else name: given for name, given in setup.providers.items()}
-        )
+        """Check the setup and fill in its bundle. wasm is the runtime's CPU provider, and gets that name."""
+        providers = {CPU if name == WASM else name: options for name, options in setup.providers.items()}
+        setup = replace(setup, providers=providers)
         require_fit_for_web(setup)
         return replace(setup, web_bundle=setup.web_bundle or usual_bundle(setup.providers))
 
     def label(self, setup: Setup) -> str:
+        label = f"{Path(self.browser).stem.lower()}:{web_name(setup.provider)}"
         device = setup.providers[setup.provider].get("deviceType")
-        return ":".join(filter(None, [Path(self.browser).stem.lower(), web_name(setup.provider), device]))
+        return f"{label}:{device}" if device else label
 
     def start(self, how: Start, timeout: float, space: Workspace) -> Connection:
-        # A run that no way of measuring has tuned is the solo run, whose memory is that of the page's process.
-        frame = m.Frame(next(_numbers), self.browser, list(self.switches), self.runtime, runs_alone=not how.environment)
+        frame = m.Frame(
+            number=next(_frame_numbers),
+            browser=self.browser,
+            switches=list(self.switches),
+            runtime=self.runtime,
+            runs_alone=not how.environment,  # Every other kind of run sets an environment, for its allocator.
+        )
         return FrameConnection(self._host(timeout, space), frame)
 
     def start_ahead(self, how: Start, space: Workspace) -> None:
@@ -97,10 +104,12 @@ class BrowserBackend:
             space.lasting.start_ahead(_launch(space.lasting))
 
     def missing_providers(self, setup: Setup, hello: m.Hello) -> dict[str, str]:
-        missing = [name for name in setup.providers if web_name(name) not in hello.providers]
-        return {
-            name: f"{hello.browser} does not offer {web_name(name)}. {_HOW_TO_GET[web_name(name)]}" for name in missing
-        }
+        missing = {}
+        for provider in setup.providers:
+            name = web_name(provider)
+            if name not in hello.providers:
+                missing[provider] = f"{hello.browser} does not offer {name}. {_HOW_TO_GET[name]}"
+        return missing
 
     def releases(self, package: str) -> list[str]:
         return list_releases([shutil.which("npm") or "npm", "view", package, "versions", "--json"])
@@ -112,8 +121,8 @@ class BrowserBackend:
         return replace(self, runtime=str(fetch_web_runtime(package, version)))
 
     def _host(self, timeout: float, space: Workspace) -> Connection:
-        """One browser serves the whole run, so that its engine compiles the runtime only once."""
-        from .process import ProcessConnection
+        """Return the process that drives the browser. One serves the whole run, so the runtime compiles once."""
+        from .process import ProcessConnection  # This imports numpy, which is slow.
 
         lasting = space.lasting
         host = lasting.kept.get(self._host_key)
@@ -131,43 +140,43 @@ class BrowserBackend:
 
 
 class FrameConnection:
+    """The connection to one frame. Its requests go through `host`, the process that drives the browser."""
+
     def __init__(self, host: Connection, frame: m.Frame) -> None:
-        self._host, self._frame = host, frame
-        self._sound, self._heap = True, 0
         self.pid = host.pid
+        self._host = host
+        self._frame = frame
+        self._heap = _HeapReader()
+        self._host_can_answer = True  # It cannot once a request was left without its reply.
 
     def send(self, request: m.Command[Any]) -> None:
-        """Frames share a thread, so each request is made when its answer is awaited."""
+        """Do nothing. Frames share one thread, so each request is made only when its answer is awaited."""
 
     def receive(
         self, request: m.Command[m.Answer], phase: str, tick: Callable[[], object], interval: float
     ) -> m.Answer:
-        sent: m.Command[Any] = request
+        """Two requests are put into the web runtime's terms on their way. The others go as they are."""
+
+        def ask(sent: m.Command[Any]) -> Any:
+            return self._ask(sent, phase, tick, interval).answer
+
+        answer: m.Answer
         if isinstance(request, m.Greet):
             bundle = request.web_bundle or smallest_bundle(request.providers)
-            self._script = bundle_file(Path(self._frame.runtime), bundle, request.providers)
-            sent = m.Greet(list(map(web_name, request.providers)), request.threads, self._script.name)
-            hello = self._ask(sent, phase, tick, interval).answer
-            return described(hello, bundle, self._frame.switches)  # type: ignore[return-value]
+            self._bundle_file = bundle_file(Path(self._frame.runtime), bundle, request.providers)
+            providers = [web_name(provider) for provider in request.providers]
+            hello = ask(m.Greet(providers=providers, threads=request.threads, web_bundle=self._bundle_file.name))
+            answer = completed_hello(hello, bundle, self._frame.switches)  # type: ignore[assignment]
         elif isinstance(request, m.Load) and isinstance(request.spec, m.ModelSpec):
-            require_known_to(self._script, request.spec)
-            sent = m.Load(web_spec(request.spec))
-        answer: m.Answer = self._ask(sent, phase, tick, interval).answer
+            require_known_options(self._bundle_file, request.spec)
+            answer = ask(m.Load(web_spec(request.spec)))
+        else:
+            answer = ask(request)
         return answer
 
     def ram_reader(self, machine: "Machine", pid: int) -> "RamReader":
-        return machine.ram_reader(pid) if self._frame.runs_alone else self
-
-    needs_sampling = False
-
-    def read(self) -> "Reading":
-        """In a shared page, a frame's memory is the peak of its runtime's heap."""
-        from ..host.resident import Reading
-
-        return Reading(self._heap, self._heap)
-
-    def forget_peaks(self) -> None:
-        """The heap never shrinks."""
+        """A frame that runs alone is given the memory of the page's process. In a pair only its heap is its own."""
+        return machine.ram_reader(pid) if self._frame.runs_alone else self._heap
 
     def require_alive(self, phase: str) -> None:
         self._host.require_alive(phase)
@@ -175,48 +184,85 @@ class FrameConnection:
     def last_words(self) -> str:
         return self._host.last_words()
 
+    def suspend(self) -> None:
+        """Do nothing, since a frame runs only when it is asked to."""
+
+    def resume(self) -> None:
+        """Do nothing, since it was never suspended."""
+
+    def dismiss(self) -> None:
+        """Do nothing, since closing a frame is quick."""
+
     def close(self) -> None:
-        with contextlib.suppress(OrtPerfError):
-            if self._sound:
-                self._ask(None, "closing", lambda: None, 0.25)
-
-    def _nothing(self) -> None:
-        """A frame runs only when it is asked to."""
-
-    suspend = resume = dismiss = _nothing
+        if self._host_can_answer:
+            with contextlib.suppress(OrtPerfError):
+                self._ask(None, "closing", tick=lambda: None, interval=0.25)
 
     def _ask(self, request: m.Command[Any] | None, phase: str, tick: Callable[[], object], interval: float) -> m.Reply:
-        wrapped, self._sound = m.InFrame(self._frame, request), False
+        """A request of None closes the frame."""
+        wrapped = m.InFrame(self._frame, request)
+        self._host_can_answer = False
         self._host.send(wrapped)
         try:
             reply = self._host.receive(wrapped, phase, tick, interval)
         except Refusal as error:
-            self._sound = True
-            if any(words in str(error) for words in _TOO_LARGE):
+            self._host_can_answer = True
+            if any(sign in str(error) for sign in _SIGNS_OF_TOO_LARGE):
                 raise Refusal(
                     f"{error}\nIt may be too large: wasm memory ends at 4 GB, and one file at 2 GB."
                 ) from None
             raise
-        except BaseException:
+        except BaseException:  # The host has died, timed out or been interrupted. The next test starts a new one.
             self._host.dismiss()
             raise
-        self._sound, self._heap = True, reply.heap_peak or self._heap
+        self._host_can_answer = True
+        if reply.heap_peak:
+            self._heap.peak = reply.heap_peak
         return reply
 
 
+class _HeapReader:
+    """Gives the peak of a frame's wasm heap as its RAM. The replies to its requests keep that figure up to date."""
+
+    needs_sampling = False
+
+    def __init__(self) -> None:
+        self.peak = 0
+
+    def read(self) -> "Reading":
+        from ..host.resident import Reading
+
+        return Reading(resident=self.peak, peak=self.peak)
+
+    def forget_peaks(self) -> None:
+        """Do nothing, since the heap never shrinks."""
+
+
 def _launch(space: Workspace) -> Launch:
-    temporary = dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(space.folder))  # for the browser's profile
-    return Launch(sys.executable, (), {"ORTPERF_SERVER": "web.server", **temporary})
+    # The browser makes its profile in the temporary folder, and must leave nothing behind.
+    temporary = dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(space.folder))
+    return Launch(sys.executable, environment={"ORTPERF_SERVER": "web.server", **temporary})
 
 
-def _web_runtime(given: str | None, folders: tuple[Path, ...]) -> Path:
+def _browser_name_or_path(given: str, folders: tuple[Path, ...]) -> str:
+    """A relative path is looked for in each folder. If none has it, starting the browser gives the error."""
+    if not os.path.dirname(given):
+        return given
+    candidates = [folder / os.path.expanduser(given) for folder in folders]
+    return str(next((path for path in candidates if path.is_file()), candidates[-1]))
+
+
+def _find_web_runtime(given: str | None, folders: tuple[Path, ...]) -> Path:
+    """Return the folder of onnxruntime-web: the one that was given, or else the one that Node would find."""
     if given:
-        places = [folder / os.path.expanduser(given) for folder in folders]
+        candidates = [folder / os.path.expanduser(given) for folder in folders]
+        where = f"at {given}"
     else:
-        places = [up / "node_modules/onnxruntime-web" for folder in folders for up in (folder, *folder.parents)]
-    found = next((place for place in places if (place / "package.json").is_file()), None)
+        levels = [level for folder in folders for level in (folder, *folder.parents)]
+        candidates = [level / "node_modules/onnxruntime-web" for level in levels]
+        where = f"in a node_modules folder at or above {folders[0]}"
+    found = next((folder for folder in candidates if (folder / "package.json").is_file()), None)
     if found is None:
-        where = f"at {given}" if given else f"in a node_modules folder at or above {folders[0]}"
         raise OrtPerfError(f"onnxruntime-web was not found {where}. Run: npm install onnxruntime-web")
     if not (found / "dist/ort.wasm.min.mjs").is_file():
         raise OrtPerfError(f"{found} is not onnxruntime-web 1.19 or newer. Run: npm install onnxruntime-web@latest")

@@ -11,9 +11,14 @@ from ..settings.runtime import CPU, short_name
 from ..settings.setup import Setup
 from ..worker.messages import ModelSpec, WebSpec
 
-_LEVELS = {"ORT_DISABLE_ALL": "disabled"} | {
-    f"ORT_ENABLE_{n.upper()}": n for n in ("basic", "extended", "layout", "all")
+_LEVELS = {
+    "ORT_DISABLE_ALL": "disabled",
+    "ORT_ENABLE_BASIC": "basic",
+    "ORT_ENABLE_EXTENDED": "extended",
+    "ORT_ENABLE_LAYOUT": "layout",
+    "ORT_ENABLE_ALL": "all",
 }
+# For each session option that the web runtime has, this gives its name there, and the function that converts a value.
 SESSION_OPTIONS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "graph_optimization_level": ("graphOptimizationLevel", _LEVELS.get),
     "execution_mode": ("executionMode", lambda mode: mode.removeprefix("ORT_").lower()),
@@ -35,15 +40,27 @@ def _one_of(*choices: str) -> Callable[[str], str]:
     return parse
 
 
+def _node_names(text: str) -> list[str]:
+    """Provider options are kept as text, so a list of names arrives as Python has written it."""
+    if not text.startswith("["):
+        return [text]
+    names: list[str] = json.loads(text.replace("'", '"'))
+    return names
+
+
 _CACHE_MODE = _one_of("disabled", "lazyRelease", "simple", "bucket")
+# For each provider, this has its options and the function that parses each.
 PROVIDER_OPTIONS: dict[str, dict[str, Callable[[str], Any]]] = {
     "wasm": {},
     "webgpu": {
         "preferredLayout": _one_of("NCHW", "NHWC"),
         "validationMode": _one_of("disabled", "wgpuOnly", "basic", "full"),
-        "forceCpuNodeNames": lambda names: json.loads(names.replace("'", '"')) if names.startswith("[") else [names],
+        "forceCpuNodeNames": _node_names,
         "enableMatmulFp32Accumulation": values.flag,
-        **{f"{kind}BufferCacheMode": _CACHE_MODE for kind in ("storage", "uniform", "queryResolve", "default")},
+        "storageBufferCacheMode": _CACHE_MODE,
+        "uniformBufferCacheMode": _CACHE_MODE,
+        "queryResolveBufferCacheMode": _CACHE_MODE,
+        "defaultBufferCacheMode": _CACHE_MODE,
     },
     "webnn": {
         "deviceType": _one_of("cpu", "gpu", "npu"),
@@ -57,48 +74,74 @@ def web_name(provider: str) -> str:
 
 
 def require_fit_for_web(setup: Setup) -> None:
-    _providers(setup.providers)
+    _execution_providers(setup.providers)  # This raises for an unknown provider, option or value.
     for key in setup.options:
-        if "." not in key and key not in SESSION_OPTIONS:
+        if not _is_config_entry(key) and key not in SESSION_OPTIONS:
             raise OrtPerfError(f"options: onnxruntime-web has no {key}. Leave it out in a browser.")
-    if setup.options.get("enable_mem_pattern") and web_name(setup.provider) == "webgpu":
+    on_webgpu = web_name(setup.provider) == "webgpu"
+    if on_webgpu and setup.options.get("enable_mem_pattern"):
         raise OrtPerfError("options: under webgpu, onnxruntime-web turns enable_mem_pattern off. Leave it out.")
-    if setup.io_binding and web_name(setup.provider) != "webgpu":
+    if setup.io_binding and not on_webgpu:
         raise OrtPerfError("in a browser, io_binding keeps tensors in GPU buffers, which needs the webgpu provider.")
 
 
 def web_spec(spec: ModelSpec) -> WebSpec:
-    options: dict[str, Any] = {"executionProviders": _providers(spec.providers)}
-    options |= {
-        name: convert(spec.options[key]) for key, (name, convert) in SESSION_OPTIONS.items() if key in spec.options
-    }
-    # A page cannot write the optimised model.
+    folder = Path(spec.path).parent
+    return WebSpec(
+        path=spec.path,
+        external={Path(path).relative_to(folder).as_posix(): path for path in spec.external},
+        options=_session_options(spec),
+        bound=spec.io_binding,
+        on_device=_first_provider(spec) != "wasm",
+        trace=spec.options.get("profile_file_prefix", ""),
+        recurrence=spec.recurrence,
+        run_options=spec.run_options,
+    )
+
+
+def _session_options(spec: ModelSpec) -> dict[str, Any]:
+    """Return the options as InferenceSession.create takes them."""
+    options: dict[str, Any] = {"executionProviders": _execution_providers(spec.providers)}
+    for key, (name, convert) in SESSION_OPTIONS.items():
+        if key in spec.options:
+            options[name] = convert(spec.options[key])
+    # A page cannot write the optimised model, so the entries about that are left out.
     options["extra"] = {
-        key: value for key, value in spec.options.items() if "." in key and "optimized_model" not in key
+        key: value for key, value in spec.options.items() if _is_config_entry(key) and "optimized_model" not in key
     }
     options["freeDimensionOverrides"] = spec.fixed_dims
     if spec.io_binding:
         options["preferredOutputLocation"] = "gpu-buffer"
-    elif web_name(next(iter(spec.providers))) == "webgpu" and spec.recurrence.feedback:
+    elif _first_provider(spec) == "webgpu" and spec.recurrence.feedback:
         # The cache stays on the GPU from token to token, as in transformers.js.
         fed_back = [*spec.recurrence.feedback, *spec.recurrence.kept]
         options["preferredOutputLocation"] = dict.fromkeys(fed_back, "gpu-buffer")
-    external = {Path(path).relative_to(Path(spec.path).parent).as_posix(): path for path in spec.external}
-    on_device, trace = next(iter(spec.providers)) != CPU, spec.options.get("profile_file_prefix", "")
-    return WebSpec(spec.path, external, options, spec.io_binding, on_device, trace, spec.recurrence, spec.run_options)
+    return options
 
 
-def _providers(providers: Mapping[str, Mapping[str, str]]) -> list[dict[str, Any]]:
-    found = []
-    for name, given in ((web_name(name), given) for name, given in providers.items()):
-        if name not in PROVIDER_OPTIONS:
-            raise OrtPerfError(f"in a browser: {unknown_name('provider', name, PROVIDER_OPTIONS)}")
-        found.append({"name": name})
-        for key, value in given.items():
-            try:
-                if key not in PROVIDER_OPTIONS[name]:
-                    raise ValueError(unknown_name("option", key, PROVIDER_OPTIONS[name]))
-                found[-1][key] = PROVIDER_OPTIONS[name][key](value)
-            except ValueError as error:
-                raise OrtPerfError(f"providers: {name}: {error}") from None
-    return found
+def _first_provider(spec: ModelSpec) -> str:
+    return web_name(next(iter(spec.providers)))
+
+
+def _is_config_entry(key: str) -> bool:
+    """The runtime's config entries have names such as session.disable_prepacking."""
+    return "." in key
+
+
+def _execution_providers(providers: Mapping[str, Mapping[str, str]]) -> list[dict[str, Any]]:
+    return [_execution_provider(web_name(provider), options) for provider, options in providers.items()]
+
+
+def _execution_provider(name: str, options: Mapping[str, str]) -> dict[str, Any]:
+    if name not in PROVIDER_OPTIONS:
+        raise OrtPerfError(f"in a browser: {unknown_name('provider', name, PROVIDER_OPTIONS)}")
+    parsers = PROVIDER_OPTIONS[name]
+    provider = {"name": name}
+    for key, value in options.items():
+        if key not in parsers:
+            raise OrtPerfError(f"providers: {name}: {unknown_name('option', key, parsers)}")
+        try:
+            provider[key] = parsers[key](value)
+        except ValueError as error:
+            raise OrtPerfError(f"providers: {name}: {error}") from None
+    return provider

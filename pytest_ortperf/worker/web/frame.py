@@ -16,63 +16,86 @@ from .site import Site
 from .tab import Tab
 from .values import from_page, to_page
 
-_CALL = """async ([script, name, given]) => {
+# This calls a function of page.mjs. Its argument and its answer travel as JSON text, which Playwright carries many
+# times faster than a structure.
+_CALL_IN_PAGE = """async ([script, name, argument]) => {
     const page = await import(script);
-    return JSON.stringify((await page[name](JSON.parse(given))) ?? null);
+    return JSON.stringify((await page[name](JSON.parse(argument))) ?? null);
 }"""
-# The page has settled once this many windows of calls in a row neither set off compiling nor got faster by this.
+# The page has settled once this many windows of calls in a row have neither set off compiling nor been faster.
 _STEADY_WINDOWS = 3
 _WINDOW_SECONDS = 0.06
-_FASTER = 0.97
+_FASTER_RATIO = 0.97  # A window is faster if its best time is under this share of the best before.
 _MOST_SETTLING_SECONDS = 120
 
 
 class FrameWorker:
-    """A request is answered by the method of its name."""
+    """Answers each request by the method of its name. Most of them call the function of that name in page.mjs."""
 
-    def __init__(self, frame: m.Frame, tab: Tab, site: Site, browser: str) -> None:
-        self._given, self._tab, self._site, self._browser = frame, tab, site, browser
+    def __init__(self, description: m.Frame, tab: Tab, site: Site, browser: str) -> None:
+        self._description = description
+        self._tab = tab
+        self._site = site
+        self._browser = browser
         self._frame = tab.new_frame()
-        self._names = (f"frame{frame.number}/{count}" for count in itertools.count())
-        self._threaded = False
+        self._site_folder = f"frame{description.number}"
+        self._file_numbers = itertools.count()
+        self._has_threads = False
 
     def close(self) -> None:
-        self._site.remove(f"frame{self._given.number}")
+        self._site.remove(self._site_folder)
         self._frame.frame_element().evaluate("(frame) => frame.remove()")
 
     def heap_peak(self) -> int:
         return int(self._call("heapPeak"))
 
     def greet(self, providers: list[str], threads: int, web_bundle: str) -> m.Hello:
-        folder = Path(self._given.runtime)
-        version = json.loads((folder / "package.json").read_bytes())["version"]
-        home = f"runtime{abs(hash(folder))}"
-        files = [*folder.glob("dist/ort-wasm*"), folder / "dist" / web_bundle]
-        addresses = {file.name: self._site.add(f"{home}/{file.name}", file) for file in files}
-        found = self._call("greet", {"bundle": addresses[web_bundle], "providers": providers, "threads": threads})
-        if threads and found["threads"] != threads:
-            raise RuntimeError(f"this browser gives the runtime {found['threads']} thread, not {threads}")
-        self._threaded = found["threads"] != 1
+        """Start the runtime, and wait until the browser has done with that."""
+        runtime = Path(self._description.runtime)
+        version = json.loads((runtime / "package.json").read_bytes())["version"]
+        bundle = self._publish_runtime(runtime, web_bundle)
+        started = self._call("greet", {"bundle": bundle, "providers": providers, "threads": threads})
+        if threads and started["threads"] != threads:
+            raise RuntimeError(f"this browser gives the runtime {started['threads']} thread, not {threads}")
+        self._has_threads = started["threads"] != 1
         self._tab.wait_until_idle(time.monotonic() + _MOST_SETTLING_SECONDS)
-        if self._given.runs_alone:
+        if self._description.runs_alone:
             self._tab.collect_garbage()
-        where = self._tab.has_cpu_clock, self._browser, found["adapter"]
-        return m.Hello(self._tab.pid, "onnxruntime-web", version, found["offered"], [], [], *where, sees_children=False)
+        return m.Hello(
+            pid=self._tab.pid,
+            package="onnxruntime-web",
+            version=version,
+            providers=started["offered"],
+            installed=[],
+            python=[],
+            fine_clock=self._tab.has_cpu_clock,
+            browser=self._browser,
+            device=started["adapter"],
+            sees_children=False,
+        )
 
     def hold(self, feeds: dict[int, m.Feed]) -> None:
-        page = {str(at): {k: to_page(k, v, self._publish) for k, v in feed.items()} for at, feed in feeds.items()}
-        self._call("hold", page)
+        described = {}
+        for number, feed in feeds.items():
+            described[str(number)] = {name: to_page(name, value, self._publish) for name, value in feed.items()}
+        self._call("hold", described)
 
     def load(self, spec: m.WebSpec) -> m.Taken:
         self._spec = spec
-        external = {location: self._publish(Path(path)) for location, path in spec.external.items()}
-        given = {"url": self._publish(Path(spec.path)), "external": external, "options": spec.options}
-        return self._timed(
-            "load", given | {"bound": spec.bound, "run": {"extra": spec.run_options}, **vars(spec.recurrence)}
-        )[0]
+        for_the_page = {
+            "url": self._publish(Path(spec.path)),
+            "external": {location: self._publish(Path(path)) for location, path in spec.external.items()},
+            "options": spec.options,
+            "bound": spec.bound,
+            "run": {"extra": spec.run_options},
+            **vars(spec.recurrence),
+        }
+        taken, _ = self._timed_call("load", for_the_page)
+        return taken
 
     def compile(self) -> m.Compiled:
-        return m.Compiled(self._timed("compile")[0], None, None)
+        taken, _ = self._timed_call("compile")
+        return m.Compiled(taken=taken, providers=None, nodes=None)
 
     def signature(self) -> Any:
         return self._call("signature")
@@ -80,41 +103,57 @@ class FrameWorker:
     def first_run(self, feeds: dict[int, m.Feed]) -> m.FirstRan:
         self.hold(feeds)
         self._call("bind")
-        taken, first = self._timed("first", False)
-        shapes = {name: output["dims"] for name, output in first["outputs"].items()}
-        not_finite = [name for name, output in first["outputs"].items() if not output["finite"]]
-        return m.FirstRan(m.Taken(first["ms"], min(first["ms"], taken.cpu_ms)), shapes, not_finite)
+        taken, first = self._timed_call("first", {"withValues": False})
+        outputs = first["outputs"]
+        return m.FirstRan(
+            # The page's own time leaves out the reading of the outputs, which the CPU time includes.
+            taken=m.Taken(wall_ms=first["ms"], cpu_ms=min(first["ms"], taken.cpu_ms)),
+            shapes={name: output["dims"] for name, output in outputs.items()},
+            not_finite=[name for name, output in outputs.items() if not output["finite"]],
+        )
 
     def outputs(self, feed: int) -> dict[str, Any]:
         assert not feed, "the page returns the outputs of its first feed only"
-        return {name: from_page(output) for name, output in self._call("first", True)["outputs"].items()}
+        outputs = self._call("first", {"withValues": True})["outputs"]
+        return {name: from_page(output) for name, output in outputs.items()}
 
     def output_shapes(self) -> dict[str, Any]:
-        return {name: output["dims"] for name, output in self._call("first", False)["outputs"].items()}
+        outputs = self._call("first", {"withValues": False})["outputs"]
+        return {name: output["dims"] for name, output in outputs.items()}
 
     def settle(self, feeds: list[int]) -> None:
-        """The engine recompiles code as it gets hot, in the background. Calls go on until that has stopped."""
+        """Call the model until the browser has stopped recompiling its hot code, which it does in the background."""
         deadline = time.monotonic() + _MOST_SETTLING_SECONDS
-        best = math.inf
-        steady = 0
-        while steady < _STEADY_WINDOWS and time.monotonic() < deadline:
-            window = m.Run(feeds, calls=10**6, batch=len(feeds), seconds=_WINDOW_SECONDS)
-            least = self.run(window).wall_ns.reshape(-1, len(feeds)).sum(axis=1).min()
+        window = m.Run(feeds, calls=10**6, batch=len(feeds), seconds=_WINDOW_SECONDS)
+        best_ns = math.inf
+        steady_windows = 0
+        while steady_windows < _STEADY_WINDOWS and time.monotonic() < deadline:
+            ns_of_each_pass = self.run(window).wall_ns.reshape(-1, len(feeds)).sum(axis=1)
             was_compiling = self._tab.wait_until_idle(deadline)
-            steady = 0 if was_compiling or least < best * _FASTER else steady + 1
-            best = min(best, least)
+            if was_compiling or ns_of_each_pass.min() < best_ns * _FASTER_RATIO:
+                steady_windows = 0
+            else:
+                steady_windows += 1
+            best_ns = min(best_ns, ns_of_each_pass.min())
 
     def run(self, request: m.Run) -> m.Ran:
-        given = {**vars(request), "seconds": min(request.seconds, 1e9)}  # JSON has no infinity.
-        taken, ms = self._timed("run", given)
-        wall = np.array(ms)
-        batches = wall.reshape(-1, request.batch).sum(axis=1)
-        if self._threaded:
-            own = batches * taken.cpu_ms / max(batches.sum(), 1e-6)
+        """The page tells the wall time of each call. CPU time is known only for the whole run, and is shared out."""
+        for_the_page = {**vars(request), "seconds": min(request.seconds, 1e9)}  # JSON has no infinity.
+        whole_run, call_times = self._timed_call("run", for_the_page)
+        wall_ms = np.array(call_times)
+        batch_wall_ms = wall_ms.reshape(-1, request.batch).sum(axis=1)
+        if self._has_threads:
+            batch_cpu_ms = batch_wall_ms * whole_run.cpu_ms / max(batch_wall_ms.sum(), 1e-6)
         else:
-            own = _without_preemption(batches, taken.cpu_ms)
-        spent = m.Taken(taken.wall_ms, float(own.sum()), calling_thread_ms=0 if self._threaded else float(own.sum()))
-        return m.Ran(spent, (wall * 1e6).astype(np.int64), (own * 1e6).astype(np.int64))
+            batch_cpu_ms = _without_preemption(batch_wall_ms, whole_run.cpu_ms)
+        cpu_ms = float(batch_cpu_ms.sum())
+        return m.Ran(
+            taken=m.Taken(
+                wall_ms=whole_run.wall_ms, cpu_ms=cpu_ms, calling_thread_ms=0 if self._has_threads else cpu_ms
+            ),
+            wall_ns=(wall_ms * 1e6).astype(np.int64),
+            cpu_ns=(batch_cpu_ms * 1e6).astype(np.int64),
+        )
 
     def recreate(self) -> None:
         self._call("recreate")
@@ -123,30 +162,49 @@ class FrameWorker:
         self._tab.page.request_gc()
 
     def release(self) -> None:
-        """Closing the frame does that."""
+        """Do nothing, since closing the frame releases the session."""
 
     def relax_allocator(self) -> None:
-        """The runtime's heap is its own."""
+        """Do nothing, since the runtime's heap does not use glibc's allocator."""
 
     def end_profile(self) -> str:
         Path(self._spec.trace).write_text(self._call("endProfile"), encoding="utf-8")
         return self._spec.trace
 
+    def _publish_runtime(self, runtime: Path, bundle_name: str) -> str:
+        """Serve the bundle beside the wasm files that it loads, and return its address.
+
+        All frames get the same addresses for one runtime, by which the page knows what it has compiled already.
+        """
+        folder = f"runtime{abs(hash(runtime))}"
+        for file in runtime.glob("dist/ort-wasm*"):
+            self._site.add(f"{folder}/{file.name}", file)
+        return self._site.add(f"{folder}/{bundle_name}", runtime / "dist" / bundle_name)
+
     def _publish(self, content: Path | bytes) -> str:
-        return self._site.add(next(self._names), content)
+        """Serve it until this frame closes, and return its address."""
+        return self._site.add(f"{self._site_folder}/{next(self._file_numbers)}", content)
 
-    def _call(self, name: str, given: Any = None) -> Any:
-        # As text, which Playwright carries many times faster than a structure.
-        return json.loads(self._frame.evaluate(_CALL, [self._tab.script, name, json.dumps(given)]))
+    def _call(self, name: str, argument: Any = None) -> Any:
+        return json.loads(self._frame.evaluate(_CALL_IN_PAGE, [self._tab.script, name, json.dumps(argument)]))
 
-    def _timed(self, name: str, given: Any = None) -> tuple[m.Taken, Any]:
-        wall, cpu = time.perf_counter(), self._tab.cpu_ms(self._threaded)
-        answer = self._call(name, given)
-        return m.Taken((time.perf_counter() - wall) * 1e3, self._tab.cpu_ms(self._threaded) - cpu), answer
+    def _timed_call(self, name: str, argument: Any = None) -> tuple[m.Taken, Any]:
+        began = time.perf_counter()
+        cpu_ms_before = self._tab.cpu_ms(all_threads=self._has_threads)
+        answer = self._call(name, argument)
+        wall_ms = (time.perf_counter() - began) * 1e3
+        cpu_ms = self._tab.cpu_ms(all_threads=self._has_threads) - cpu_ms_before
+        return m.Taken(wall_ms=wall_ms, cpu_ms=cpu_ms), answer
 
 
-def _without_preemption(wall: Any, cpu_ms: float) -> Any:
-    """The batches' times, with what the thread did not spend on a CPU taken off the longest ones."""
-    ordered = np.sort(wall)
-    caps = (cpu_ms - np.concatenate([[0], np.cumsum(ordered)[:-1]])) / np.arange(len(wall), 0, -1)
-    return np.minimum(wall, caps.max())
+def _without_preemption(wall_ms: Any, cpu_ms: float) -> Any:
+    """Cap the batches' wall times so that they add up to the thread's CPU time.
+
+    The time in which the thread did not run is thus taken off the longest batches, which are those that it fell into.
+    """
+    ordered = np.sort(wall_ms)
+    # If the k shortest batches are left whole, the others share the rest equally. The right k gives the highest cap.
+    sums_of_the_shorter = np.concatenate([[0], np.cumsum(ordered)[:-1]])
+    counts_of_the_others = np.arange(len(wall_ms), 0, -1)
+    caps = (cpu_ms - sums_of_the_shorter) / counts_of_the_others
+    return np.minimum(wall_ms, caps.max())

@@ -6,9 +6,9 @@
 /** @typedef {{url: string, external: Record<string, string>, options: any, run: any, bound: boolean} & Recurrence} Spec */
 /** @typedef {{feedback: Record<string, string>, kept: Record<string, string>, sequence: boolean}} Recurrence */
 
-// y = Identity(x), to start the runtime with.
+// This model is y = Identity(x). Running it starts the runtime, so that this does not count as the real model's time.
 const TINY_MODEL = "CAg6NwoQCgF4EgF5IghJZGVudGl0eRIBZ1oPCgF4EgoKCAgBEgQKAggBYg8KAXkSCgoICAESBAoCCAFCBAoAEBE=";
-/** @type {Record<string, any>} */
+/** A type that is not listed here is held in bytes. @type {Record<string, any>} */
 const ARRAYS = {
   float32: Float32Array,
   float64: Float64Array,
@@ -24,35 +24,41 @@ const ARRAYS = {
 
 /** @type {typeof import("onnxruntime-web")} */ let ort;
 /** @type {import("onnxruntime-web").InferenceSession} */ let session;
-/** @type {WebAssembly.Memory | undefined} */ let memory;
-/** @type {any} */ let device;
+/** The runtime's heap. @type {WebAssembly.Memory | undefined} */ let memory;
+/** WebGPU's device. @type {any} */ let device;
 /** @type {Spec} */ let spec;
-/** @type {Uint8Array[]} */ let files = [];
+/** The model and its external data, between loading and compiling. @type {Uint8Array[]} */ let files = [];
 /** @type {Tensors[]} */ const feeds = [];
-/** @type {Tensors} */ let state = {};
+/** The outputs that the next call takes as inputs. @type {Tensors} */ let fedBack = {};
 /** @type {string[]} */ const printed = [];
 
-/** @param {{bundle: string, providers: string[], threads: number}} given */
+/**
+ * Starts the runtime, and tells which of the wanted providers this browser offers.
+ * @param {{bundle: string, providers: string[], threads: number}} given
+ */
 export async function greet({ bundle, providers, threads }) {
   const browser = /** @type {any} */ (navigator);
-  const wanted = (/** @type {string} */ name) => providers.includes(name);
   const offered = ["wasm"];
-  const adapter = wanted("webgpu") && (await browser.gpu?.requestAdapter());
+  const adapter = providers.includes("webgpu") && (await browser.gpu?.requestAdapter());
   if (adapter) offered.push("webgpu");
-  if (wanted("webnn") && (await browser.ml?.createContext().catch(() => null))) offered.push("webnn");
-  console.log = (line) => printed.push(line); // the runtime prints its profile
+  const webnnContext = providers.includes("webnn") && (await browser.ml?.createContext().catch(() => null));
+  if (webnnContext) offered.push("webnn");
+
+  // The runtime gives its profile only by printing it, and does not expose its heap. Both are caught on their way.
+  console.log = (line) => printed.push(line);
   WebAssembly.Memory = new Proxy(WebAssembly.Memory, {
     construct: (original, [limits]) => (memory = new original(limits)),
   });
   shareCompiledRuntime();
+
   ort = await import(bundle);
   ort.env.wasm.numThreads = threads;
   const tiny = Uint8Array.from(atob(TINY_MODEL), (char) => char.charCodeAt(0));
-  const first = await ort.InferenceSession.create(tiny, { executionProviders: [offered[offered.length - 1]] });
-  await first.run({ x: new ort.Tensor("float32", [0], [1]) });
-  // WebGPU's device would go with the last session.
+  const starter = await ort.InferenceSession.create(tiny, { executionProviders: [offered[offered.length - 1]] });
+  await starter.run({ x: new ort.Tensor("float32", [0], [1]) });
+  // WebGPU's device is destroyed with the last session, so under WebGPU this one is kept.
   if (offered.includes("webgpu")) device = await ort.env.webgpu.device;
-  else await first.release();
+  else await starter.release();
   return { offered, threads: ort.env.wasm.numThreads, adapter: adapter ? nameOf(adapter) : null };
 }
 
@@ -62,7 +68,8 @@ function shareCompiledRuntime() {
   const modules = (page.compiledRuntimes ??= new page.Map());
   const fetchAnew = fetch;
   globalThis.fetch = async (url, options) => {
-    return modules.has(String(url)) ? /** @type {any} */ ({ url: String(url) }) : fetchAnew(url, options);
+    if (!modules.has(String(url))) return fetchAnew(url, options);
+    return /** @type {any} */ ({ url: String(url) }); // Only its address is read, by the function below.
   };
   WebAssembly.instantiateStreaming = async (fetched, imports) => {
     const response = await fetched;
@@ -82,9 +89,9 @@ function nameOf({ info = {}, isFallbackAdapter = false }) {
 /** The runtime's heap never shrinks, so the last byte that was written marks its peak. */
 export function heapPeak() {
   const words = new Int32Array(memory?.buffer ?? new ArrayBuffer(0));
-  let at = words.length;
-  while (at > 0 && words[at - 1] === 0) at--;
-  return at * 4;
+  let used = words.length;
+  while (used > 0 && words[used - 1] === 0) used--;
+  return used * Int32Array.BYTES_PER_ELEMENT;
 }
 
 /** @param {Spec} given */
@@ -94,37 +101,48 @@ export async function load(given) {
 }
 
 export async function compile() {
-  const externalData = Object.keys(spec.external).map((path, at) => ({ path, data: files[at + 1] }));
-  session = await ort.InferenceSession.create(files[0], { ...spec.options, externalData });
+  const [model, ...externalFiles] = files;
+  const externalData = Object.keys(spec.external).map((path, index) => ({ path, data: externalFiles[index] }));
+  session = await ort.InferenceSession.create(model, { ...spec.options, externalData });
   files = [];
 }
 
+/** Lists the name, type and shape of the inputs, and then of the outputs, as the Python runtime does. */
 export function signature() {
   if (!session.inputMetadata) throw new Error("an .ort file's inputs can be read only from onnxruntime-web 1.22 on");
   /** @type {Record<string, string>} */
-  const names = { float32: "float", float64: "double" };
+  const pythonNames = { float32: "float", float64: "double" };
   return [session.inputMetadata, session.outputMetadata].map((side) =>
-    side.map((port) => (port.isTensor ? [port.name, `tensor(${names[port.type] ?? port.type})`, port.shape] : null)),
+    side.map((port) => {
+      if (!port.isTensor) return null;
+      return [port.name, `tensor(${pythonNames[port.type] ?? port.type})`, port.shape];
+    }),
   );
 }
 
-/** @param {Record<string, Record<string, Value>>} given */
+/**
+ * Fetches feeds, which are given by their numbers, and keeps them as tensors.
+ * @param {Record<string, Record<string, Value>>} given
+ */
 export async function hold(given) {
-  for (const [at, feed] of Object.entries(given)) {
-    feeds[Number(at)] = {};
+  for (const [number, feed] of Object.entries(given)) {
+    feeds[Number(number)] = {};
     for (const [name, { type, dims, url, strings }] of Object.entries(feed)) {
-      const data = url ? new (ARRAYS[type] ?? Uint8Array)((await download(url)).buffer) : strings;
-      feeds[Number(at)][name] = new ort.Tensor(type, data, dims);
+      const TypedArray = ARRAYS[type] ?? Uint8Array;
+      const data = url ? new TypedArray((await download(url)).buffer) : strings;
+      feeds[Number(number)][name] = new ort.Tensor(type, data, dims);
     }
   }
 }
 
+/** Under io_binding, moves the feeds into GPU buffers. */
 export function bind() {
-  for (const feed of spec.bound ? feeds : []) {
+  if (!spec.bound) return;
+  for (const feed of feeds) {
     for (const [name, tensor] of Object.entries(feed)) {
       if (tensor.location !== "cpu" || !tensor.size) continue;
       const bytes = bytesOf(/** @type {any} */ (tensor.data));
-      const usage = 0x80 | 0x08 | 0x04; // storage, and both ways of copying
+      const usage = 0x80 | 0x08 | 0x04; // These are GPUBufferUsage's STORAGE, COPY_DST and COPY_SRC.
       const buffer = device.createBuffer({ size: Math.ceil(bytes.length / 16) * 16, usage, mappedAtCreation: true });
       new Uint8Array(buffer.getMappedRange()).set(bytes);
       buffer.unmap();
@@ -133,8 +151,11 @@ export function bind() {
   }
 }
 
-/** @param {boolean} withValues */
-export async function first(withValues) {
+/**
+ * Makes one call with the first feed, and describes its outputs.
+ * @param {{withValues: boolean}} given
+ */
+export async function first({ withValues }) {
   const began = performance.now();
   const outputs = await call(0, true);
   const ms = performance.now() - began;
@@ -143,14 +164,19 @@ export async function first(withValues) {
   for (const [name, tensor] of Object.entries(outputs)) {
     /** @type {any} */
     const data = await tensor.getData();
-    const finite = !(data instanceof Float32Array || data instanceof Float64Array) || data.every(Number.isFinite);
-    const values = !withValues ? null : tensor.type === "string" ? data : await base64(bytesOf(data));
+    const isFloat = data instanceof Float32Array || data instanceof Float64Array;
+    const finite = !isFloat || data.every(Number.isFinite);
+    let values = null;
+    if (withValues) values = tensor.type === "string" ? data : await base64(bytesOf(data));
     described[name] = { type: tensor.type, dims: tensor.dims, finite, values };
   }
   return { ms, outputs: described };
 }
 
-/** @param {{feeds: number[], calls: number, batch: number, seconds: number}} given */
+/**
+ * Makes whole batches of calls until there are enough or the time is up, and returns the ms of each call.
+ * @param {{feeds: number[], calls: number, batch: number, seconds: number}} given
+ */
 export async function run({ feeds: order, calls, batch, seconds }) {
   const end = performance.now() + seconds * 1000;
   const taken = [];
@@ -166,7 +192,7 @@ export async function run({ feeds: order, calls, batch, seconds }) {
 
 export async function recreate() {
   await session.release();
-  state = {};
+  fedBack = {};
   await load(spec);
   await compile();
   await call(0);
@@ -178,24 +204,43 @@ export function endProfile() {
   return printed.join("\n");
 }
 
-/** @param {number} at */
-async function call(at, keep = false) {
-  const restarts = spec.sequence && at === 0;
-  const spent = state;
-  const outputs = await session.run({ ...(spec.sequence && feeds[0]), ...feeds[at], ...(!restarts && state) }, spec.run);
-  // With its outputs left on the GPU, run() returns once the work is queued.
-  const resident = spec.options.preferredOutputLocation;
-  if (resident) await device.queue.onSubmittedWorkDone();
-  state = restarts ? {} : { ...state };
-  for (const from in spec.feedback) state[spec.feedback[from]] = outputs[from];
-  for (const from in restarts ? spec.kept : {}) state[spec.kept[from]] = outputs[from];
-  if (resident) {
-    const live = Object.values(state);
-    for (const tensor of [...Object.values(spent), ...(keep ? [] : Object.values(outputs))]) {
-      if (!live.includes(tensor)) tensor.dispose();
-    }
+/**
+ * Makes one call with the feed of that number, and feeds its outputs back as the spec asks.
+ * In a generation, feed 0 is the prompt, and each later feed has only the inputs that differ from it.
+ * @param {number} number
+ * @param {boolean} keepsOutputs The caller will read them, so those on the GPU must not be freed.
+ */
+async function call(number, keepsOutputs = false) {
+  const isPrompt = spec.sequence && number === 0;
+  const previous = fedBack;
+  const unchanging = spec.sequence ? feeds[0] : {};
+  const carried = isPrompt ? {} : previous;
+  const outputs = await session.run({ ...unchanging, ...feeds[number], ...carried }, spec.run);
+  // With its outputs left on the GPU, run() returns as soon as the work is queued.
+  const outputsAreOnGpu = spec.options.preferredOutputLocation;
+  if (outputsAreOnGpu) await device.queue.onSubmittedWorkDone();
+
+  fedBack = { ...carried };
+  for (const output in spec.feedback) fedBack[spec.feedback[output]] = outputs[output];
+  if (isPrompt) {
+    for (const output in spec.kept) fedBack[spec.kept[output]] = outputs[output];
+  }
+  if (outputsAreOnGpu) {
+    disposeUnlessFedBack(previous);
+    if (!keepsOutputs) disposeUnlessFedBack(outputs);
   }
   return outputs;
+}
+
+/**
+ * The garbage collector does not free GPU buffers.
+ * @param {Tensors} tensors
+ */
+function disposeUnlessFedBack(tensors) {
+  const needed = Object.values(fedBack);
+  for (const tensor of Object.values(tensors)) {
+    if (!needed.includes(tensor)) tensor.dispose();
+  }
 }
 
 /** @param {string} url */

@@ -17,81 +17,103 @@ from .site import Site
 from .tab import Tab
 
 _ENGINES = ("chromium", "firefox", "webkit")
-_ON_PATH = {"chromium": ("chromium", "chromium-browser")}
+# If Playwright has not installed its own build of an engine, these programs are looked for on PATH.
+_PROGRAM_NAMES = {"chromium": ("chromium", "chromium-browser")}
 # The page loads nothing from outside, and neither should the browser.
-_OFFLINE = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server", "--disable-quic"]
+_OFFLINE_SWITCHES = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server", "--disable-quic"]
 _CRASHED = "the browser's tab crashed, most likely for want of memory. Try smaller shapes."
-_CHANGES_THE_HEAP = (m.Greet, m.Compile, m.FirstRun, m.ReleaseFreeMemory)
+# Reading the heap's peak takes time, so it is done only after these requests, which end the phases.
+_READ_THE_HEAP_AFTER = (m.Greet, m.Compile, m.FirstRun, m.ReleaseFreeMemory)
 
 
 class NoBrowser(Exception):
-    pass
+    """The browser could not be started. The message says what to do."""
 
 
 class Host:
+    """Holds the browser, its one tab, and a worker for each open frame. The first request starts the browser."""
+
     def __init__(self, playwright: Any) -> None:
-        self._playwright, self._site = playwright, Site()
+        self._playwright = playwright
+        self._site = Site()
         self._browser: Any = None
         self._tab: Tab | None = None
         self._workers: dict[int, FrameWorker] = {}
 
-    def answer(self, frame: m.Frame, request: Any) -> m.Reply:
+    def reply_to(self, asked: m.InFrame) -> m.Reply:
+        """The frame's own reply is the answer in this one."""
+        try:
+            return m.Reply(answer=self._pass_to_frame(asked.frame, asked.request), error=None)
+        except NoBrowser as error:
+            return m.Reply(answer=None, error=str(error), fatal=True)
+        except Exception as error:
+            if self._has_crashed():
+                return m.Reply(answer=None, error=_CRASHED, fatal=True)
+            first_line = (str(error) or repr(error)).splitlines()[0]
+            return m.Reply(answer=None, error=first_line.removeprefix("Frame.evaluate: "))
+
+    def _pass_to_frame(self, frame: m.Frame, request: Any) -> m.Reply:
+        """A frame is opened by its first request, and closed by a request of None."""
         if request is None:
-            if worker := self._workers.pop(frame.number, None):
-                worker.close()
-            return m.Reply(None, None)
+            if frame.number in self._workers:
+                self._workers.pop(frame.number).close()
+            return m.Reply(answer=None, error=None)
         if frame.number not in self._workers:
             self._open(frame)
         worker = self._workers[frame.number]
-        answer = worker.run(request) if isinstance(request, m.Run) else getattr(worker, request.method)(**vars(request))
-        reads_heap = isinstance(request, _CHANGES_THE_HEAP) and not frame.runs_alone
-        return m.Reply(answer, None, worker.heap_peak() if reads_heap else 0)
+        if isinstance(request, m.Run):
+            return m.Reply(answer=worker.run(request), error=None)
+        answer = getattr(worker, request.method)(**vars(request))
+        reads_heap = isinstance(request, _READ_THE_HEAP_AFTER) and not frame.runs_alone
+        return m.Reply(answer=answer, error=None, heap_peak=worker.heap_peak() if reads_heap else 0)
 
-    @property
-    def crashed(self) -> bool:
-        with contextlib.suppress(Exception):  # the event may still be on its way
-            if self._tab:
-                self._tab.page.wait_for_timeout(100)
-        return bool(self._tab and (self._tab.crashed or not self._browser.is_connected()))
+    def _has_crashed(self) -> bool:
+        if self._tab is None:
+            return False
+        with contextlib.suppress(Exception):
+            self._tab.page.wait_for_timeout(100)  # The event that tells of a crash may still be on its way.
+        return self._tab.crashed or not self._browser.is_connected()
 
     def _open(self, frame: m.Frame) -> None:
-        self._browser = self._browser or _launch(self._playwright, frame.browser, frame.switches)
-        self._tab = self._tab or Tab(self._browser, self._site)
+        if self._browser is None:
+            self._browser = _launch(self._playwright, frame.browser, frame.switches)
+        if self._tab is None:
+            self._tab = Tab(self._browser, self._site)
         name = f"{self._browser.browser_type.name} {self._browser.version}"
         self._workers[frame.number] = FrameWorker(frame, self._tab, self._site, name)
 
 
 def _launch(playwright: Any, browser: str, switches: list[str]) -> Any:
+    """`browser` is one of Playwright's engines, one of Chromium's channels such as msedge, or a program's path."""
+    is_path = bool(os.path.dirname(browser))
     engine = getattr(playwright, browser if browser in _ENGINES else "chromium")
-    given: dict[str, Any] = {"args": [*(_OFFLINE if engine.name == "chromium" else ()), *switches]}
-    if os.path.dirname(browser):
-        given["executable_path"] = browser
+    options: dict[str, Any] = {"args": switches}
+    if engine.name == "chromium":
+        options["args"] = _OFFLINE_SWITCHES + switches
+    if is_path:
+        options["executable_path"] = browser
     elif browser not in _ENGINES:
-        given["channel"] = browser
+        options["channel"] = browser
     elif not os.path.exists(engine.executable_path):
-        given["executable_path"] = next(filter(None, map(shutil.which, _ON_PATH.get(browser, ()))), None)
+        options["executable_path"] = _program_on_path(browser)
     try:
-        return engine.launch(**given)
+        return engine.launch(**options)
     except Exception as error:
-        remedy = (
-            "Check browser= and browser_args=" if os.path.dirname(browser) else f"Run: playwright install {browser}"
-        )
-        said = str(error).splitlines()[0].removeprefix("BrowserType.launch: ")[:200]
-        raise NoBrowser(f"the browser {browser} could not be started ({said}). {remedy}") from None
+        cause = str(error).splitlines()[0].removeprefix("BrowserType.launch: ")[:200]
+        remedy = "Check browser= and browser_args=" if is_path else f"Run: playwright install {browser}"
+        raise NoBrowser(f"the browser {browser} could not be started ({cause}). {remedy}") from None
+
+
+def _program_on_path(engine: str) -> str | None:
+    for name in _PROGRAM_NAMES.get(engine, ()):
+        if path := shutil.which(name):
+            return path
+    return None
 
 
 def serve(requests: IO[bytes], replies: IO[bytes]) -> None:
-    gc.enable()
+    gc.enable()  # This process lives for the whole run, and nothing in it is timed.
     with sync_playwright() as playwright, contextlib.suppress(EOFError, BrokenPipeError):
         host = Host(playwright)
         while True:
-            asked = channel.receive(requests)
-            try:
-                reply = m.Reply(host.answer(asked.frame, asked.request), None, 0)
-            except NoBrowser as error:
-                reply = m.Reply(None, str(error), 0, fatal=True)
-            except Exception as error:
-                reply = m.Reply(None, (str(error) or repr(error)).splitlines()[0].removeprefix("Frame.evaluate: "), 0)
-                if host.crashed:
-                    reply = m.Reply(None, _CRASHED, 0, fatal=True)
-            channel.send(replies, reply)
+            channel.send(replies, host.reply_to(channel.receive(requests)))

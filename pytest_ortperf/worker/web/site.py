@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import secrets
 import shutil
 import threading
@@ -10,7 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 
-_TYPES = {".html": "text/html", ".mjs": "text/javascript", ".wasm": "application/wasm"}
+_CONTENT_TYPES = {".html": "text/html", ".mjs": "text/javascript", ".wasm": "application/wasm"}
 _HEADERS = {
     # Threads and a fine timer need cross-origin isolation.
     "Cross-Origin-Opener-Policy": "same-origin",
@@ -21,38 +22,49 @@ _HEADERS = {
 
 
 class Site:
+    """Serves only what was added to it, and only under a secret path, since other users can reach the port too."""
+
     def __init__(self) -> None:
-        files = self._files = dict[str, "Path | bytes"]()
-
-        class Handler(BaseHTTPRequestHandler):
-            def do_GET(self) -> None:
-                if (content := files.get(self.path)) is None:
-                    return self.send_error(404)
-                self.send_response(200)
-                size = len(content) if isinstance(content, bytes) else content.stat().st_size
-                kind = _TYPES.get(Path(self.path).suffix, "application/octet-stream")
-                for name, value in {**_HEADERS, "Content-Type": kind, "Content-Length": str(size)}.items():
-                    self.send_header(name, value)
-                self.end_headers()
-                with contextlib.suppress(ConnectionError):
-                    if isinstance(content, bytes):
-                        self.wfile.write(content)
-                    else:
-                        with content.open("rb") as stream:
-                            shutil.copyfileobj(stream, self.wfile, 2**20)
-
-            def log_message(self, *_: Any) -> None:
-                pass
-
-        self.server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
         self._secret = secrets.token_urlsafe(24)
+        self._files: dict[str, Path | bytes] = {}  # These are kept by the path in their address.
+        self.server = ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(_Handler, self._files))
         threading.Thread(target=self.server.serve_forever, daemon=True).start()
 
     def add(self, name: str, content: Path | bytes) -> str:
-        """Returns its address."""
-        self._files[f"/{self._secret}/{name}"] = content
-        return f"http://127.0.0.1:{self.server.server_port}/{self._secret}/{name}"
+        """Serve a file or some bytes under that name, and return the address."""
+        path = f"/{self._secret}/{name}"
+        self._files[path] = content
+        return f"http://127.0.0.1:{self.server.server_port}{path}"
 
     def remove(self, folder: str) -> None:
-        for path in [path for path in self._files if path.startswith(f"/{self._secret}/{folder}/")]:
-            del self._files[path]
+        for path in list(self._files):
+            if path.startswith(f"/{self._secret}/{folder}/"):
+                del self._files[path]
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def __init__(self, files: dict[str, Path | bytes], *arguments: Any) -> None:
+        self._files = files
+        super().__init__(*arguments)  # This handles the request.
+
+    def do_GET(self) -> None:
+        content = self._files.get(self.path)
+        if content is None:
+            self.send_error(404)
+            return
+        length = len(content) if isinstance(content, bytes) else content.stat().st_size
+        self.send_response(200)
+        for name, value in _HEADERS.items():
+            self.send_header(name, value)
+        self.send_header("Content-Type", _CONTENT_TYPES.get(Path(self.path).suffix, "application/octet-stream"))
+        self.send_header("Content-Length", str(length))
+        self.end_headers()
+        with contextlib.suppress(ConnectionError):
+            if isinstance(content, bytes):
+                self.wfile.write(content)
+            else:
+                with content.open("rb") as stream:
+                    shutil.copyfileobj(stream, self.wfile, 2**20)
+
+    def log_message(self, *_: Any) -> None:
+        """Log nothing, since this process's output is shown to the user when it fails."""

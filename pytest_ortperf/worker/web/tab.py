@@ -14,9 +14,16 @@ import psutil
 from .. import processes
 from .site import Site
 
-_MARKER_BYTES = 2**26
-_MOST_SETTLING = 2  # seconds
-_IDLE_SECONDS = 0.05
+_MARKER_BYTES = 2**26  # The page takes this much memory for a moment, so that its process can be told from the others.
+_IDLE_SECONDS = 0.05  # Work that is shorter than this is not taken for compiling.
+# After a garbage collection, memory is steady once this many readings in a row lie within this many bytes.
+_STEADY_READINGS = 5
+_STEADY_BYTES = 2**19
+_MOST_SECONDS_TO_STEADY = 2
+_ADD_FRAME = """(src) => new Promise((done) => {
+    const frame = Object.assign(document.createElement("iframe"), {src, onload: () => done(frame)});
+    document.body.append(frame);
+})"""
 
 
 class Tab:
@@ -25,64 +32,89 @@ class Tab:
         self.script = site.add("page.mjs", Path(__file__).with_name("page.mjs"))
         self.crashed = False
         self.page = browser.new_context().new_page()
-        self.page.set_default_timeout(0)  # the parent keeps the time
-        self.page.on("crash", lambda _: setattr(self, "crashed", True))
-        self.page.on("console", lambda said: said.type in ("error", "warning") and print(said.text, flush=True))
+        self.page.set_default_timeout(0)  # The parent process has its own timeout.
+        self.page.on("crash", self._note_crash)
+        self.page.on("console", _print_if_a_problem)
         self.page.goto(self._address)
-        self.pid = self._own_process()
+        self.pid = self._find_own_process()
         self.has_cpu_clock = sys.platform == "linux" and os.path.exists(f"/proc/{self.pid}/schedstat")
 
     def new_frame(self) -> Any:
-        script = """(src) => new Promise((done) => {
-            const frame = Object.assign(document.createElement("iframe"), {src, onload: () => done(frame)});
-            document.body.append(frame);
-        })"""
-        return self.page.evaluate_handle(script, self._address).as_element().content_frame()
+        return self.page.evaluate_handle(_ADD_FRAME, self._address).as_element().content_frame()
 
     def cpu_ms(self, all_threads: bool) -> float:
-        """A page has no CPU clock of its own. Of one thread, so that the engine's compiling does not count."""
+        """Read the page's CPU time from outside, since a page has no such clock. Without one, wall time stands in.
+
+        Where one thread does the work only that is read, so that the browser's compiling does not count.
+        """
         if not self.has_cpu_clock:
             return time.perf_counter() * 1e3
         if all_threads:
-            return time.clock_gettime(~self.pid << 3 | 2) * 1e3  # as clock_getcpuclockid gives it
-        return int(Path(f"/proc/{self.pid}/schedstat").read_text().split()[0]) / 1e6
+            clock_of_the_process = ~self.pid << 3 | 2  # This is the id that clock_getcpuclockid gives.
+            return time.clock_gettime(clock_of_the_process) * 1e3
+        ran_ns, _ = processes.schedule_of(f"/proc/{self.pid}")
+        return ran_ns / 1e6
 
     def wait_until_idle(self, deadline: float) -> bool:
-        """True if the page's process was still at work, as when it compiles in the background."""
-        process = psutil.Process(self.pid)
+        """Return True if the page's process was still at work, as it is while it compiles in the background."""
         began = time.monotonic()
-        while time.monotonic() < deadline:
-            cpu_seconds = sum(process.cpu_times()[:2])
-            if not self.has_cpu_clock:
-                time.sleep(_IDLE_SECONDS)
-            # On a busy machine a thread may have work and get no CPU, so its state says more than its time.
-            has_work = any(processes.cpu_if_runnable(thread) is not None for thread in processes.threads_of(self.pid))
-            if not has_work and sum(process.cpu_times()[:2]) - cpu_seconds < _IDLE_SECONDS / 2:
-                break
+        while time.monotonic() < deadline and self._is_working():
             time.sleep(0.005)
-        return time.monotonic() - began > _IDLE_SECONDS * (1 if self.has_cpu_clock else 2)
+        waited = time.monotonic() - began
+        if not self.has_cpu_clock:  # The last look alone has taken this long.
+            waited -= _IDLE_SECONDS
+        return waited > _IDLE_SECONDS
 
     def collect_garbage(self) -> None:
-        """What earlier frames and the runtime's start have left would blur the memory's zero."""
+        """Free what earlier frames and the runtime's start have left, since it would blur the memory's zero."""
         self.page.request_gc()
-        process, end = psutil.Process(self.pid), time.monotonic() + _MOST_SETTLING
+        process = psutil.Process(self.pid)
+        deadline = time.monotonic() + _MOST_SECONDS_TO_STEADY
         readings = [process.memory_info().rss]
-        while time.monotonic() < end and (len(readings) < 5 or max(readings[-5:]) - min(readings[-5:]) > 2**19):
+        while time.monotonic() < deadline and not _are_steady(readings):
             time.sleep(0.04)
             readings.append(process.memory_info().rss)
 
-    def _own_process(self) -> int:
-        """A browser starts several renderers. The page's is the one that grows when the page takes memory."""
-        before = _resident()
+    def _is_working(self) -> bool:
+        cpu_seconds_before = self._process_cpu_seconds()
+        if not self.has_cpu_clock:  # The states of its threads cannot be read here, so it is watched for a while.
+            time.sleep(_IDLE_SECONDS)
+        # On a busy machine a thread may have work and get no CPU, so its state says more than its time.
+        if any(processes.cpu_if_runnable(thread) is not None for thread in processes.threads_of(self.pid)):
+            return True
+        return self._process_cpu_seconds() - cpu_seconds_before >= _IDLE_SECONDS / 2
+
+    def _process_cpu_seconds(self) -> float:
+        times = psutil.Process(self.pid).cpu_times()
+        return float(times.user + times.system)
+
+    def _note_crash(self, page: Any) -> None:
+        self.crashed = True
+
+    def _find_own_process(self) -> int:
+        """A browser starts several renderers. The page's is the one that grows most when the page takes memory."""
+        before = _memory_of_descendants()
         self.page.evaluate("(bytes) => { globalThis.marker = new Uint8Array(bytes).fill(1); }", _MARKER_BYTES)
-        after = _resident()
+        after = _memory_of_descendants()
         self.page.evaluate("() => { marker.buffer.transfer?.(0); delete globalThis.marker; }")
-        return max(after, key=lambda pid: after[pid] - before.get(pid, after[pid]))
+        growth = {pid: after[pid] - before.get(pid, after[pid]) for pid in after}
+        return max(growth, key=lambda pid: growth[pid])
 
 
-def _resident() -> dict[int, int]:
-    found = {}
+def _print_if_a_problem(message: Any) -> None:
+    """The parent shows the end of this process's output when something fails."""
+    if message.type in ("error", "warning"):
+        print(message.text, flush=True)
+
+
+def _are_steady(readings: list[int]) -> bool:
+    latest = readings[-_STEADY_READINGS:]
+    return len(latest) == _STEADY_READINGS and max(latest) - min(latest) <= _STEADY_BYTES
+
+
+def _memory_of_descendants() -> dict[int, int]:
+    resident = {}
     for process in psutil.Process().children(recursive=True):
         with contextlib.suppress(psutil.Error):
-            found[process.pid] = process.memory_info().rss
-    return found
+            resident[process.pid] = process.memory_info().rss
+    return resident
