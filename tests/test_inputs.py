@@ -216,6 +216,12 @@ def test_the_advice_names_the_input_that_feeds_the_failing_node():
     assert "The failing node is fed by 'pick'" in error and 'inputs={"pick": ...}' in error
 
 
+def test_an_input_that_a_node_takes_twice_is_named_once():
+    nodes = [node("Add", ["pick", "pick"], ["twice"]), node("Gather", ["memory", "twice"], ["y"], name="lookup")]
+    model = models.model(nodes, [value("memory", [1, 3]), value("pick", [1], "int64")], ["y"])
+    assert "The failing node is fed by 'pick'. " in measure(model).error
+
+
 def test_an_empty_guess_is_never_timed_in_silence():
     first, second = measure(models.tiny(dims=[0, 4])).notes
     assert "input 'x' float32[0,4] is empty" in first and "all its outputs are empty" in second

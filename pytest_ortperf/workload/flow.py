@@ -130,10 +130,12 @@ class Flow:
         found = list(dict.fromkeys(operands))
         seen = set(found)
         for value in found:
-            if value in producers:
-                sources = [source for source in producers[value].input if source not in seen]
-                found += sources
-                seen.update(sources)
+            if value not in producers:
+                continue
+            for source in producers[value].input:
+                if source not in seen:
+                    found.append(source)
+                    seen.add(source)
         return found
 
     def _static_values(self, stored: Collection[str]) -> set[str]:
