@@ -21,12 +21,13 @@ from ..host.resident import RamReader
 from ..host.spawn import Launch
 from ..host.workspace import Workspace
 from ..worker import channel
-from ..worker.messages import Answer, CodeSpec, Command, Compile, FirstRun, Greet, Leave, Load, Reply
+from ..worker.messages import NOT_REACHED, Answer, CodeSpec, Command, Compile, FirstRun, Greet, Leave, Load, Reply
 from .protocol import Refusal
 
 _KEPT_OUTPUT = 8192
 _LEAST_START_SECONDS = 120
 _CLEARING_UP = 2  # seconds
+_TEARING_DOWN = 30  # seconds, for a user's fixtures and exit handlers, unless the run was interrupted
 _WINDOWS_FAULTS = 0xC0000000  # exit codes from here up are unhandled exceptions
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 
@@ -37,7 +38,7 @@ class ProcessConnection:
         self._replies: queue.SimpleQueue[Reply | None] = queue.SimpleQueue()
         self._output = b""
         self._runs_code, self._starts_processes = False, starts_processes
-        self._idle = self._leaving = False
+        self._idle = self._was_idle = self._leaving = False
         self._suspended: list[psutil.Process] = []
         self._children: dict[int, psutil.Process] = {}
         self._process = space.start(launch)
@@ -80,6 +81,8 @@ class ProcessConnection:
             self._family()
         if reply.fatal:
             raise OrtPerfError(f"during {phase}, {reply.error}")
+        if reply.error == NOT_REACHED:  # Only pytest's own output tells why.
+            raise Refusal(f"{reply.error}.{self.last_words()}")
         if reply.error and self._runs_code:
             raise Refusal(f"the code failed during {phase}: {reply.error}")
         if reply.error:
@@ -119,6 +122,7 @@ class ProcessConnection:
             self.kill()
             return
         self._family()
+        self._was_idle = self._idle
         if not self._idle:
             with contextlib.suppress(OSError):
                 os.kill(self.pid, signal.SIGINT)
@@ -150,7 +154,7 @@ class ProcessConnection:
 
     def close(self) -> None:
         if self._leaving:
-            _wait_for([self.pid], _CLEARING_UP)
+            _wait_for([self.pid], _TEARING_DOWN if self._was_idle else _CLEARING_UP)
         self.kill()
         self._process.wait()
         for pid in (self.pid, *self._children):

@@ -22,6 +22,7 @@ _READ_INTERVAL = 0.2  # seconds. The kernel keeps only so many events.
 class Opened:
     read: list[Path] = field(default_factory=list)  # and not written, in order
     written: list[Path] = field(default_factory=list)
+    is_complete: bool = False  # Otherwise a file may have been opened unseen.
 
 
 def is_available() -> bool:
@@ -36,7 +37,6 @@ class FolderWatch:
         self._is_written: dict[tuple[int, bytes], bool] = {}
         self._closing = threading.Event()
         self._reader = threading.Thread(target=self._read_until_closed, daemon=True)
-        self.is_complete = False  # Otherwise a file may have been opened unseen.
         if not is_available():
             return
         library = ctypes.CDLL(None)
@@ -46,14 +46,13 @@ class FolderWatch:
         for folder in list(_folders_in(top, is_wanted)):
             number = library.inotify_add_watch(self._descriptor, os.fsencode(folder), _OPEN | _CLOSE_WRITE | _MOVED_TO)
             self._folders[number] = folder
-        self.is_complete = -1 not in self._folders
         self._reader.start()
 
     def close(self) -> Opened:
         self._closing.set()
         if self._reader.is_alive():
             self._reader.join()
-        opened = Opened()
+        opened = Opened(is_complete=bool(self._folders) and -1 not in self._folders)
         for (number, name), is_written in self._is_written.items():
             (opened.written if is_written else opened.read).append(self._folders[number] / os.fsdecode(name))
         return opened

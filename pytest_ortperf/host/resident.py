@@ -51,7 +51,7 @@ class LinuxReader:
         statuses = {}
         for pid in (self._pid, *descendants_of(self._pid)):
             status = _kilobyte_fields(f"/proc/{pid}/status")
-            if "VmRSS" in status:
+            if "VmRSS" in status and not _borrows_its_parent_s_memory(pid, status, statuses):
                 statuses[pid] = status
         if self._pid not in statuses:
             return None
@@ -143,6 +143,23 @@ def _read_process(pid: int) -> Reading:
     fields = info._asdict()
     peak = fields.get("peak_rss") or fields.get("peak_wset") or 0  # psutil 8 renames it.
     return Reading(info.rss, peak, info.vms if sys.platform == "win32" else None)
+
+
+def _borrows_its_parent_s_memory(pid: int, status: dict[str, int], others: dict[int, dict[str, int]]) -> bool:
+    """Between vfork and exec, a child reports its parent's memory as its own.
+
+    A forked child is as large as its parent too, but it has far fewer pages of files mapped.
+    """
+    alike = [
+        other
+        for other, of_other in others.items()
+        if of_other.get("VmSize") == status.get("VmSize")
+        and status.get("RssFile", 0) > 0.9 * of_other.get("RssFile", 0)
+    ]
+    try:
+        return bool(alike) and psutil.Process(pid).ppid() in alike
+    except psutil.Error:  # It has ended.
+        return True
 
 
 def _kilobyte_fields(path: str) -> dict[str, int]:

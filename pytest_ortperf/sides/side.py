@@ -10,7 +10,7 @@ from ..errors import OrtPerfError
 from ..host.inotify import FolderWatch
 from .project import is_a_python_environment
 
-_NOT_WATCHED = (".git", "__pycache__", ".mypy_cache", ".ruff_cache", ".pytest_cache", "site-packages")
+_NOT_WATCHED = ("__pycache__", ".mypy_cache", ".ruff_cache", ".pytest_cache", "site-packages")
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,8 @@ class Side:
         if "node_modules" in parts:  # Only each package's own folder, which has its manifest.
             inner = parts[parts.index("node_modules") + 1 :]
             return len([name for name in inner if not name.startswith("@")]) <= 1
+        if ".git" in parts:  # Its top tells whether git ran.
+            return parts[-1] == ".git"
         return folder.name not in _NOT_WATCHED and not is_a_python_environment(folder)
 
 

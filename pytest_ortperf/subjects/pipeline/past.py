@@ -143,6 +143,8 @@ def _state(entry: PipelineEntry, today: Today) -> State:
 
     files = by_own_name(entry.files)
     untracked = by_own_name(entry.untracked)
+    for name in files.keys() & today.used.untracked.keys():  # It was recorded before git was told to ignore it.
+        untracked[name] = files.pop(name)
     if entry.factory is None:  # Format 2 had the files of submodules among the untracked ones.
         files |= {name: blob for name, blob in untracked.items() if name in today.state.tree}
     versions = {canonical(name): version for name, version in entry.distributions.items()}

@@ -210,7 +210,7 @@ class Reference:
                     left.append(self._dependencies.explained(change, old))
             elif change.kind == "untracked" and change.text not in judged and self._had_todays(change.text, used):
                 left.append(self._explained(change, obstacles))
-        leaked = self._leaked(side, used) if self._old else []
+        leaked = self._leaked(side, used, opened) if self._old else []
         if leaked:
             why = f"the old side loaded today's {listed(leaked)}"
             left.append(Change("fixed", listed(leaked), why, remedy="Find files relative to __file__"))
@@ -239,7 +239,7 @@ class Reference:
             return replace(change, why_fixed=_NEEDS_A_BUILD, remedy="Have the command in build make it")
         return replace(change, why_fixed=_NEEDS_A_BUILD, remedy="Give the command that makes it as build=")
 
-    def _leaked(self, side: Side, old: Inventory) -> list[str]:
+    def _leaked(self, side: Side, old: Inventory, opened: Opened) -> list[str]:
         """Changed files of which the old side used today's version.
 
         Python processes tell what they open. For others it is inferred: both sides do the same until they open a
@@ -248,7 +248,7 @@ class Reference:
         changed = set(self._found.files) - self._todays_tests(self._past.state.tree).keys()
         own = {name for name, path in old.sources.items() if path.is_relative_to(side.tree)}
         told = [name for name in old.sources if name in changed - own]
-        if told or not (self._watch and self._watch.is_complete):
+        if told or not opened.is_complete:
             return told
         needed = changed & self._today.used.files.keys() & self._past.state.tree.keys()
         if own & changed:

@@ -70,7 +70,7 @@ class TodaysRun:
         project = self._project
         usage = now.figures.observed.used
         assert usage
-        opened = self._watch.close()
+        opened = _without_what_git_opened(self._watch.close(), project)
         if self._target.form != "factory":
             _refuse_a_shared_server(usage.ports)
         used = take_inventory(project, usage, opened, self._declared, project.root, self._tree)
@@ -102,6 +102,13 @@ class TodaysRun:
             state=state,
             has_an_unseen_model=usage.has_a_native_runtime and not (used.has_unwatched_models or has_node_sessions),
         )
+
+
+def _without_what_git_opened(opened: Opened, project: Project) -> Opened:
+    """Code may ask git for its version. Git then opens every edited file, so those tell nothing about the code."""
+    if not any(".git" in path.parts for path in opened.read):
+        return opened
+    return Opened([path for path in opened.read if project.name_of(path) not in project.tree], opened.written)
 
 
 def _refuse_a_shared_server(ports: list[int]) -> None:

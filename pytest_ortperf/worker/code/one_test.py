@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import os
 import unittest
 from collections.abc import Callable, Generator
 from typing import Any, NoReturn
@@ -38,6 +39,8 @@ class OneTest:
         self._copied_options = set(_OPTIONS_THAT_STEER_TESTS)
         self.error: BaseException | None = None
         self.why_not_reached = ""
+        # pytest-benchmark runs git as it is loaded, which takes time only on the side that has a repository.
+        os.environ["GIT_DIR"] = os.devnull
 
     def fixture_for(self, item: pytest.Item) -> OrtPerfStandIn:
         return self._fixture
@@ -45,6 +48,7 @@ class OneTest:
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_load_initial_conftests(self, parser: pytest.Parser) -> Generator[None, None, None]:
         """The options that the project's conftest.py adds are given the user's values."""
+        os.environ.pop("GIT_DIR", None)
         before = vars(parser.parse_known_args([]))
         try:
             yield
@@ -80,8 +84,11 @@ class OneTest:
         yield
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
+    def pytest_runtest_makereport(self, item: Any, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
+        fixtures = item.funcargs
+        item.funcargs = {}  # pytest-benchmark would refuse a benchmark fixture that is not its own.
         report = yield
+        item.funcargs = fixtures
         if report.skipped:
             self.why_not_reached = ": it was skipped"
         elif call.excinfo:
@@ -92,6 +99,9 @@ class OneTest:
         if call.excinfo:  # pytest wraps the error of a module that cannot be imported.
             error = call.excinfo.value
             self.error = self.error or error.__cause__ or error
+
+    def pytest_internalerror(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        self.error = self.error or excinfo.value
 
     def _names_of(self, item: pytest.Item) -> list[str]:
         """A parameter's name may hold a path into the tree."""
