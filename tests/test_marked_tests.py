@@ -191,7 +191,8 @@ def test_benchmarks_are_gated_by_one_flag_and_the_setup_is_not_timed(app):
 COMMAND = """
     import sys
     def test_cli(ortperf, tmp_path):
-        result = ortperf.command([sys.executable, "cli.py"], stdin="3", env={"UNIT": "rows"}, max_time=3, tolerance='9000%')
+        quick = {"max_time": 3, "tolerance": "9000%"}
+        result = ortperf.command([sys.executable, "cli.py"], stdin="3", env={"UNIT": "rows"}, **quick)
         assert result.value == "3 rows\\n"
 """
 

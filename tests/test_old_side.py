@@ -169,7 +169,8 @@ VANDAL = """
         work_tree = pathlib.Path(bytes.fromhex(os.environ["WORK_TREE"]).decode())
         if "old" in (HERE / "version.txt").read_text():
             in_python(work_tree)
-            subprocess.run([sys.executable, "-c", f"import app, pathlib; app.in_python(pathlib.Path({str(work_tree)!r}))"])
+            script = f"import app, pathlib; app.in_python(pathlib.Path({str(work_tree)!r}))"
+            subprocess.run([sys.executable, "-c", script])
             if not os.environ.get("ORTPERF_NO_LANDLOCK"):  # Nothing else can stop native code that knows the path.
                 natively(work_tree)
             in_python(HERE)

@@ -48,7 +48,7 @@ class LinuxReader:
         self.needs_sampling = False
 
     def read(self) -> Reading | None:
-        statuses = {}
+        statuses: dict[int, dict[str, int]] = {}
         for pid in (self._pid, *descendants_of(self._pid)):
             status = _kilobyte_fields(f"/proc/{pid}/status")
             if "VmRSS" in status and not _borrows_its_parent_s_memory(pid, status, statuses):
