@@ -32,24 +32,25 @@ def judge_answers(
     limits = agreement.limits_on_answers(settings)
     if settings.validate is not None and not validated:
         limits.append("validate")
+    judged = _by_shapes_alone(comparison)
     try:
         answers = _answers(subject, comparison, now, request, space, needed=bool(limits))
     except Unavailable as error:
-        judged = _by_shapes_alone(comparison)
         judged.unchecked.append(wording.without_the_old_side(limits, str(error)))
         return judged
     if answers is None:
-        return _by_shapes_alone(comparison)
-    if answers.random:
-        if limits:
-            return JudgedAnswers(unchecked=[wording.random_under_limits(limits)])
-        return JudgedAnswers(notes=[wording.RANDOM])
-
-    judged = _by_shapes_alone(comparison)
-    found = judged.agreement = answers.agreement
-    if not found:
-        judged.unchecked += [wording.not_compared(limits)] if limits else []
         return judged
+    found = answers.agreement
+    if not found:
+        if limits:
+            judged.unchecked.append(
+                wording.random_under_limits(limits) if answers.random else wording.not_compared(limits)
+            )
+        elif answers.random:
+            judged.notes.append(wording.RANDOM)
+        return judged
+
+    judged.agreement = found
     than = subject.rival_name or "its baseline"
     judgement = agreement.judge_limits(found, settings, than)
     judged.checks = judgement.checks

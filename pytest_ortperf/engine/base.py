@@ -4,8 +4,9 @@ from ..baseline.file import MOST_BYTES
 from ..baseline.schema import MeasuredEntry
 from ..host.git import GitError, NoHistory, Repository
 from ..host.workspace import Workspace
-from ..judge.verdict import FAILING
+from ..judge.verdict import any_fails
 from ..measure.measurement import Measurement, remeasure
+from ..report import coverage
 from ..request import Request
 from ..subjects.protocol import Comparison, Subject, Unavailable
 from .lookup import look_up
@@ -17,48 +18,53 @@ def against_base(
 ) -> tuple[Measurement, Comparison]:
     assert request.base
     entry = look_up(subject, first, request).entry
-    recorded = changes_of(subject, entry, first) if entry else []
+    since_the_entry = changes_of(subject, entry, first) if entry else []
     try:
         changes = subject.changes_since(request.base, first)
     except (Unavailable, NoHistory) as error:
         if entry is None:
-            unchecked = [f"it was not compared with {request.base}: {error}"]
-            return remeasure(first, space), Comparison(unchecked=unchecked)
+            return remeasure(first, space), Comparison(unchecked=[coverage.without_the_base(request.base, str(error))])
         now, comparison = against_baseline(subject, first, request, space)
-        comparison.notes.append(f"compared with its baseline, not with {request.base}: {error}")
+        comparison.notes.append(coverage.baseline_in_place_of(request.base, str(error)))
         return now, comparison
-    if not changes and entry:  # the baseline knows of runtimes and options too
+    if not changes and entry:  # The baseline knows of runtimes and options too.
         return against_baseline(subject, first, request, space)
     if changes is None:
         return remeasure(first, space), Comparison(verdict="new", notes=[f"{request.base} does not have it"])
 
-    changes += [change for change in recorded if change.kind != "content"]
+    changes += [change for change in since_the_entry if change.kind != "content"]
     comparison = carry_out(subject, entry, changes, first, request, space)
     now = remeasure(first.completed(comparison.todays_figures, space), space)
-    comparison.notes += subject.remarks(entry, now) if changes else []
-    if entry is None or not (comparison.unchecked or any(check.verdict in FAILING for check in comparison.checks)):
+    if changes:
+        comparison.notes += subject.remarks(entry, now)
+    if entry is None or _is_clear(comparison):
         return now, comparison
-    if recorded and _updated_since(request.base, entry, request):  # the branch went on after its update
-        _, since = against_baseline(subject, now, request, space)
-        return now, comparison if since.unchecked or any(c.verdict in FAILING for c in since.checks) else _accepted(
-            comparison
-        )
-    return now, comparison if recorded else _accepted(comparison)
+    if not since_the_entry:
+        _accept(comparison)
+    elif _updated_since(request.base, entry, request):  # The branch went on after its update.
+        _, since_the_update = against_baseline(subject, now, request, space)
+        if _is_clear(since_the_update):
+            _accept(comparison)
+    return now, comparison
+
+
+def _is_clear(comparison: Comparison) -> bool:
+    return not (comparison.unchecked or any_fails(comparison.checks))
 
 
 def _updated_since(ref: str, entry: MeasuredEntry, request: Request) -> bool:
-    repository, path = Repository.around(request.folders[0]), request.baseline_path.resolve()
+    repository = Repository.around(request.folders[0])
+    path = request.baseline_path.resolve()
     try:
         name = f"{repository.merge_base(ref)}:{path.relative_to(repository.root).as_posix()}"
         return entry.fingerprint.encode() not in repository.read(name, MOST_BYTES)
-    except (GitError, ValueError):  # it had no baseline
+    except (GitError, ValueError):  # The merge base had no baseline.
         return True
 
 
-def _accepted(comparison: Comparison) -> Comparison:
+def _accept(comparison: Comparison) -> None:
     """The working tree's baseline has accepted what it costs, so the change is shown and passes."""
     worse = [check for check in comparison.checks if check.verdict in ("regressed", "stale")]
     comparison.notes += [f"accepted in the baseline: it {check.message}" for check in worse]
     comparison.notes += [f"accepted in the baseline, though {sentence}" for sentence in comparison.unchecked]
     comparison.excuse()
-    return comparison

@@ -1,36 +1,75 @@
 """One measurement, from its subject to its verdict."""
 
 import functools
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import msgspec
 
 from ..errors import OrtPerfError
 from ..host.spawn import interpreter
 from ..host.workspace import Workspace
-from ..judge.verdict import FAILING, worst, worst_of_each
+from ..judge.verdict import any_fails, worst, worst_of_each
 from ..measure.figures import spread
+from ..measure.job import Job
 from ..measure.measurement import Measurement, measure, measure_or_leave_to_a_pair, remeasure
 from ..measure.pairs import TodayRefused
 from ..request import Outcome, Request
-from ..results import Check, Observation, Result, Verdict
+from ..results import Check, Observation, Result
 from ..subjects.protocol import Comparison, Model, Subject
-from .answers import judge_answers, without_gains
+from .answers import JudgedAnswers, judge_answers, without_gains
 from .base import against_base
 from .comparison import against_rival
 from .recording import record
 from .reference import against_baseline
-from .score import judge_score
+from .score import JudgedScore, judge_score
+
+
+@dataclass
+class _Compared:
+    now: Measurement  # with its figures
+    comparison: Comparison
+    # With `against=`: the other side, and today's job on the same work.
+    rival: Job | None = None
+    today: Job | None = None
+
+
+def run_gate(subject: Subject, request: Request, space: Workspace) -> Outcome:
+    if subject.rival_name:
+        request = replace(request, baseline=None)
+    compared = _compare(subject, _measure_today(subject, request, space), request, space)
+    now = compared.now
+    comparison = compared.comparison
+    validation = subject.validate(compared.today or now.job, compared.rival) if isinstance(subject, Model) else []
+    checks = now.limit_checks + validation
+    scored = judge_score(subject, comparison, compared.rival, now, request, space)
+
+    update = None
+    if request.baseline and request.update and not any_fails(checks):
+        update, comparison = record(subject, now, scored.score, request, space)
+    answers = judge_answers(subject, comparison, now, request, space, validated=bool(validation))
+    if any_fails(answers.checks):
+        update = None
+    _add_to(comparison, answers, scored, is_update=request.update)
+
+    result = judged(now.seen, checks + answers.checks, comparison, request)
+    result = msgspec.structs.replace(result, agreement=answers.agreement, score=scored.score)
+    result, trace = subject.explained(_with_paired_latencies(result, comparison), now, comparison)
+    if isinstance(subject, Model):
+        result = msgspec.structs.replace(result, _fetch_outputs=functools.cache(subject.outputs))
+    return Outcome(result, update, trace)
 
 
 def judged(seen: Observation, checks: list[Check], comparison: Comparison, request: Request) -> Result:
     checks = worst_of_each(checks + comparison.checks)
-    verdicts: list[Verdict] = [comparison.verdict, "inconclusive" if comparison.unchecked else "pass"]
+    verdicts = [comparison.verdict, *(check.verdict for check in checks)]
+    if comparison.unchecked:
+        verdicts.append("inconclusive")
+    seen = msgspec.structs.replace(seen, notes=seen.notes + comparison.notes)
     return Result(
-        **msgspec.structs.asdict(msgspec.structs.replace(seen, notes=seen.notes + comparison.notes)),
+        **msgspec.structs.asdict(seen),
         id=request.id,
         name=request.name,
-        verdict=worst([*verdicts, *(check.verdict for check in checks)]),
+        verdict=worst(verdicts),
         reference=comparison.reference,
         checks=checks,
         unchecked=comparison.unchecked,
@@ -39,57 +78,53 @@ def judged(seen: Observation, checks: list[Check], comparison: Comparison, reque
     )
 
 
-def run_gate(subject: Subject, request: Request, space: Workspace) -> Outcome:
+def _compare(subject: Subject, first: Measurement, request: Request, space: Workspace) -> _Compared:
     if subject.rival_name:
-        request = replace(request, baseline=None)
-    now = _measure_today(subject, request, space)
-    rival = today = update = None
-    comparison = Comparison()
-    if request.baseline and not request.update:
-        now, comparison = (against_base if request.base else against_baseline)(subject, now, request, space)
-    elif subject.rival_name:
-        try:
-            rival, today = subject.rival(now.job)
-            if request.reference_python:
-                python = interpreter(request.reference_python, request.folders)
-                rival = replace(rival, backend=rival.backend.under_interpreter(python))
-            comparison = against_rival(rival, now, space, subject.rival_name, today)
-        except TodayRefused:
-            raise
-        except OrtPerfError as error:
-            raise OrtPerfError(f"while comparing with {subject.rival_name}: {error}") from None
-        now = remeasure(now.completed(comparison.todays_figures, space), space)
-    else:
-        now = remeasure(now, space)
-    validation = subject.validate(today or now.job, rival) if isinstance(subject, Model) else []
-    checks = now.limit_checks + validation
-    scored = judge_score(subject, comparison, rival, now, request, space)
-    if request.baseline and request.update and not any(check.verdict in FAILING for check in checks):
-        update, comparison = record(subject, now, scored.score, request, space)
-    answers = judge_answers(subject, comparison, now, request, space, validated=bool(validation))
-    checks += answers.checks
+        return _against_the_rival(subject, subject.rival_name, first, request, space)
+    if not request.baseline or request.update:  # An update compares as it records.
+        return _Compared(remeasure(first, space), Comparison())
+    against = against_base if request.base else against_baseline
+    return _Compared(*against(subject, first, request, space))
+
+
+def _against_the_rival(
+    subject: Subject, name: str, first: Measurement, request: Request, space: Workspace
+) -> _Compared:
+    try:
+        rival, today = subject.rival(first.job)
+        if request.reference_python:
+            python = interpreter(request.reference_python, request.folders)
+            rival = replace(rival, backend=rival.backend.under_interpreter(python))
+        comparison = against_rival(rival, first, space, name, today)
+    except TodayRefused:
+        raise
+    except OrtPerfError as error:
+        raise OrtPerfError(f"while comparing with {name}: {error}") from None
+    now = remeasure(first.completed(comparison.todays_figures, space), space)
+    return _Compared(now, comparison, rival, today)
+
+
+def _add_to(comparison: Comparison, answers: JudgedAnswers, scored: JudgedScore, is_update: bool) -> None:
     comparison.checks += scored.checks
     comparison.notes += answers.notes + scored.notes
-    if request.update:  # An update accepts what cannot be compared.
-        comparison.notes += answers.unchecked + scored.unchecked
+    unchecked = answers.unchecked + scored.unchecked
+    if is_update:  # An update accepts what cannot be compared.
+        comparison.notes += unchecked
     else:
-        comparison.unchecked += answers.unchecked + scored.unchecked
+        comparison.unchecked += unchecked
     if answers.other_work:
         comparison.checks = without_gains(comparison.checks)
-    if any(check.verdict in FAILING for check in answers.checks):
-        update = None
 
-    result = msgspec.structs.replace(
-        judged(now.seen, checks, comparison, request), agreement=answers.agreement, score=scored.score
-    )
-    if comparison.pairs:
-        result.latencies["alone"] = result.latencies["after"]
-        for side in ("before", "after"):
-            result.latencies[side] = spread([ms for pair in comparison.pairs for ms in getattr(pair, side).latencies])
-    result, trace = subject.explained(result, now, comparison)
-    if isinstance(subject, Model):
-        result = msgspec.structs.replace(result, _fetch_outputs=functools.cache(subject.outputs))
-    return Outcome(result, update, trace)
+
+def _with_paired_latencies(result: Result, comparison: Comparison) -> Result:
+    if not comparison.pairs:
+        return result
+    latencies = {
+        "after": spread([ms for pair in comparison.pairs for ms in pair.after.latencies]),
+        "alone": result.latencies["after"],
+        "before": spread([ms for pair in comparison.pairs for ms in pair.before.latencies]),
+    }
+    return msgspec.structs.replace(result, latencies=latencies)
 
 
 def _measure_today(subject: Subject, request: Request, space: Workspace) -> Measurement:

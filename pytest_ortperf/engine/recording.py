@@ -17,55 +17,76 @@ from ..measure.solo import steady_ram_mb
 from ..request import Request
 from ..samples import Pair
 from ..subjects.protocol import Comparison, Subject
-from .comparison import STORED, stored_memory_checks, stored_time_checks
 from .lookup import look_up
 from .reference import carry_out, changes_of
+from .stored import STORED, stored_memory_checks, stored_time_checks
 
+_MOST_CHARACTERS = 300  # of what was not compared
+# These fields tell an entry's history, so a new draft takes them over.
 _CARRIED = ("accepted", "intervals", "not_compared", "renamed_from", "trend")
 
 
 def record(
     subject: Subject, now: Measurement, score: float | None, request: Request, space: Workspace
 ) -> tuple[Update | None, Comparison]:
-    """No update if nothing changed, so that the entry stays byte for byte."""
-    seen = now.seen
+    """There is no update if nothing changed, so that the entry stays byte for byte."""
     found = look_up(subject, now, request)
     old = found.entry
-    today = subject.identity(now)
-    changes = changes_of(subject, old, now) if old else []
-    is_same = old is not None and (old.fingerprint, old.runtime) == (today.fingerprint, today.runtime)
-    compared = _compared(subject, old, changes, now, request, space) if old and changes and not is_same else None
+    compared = None
+    if old and (changes := changes_of(subject, old, now)) and not _is_same(old, subject.identity(now)):
+        compared = _compared(subject, old, changes, now, request, space)
     draft = subject.draft(old, now, compared or Comparison())
-    entry = msgspec.structs.replace(draft.entry, test=request.test, name=request.name)
-    unchanged = old is not None and (old.fingerprint, old.runtime) == (entry.fingerprint, entry.runtime)
+
+    entry = draft.entry
+    unchanged = old if old and _is_same(old, entry) else None  # the old entry, if it still describes the subject
     comparison = Comparison("unchanged" if unchanged else "none", "pass" if old else "new")
     if old:
         entry = msgspec.structs.replace(entry, **{name: getattr(old, name) for name in _CARRIED})
     if old and compared and not unchanged:
         comparison = compared
-        passes = comparison.pairs and not comparison.unchecked and all(c.verdict == "pass" for c in comparison.checks)
-        if unchanged := bool(draft.needless_if_it_passes and passes):
-            entry = msgspec.structs.replace(old, test=request.test, name=request.name)
+        if draft.needless_if_it_passes and _passes(comparison):
+            entry = unchanged = old
         else:
             entry = _with_step(entry, comparison)
         comparison.excuse()
-    entry = msgspec.structs.replace(entry, score=_score_to_keep(old if unchanged else None, score, now))
+    comparison.notes += found.notes + draft.notes
+    score = _score_to_keep(unchanged, score, now)
+    entry = msgspec.structs.replace(entry, test=request.test, name=request.name, score=score)
     former = old.key if old and old.key != entry.key else None
     if former:
         entry = msgspec.structs.replace(entry, renamed_from=former[:2])
-    comparison.notes += found.notes + draft.notes
 
-    figures = old.figures_for(seen.machine, seen.runtime) if old and unchanged and not found.contested else None
+    machine = now.seen.machine
+    figures = unchanged.figures_for(machine, now.seen.runtime) if unchanged and not found.contested else None
     if figures is None or _moved(figures, now, space):
-        values = {name: getattr(seen, name) for name in STORED}
-        values["steady_ram_mb"] = _steady_ram_mb(now, [*comparison.pairs, *draft.pairs], space)
-        values["values"] = subject.values(now)
-        values["parts"] = [PartFigures(t.cpu_ms, t.p50_ms) for t in now.figures.parts if len(now.figures.parts) > 1]
-        figures = Figures(entry.fingerprint, seen.runtime, **values)
+        figures = _figures(subject, entry, now, [*comparison.pairs, *draft.pairs], space)
     elif entry == old and not draft.twin_is_new:
         return None, comparison
-    machines = {**(old.machines if old and found.contested else {}), seen.machine: figures}
+    # The merge adds the other machines' figures from the file, which has only one side of a conflict.
+    machines = dict(old.machines) if old and found.contested else {}
+    machines[machine] = figures
     return Update(msgspec.structs.replace(entry, machines=machines), dict(draft.twins), former), comparison
+
+
+def _is_same(old: MeasuredEntry, new: MeasuredEntry) -> bool:
+    return old.fingerprint == new.fingerprint and old.runtime == new.runtime
+
+
+def _passes(comparison: Comparison) -> bool:
+    was_compared = bool(comparison.pairs) and not comparison.unchecked
+    return was_compared and all(check.verdict == "pass" for check in comparison.checks)
+
+
+def _figures(subject: Subject, entry: MeasuredEntry, now: Measurement, pairs: list[Pair], space: Workspace) -> Figures:
+    parts = now.figures.parts if len(now.figures.parts) > 1 else []
+    return Figures(
+        of=entry.fingerprint,
+        runtime=now.seen.runtime,
+        steady_ram_mb=_steady_ram_mb(now, pairs, space),
+        values=subject.values(now),
+        parts=[PartFigures(part.cpu_ms, part.p50_ms) for part in parts],
+        **{name: getattr(now.seen, name) for name in STORED},
+    )
 
 
 def _score_to_keep(unchanged: MeasuredEntry | None, score: float | None, now: Measurement) -> float | None:
@@ -95,19 +116,23 @@ def _steady_ram_mb(now: Measurement, pairs: list[Pair], space: Workspace) -> flo
 
 
 def _with_step(entry: MeasuredEntry, comparison: Comparison) -> MeasuredEntry:
-    found, trend = accepted_ratios(comparison.checks), entry.trend or Trend()
+    """The entry, with what this update accepts and with the running total of all updates."""
+    accepted = accepted_ratios(comparison.checks)
     gaps = [f"it {check.message}" for check in comparison.checks if check.verdict == "stale"] + comparison.unchecked
-    ratios, margins = dict(trend.ratios), dict(trend.margins)
-    for name, ratio in found.items():
+    trend = entry.trend or Trend()
+    ratios = dict(trend.ratios)
+    margins = dict(trend.margins)
+    for name, ratio in accepted.items():
         ratios[name] = max(round(ratios.get(name, 1) * ratio.estimate, 4), 1e-4)
         margins[name] = round(math.hypot(margins.get(name, 0), margin(ratio)), 4)
+    # A gap's first sentence is its cause. The rest is the remedy, which is of no use once the step is taken.
+    causes = "; ".join(gap.splitlines()[0].partition(". ")[0] for gap in gaps)
     return msgspec.structs.replace(
         entry,
-        accepted={name: max(round(ratio.estimate, 3), 1e-3) for name, ratio in found.items()},
-        intervals={name: (round(ratio.low, 3), round(ratio.high, 3)) for name, ratio in found.items()},
-        # Without the remedy, which is of no use once the step is taken.
-        not_compared=without_folders("; ".join(gap.splitlines()[0].partition(". ")[0] for gap in gaps))[:300] or None,
-        trend=Trend(trend.gaps + bool(gaps), ratios, margins),
+        accepted={name: max(round(ratio.estimate, 3), 1e-3) for name, ratio in accepted.items()},
+        intervals={name: (round(ratio.low, 3), round(ratio.high, 3)) for name, ratio in accepted.items()},
+        not_compared=without_folders(causes)[:_MOST_CHARACTERS] or None,
+        trend=Trend(gaps=trend.gaps + (1 if gaps else 0), ratios=ratios, margins=margins),
     )
 
 

@@ -2,10 +2,8 @@
 
 from dataclasses import replace
 
-import msgspec
-
 from ..backends.protocol import Backend, Refusal
-from ..baseline.schema import Figures, MeasuredEntry, ModelEntry
+from ..baseline.schema import MeasuredEntry, ModelEntry
 from ..errors import OrtPerfError
 from ..host.spawn import interpreter
 from ..host.workspace import Workspace
@@ -17,11 +15,9 @@ from ..report import coverage
 from ..request import Request
 from ..results import Check
 from ..subjects.protocol import Comparison, StandIn, Subject, Unavailable
-from .comparison import THAN, covers_the_same_processes, in_pairs, stored_memory_checks, stored_time_checks
+from .comparison import in_pairs
 from .lookup import look_up
-
-_TRIES_IF_IDENTICAL = 3
-_BUSY = 0.25  # of the machine
+from .stored import THAN, beside_pairs, covers_the_same_processes, on_other_values
 
 
 def unrecorded(request: Request, why: str | None = None) -> Comparison:
@@ -32,7 +28,9 @@ def unrecorded(request: Request, why: str | None = None) -> Comparison:
 
 
 def changes_of(subject: Subject, entry: MeasuredEntry, now: Measurement) -> list[Change]:
-    then, hello, runtime = entry.runtime, now.hello, []
+    then = entry.runtime
+    hello = now.hello
+    runtime = []
     if then.release != hello.release:
         runtime.append(Change("runtime", f"{then.release} to {hello.release}"))
     if then.browser != hello.browser:
@@ -45,7 +43,8 @@ def against_baseline(
 ) -> tuple[Measurement, Comparison]:
     """Returns the measurement too, since a doubtful one is taken again."""
     found = look_up(subject, first, request)
-    if (entry := found.entry) is None:
+    entry = found.entry
+    if entry is None:
         return remeasure(first, space), replace(unrecorded(request), notes=found.notes)
     changes = changes_of(subject, entry, first)
     comparison = carry_out(subject, entry, changes, first, replace(request, base=None), space)
@@ -55,23 +54,30 @@ def against_baseline(
         return remeasure(first, space), comparison
 
     comparison.notes += subject.remarks(entry, first)
-    covered = comparison.covered
+    now = _add_stored_figures(subject, entry, comparison, first, space)
+    cpu_nodes = entry.cpu_nodes if isinstance(entry, ModelEntry) else None
+    comparison.checks += stored.placement_checks(cpu_nodes, now.seen.cpu_nodes, THAN)
+    return now, comparison
+
+
+def _add_stored_figures(
+    subject: Subject, entry: MeasuredEntry, comparison: Comparison, first: Measurement, space: Workspace
+) -> Measurement:
+    if comparison.covered and comparison.todays_figures:  # Pairs have shown everything, and it has not run alone.
+        return first
     figures = entry.figures_for(first.seen.machine, first.seen.runtime)
-    if covered and comparison.todays_figures:  # Pairs have shown everything, and it has not run alone.
-        now = first
-    elif figures and covers_the_same_processes(figures, first):
-        now, checks = _stored_checks(figures, comparison, covered, first, space)
-        known = figures.values or entry.knows_values
-        if known and any(check.verdict != "pass" for check in checks) and figures.values != subject.values(first):
-            checks = _on_other_values(checks, comparison, covered or comparison.reference == "unchanged")
-        comparison.checks += checks
-    else:
+    if not (figures and covers_the_same_processes(figures, first)):
         now = remeasure(first, space)
         if comparison.reference == "stored":
-            why = f"has nothing to pair with, and no current figures for this machine class ({now.seen.machine})"
-            comparison.checks.append(Check("infer", "inconclusive", why))
-    comparison.checks += stored.placement_checks(getattr(entry, "cpu_nodes", None), now.seen.cpu_nodes, THAN)
-    return now, comparison
+            comparison.checks.append(Check("infer", "inconclusive", coverage.without_figures(now.seen.machine)))
+        return now
+    now, checks = beside_pairs(figures, comparison, first, space)
+    has_moved = any(check.verdict != "pass" for check in checks)
+    values_are_known = bool(figures.values) or entry.knows_values
+    if has_moved and values_are_known and figures.values != subject.values(first):
+        checks = on_other_values(checks, comparison)
+    comparison.checks += checks
+    return now
 
 
 def carry_out(
@@ -83,18 +89,20 @@ def carry_out(
     space: Workspace,
 ) -> Comparison:
     """Whether a stand-in is to be had shows only on trying, so each that is not leads to a new plan."""
-    means, comparison = _means(subject, entry, changes, now, request, space), None
-    while comparison is None and (source := (chosen := plan(changes, means)).source):
+    means = _means(subject, entry, changes, now, request, space)
+    chosen = plan(changes, means)
+    comparison = None
+    while chosen.source and comparison is None:
+        source = chosen.source
         backend = _old_backend(entry, now, request, space) if means.old_runtime else now.job.backend
         try:
-            chosen, comparison = _paired(
-                subject.stand_in(source, entry, now, backend), chosen, means, now, request, space
-            )
+            stand_in = subject.stand_in(source, entry, now, backend)
+            chosen, comparison = _paired(stand_in, chosen, means, now, request, space)
         except Unavailable as obstacle:
             means = replace(means, obstacles={**means.obstacles, source: str(obstacle)})
+            chosen = plan(changes, means)
     if chosen.stale:
-        why = f"has other inputs: {', '.join(change.text for change in chosen.stale[:3])}"
-        return Comparison(checks=[Check("baseline", "stale", why)])
+        return Comparison(checks=[Check("baseline", "stale", coverage.other_inputs(chosen.stale))])
 
     comparison = comparison or Comparison(chosen.reference)
     comparison.content_changed = any(change.kind in ("content", "untracked") for change in changes)
@@ -103,12 +111,19 @@ def carry_out(
     comparison.notes += coverage.plan_notes(chosen)
     comparison.unchecked += coverage.unchecked(chosen, means)
     if entry and comparison.pairs and means.old_runtime:
-        recorded, today, ran = entry.runtime.release, now.hello.release, comparison.pairs[0].before.runtime
-        if ran != recorded != today:
-            comparison.unchecked.append(coverage.other_runtime(recorded, today, ran))
-        elif ran != recorded:
-            comparison.notes.append(f"the reference ran under {ran}, but the baseline was recorded under {recorded}")
+        _check_the_old_runtime(comparison, recorded=entry.runtime.release, today=now.hello.release)
     return comparison
+
+
+def _check_the_old_runtime(comparison: Comparison, recorded: str, today: str) -> None:
+    """The interpreter that the user named may hold another release than the recorded one."""
+    ran = comparison.pairs[0].before.runtime
+    if ran == recorded:
+        return
+    if recorded == today:
+        comparison.notes.append(coverage.reference_under(ran, recorded))
+    else:
+        comparison.unchecked.append(coverage.other_runtime(recorded, today, ran))
 
 
 def _means(
@@ -119,7 +134,8 @@ def _means(
     request: Request,
     space: Workspace,
 ) -> Means:
-    settings, new_runtime = request.settings, any(change.kind == "runtime" for change in changes)
+    settings = request.settings
+    new_runtime = any(change.kind == "runtime" for change in changes)
     figures = entry and not request.base and entry.figures_for(now.seen.machine, now.seen.runtime)
     stored_only = settings.compare == "stored" and not request.base
     return Means(
@@ -167,40 +183,3 @@ def _old_backend(entry: MeasuredEntry | None, now: Measurement, request: Request
     assert entry
     space.progress(f"fetching {entry.runtime.release}")
     return now.job.backend.under_runtime(entry.runtime.package, entry.runtime.version, now.hello)
-
-
-def _stored_checks(
-    figures: Figures, comparison: Comparison, covered: bool, first: Measurement, space: Workspace
-) -> tuple[Measurement, list[Check]]:
-    def time_checks(measurement: Measurement) -> list[Check]:
-        return [] if covered else stored_time_checks(figures, measurement)
-
-    identical = comparison.reference == "unchanged" and first.job.settings.compare != "stored"
-    now = remeasure(first, space, time_checks, _TRIES_IF_IDENTICAL if identical else 1)
-    paired = {check.metric for check in comparison.checks}
-    settled = covered and any(check.metric == "ram" and check.verdict != "pass" for check in comparison.checks)
-    checks = []
-    for check in time_checks(now) + ([] if settled else stored_memory_checks(figures, now, space, "ram" in paired)):
-        # Where pairs or identical bytes speak, a stored figure adds only bad news.
-        if check.verdict != "pass" and comparison.reference == "unchanged" and check.metric not in ("ram", "vram"):
-            crowded = identical and check.verdict == "regressed" and now.figures.busy > _BUSY
-            if crowded:
-                comparison.notes.append(f"it {check.message}, but nothing changed and the machine was busy")
-            if crowded or check.verdict == "improved":
-                check = msgspec.structs.replace(check, verdict="pass")
-        if check.metric not in paired or check.verdict == "regressed":
-            checks.append(check)
-    return now, checks
-
-
-def _on_other_values(checks: list[Check], comparison: Comparison, cleared: bool) -> list[Check]:
-    """Stored figures that moved along with the inputs' values say nothing of the subject.
-
-    Other values alone are no reason to be stale, or unseeded random inputs would be so on every run.
-    """
-    worse = [check for check in checks if check.verdict == "regressed"]
-    if worse and not cleared:
-        why = f"was recorded on other input values, which may be why it {worse[0].message}"
-        return [Check("baseline", "stale", why)]
-    comparison.notes.append("its stored figures were not used, since they were recorded on other input values")
-    return []

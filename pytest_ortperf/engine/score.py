@@ -12,8 +12,8 @@ from ..report import answers as wording
 from ..request import Request
 from ..results import Check
 from ..subjects.protocol import Comparison, Subject
-from .comparison import THAN
 from .lookup import look_up
+from .stored import THAN
 
 
 @dataclass

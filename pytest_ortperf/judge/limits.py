@@ -4,32 +4,37 @@ import itertools
 import statistics
 from collections.abc import Sequence
 
-from ..metrics import LIMITS, METRICS, Metrics
-from ..results import Check
+from ..metrics import LIMITS, METRICS, Metric, Metrics
+from ..results import Check, Verdict
 from ..settings import Settings
 from ..units import number
 
 
 def limit_checks(metrics: Metrics, settings: Settings, on_device: bool, busy: float) -> list[Check]:
-    found = []
+    checks = []
     for name, limit in settings.limits.items():
-        metric, value = METRICS[LIMITS[name]], getattr(metrics, LIMITS[name])
+        metric = METRICS[LIMITS[name]]
+        value = getattr(metrics, LIMITS[name])
         if value is None:
-            why = (
-                f"it needs {metric.needs}="
-                if metric.needs not in (None, name)
-                else _why_unknown(metric.unit, settings, on_device)
-            )
-            found.append(Check(name, "error", f"has the limit {name}={number(limit)}, but it was not measured: {why}"))
-            continue
-        over = metric.breaks(value, limit)
-        where = "within" if not over else "under" if metric.higher_is_better else "over"
-        message = f"has {metric.noun} of {number(value)} {metric.unit}, {where} the limit {name}={number(limit)}"
-        if over and metric.unit != "MB":
-            message += f" (measured twice; other work kept the machine {busy:.0%} busy)"
-        ratio = round(limit / max(value, 1e-9) if metric.higher_is_better else value / limit, 4)
-        found.append(Check(name, "over-limit" if over else "pass", message, ratio, value=value, against=limit))
-    return found
+            why = _why_unknown(metric, settings, on_device)
+            checks.append(Check(name, "error", f"has the limit {name}={number(limit)}, but it was not measured: {why}"))
+        else:
+            checks.append(_held_to(metric, value, limit, busy))
+    return checks
+
+
+def _held_to(metric: Metric, value: float, limit: float, busy: float) -> Check:
+    assert metric.limit
+    is_broken = metric.breaks(value, limit)
+    where = "within"
+    if is_broken:
+        where = "under" if metric.higher_is_better else "over"
+    message = f"has {metric.noun} of {number(value)} {metric.unit}, {where} the limit {metric.limit}={number(limit)}"
+    if is_broken and metric.unit != "MB":
+        message += f" (measured twice; other work kept the machine {busy:.0%} busy)"
+    ratio = limit / max(value, 1e-9) if metric.higher_is_better else value / limit
+    verdict: Verdict = "over-limit" if is_broken else "pass"
+    return Check(metric.limit, verdict, message, ratio=round(ratio, 4), value=value, against=limit)
 
 
 def steady_step(readings: Sequence[float]) -> float:
@@ -41,8 +46,10 @@ def steady_step(readings: Sequence[float]) -> float:
     return max(0.0, statistics.median(steps)) if steps else 0.0
 
 
-def _why_unknown(unit: str, settings: Settings, on_device: bool) -> str:
-    if unit == "ms":
+def _why_unknown(metric: Metric, settings: Settings, on_device: bool) -> str:
+    if metric.needs not in (None, metric.limit):
+        return f"it needs {metric.needs}="
+    if metric.unit == "ms":
         return "this runtime does not tell loading from compiling"
     if not settings.memory:
         return "memory readings are off (memory=False or --ortperf-no-memory)"

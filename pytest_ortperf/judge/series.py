@@ -93,10 +93,12 @@ def _of_a_part(pairs: Sequence[Pair], timings: Sequence[Timing], offset: Offset)
     elapsed_clock, elapsed, least_tolerance = _elapsed(pairs, timings)
     if not pairs[0].same_threads and elapsed:  # More threads may take more CPU time to finish sooner.
         luck = _SECONDARY_LUCK if least_tolerance else luck
-        return [Series(quantity, View.ELAPSED, elapsed, luck, offset, part, elapsed_clock, False, least_tolerance)]
+        return [
+            Series(quantity, View.ELAPSED, elapsed, luck, offset, part, elapsed_clock, least_tolerance=least_tolerance)
+        ]
 
     def secondary(view: View, ratios: list[Ratio], by: Clock, least: float) -> Series:
-        return Series(quantity, view, ratios, _SECONDARY_LUCK, offset, part, by, True, least)
+        return Series(quantity, view, ratios, _SECONDARY_LUCK, offset, part, by, secondary=True, least_tolerance=least)
 
     least_for_the_mean = COARSE_TOLERANCE if clock is Clock.WALL and is_busy(pairs) else 0
     found = [

@@ -30,7 +30,8 @@ def time_checks(before: Metrics, now: Metrics, settings: Settings, than: str) ->
         if METRICS[gate.figure].higher_is_better:
             costs = [1e3 / speed if speed else None for speed in costs]
         found += _compare(gate.quantity, costs[0], costs[1], gate.tolerance, than, gate.name)
-    then, today = startup_ms(before), startup_ms(now)
+    then = startup_ms(before)
+    today = startup_ms(now)
     if settings.compare == "stored" and abs(today - then) > _STARTUP_FLOOR_MS:
         found += _compare(STARTUP, then, today, settings.startup_tolerance, than, "stored start-up")
     return found
@@ -38,16 +39,18 @@ def time_checks(before: Metrics, now: Metrics, settings: Settings, than: str) ->
 
 def part_checks(before: Sequence[PartTime], now: Sequence[PartTime], settings: Settings, than: str) -> list[Check]:
     """Each part on its own, since the cheapest one hides the rest."""
-    figure, tolerance, via = "cpu_ms", settings.stored_tolerance, "stored best CPU time"
-    if settings.compare == "stored":
-        figure, tolerance, via = "p50_ms", settings.tolerance, "stored p50"
+    if len(now) < 2 or len(before) != len(now) or not scenario_of(settings).stores_parts:
+        return []
+    by_p50 = settings.compare == "stored"
+    tolerance = settings.tolerance if by_p50 else settings.stored_tolerance
+    via = "stored p50" if by_p50 else "stored best CPU time"
     found = []
-    for old, new in zip(before, now) if len(before) == len(now) > 1 and scenario_of(settings).stores_parts else ():
-        part, figures = new.part, (getattr(old, figure), getattr(new, figure))
-        (check,) = _compare(
-            QUANTITIES[part.quantity], *figures, tolerance, f"{than} on {part.label}" if part.label else than, via
-        )
-        found.append(msgspec.structs.replace(check, part=part.label))
+    for old, new in zip(before, now):
+        old_ms, new_ms = (side.p50_ms if by_p50 else side.cpu_ms for side in (old, new))
+        label = new.part.label
+        where = f"{than} on {label}" if label else than
+        (check,) = _compare(QUANTITIES[new.part.quantity], old_ms, new_ms, tolerance, where, via)
+        found.append(msgspec.structs.replace(check, part=label))
     return found
 
 
@@ -58,7 +61,9 @@ def startup_ms(metrics: Metrics) -> float:
 def placement_checks(before: int | None, now: int | None, than: str) -> list[Check]:
     if before is None or now is None:
         return []
-    verdict: Verdict = "regressed" if now > before else "improved" if now < before else "pass"
+    verdict: Verdict = "pass"
+    if now != before:
+        verdict = "regressed" if now > before else "improved"
     message = f"leaves {plural(now, 'node')} on the CPU, and {than} left {before}"
     return [Check("cpu_nodes", verdict, message, value=now, against=before)]
 
@@ -69,9 +74,9 @@ def _compare(
     if before is None or now is None:
         return []
     before = max(before, 1e-6)
-    ratio, allowed = now / before, quantity.allowed(tolerance, before)
+    ratio = now / before
     verdict: Verdict = "pass"
-    if ratio > allowed:
+    if ratio > quantity.allowed(tolerance, before):
         verdict = "regressed"
     elif before > now * quantity.allowed(tolerance, now):
         verdict = "improved"

@@ -8,6 +8,8 @@ from ..results import Check, Result, Verdict
 FAILING: tuple[Verdict, ...] = ("error", "over-limit", "regressed", "stale")
 UNDECIDED: tuple[Verdict, ...] = ("inconclusive", "new")
 WORST_FIRST: tuple[Verdict, ...] = (*FAILING, *UNDECIDED, "improved", "pass")
+# A metric has improved only if every check of it says so.
+_WITHIN_A_METRIC: tuple[Verdict, ...] = (*FAILING, *UNDECIDED, "pass", "improved")
 
 
 def worst(verdicts: Iterable[Verdict]) -> Verdict:
@@ -19,15 +21,18 @@ def worst_of_each(checks: Iterable[Check]) -> list[Check]:
     by_metric: dict[str, list[Check]] = {}
     for check in checks:
         by_metric.setdefault(check.metric, []).append(check)
-    order = [*FAILING, *UNDECIDED, "pass", "improved"]  # a gain counts only if every check shows it
     kept = []
     for found in by_metric.values():
-        verdict = min((check.verdict for check in found), key=order.index)
-        parts = {check.part: check for check in reversed(found) if check.verdict == verdict}
-        if len(parts) > 1:
-            parts.pop("", None)
-        kept += sorted(parts.values(), key=lambda check: -(check.ratio or 0))
+        verdict = min((check.verdict for check in found), key=_WITHIN_A_METRIC.index)
+        first_by_part = {check.part: check for check in reversed(found) if check.verdict == verdict}
+        if len(first_by_part) > 1:  # The parts say more than the whole.
+            first_by_part.pop("", None)
+        kept += sorted(first_by_part.values(), key=lambda check: -(check.ratio or 0))
     return kept
+
+
+def any_fails(checks: Iterable[Check]) -> bool:
+    return any(check.verdict in FAILING for check in checks)
 
 
 def fails(result: Result) -> bool:

@@ -16,6 +16,12 @@ _CLOCKS = {
     Clock.WALL: "wall time",
     Clock.UNQUEUED: "wall time without the wait for a CPU",
 }
+_OTHER_SIDES = {"twin": "its twin", "same model": "its old setup", "old model from git": "its old file"}
+
+
+def other_side(via: str, than: str) -> str:
+    """In a few words, for the summary."""
+    return _OTHER_SIDES.get(via) or than.removeprefix("at ")
 
 
 def checks_of(findings: Sequence[Finding], than: str, via: str) -> list[Check]:

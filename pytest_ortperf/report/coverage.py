@@ -1,8 +1,13 @@
-"""What a plan left uncovered, in sentences that name the change and the remedy."""
+"""What a measurement was compared with, and what that left uncovered, with the remedy."""
+
+from collections.abc import Sequence
 
 from ..judge.plan import STORED_ONLY, Change, Means, Plan
+from ..results import Check
+from ..units import listed
 
 _ACCEPT = "accept it with --ortperf-update"
+OTHER_VALUES = "its stored figures were not used, since they were recorded on other input values"
 
 
 def unread_vram(has_remedy: bool) -> str:
@@ -15,8 +20,28 @@ def unread_vram(has_remedy: bool) -> str:
 
 
 def plan_notes(plan: Plan) -> list[str]:
+    if not (plan.source and plan.reasons):
+        return []
+    return [f"compared with the {plan.source}, since {' and '.join(plan.reasons)}"]
+
+
+def without_the_base(ref: str, why: str) -> str:
+    return f"it was not compared with {ref}: {why}"
+
+
+def baseline_in_place_of(ref: str, why: str) -> str:
+    return f"compared with its baseline, not with {ref}: {why}"
+
+
+def former_test(test: str, is_update: bool) -> str:
+    note = f"compared with the entry of {test}, which no longer exists"
+    return note if is_update else f"{note}; --ortperf-update moves the entry"
+
+
+def several_former_tests(names: list[str]) -> str:
     return (
-        [f"compared with the {plan.source}, since {' and '.join(plan.reasons)}"] if plan.source and plan.reasons else []
+        f"it may be any of these entries, whose tests no longer exist: {listed(names)}. "
+        'To choose, edit that entry\'s "test"'
     )
 
 
@@ -28,6 +53,26 @@ def crowded(why: str) -> str:
     return f"{why}, so they ran one after the other and time was judged at stored_tolerance only. Free some memory"
 
 
+def worse_on_other_values(check: Check) -> str:
+    return f"was recorded on other input values, which may be why it {check.message}"
+
+
+def slower_on_a_busy_machine(check: Check) -> str:
+    return f"it {check.message}, but nothing changed and the machine was busy"
+
+
+def without_figures(machine: str) -> str:
+    return f"has nothing to pair with, and no current figures for this machine class ({machine})"
+
+
+def other_inputs(changes: Sequence[Change]) -> str:
+    return f"has other inputs: {', '.join(change.text for change in changes[:3])}"
+
+
+def reference_under(ran: str, recorded: str) -> str:
+    return f"the reference ran under {ran}, but the baseline was recorded under {recorded}"
+
+
 def other_runtime(recorded: str, today: str, ran: str) -> str:
     return (
         f"the runtime changed from {recorded} to {today}, and the reference ran under {ran}. "
@@ -36,9 +81,9 @@ def other_runtime(recorded: str, today: str, ran: str) -> str:
 
 
 def _what(change: Change) -> str:
-    return {"runtime": "the runtime changed from {}", "content": "{} changed"}.get(change.kind, "changed: {}").format(
-        change.text
-    )
+    if change.kind == "runtime":
+        return f"the runtime changed from {change.text}"
+    return f"{change.text} changed" if change.kind == "content" else f"changed: {change.text}"
 
 
 def _why(change: Change, plan: Plan, means: Means) -> str:
