@@ -45,7 +45,6 @@ class Replay:
         subprocess.run(["git", "init", "-q", "-b", "main", self.folder], check=True)
         (self.folder / ".git/info/exclude").write_text("report.json\n")
         self.run(f"git fetch -q {given.repository.resolve()} '+refs/*:refs/upstream/*'")
-        self.run(f"{given.installer} {Path(__file__).resolve().parents[1]}")
 
     def run(self, command):
         done = subprocess.run(command, shell=True, cwd=self.folder, env=self.variables, capture_output=True, text=True)
@@ -68,6 +67,7 @@ class Replay:
         files = [(self.folder / name).read_bytes() for name in DEPENDENCY_FILES if (self.folder / name).exists()]
         if files != self.installed:
             self.run(self.given.install)
+            self.run(f"{self.given.installer} {Path(__file__).resolve().parents[1]}")
             self.installed = files
         self.commit()
 
