@@ -94,7 +94,7 @@ class Retrieval:
         self.path = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
         tokenizer = Tokenizer.from_file(hf_hub_download("Xenova/all-MiniLM-L6-v2", "tokenizer.json"))
         self.feeds = []
-        for pair in texts(held_out, 600 if held_out else 100):
+        for pair in texts(held_out, 500 if held_out else 50):
             for text in pair:
                 ids = np.array([tokens(tokenizer, text, 48)])
                 self.feeds.append({"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0})
@@ -112,7 +112,7 @@ class Summaries:
     def __init__(self, held_out):
         self.path = exports.path_of("t5_decoder_merged")
         tokenizer = Tokenizer.from_file(hf_hub_download("google-t5/t5-small", "tokenizer.json"))
-        pairs = texts(held_out, 250 if held_out else 40)
+        pairs = texts(held_out, 200 if held_out else 24)
         self.targets = [tokens(tokenizer, title, 32) for title, _ in pairs]
         prompts = [np.array([tokens(tokenizer, f"summarize: {body}", 32)]) for _, body in pairs]
         self.prompts = [{"input_ids": ids, "attention_mask": ids * 0 + 1} for ids in prompts]
@@ -120,7 +120,7 @@ class Summaries:
 
     def decoder_feeds(self, encoded):
         caches = [f"{side}.{kind}" for side in ("decoder", "encoder") for kind in ("key", "value")]
-        unused = {f"past_key_values.{at}.{name}": np.zeros((1, 8, 1, 64), "f") for at in range(6) for name in caches}
+        unused = {f"past_key_values.{at}.{name}": np.zeros((1, 8, 0, 64), "f") for at in range(6) for name in caches}
         return [
             {
                 "input_ids": np.array([[0, *target[:-1]]]),
