@@ -69,13 +69,30 @@ def run_model_change(folder, change):
     return timed_gate(folder, "test_gate.py")
 
 
+def run_code_change(folder, change):
+    def write(files, layers):
+        for name, text in files.items():
+            (folder / name).write_text(text)
+        onnx.save(common.family_model("gemm", layers, free_rows=True), folder / "model.onnx")
+
+    files = dict(planted.PROJECT)
+    write(files, layers=10)
+    common.commit(folder)
+    for name, old, new in [*planted.HARMLESS, *change.edits]:
+        assert old in files[name]
+        files[name] = files[name].replace(old, new)
+    write(files, change.layers)
+    return timed_gate(folder, "--ortperf-base=main", f"test_app.py::test_{change.test}")
+
+
 def causes(given):
-    changes = {name: change for name, change in planted.MODELS.items() if re.search(given.only, name)}
+    changes = {name: change for name, change in (planted.MODELS | planted.CODE).items() if re.search(given.only, name)}
     counts = Counter()
     most_of_budget = 0
     for name, change in list(changes.items())[given.skip :][: given.count]:
         with tempfile.TemporaryDirectory() as scratch:
-            result, verdict_seconds, seconds = run_model_change(Path(scratch), change)
+            run = run_model_change if name in planted.MODELS else run_code_change
+            result, verdict_seconds, seconds = run(Path(scratch), change)
         lines = result["explanation"]
         named = bool(lines and lines[0].startswith("cause: ") and re.search(change.cause, lines[0]))
         true = f"{change.cause}|{change.also_true}"
@@ -84,7 +101,14 @@ def causes(given):
         most_of_budget = max(most_of_budget, seconds / max(5, verdict_seconds))
         outcome = "FALSE CAUSE" if has_false_cause else "named" if named else "NOT NAMED"
         times = f"verdict {verdict_seconds:.1f} s, explanation {seconds:.1f} s"
-        print(f"{name}: {result['verdict']}, {outcome}; {times}", *lines, *result["notes"], sep="\n  ", flush=True)
+        print(
+            f"{name}: {result['verdict']}, {outcome}; {times}",
+            *lines,
+            *result["notes"],
+            *filter(None, [result.get("error")]),
+            sep="\n  ",
+            flush=True,
+        )
     print(
         f"{counts['named']} of {counts['changes']} are named in the first line, and {counts['false']} get a false cause"
     )

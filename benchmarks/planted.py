@@ -216,3 +216,163 @@ MODELS = {
         "convnet", SWITCH, {"kernel": 7}, r"^cause: in 1 Conv node, kernel_shape went from \[3,3\] to \[7,7\][^;]*$"
     ),
 }
+
+
+@dataclass(frozen=True)
+class CodeChange:
+    """Edits to PROJECT, as (file, old text, new text). Each comes with the edits of HARMLESS."""
+
+    test: str
+    edits: list[tuple[str, str, str]]
+    cause: str
+    also_true: str = "^$"
+    layers: int = 10  # of today's model
+
+
+PROJECT = {
+    "config.py": "ROWS = 32\nVOCABULARY = 1000\nWORKERS = 1\n",
+    "text.py": """import functools, re
+import numpy as np
+import config
+
+WORDS = "the quick brown fox jumps over the lazy dog " * 40
+
+@functools.cache
+def load_vocabulary():
+    return {f"word{index}": index for index in range(config.VOCABULARY)}
+
+def split(text):
+    pieces = re.findall(r"\\w+", text)
+    return [piece.lower() for piece in pieces]
+
+def encode(text):
+    vocabulary = load_vocabulary()
+    ids = [vocabulary.get(piece, 0) for piece in split(text)]
+    return np.full((config.ROWS, 256), len(ids) / 1000, "f")
+""",
+    "app.py": """import multiprocessing, pathlib, time
+import numpy as np, onnxruntime
+import config, text
+
+def session():
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    return onnxruntime.InferenceSession(str(pathlib.Path(__file__).with_name("model.onnx")), options)
+
+def normalise(vectors):
+    lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
+    return vectors / lengths
+
+class Embedder:
+    def __init__(self):
+        self.model = session()
+
+    def embed(self, words=text.WORDS):
+        feed = {"v0": text.encode(words)}
+        vectors = self.model.run(None, feed)[0]
+        return normalise(vectors)
+
+def service():
+    return Embedder().embed
+
+def start_worker():
+    global embedder
+    embedder = Embedder()
+
+def in_worker():
+    return embedder.embed().sum()
+
+def pool():
+    workers = multiprocessing.get_context("spawn").Pool(config.WORKERS, start_worker)
+    return lambda: workers.apply(in_worker)
+""",
+    "cli.py": "import app\n\nembedder = app.Embedder()\nfor _ in range(50):\n    embedder.embed()\n",
+    "count.sh": "awk 'BEGIN { for (i = 0; i < 1000000; i++) total += i }'\n",
+    "test_app.py": """import sys
+import pytest
+import app
+
+@pytest.fixture
+def embedder():
+    return app.Embedder()
+
+def test_pipeline(ortperf):
+    ortperf.pipeline(app.service)
+
+def test_pool(ortperf):
+    ortperf.pipeline(app.pool)
+
+@pytest.mark.ortperf
+def test_marked(embedder):
+    assert embedder.embed().shape[1] == 256
+
+def test_call(ortperf, embedder):
+    ortperf.call(lambda: embedder.embed("a few words " * 100))
+
+def test_command(ortperf):
+    ortperf.command([sys.executable, "cli.py"])
+
+def test_script(ortperf):
+    ortperf.command(["sh", "count.sh"])
+""",
+}
+# A variable is renamed in a function that takes much of the time, and an option changes that costs nothing.
+HARMLESS = [
+    ("text.py", "pieces", "found"),
+    (
+        "app.py",
+        "    return onnxruntime.Inf",
+        "    options.use_deterministic_compute = True\n    return onnxruntime.Inf",
+    ),
+]
+OPTION = "    options.intra_op_num_threads = 1\n"
+SORTING = ("app.py", "    return vectors /", "    np.sort(np.tile(vectors, 40), axis=1)\n    return vectors /")
+CODE = {
+    "a larger batch": CodeChange("pipeline", [("config.py", "32", "128")], "fed v0 of 128x256, and was fed 32x256"),
+    "a session for each call": CodeChange(
+        "pipeline", [("app.py", "self.model.run", "session().run")], "each call creates a session, at app.py"
+    ),
+    "a second run": CodeChange(
+        "pipeline",
+        [("app.py", "        vectors =", "        self.model.run(None, feed)\n        vectors =")],
+        "runs of model.onnx in a call went from 1 to 2",
+    ),
+    "no prepacking": CodeChange(
+        "pipeline",
+        [("app.py", OPTION, f"{OPTION}    options.add_session_config_entry('session.disable_prepacking', '1')\n")],
+        "disable_prepacking",
+    ),
+    "a deeper model in a pipeline": CodeChange("pipeline", [], "model.onnx: .*MatMul 10 to 15", layers=15),
+    "a lost cache": CodeChange("pipeline", [("text.py", "@functools.cache\n", "")], "load_vocabulary in text.py"),
+    "a slow import": CodeChange(
+        "pipeline",
+        [("app.py", "import config, text", "import config, text\nimport onnx.reference")],
+        "import onnx.reference",
+    ),
+    "a larger pool": CodeChange(
+        "pool", [("config.py", "WORKERS = 1", "WORKERS = 3")], "3 processes of multiprocessing worker"
+    ),
+    "test: a needless sort": CodeChange("marked", [SORTING], "normalise in app.py .*np.sort"),
+    "test: a sleep": CodeChange(
+        "marked", [("app.py", "        feed =", "        time.sleep(0.0005)\n        feed =")], "Embedder.embed.*sleep"
+    ),
+    "test: native memory": CodeChange(
+        "marked",
+        [("app.py", "session()\n\n", "session()\n        self.index = np.ones((40_000, 256), 'f')\n\n")],
+        "Embedder.__init__ in app.py .*self.index",
+    ),
+    "test: a larger constant": CodeChange(
+        "marked", [("config.py", "VOCABULARY = 1000", "VOCABULARY = 300_000")], "config.py .*VOCABULARY"
+    ),
+    "test: a loop in Python": CodeChange(
+        "call",
+        [("app.py", "np.linalg.norm(vectors, axis=1, keepdims=True)", "[[sum(v * v for v in r)] for r in vectors]")],
+        "normalise in app.py",
+    ),
+    "command: a needless sort": CodeChange("command", [SORTING], "normalise in app.py .*np.sort"),
+    "command: a deeper model": CodeChange("command", [], "model.onnx: .*MatMul 10 to 40", layers=40),
+    "command: more runs": CodeChange(
+        "command", [("cli.py", "50", "400")], "runs of model.onnx in a call went from 50 to 400", also_true="cli.py"
+    ),
+    "command: a native program": CodeChange("script", [("count.sh", "1000000", "3000000")], "process awk takes more"),
+}

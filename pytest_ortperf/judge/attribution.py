@@ -69,6 +69,24 @@ def regression_of(resource: Resource, checks: Sequence[Check]) -> Check | None:
     return max(regressed, key=added, default=None)
 
 
+def one_for_each_resource(failures: Sequence[Check]) -> list[Check]:
+    """The failure that a profile explains best: the largest regression, or else a limit. A leak has its own."""
+    leaks = [check for check in failures if check.metric == "max_leak_mb"]
+    chosen = []
+    for resource in Resource:
+        own = [check for check in failures if resource_of(check.metric) is resource and check not in leaks]
+        if own:
+            clearest = change_to_explain(own) if resource is Resource.CALL else None
+            chosen.append(clearest or regression_of(resource, own) or own[0])
+    return chosen + leaks
+
+
+def pointed_to_first(files: Sequence[str], names: Sequence[str]) -> list[str]:
+    """Put first the files that `names` stand for, in the order of those. A name may lack its folders."""
+    pointed_to = [file for name in names for file in files if file == name or file.endswith(f"/{name}")]
+    return list(dict.fromkeys([*pointed_to, *files]))
+
+
 def exceeds_its_tolerance(check: Check) -> bool:
     """Whether its estimate is beyond both the tolerance and the floor under which no change counts."""
     allowed = 1 + (check.tolerance or 0)
@@ -109,8 +127,12 @@ def apportion(
     if not change:
         return []
     rows = _rows_that_moved(profiled, touched, measured)
-    rows = _stretched_to(change, rows)
-    rows.sort(key=lambda row: -abs(row.added_ms))
+    return largest_rows(_stretched_to(change, rows), change, most)
+
+
+def largest_rows(rows: Sequence[OperatorChange], change: float, most: int) -> list[OperatorChange]:
+    """Those that matter to a change of that size, with one last row for the rest."""
+    rows = sorted(rows, key=lambda row: -abs(row.added_ms))
     named = rows[:1] + [row for row in rows[1:most] if abs(row.added_ms / change) >= _WORTH_A_ROW]
     rest = rows[len(named) :]
     named.sort(key=lambda row: -row.added_ms / change)

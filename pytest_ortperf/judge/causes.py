@@ -17,7 +17,8 @@ LEAST_SHARE = 0.3
 class Rank(enum.IntEnum):
     """A difference can account only for what those of the ranks above it have left."""
 
-    LOCAL = enum.auto()  # It is in certain nodes or lines.
+    LOCAL = enum.auto()  # It is in certain nodes, or in one model or process.
+    CALLER = enum.auto()  # It is in a line of code, which answers for all that it calls.
     GLOBAL = enum.auto()  # It can make anything slower, as a session option can.
     SYMPTOM = enum.auto()  # It was seen in a profile, and may follow from another difference.
 

@@ -144,3 +144,38 @@ class OtherRunCount(Difference):
     model: str
     before: float
     after: float
+
+
+@dataclass(frozen=True)
+class MoreSessions(Difference):
+    """How many sessions of a model the code creates: in each call, or else during start-up."""
+
+    model: str
+    before: float
+    after: float
+    in_each_call: bool
+    line: tuple[str, int] | None  # that creates them
+
+
+@dataclass(frozen=True)
+class MoreProcesses(Difference):
+    name: str
+    before: int
+    after: int
+
+
+@dataclass(frozen=True)
+class ProcessGrew(Difference):
+    """A child process costs more, and no profile sees into it."""
+
+    name: str
+    is_memory: bool
+
+
+@dataclass(frozen=True)
+class CodeChanged(Difference):
+    file: str
+    function: str  # It is "" at the top of a module.
+    line: int
+    text: str  # of that line
+    was_removed: bool  # The line is then one of the old file.

@@ -29,6 +29,11 @@ def model_causes(
     return [places.narrowed(cause.suspect.difference, shares or {}) for cause in causes]
 
 
+def is_a_symptom(difference: d.Difference) -> bool:
+    """Whether it was only seen in a profile. Nobody makes such a difference by hand."""
+    return isinstance(difference, d.OtherKernels | d.OtherWork | d.ProcessGrew)
+
+
 def touched_types(differences: Sequence[d.Difference], before: ModelSide, after: ModelSide) -> set[str]:
     """The operators that were edited, or that are seen to do other work."""
     touched = {difference.type for difference in differences if isinstance(difference, d.NodesEdited)}

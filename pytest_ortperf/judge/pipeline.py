@@ -34,6 +34,7 @@ class Differences:
     changes: list[Change] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     files: list[str] = field(default_factory=list)  # of the tree, the used ones first
+    named_files: list[str] = field(default_factory=list)  # those of them that a message may name
 
 
 def differences(then: State, today: State, ignored: Sequence[str] = ()) -> Differences:
@@ -42,6 +43,7 @@ def differences(then: State, today: State, ignored: Sequence[str] = ()) -> Diffe
     found.files = list(dict.fromkeys(used + found.files))
     if found.files:
         named = used or [path for path in found.files if path not in today.strays] or ["untracked files"]
+        found.named_files = named
         found.changes.append(Change("content", listed(named)))
     if _known_to_differ(then.factory, today.factory):
         found.changes.append(Change("fixed", "the factory", _TODAYS_TEST))

@@ -8,6 +8,7 @@ from ..units import listed, plural, size
 
 _MOST = 3
 _MOST_TYPES = 6
+_LONGEST_CODE = 60
 
 
 def cause_lines(causes: Sequence[d.Difference]) -> list[str]:
@@ -59,11 +60,33 @@ def describe(difference: d.Difference) -> str:
             return f"a call now runs {model}"
         case d.OtherRunCount(model, before, after):
             return f"the runs of {model} in a call went from {before:.3g} to {after:.3g}"
+        case d.MoreSessions():
+            return _more_sessions(difference)
+        case d.MoreProcesses(name, before, after):
+            return f"it runs {after} processes of {name} at once, and ran {before}"
+        case d.ProcessGrew(name, is_memory):
+            who = f"the process {name}" if name else "a child process"
+            return f"{who} {'holds more memory' if is_memory else 'takes more time'}"
+        case d.CodeChanged(file, function, line, text, was_removed):
+            where = f"{function} in {file}" if function else file
+            return f"{where} {'lost its' if was_removed else 'changed at'} line {line}: {shortened(text)}"
     raise TypeError(f"{difference!r} has no wording")
 
 
 def node_counts(counts: Sequence[d.Count]) -> str:
     return listed([f"{count.type} {count.before} to {count.after}" for count in counts], _MOST_TYPES)
+
+
+def shortened(code: str) -> str:
+    return code if len(code) <= _LONGEST_CODE else f"{code[: _LONGEST_CODE - 3]}..."
+
+
+def _more_sessions(more: d.MoreSessions) -> str:
+    where = ", at {}:{}".format(*more.line) if more.line else ""
+    if more.in_each_call and more.before == 0 and more.after >= 1:
+        return f"each call creates a session{where}"
+    when = "in a call" if more.in_each_call else "that it creates"
+    return f"the sessions of {more.model} {when} went from {more.before:.3g} to {more.after:.3g}{where}"
 
 
 def _is_fed(feed: d.OtherFeed) -> str:

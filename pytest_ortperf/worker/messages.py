@@ -149,7 +149,7 @@ class CodeSpec:
     writable: list[str] = field(default_factory=list)  # our own folders, in case they lie in the work tree
     homes: dict[str, str] = field(default_factory=dict)  # for each package that is installed from the tree, its place
     options: dict[str, str] = field(default_factory=dict)  # config entries for every session
-    profile: str = ""  # "time" or "memory"
+    profile: str = ""  # "time", "memory" or "leak"
     capture: bool = False  # Keep the models and their feeds, and time their runs.
     threads: int | None = None  # of every session
     overrides: dict[str, Any] = field(default_factory=dict)  # options of every session, over the code's own
@@ -327,23 +327,41 @@ class Usage(Command[Used]):
 
 
 NOT_REACHED = "the test did not get to its measurement"
-CREATING = "creating sessions"  # the cost of that in a call
+
+
+@dataclass(frozen=True)
+class Site:
+    """One step on the way to a cost."""
+
+    # "line" is a line of the project. "near" is somewhere in that line's function, which ran too many lines to follow.
+    # The others end a path: "run" and "create" of a model, "import" of a library, "process", and "threads".
+    # A "wrapper" is ours, on the way to a model.
+    kind: str
+    name: str  # of the file, the model, the library or the process
+    line: int = 0
 
 
 @dataclass
-class Cost:
-    name: str
-    amount: float  # ms for one call, or MB
-    count: float | None = None
-    where: str = ""
+class Sample:
+    """What was spent at one place."""
+
+    path: list[Site]  # outermost first. It is empty for what was spent outside the project's code.
+    amounts: list[float]  # MB, or ms: for a call, its mean in each round
+    count: float = 0  # of a model's runs or sessions, for one call
+    steps: float = 0  # that the tracer took there. Their time is part of `amounts`.
 
 
 @dataclass
 class Costs:
-    call: list[Cost]
-    startup: list[Cost]
-    memory: list[Cost]
-    traces: dict[str, str]  # by model
+    """A profile of time has the first two lists, and one of memory the next two."""
+
+    startup: list[Sample] = field(default_factory=list)
+    call: list[Sample] = field(default_factory=list)
+    peak: list[Sample] = field(default_factory=list)
+    serving: list[Sample] = field(default_factory=list)  # at the peak of the calls, or what they leaked
+    step_ms: float = 0  # what one of the tracer's steps takes
+    child_mb: float = 0  # the part of the memory in these lists that was a child process's
+    files: list[str] = field(default_factory=list)  # of the project, that Python has run
     feeds: dict[str, dict[str, list[str]]] = field(default_factory=dict)  # by model and input: shapes in the calls
 
 

@@ -14,7 +14,7 @@ from ...judge import differences as d
 from ...judge.attribution import PhaseGrowth, Resource
 from ...judge.causes import Shares
 from ...judge.graph_differences import feed_differences, graph_differences
-from ...judge.model_causes import model_causes, touched_types
+from ...judge.model_causes import is_a_symptom, model_causes, touched_types
 from ...judge.model_growth import ModelSide
 from ...measure.allocator import STEADY_MEMORY
 from ...measure.measurement import Measurement
@@ -193,7 +193,7 @@ class _Explainer:
         lines = self._result.explanation
         found = self._causes(call_change)
         lines += causes.cause_lines(found)
-        if all(isinstance(cause, d.OtherKernels | d.OtherWork) for cause in found):  # Nobody makes these by hand.
+        if all(map(is_a_symptom, found)):
             lines += causes.changed_lines(self._differences)
         if self._failures:
             self._result.details.extend(causes.changed_lines(self._differences, _MANY))

@@ -1,79 +1,190 @@
-"""Profiles of a pipeline, taken in processes of their own."""
+"""Profiles of a user's code, taken in processes of their own."""
 
-import os
-import re
-from dataclasses import dataclass
+import math
+import time
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ...host.workspace import Workspace
 from ...judge.profiles import NodeRun
 from ...measure import trace
-from ...measure.allocator import steady_memory_and_time
 from ...measure.job import NO_SPINNING
-from ...measure.workers import Worker, start_workers
+from ...measure.workers import WorkerGroup, start_workers
 from ...results import Operator
 from ...worker import messages as m
-from .job import CodeJob, code_job
+from .children import ChildWatch, watching
+from .job import CodeJob
 
-_ROUNDS = 16
-_MEMORY_SECONDS = 1
-_IMPORT = re.compile(r"^import time: +(\d+) \| +\d+ \| +(\S+)", re.MULTILINE)
+_MOST_ROUNDS = 16
+_FEWEST_ROUNDS = 5  # unless the deadline comes first
+_SECONDS_OF_ROUNDS = 1.5
+_MOST_WARM_UPS = 8  # The runtime's own profiles are of these calls.
+_SECONDS_OF_WARM_UPS = 0.5
+_MEMORY_ROUNDS = 2
 
 
-@dataclass
-class Profiled:
+@dataclass(frozen=True)
+class ProfilePlan:
+    kind: str  # "time", "memory" or "leak"
+    calls: int  # in all rounds together. With none, only start-up is profiled.
+    on_one_cpu: bool = False
+
+
+@dataclass(frozen=True)
+class SideProfile:
     costs: m.Costs
-    operators: dict[str, list[Operator]]  # by model
-    files: dict[str, Path]
+    tree: Path
+    traces: list[Path]
+    operators: dict[str, list[Operator]]  # by model, as the next two are
     nodes: dict[str, list[NodeRun]]
+    model_files: dict[str, Path]
+    processes: Counter[str]  # how many of each name ran at once
 
 
-def take_profiles(jobs: list[CodeJob], what: str, calls: int, space: Workspace) -> list[Profiled]:
-    space.progress(f"profiling {what}")
-    logs = [space.new_folder() / "log" for _ in jobs]
-    environment = steady_memory_and_time() | ({"PYTHONPROFILEIMPORTTIME": "1"} if what == "time" else {})
-    profiling = [
-        job.within(profile=what).tuned(NO_SPINNING, environment | {"ORTPERF_WORKER_LOG": str(log)})
-        for job, log in zip(jobs, logs)
+@dataclass(frozen=True)
+class _Progress:
+    """What a side's children have spent so far."""
+
+    cpu_seconds: Mapping[str, float]  # by the name of the process
+    sessions: Sequence[m.SessionUse]
+
+
+def take_profiles(jobs: Sequence[CodeJob], plan: ProfilePlan, space: Workspace) -> list[SideProfile]:
+    """The jobs take turns, so that their profiles can be compared."""
+    profiled = [job.within(profile=plan.kind).for_comparing(NO_SPINNING) for job in jobs]
+    with start_workers(profiled, space) as workers:
+        watches = [ChildWatch(worker.hello.pid, reads_memory=plan.kind != "time") for worker in workers]
+        with watching(watches):
+            workers.start()
+            started = _progress_of(workers, watches)
+            if plan.kind == "time":
+                _warm_up(workers, plan)
+            warm = _progress_of(workers, watches)
+            sizes_before = [watch.present_mb() for watch in watches]
+            calls = _make_rounds(workers, plan)
+            all_costs = workers.ask(m.Breakdown(), "profiling")
+            done = _progress_of(workers, watches)
+
+    sides = []
+    for index, (job, costs, watch) in enumerate(zip(jobs, all_costs, watches)):
+        if plan.kind == "time":
+            costs.startup = _with_children_named(costs.startup, _Progress({}, []), started[index], 1)
+            costs.call = _with_children_named(costs.call, warm[index], done[index], calls)
+        elif plan.kind == "memory":
+            children = _children_holding(watch.peak_mb, costs.child_mb)
+            costs.peak += children
+            costs.serving += children
+        else:
+            grown = {name: mb - sizes_before[index].get(name, 0) for name, mb in watch.present_mb().items()}
+            costs.serving += _children_holding(grown, 0)
+        sides.append(_side_profile(job, costs, done[index].sessions, watch))
+    return sides
+
+
+def _progress_of(workers: WorkerGroup, watches: Sequence[ChildWatch]) -> list[_Progress]:
+    usages = workers.ask(m.Usage(), "profiling")
+    return [_Progress(watch.cpu_seconds(), used.sessions) for watch, used in zip(watches, usages)]
+
+
+def _warm_up(workers: WorkerGroup, plan: ProfilePlan) -> None:
+    if plan.on_one_cpu:
+        workers.share_one_cpu(several_threads=True)
+    workers.ask(m.RelaxAllocator(), "profiling")
+    pace = _Pace(workers, _SECONDS_OF_WARM_UPS, fewest=1)
+    for _ in range(min(_MOST_WARM_UPS, plan.calls)):
+        for worker in workers.shuffled():
+            worker.ask(m.Run([0], calls=1, paced=False), "profiling")
+        if not pace.goes_on():
+            break
+
+
+def _make_rounds(workers: WorkerGroup, plan: ProfilePlan) -> int:
+    """Returns how many calls each side has made."""
+    if not plan.calls:
+        return 0
+    calls = math.ceil(plan.calls / _MOST_ROUNDS)
+    most_rounds = _MEMORY_ROUNDS if plan.kind == "memory" else _MOST_ROUNDS
+    pace = _Pace(workers, _SECONDS_OF_ROUNDS, _FEWEST_ROUNDS)
+    while pace.done < most_rounds:
+        for worker in workers.shuffled():
+            worker.ask(m.ProfileCalls(calls), "profiling")
+        if not pace.goes_on():
+            break
+    return calls * pace.done
+
+
+class _Pace:
+    """Ends a loop after some seconds, and in any case well before the deadline."""
+
+    def __init__(self, workers: WorkerGroup, seconds: float, fewest: int) -> None:
+        self._began = time.monotonic()
+        self._enough_at = self._began + seconds
+        self._latest = self._began + (workers[0].job.deadline - self._began) / 2
+        self._fewest = fewest
+        self.done = 0
+
+    def goes_on(self) -> bool:
+        self.done += 1
+        now = time.monotonic()
+        next_ends = now + (now - self._began) / self.done
+        return next_ends < self._latest and (self.done < self._fewest or now < self._enough_at)
+
+
+def _with_children_named(samples: list[m.Sample], start: _Progress, end: _Progress, calls: int) -> list[m.Sample]:
+    """The worker knows only the sum of its children's time. Split that among their models and their names."""
+    unnamed = [sample for sample in samples if sample.path and sample.path[-1] == m.Site("process", "")]
+    if not unnamed:
+        return samples
+    named = [sample for sample in samples if sample not in unnamed]
+    total_ms = calls * sum(sum(sample.amounts) / len(sample.amounts) for sample in unnamed)
+    reported = {sample.path[-1] for sample in named if sample.path}
+
+    shares: dict[m.Site, float] = {}
+    runs: dict[m.Site, float] = {}
+    earlier = {(use.key, use.line): use for use in start.sessions}
+    for use in end.sessions:
+        site = m.Site("run", use.label)
+        then = earlier.get((use.key, use.line), replace(use, runs=0, cpu_ms=0))
+        if use.in_a_child and use.runs > then.runs and site not in reported:
+            shares[site] = min(1 - sum(shares.values()), (use.cpu_ms - then.cpu_ms) / (total_ms or 1))
+            runs[site] = (use.runs - then.runs) / calls / len(unnamed)
+    rest = 1 - sum(shares.values())
+    seconds = {name: spent - start.cpu_seconds.get(name, 0) for name, spent in end.cpu_seconds.items()}
+    seconds = {name: spent for name, spent in seconds.items() if spent > 0} or {"": 1}
+    for name, spent in seconds.items():
+        shares[m.Site("process", name)] = rest * spent / sum(seconds.values())
+
+    for sample in unnamed:
+        for site, share in shares.items():
+            named.append(m.Sample([*sample.path[:-1], site], [ms * share for ms in sample.amounts], runs.get(site, 0)))
+    return named
+
+
+def _children_holding(sizes_mb: Mapping[str, float], reported_mb: float) -> list[m.Sample]:
+    """What a child has reported line by line is taken off the largest, so that it does not count twice."""
+    largest = max(sizes_mb, key=lambda name: sizes_mb[name], default=None)
+    return [
+        m.Sample([m.Site("process", name)], [max(0, mb - reported_mb) if name == largest else mb])
+        for name, mb in sizes_mb.items()
     ]
-    with start_workers(profiling, space) as group:
-        group.start()
-        if what == "time":
-            group.warm_up()
-            group.ask(m.RelaxAllocator(), "profiling")
-        # Tracing memory can make a call a hundred times slower.
-        end = space.machine.now() + (_MEMORY_SECONDS if what == "memory" else jobs[0].settings.max_time)
-        rounds = calls if what == "memory" else min(_ROUNDS, calls)
-        for done in range(rounds):
-            if done and space.machine.now() > end:
-                break
-            for worker in group.shuffled():
-                worker.ask(m.ProfileCalls(-(-calls // rounds)), "profiling")
-        found = group.ask(m.Breakdown(), "profiling")
-        usages = group.ask(m.Usage(), "profiling")
-    return [_read(*each) for each in zip(found, group, usages, logs)]
 
 
-def _read(costs: m.Costs, worker: Worker, used: m.Used, log: Path) -> Profiled:
-    foreign = {name for name, file in used.modules.items() if "-packages" in file} if used else set()
-    own = {name.partition(".")[0] for name in (used.modules if used else ()) if name not in foreign}
-    own |= {package.partition("/")[0].removesuffix(".py") for package in code_job(worker.job).spec.homes}
-    imports: dict[str, m.Cost] = {}
-    for micros, module in _IMPORT.findall(log.read_text(errors="replace")):
-        name = module if module.partition(".")[0] in own else module.partition(".")[0]
-        imports.setdefault(name, m.Cost(f"importing {name}", 0)).amount += int(micros) / 1e3
-    # Import times are wall time. They are scaled to leave out what other work took.
-    load = worker.taken["load"]
-    for cost in imports.values():
-        cost.amount *= min(1, load.cpu_ms / max(load.wall_ms, 1e-6))
-    rest = max(0, load.cpu_ms - sum(cost.amount for cost in imports.values()))
-    costs.startup = [cost for cost in costs.startup if cost.where] + list(imports.values())
-    costs.startup += [
-        m.Cost("the rest of the factory", rest),
-        m.Cost("the first call", worker.taken["first_run"].cpu_ms),
-    ]
-    runs = {model: trace.split_runs(trace.read_events(Path(path))) for model, path in costs.traces.items()}
-    by_model = {model: trace.operators(runs[model]) for model in runs}
-    nodes = {model: trace.node_runs(by_model[model], runs[model]) for model in runs}
-    files = {os.path.basename(use.model): Path(use.model) for use in (used.sessions if used else ()) if use.model}
-    return Profiled(costs, by_model, files, nodes)
+def _side_profile(job: CodeJob, costs: m.Costs, sessions: Sequence[m.SessionUse], watch: ChildWatch) -> SideProfile:
+    traces = {use.label: Path(use.trace) for use in sessions if use.trace}
+    operators = {}
+    nodes = {}
+    for model, path in traces.items():
+        runs = trace.split_runs(trace.read_events(path))
+        operators[model] = trace.operators(runs)
+        nodes[model] = trace.node_runs(operators[model], runs)
+    return SideProfile(
+        costs=costs,
+        tree=Path(job.spec.tree),
+        traces=list(traces.values()),
+        operators=operators,
+        nodes=nodes,
+        model_files={use.label: Path(use.model) for use in sessions if use.model},
+        processes=watch.most_at_once,
+    )

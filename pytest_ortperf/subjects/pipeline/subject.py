@@ -55,6 +55,7 @@ class CodeSubject:
         self._run = TodaysRun(target, self._project, self._side, self._backend, request, space)
         self._models = UntrackedModels(request, space)
         self._pasts: dict[str, past.Past] = {}  # by an entry's fingerprint
+        self._changed_files: list[str] = []  # since the old side that was made last
         self.rival_name = rival.title if rival else None
 
     def job(self) -> Job:
@@ -105,7 +106,9 @@ class CodeSubject:
         if source == "merge base":
             then = replace(self._base, state=replace(then.state, tree=self._base.state.tree), recorded=then.recorded)
         today = self._run.facts(now)
-        reference = Reference(then, today, self._since(then, now), self._models, self._request, self._space)
+        found = self._since(then, now)
+        self._changed_files = found.named_files
+        reference = Reference(then, today, found, self._models, self._request, self._space)
         return reference.stand_in(now, backend, entry, with_its_sessions=source != "merge base")
 
     def draft(self, old: PipelineEntry | None, now: Measurement, comparison: Comparison) -> Draft:
@@ -155,7 +158,7 @@ class CodeSubject:
         if lines := self._models.explanation(result):
             return msgspec.structs.replace(result, explanation=lines), None
         job = code_job(now.job).within(homes=today.used.homes)
-        return explained(result, now, lambda: job, comparison, self._request, self._space)
+        return explained(result, now, job, comparison, self._changed_files, self._request, self._space)
 
     def _edited_since(self, commit: str | None, today: Today) -> dict[str, str | None]:
         """Files that git does not keep and the run did not use are nobody's business, and are left out."""

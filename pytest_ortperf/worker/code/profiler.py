@@ -1,183 +1,386 @@
-"""Where a call's time goes (cProfile), and where memory does (tracemalloc). Never in a timed process."""
+"""Where the time or the memory of a user's code goes. None of this ever runs in a timed process.
+
+A Python child that ends, such as a command, profiles itself and leaves a report in the worker's folder.
+"""
 
 from __future__ import annotations
 
+import atexit
 import contextlib
-import cProfile
-import linecache
-import math
-import mmap
+import glob
+import marshal
 import os
-import re
-import threading
+import sys
 import time
-import tracemalloc
+from collections import defaultdict
 from collections.abc import Callable, Iterator
-from pathlib import Path
-from typing import Any
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from ..clocks import Stopwatch
-from ..messages import CREATING, CodeSpec, Cost, Costs, SessionUse
-from ..processes import HAS_SCHEDULER_STATISTICS, schedule_of
+from ..messages import Costs, Sample, SessionUse, Site, Taken
+from .meters import MemoryMeter, TimeMeter, read_memory
+from .tracer import WRAPPER, Node, Tracer, stop_tracing
 from .tree import Tree
 
+Path = tuple[Site, ...]
+Feeds = dict[str, dict[str, list[str]]]
+
 _MB = 2**20
-_FRAMES = 16
-_OURS = ("watched", "created")  # the wrappers around sessions
-_GAP_NS = 100_000  # between two events, in which the thread may have lost its CPU
+_LEAK_FRAMES = 16
+_CALIBRATION_STEPS = 300
+
+
+@dataclass
+class _Spent:
+    cpu_ms: float = 0
+    waited_ms: float = 0
+    helped_ms: float = 0
+    count: float = 0
+    steps: float = 0
+
+
+class _Report(NamedTuple):
+    """A child's profile. Each entry is a path with its figures, in a form that marshal can write."""
+
+    entries: list[tuple[Any, ...]]
+    files: list[str]
+    feeds: Feeds
+    wall_ms: float = 0
 
 
 class Profiler:
-    def __init__(self, spec: CodeSpec, tree: Tree) -> None:
-        self._tree, self._memory = tree, spec.profile == "memory"
-        self._sees_queue = HAS_SCHEDULER_STATISTICS
-        self._last = self._queued = self._skipped = self._calls = self._passing = 0
-        self._frozen_at: int | None = None
-        self._profile = cProfile.Profile(self._clock, 1e-6, builtins=False)
-        self._event_ns = 0
-        self._event_ns = 0 if self._memory else self._cost_of_an_event()
-        self._sessions: dict[str, dict[str, Cost]] = {"startup": {}, "call": {}, "memory": {}, "": {}}
-        self._phase, self._whole_ms = "startup", 0.0
-        if self._memory:
-            tracemalloc.start(_FRAMES)
+    """It profiles from its making until `pause`, and then only within `starting_up` and `run`."""
 
-    def end_startup(self) -> None:
-        self._phase = ""
+    def __init__(self, tree: Tree, folder: str) -> None:
+        self._tree = tree
+        self._folder = folder
+        self._files: set[str] = set()
+        self.feeds: Feeds = {}  # that children gave their models
+
+    def pause(self) -> None:
+        """Start-up is over, but for the first call."""
+
+    @contextlib.contextmanager
+    def starting_up(self) -> Iterator[None]:
+        yield
 
     def run(self, call: Callable[[], Any], calls: int) -> None:
-        self._phase, self._calls, self._call = "call", self._calls + calls, call
+        """Make one round of calls."""
+        raise NotImplementedError
+
+    def in_session(self, step: str, use: SessionUse) -> AbstractContextManager[None]:
+        raise NotImplementedError
+
+    def costs(self) -> Costs:
+        raise NotImplementedError
+
+    def report(self) -> _Report:
+        raise NotImplementedError
+
+    def _read_reports(self) -> list[_Report]:
+        """Those of the children that have ended since the last look."""
+        reports = []
+        for file in glob.glob(os.path.join(glob.escape(self._folder), "*.profile")):
+            with open(file, "rb") as stream:
+                reports.append(_Report(*marshal.load(stream)))
+            os.remove(file)
+            self._files.update(reports[-1].files)
+            self.feeds |= reports[-1].feeds
+        return reports
+
+    def _files_run(self, tracer: Tracer) -> list[str]:
+        return sorted(self._files.union(filter(None, list(tracer.names.values()))))
+
+
+def profiler_for(kind: str, tree: Tree, folder: str) -> Profiler:
+    return {"time": TimeProfiler, "memory": MemoryProfiler, "leak": LeakProfiler}[kind](tree, folder)
+
+
+def profile_a_child(kind: str, tree: Tree, folder: str) -> Profiler | None:
+    """A child that ends cannot leak."""
+    if kind == "leak":
+        return None
+    profiler = profiler_for(kind, tree, folder)
+    pid = os.getpid()
+
+    def leave_a_report() -> None:
+        if os.getpid() == pid:  # A forked process inherits this handler.
+            file = os.path.join(folder, str(pid))
+            with contextlib.suppress(OSError):
+                with open(file, "wb") as stream:
+                    marshal.dump(tuple(profiler.report()), stream)
+                os.replace(file, f"{file}.profile")
+
+    atexit.register(leave_a_report)
+    return profiler
+
+
+class TimeProfiler(Profiler):
+    def __init__(self, tree: Tree, folder: str) -> None:
+        super().__init__(tree, folder)
+        self._tracer = Tracer(tree.name_of, TimeMeter)
+        self._startup: list[dict[Path, _Spent]] = []
+        self._rounds: list[dict[Path, _Spent]] = []
+        self._outer: Path = ()
+        self._watch = Stopwatch()
+        self._tracer.start()
+
+    def pause(self) -> None:
+        self._outer = self._tracer.current_path()
+        self._startup.append(self._collect())
+
+    @contextlib.contextmanager
+    def starting_up(self) -> Iterator[None]:
+        self._resume()
+        yield
+        self._startup.append(self._collect())
+
+    def run(self, call: Callable[[], Any], calls: int) -> None:
+        self._resume()
         for _ in range(calls):
-            if self._memory:
-                tracemalloc.reset_peak()
-                call()
-                held, peak = tracemalloc.get_traced_memory()
-                self._passing = max(self._passing, peak - held)
-            else:
-                began = self._clock()
-                self._profile.runcall(call)
-                self._whole_ms += (self._clock() - began) / 1e6
-        self._phase = ""
+            call()
+        spent = self._collect()
+        for each in spent.values():
+            each.cpu_ms /= calls
+            each.waited_ms /= calls
+            each.count /= calls
+            each.steps /= calls
+        self._rounds.append(spent)
 
     @contextlib.contextmanager
     def in_session(self, step: str, use: SessionUse) -> Iterator[None]:
-        """The profile's clock stands still meanwhile, so that no function is charged for a model."""
-        freezes = threading.current_thread() is threading.main_thread() and self._frozen_at is None
-        if freezes:
-            self._frozen_at = self._clock()
-        resident, watch = _resident(), Stopwatch()
-        try:
-            yield
-        finally:
-            taken, label = watch.read(), use.label
-            if step == "run":
-                _add(self._sessions[self._phase], label, taken.cpu_ms, 1, "")
-            elif self._phase == "call":
-                _add(self._sessions["call"], CREATING, taken.cpu_ms, 1, use.line)
-            else:
-                _add(self._sessions[self._phase], f"creating the session of {label}", taken.cpu_ms, None, use.line)
-            _add(self._sessions["memory"], label, (_resident() - resident) / _MB, None, use.line)
-            if freezes:
-                frozen_at, self._frozen_at = self._frozen_at or 0, None
-                self._skipped += self._clock() - frozen_at
+        with self._tracer.within(step, use.label) as node:
+            by_others = time.process_time_ns() - time.thread_time_ns()
+            try:
+                yield
+            finally:
+                node.helped_ns += max(0, time.process_time_ns() - time.thread_time_ns() - by_others)
+                node.count += 1
 
-    def costs(self, traces: dict[str, str]) -> Costs:
-        if self._memory:
-            return Costs([], [], [*self._sessions["memory"].values(), *self._held()], {})
-        functions = self._functions()
-        rest = Cost("outside the project's functions", self._whole_ms - sum(cost.amount for cost in functions))
-        call = [*self._sessions["call"].values(), *functions, rest]
-        for cost in call:
-            cost.amount /= max(self._calls, 1)
-            cost.count = cost.count and cost.count / self._calls
-        return Costs(call, list(self._sessions["startup"].values()), [], traces)
+    def costs(self) -> Costs:
+        stop_tracing()
+        startup = _samples(self._startup)
+        for sample in startup:  # Its two parts add up, and are not rounds.
+            sample.count *= len(sample.amounts)
+            sample.steps *= len(sample.amounts)
+            sample.amounts = [sum(sample.amounts)]
+        return Costs(
+            startup=startup,
+            call=_samples(self._rounds),
+            step_ms=_time_a_step(),
+            files=self._files_run(self._tracer),
+            feeds=self.feeds,
+        )
 
-    def _clock(self) -> int:
-        """Wall time, less the time in the run queue and in sessions."""
-        if self._frozen_at is not None:
-            return self._frozen_at
-        now = time.perf_counter_ns()
-        if self._sees_queue and now - self._last > _GAP_NS:
-            self._queued = schedule_of(f"/proc/self/task/{os.getpid()}")[1]
-            now = time.perf_counter_ns()
-        self._last, self._skipped = now, self._skipped + self._event_ns
-        return now - self._queued - self._skipped
+    def report(self) -> _Report:
+        self._tracer.flush()
+        stop_tracing()
+        entries = []
+        for path, spent in self._traced().items():
+            entries.append((_plain(path), spent.cpu_ms + spent.helped_ms, spent.waited_ms, spent.count, spent.steps))
+        return _Report(entries, self._files_run(self._tracer), self.feeds, self._watch.read().wall_ms)
 
-    def _cost_of_an_event(self) -> int:
-        """Of entering or leaving a function. It is taken off, or code with many small calls would look dear."""
+    def _resume(self) -> None:
+        """Forget what was spent between the rounds."""
+        self._read_reports()
+        nodes = self._tracer.root.descendants()
+        self._watch = Stopwatch()
+        self._tracer.flush()
+        for node in nodes:
+            node.clear()
 
-        def nothing() -> None:
+    def _traced(self) -> dict[Path, _Spent]:
+        spent: dict[Path, _Spent] = defaultdict(_Spent)
+        for node in self._tracer.root.descendants():
+            if node.cpu_ns or node.waited_ns:
+                spent[node.path] = _Spent(
+                    cpu_ms=node.cpu_ns / 1e6,
+                    waited_ms=node.waited_ns / 1e6,
+                    helped_ms=node.helped_ns / 1e6,
+                    count=node.count,
+                    steps=node.steps,
+                )
+        return spent
+
+    def _collect(self) -> dict[Path, _Spent]:
+        """Add to the traced threads' time that of the others and of the children, so that none counts twice."""
+        self._tracer.flush()
+        taken = self._watch.read()
+        spent = self._traced()
+        traced_ms = sum(each.cpu_ms for each in spent.values())
+        _add_other_threads(spent, taken.cpu_ms - taken.children_ms - traced_ms)
+        _add_children(spent, taken.children_ms, self._read_reports(), self._outer)
+        _keep_true_waiting(spent, taken)
+        return spent
+
+
+def _add_other_threads(spent: dict[Path, _Spent], untraced_ms: float) -> None:
+    """Those that worked while a model ran are its pool."""
+    helped_ms = sum(each.helped_ms for each in spent.values())
+    for_models = max(0, min(helped_ms, untraced_ms))
+    for each in spent.values():
+        each.cpu_ms += for_models * each.helped_ms / (helped_ms or 1)
+    spent[(Site("threads", ""),)].cpu_ms += max(0, untraced_ms - for_models)
+
+
+def _add_children(spent: dict[Path, _Spent], children_ms: float, reports: list[_Report], outer: Path) -> None:
+    """Their time goes beneath the line that waited for them. The parent knows the processes' names."""
+    waiting = max(spent, key=lambda path: spent[path].waited_ms)
+    if spent[waiting].waited_ms < sum(each.waited_ms for each in spent.values()) / 2:
+        waiting = outer
+    for report in reports:
+        spent[waiting].waited_ms = max(0, spent[waiting].waited_ms - report.wall_ms)
+        for path, cpu_ms, waited_ms, count, steps in report.entries:
+            each = spent[(*waiting, *_sites(path))]
+            each.cpu_ms += cpu_ms
+            each.waited_ms += waited_ms
+            each.count += count
+            each.steps += steps
+            children_ms -= cpu_ms
+    if children_ms > 0:
+        spent[(*waiting, Site("process", ""))].cpu_ms += children_ms
+
+
+def _keep_true_waiting(spent: dict[Path, _Spent], taken: Taken) -> None:
+    """Waiting for another thread or process to finish its work is not a cost beside that work."""
+    true_ms = max(0, taken.wall_ms - taken.cpu_ms) if taken.served is None else taken.waited_ms
+    seen_ms = sum(each.waited_ms for each in spent.values())
+    if seen_ms > true_ms:
+        for each in spent.values():
+            each.waited_ms *= true_ms / seen_ms
+
+
+def _samples(rounds: list[dict[Path, _Spent]]) -> list[Sample]:
+    samples = []
+    for path in dict.fromkeys(path for spent in rounds for path in spent):
+        if path[-1:] == (WRAPPER,):
+            continue
+        by_round = [spent.get(path, _Spent()) for spent in rounds]
+        sample = Sample(
+            path=list(path),
+            amounts=[each.cpu_ms + each.waited_ms for each in by_round],
+            count=sum(each.count for each in by_round) / len(rounds),
+            steps=sum(each.steps for each in by_round) / len(rounds),
+        )
+        samples.append(sample)
+    return samples
+
+
+def _time_a_step() -> float:
+    """What the tracer costs for each step, in ms, from a loop that does nothing."""
+
+    def loop() -> None:
+        for _ in range(_CALIBRATION_STEPS):
             pass
 
-        def many() -> int:
-            began = time.thread_time_ns()
-            for _ in range(500):
-                nothing()
-            return time.thread_time_ns() - began
+    times = []
+    for _ in range(5):
+        tracer = Tracer(lambda file: "the loop", TimeMeter)
+        tracer.follow_this_thread()
+        began = time.perf_counter_ns()
+        loop()
+        times.append((time.perf_counter_ns() - began) / 1e6)
+        sys.settrace(None)
+    return min(times) / sum(node.steps for node in tracer.root.descendants())
 
-        profiled = min(cProfile.Profile(self._clock, 1e-6).runcall(many) for _ in range(3))
-        return max(0, profiled - many()) // 1000
 
-    def _dearest_callees(self) -> dict[Any, str]:
-        """From a second profile that includes built-in functions, which are too many to give the first one's clock."""
-        profile, found, end = cProfile.Profile(), {}, time.monotonic() + 1
-        for _ in range(self._calls // 2 + 1):
-            if time.monotonic() < end:
-                profile.runcall(self._call)
-        for entry in profile.getstats():
-            callees: list[Any] = entry.calls or []
-            outside = [c for c in callees if not self._file_of(c.code) and getattr(c.code, "co_name", "") not in _OURS]
-            dearest = max(outside, key=lambda callee: callee.totaltime, default=None)
-            if dearest and dearest.totaltime > entry.inlinetime + sum(c.totaltime for c in outside) / 2:
-                name = dearest.code if isinstance(dearest.code, str) else dearest.code.co_name
-                found[entry.code] = f", mostly in {re.sub(r'^<built-in method |^<|>$', '', name)}"
-        return found
+class MemoryProfiler(Profiler):
+    def __init__(self, tree: Tree, folder: str) -> None:
+        super().__init__(tree, folder)
+        self._meter = MemoryMeter()
+        self._tracer = Tracer(tree.name_of, lambda: self._meter)
+        self._is_serving = False
+        self._outer: Path = ()
+        self._tracer.start()
 
-    def _functions(self) -> list[Cost]:
-        """Each function of the project, with the libraries that it calls and without the project's other functions."""
-        found: dict[str, Cost] = {}
-        largest, dearest = dict[str, float](), self._dearest_callees()
-        for entry in self._profile.getstats():
-            if not (file := self._file_of(entry.code)):
-                continue
-            code: Any = entry.code
-            function = getattr(code, "co_qualname", code.co_name)
-            name = f"{file} {re.sub(r'[.]<locals>[.]<(listcomp|dictcomp|setcomp|genexpr)>', '', function)}"
-            name = name.replace("<locals>.", "")
-            callees: list[Any] = entry.calls or []
-            ms = entry.totaltime - sum(callee.totaltime for callee in callees if self._file_of(callee.code))
-            _add(found, name, max(ms, 0), None, "")
-            if ms > largest.get(name, -math.inf):
-                largest[name], found[name].where = ms, f"line {code.co_firstlineno}{dearest.get(code, '')}"
-        return list(found.values())
+    def pause(self) -> None:
+        self._outer = self._tracer.current_path()
 
-    def _file_of(self, code: Any) -> str | None:
-        return None if isinstance(code, str) else self._tree.name_of(code.co_filename)
+    def run(self, call: Callable[[], Any], calls: int) -> None:
+        if not self._is_serving:
+            self._is_serving = True
+            self._meter.forget_lately()
+        for _ in range(calls):
+            call()
+        time.sleep(0.001)  # The meter is then due for a reading.
+        self._tracer.flush()
 
-    def _held(self) -> list[Cost]:
-        """By the project's innermost line. Lines move, so each goes by its text."""
-        found = {"": Cost("temporary values in a call", self._passing / _MB)}
-        snapshot = tracemalloc.take_snapshot()
-        tracemalloc.stop()
+    @contextlib.contextmanager
+    def in_session(self, step: str, use: SessionUse) -> Iterator[None]:
+        with self._tracer.within(step, use.label) as node:
+            node.count += 1
+            yield
+
+    def costs(self) -> Costs:
+        stop_tracing()
+        reports = self._read_reports()
+        largest = max(reports, key=lambda report: sum(mb for _, mb, _ in report.entries), default=_Report([], [], {}))
+        of_a_child = [Sample([*self._outer, *_sites(path)], [mb], count) for path, mb, count in largest.entries]
+        return Costs(
+            peak=_held(self._meter.overall.holders) + of_a_child,
+            serving=_held(self._meter.lately.holders) + of_a_child,
+            child_mb=sum(mb for _, mb, _ in largest.entries),
+            files=self._files_run(self._tracer),
+            feeds=self.feeds,
+        )
+
+    def report(self) -> _Report:
+        self._tracer.flush()
+        stop_tracing()
+        entries = [(_plain(node.path), held / _MB, node.count) for node, held in self._meter.overall.holders.items()]
+        return _Report(entries, self._files_run(self._tracer), self.feeds)
+
+
+def _held(holders: dict[Node, int]) -> list[Sample]:
+    return [
+        Sample(list(node.path), [held / _MB], node.count)
+        for node, held in holders.items()
+        if node.path[-1:] != (WRAPPER,)
+    ]
+
+
+class LeakProfiler(Profiler):
+    """A leak is too slow for the resident size to place, so tracemalloc follows the calls. Start-up runs untraced."""
+
+    def __init__(self, tree: Tree, folder: str) -> None:
+        import tracemalloc
+
+        super().__init__(tree, folder)
+        self._tracemalloc = tracemalloc
+        self._kept: dict[Path, int] = defaultdict(int)
+
+    def run(self, call: Callable[[], Any], calls: int) -> None:
+        if not self._tracemalloc.is_tracing():
+            self._tracemalloc.start(_LEAK_FRAMES)
+        for _ in range(calls):
+            call()
+
+    @contextlib.contextmanager
+    def in_session(self, step: str, use: SessionUse) -> Iterator[None]:
+        """tracemalloc does not see what the runtime keeps."""
+        before = self._native_bytes()
+        yield
+        if self._tracemalloc.is_tracing():
+            self._kept[(Site(step, use.label),)] += self._native_bytes() - before
+
+    def costs(self) -> Costs:
+        snapshot = self._tracemalloc.take_snapshot()
+        self._tracemalloc.stop()
         for group in snapshot.statistics("traceback"):
-            for frame in reversed(group.traceback):
-                if file := self._tree.name_of(frame.filename):
-                    text = linecache.getline(frame.filename, frame.lineno).strip()
-                    _add(found, f"{file}: {text[:50]}", group.size / _MB, None, f"line {frame.lineno}")
-                    break
-        return list(found.values())
+            frames = [(self._tree.name_of(frame.filename), frame.lineno) for frame in group.traceback]
+            if path := tuple(Site("line", file, line) for file, line in frames if file):
+                self._kept[path] += group.size
+        return Costs(serving=[Sample(list(path), [kept / _MB]) for path, kept in self._kept.items()])
+
+    def _native_bytes(self) -> int:
+        return read_memory()[0] - self._tracemalloc.get_traced_memory()[0]
 
 
-def _add(costs: dict[str, Cost], name: str, amount: float, count: int | None, where: str) -> None:
-    cost = costs.setdefault(name, Cost(name, 0, None, where))
-    cost.amount += amount
-    cost.count = count and (cost.count or 0) + count
+def _plain(path: Path) -> list[tuple[str, str, int]]:
+    return [(site.kind, site.name, site.line) for site in path]
 
 
-def _resident() -> int:
-    with contextlib.suppress(OSError):
-        return int(Path("/proc/self/statm").read_bytes().split()[1]) * mmap.PAGESIZE
-    with contextlib.suppress(ImportError):  # Another interpreter than ours may lack it.
-        import psutil
-
-        return int(psutil.Process().memory_info().rss)
-    return 0
+def _sites(plain: list[tuple[str, str, int]]) -> Path:
+    return tuple(Site(*fields) for fields in plain)

@@ -51,15 +51,13 @@ class CodeProgram:
         self._unfinished = ""  # what the call returns with its work still to do
         self._runs_before_timing = 0
         self._saw_a_native_runtime = False
-        self._profiled_calls = 0
-        self._children_before: dict[str, m.SessionUse] = {}  # as the profile began
 
     def load(self, pause: Callable[[None], None]) -> m.Compiled | None:
         """Memory up to the first session counts as loading, and from there on as compiling."""
         if self._spec.profile:
-            from .profiler import Profiler
+            from .profiler import profiler_for
 
-            self._profiler = Profiler(self._spec, self._tree)
+            self._profiler = profiler_for(self._spec.profile, self._tree, self._folder)
         self._pause = pause
         self._preloaded = set(sys.modules) - {"numpy"}
         self._own_runtimes = native_runtimes()
@@ -75,9 +73,13 @@ class CodeProgram:
         return self._reach_the_call()
 
     def first_run(self, feeds: Any) -> m.FirstRan:
-        if self._profiler:
-            self._profiler.end_startup()
-            self._sessions.feeds.clear()
+        if not self._profiler:
+            return self._first_run()
+        self._sessions.feeds.clear()
+        with self._profiler.starting_up():
+            return self._first_run()
+
+    def _first_run(self) -> m.FirstRan:
         watch = Stopwatch()
         returned = self._call()
         is_async = inspect.isawaitable(returned)
@@ -117,16 +119,13 @@ class CodeProgram:
         return used
 
     def profile_calls(self, calls: int) -> None:
-        if not self._profiled_calls:
-            self._children_before = self._sessions_of_children()
-        self._profiled_calls += calls
+        self._sessions.end_profiles()
         self._profiler.run(self.calls[0], calls)
 
     def breakdown(self) -> Any:
-        costs = self._profiler.costs({name: one.end_profiling() for name, one in self._sessions.profiled.items()})
-        costs.feeds = self._sessions.feeds
-        if costs.call:
-            self._add_the_models_of_children(costs)
+        costs = self._profiler.costs()
+        self._sessions.end_profiles(also_the_users=True)
+        costs.feeds |= self._sessions.feeds
         return costs
 
     def leave(self) -> None:
@@ -161,6 +160,8 @@ class CodeProgram:
         """Start-up is over."""
         self._call = call
         self._end_loading()
+        if self._profiler:
+            self._profiler.pause()
         whole = self._startup.read()
         rest = replace(
             whole,
@@ -169,20 +170,6 @@ class CodeProgram:
             waited_ms=max(0, whole.waited_ms - self._creating.waited_ms),
         )
         return m.Compiled(replace(self._creating), providers=None, nodes=None, load=rest)
-
-    def _sessions_of_children(self) -> dict[str, m.SessionUse]:
-        return {use.key: use for use in usage_of(self._journal.read()).sessions if use.in_a_child and use.runs}
-
-    def _add_the_models_of_children(self, costs: m.Costs) -> None:
-        """Their time is taken from the dearest row, which is the one that waits for the children."""
-        waiting = max(costs.call, key=lambda cost: cost.amount)
-        for key, use in self._sessions_of_children().items():
-            before = self._children_before.get(key, replace(use, runs=0, cpu_ms=0))
-            ms = (use.cpu_ms - before.cpu_ms) / self._profiled_calls
-            costs.call.append(m.Cost(use.label, ms, (use.runs - before.runs) / self._profiled_calls))
-            waiting.amount = max(0, waiting.amount - ms)
-            if use.trace:
-                costs.traces.setdefault(use.label, use.trace)
 
     def _call_and_finish(self) -> None:
         finish(self._answer(), self._loop.wait_for)

@@ -23,7 +23,7 @@ from .journal import Journal
 from .tree import Tree
 
 _ATTRIBUTES = """intra_op_num_threads inter_op_num_threads graph_optimization_level execution_mode execution_order
-    enable_cpu_mem_arena enable_mem_pattern enable_mem_reuse use_deterministic_compute""".split()  # noqa: SIM905
+    enable_cpu_mem_arena enable_mem_pattern enable_mem_reuse use_deterministic_compute enable_profiling""".split()  # noqa: SIM905
 _RUN_METHODS = ("run", "run_with_iobinding", "run_with_ort_values", "run_async", "run_with_ortvaluevector")
 _MOST_SHAPES = 64
 _MOST_REMEMBERED_OPTIONS = 64  # Some programs make new ones for every call.
@@ -43,18 +43,21 @@ class Sessions:
     `spec` has the fields of a CodeSpec, and `folder` is the worker's own.
     """
 
-    def __init__(self, spec: Any, tree: Tree, journal: Journal, folder: str, timed: Timer | None = None) -> None:
+    def __init__(
+        self, spec: Any, tree: Tree, journal: Journal, folder: str, timed: Timer | None = None, in_a_child: bool = False
+    ) -> None:
         self._spec = spec
         self._tree = tree
         self._journal = journal
         self._folder = folder
         self._timed = timed or _not_timed
-        self._worker = os.getpid() if timed else None
+        self._worker = None if in_a_child else os.getpid()
         self._capture = Capture(folder, journal) if spec.capture else None
         self._uses: dict[tuple[str, str, int], SessionUse] = {}
         self._entries: dict[int, tuple[Any, dict[str, str]]] = {}  # the options, and the user's config entries
         self._defaults = ort.SessionOptions()
         self._runs_by_model: dict[str, int] = {}
+        self._ended_profiles: set[str] = set()
         self.runs = 0
         self.profiled: dict[str, Any] = {}  # the first session of each model
         self.feeds: dict[str, dict[str, list[str]]] = {}  # of a profile's runs: shapes by model and input
@@ -76,6 +79,7 @@ class Sessions:
             keywords = {key: with_engines_in(self._spec.engines, value) for key, value in keywords.items()}
             with self._timed("create", use):
                 create(session, path_or_bytes, options, *rest, **keywords)
+            options.enable_profiling = "enable_profiling" in use.settings  # The code may use these options again.
             use.settings["providers"] = " ".join(session.get_providers())
             settings = [f"{key}={value}" for key, value in use.settings.items()]
             self._journal.note("session", use.key, str(os.getpid()), use.model, use.digest, use.line, *settings)
@@ -127,9 +131,18 @@ class Sessions:
         if os.getpid() != self._worker and self._runs_by_model[label] == _PROFILED_RUNS_IN_A_CHILD:
             self._end_profile(label)
 
+    def end_profiles(self, also_the_users: bool = False) -> None:
+        """The runtime's profiler slows a model down. Where the user's code turned it on, that is part of its cost."""
+        for label, session in list(self.profiled.items()):
+            if also_the_users or "enable_profiling" not in session._ortperf_use.settings:
+                self._end_profile(label)
+
     def _end_profile(self, label: str) -> None:
         session = self.profiled.get(label)
-        if session is not None and (trace := session.end_profiling()):
+        if session is None or label in self._ended_profiles:
+            return
+        self._ended_profiles.add(label)
+        if trace := session.end_profiling():
             self._journal.note("trace", session._ortperf_use.key, trace)
 
     def _entries_of(self, options: Any) -> dict[str, str]:
@@ -180,7 +193,8 @@ class Sessions:
                 self._add_entry(options, key, value)
         if self._spec.profile == "time":
             label = use.label
-            options.enable_profiling = self.profiled.setdefault(label, session) is session
+            is_first = self.profiled.setdefault(label, session) is session
+            options.enable_profiling = is_first or "enable_profiling" in use.settings
             options.profile_file_prefix = os.path.join(self._folder, f"trace-{os.getpid()}-{len(self.profiled)}")
             if os.getpid() != self._worker:
                 atexit.register(self._end_profile, label)

@@ -32,11 +32,9 @@ class TestProgram(CodeProgram):
         self._serve = serve
         self._command: Command | None = None
 
-    def first_run(self, feeds: Any) -> m.FirstRan:
+    def _first_run(self) -> m.FirstRan:
         if self._command is None:
-            return super().first_run(feeds)
-        if self._profiler:
-            self._profiler.end_startup()
+            return super()._first_run()
         watch = Stopwatch()
         peak = self._command.run_and_read_its_peak(self._look_for_a_native_runtime)
         self.calls = [self._command.run]

@@ -49,11 +49,19 @@ def start_in_a_child() -> None:
     tree = Tree(spec.tree, spec.homes)
     cache_bytecode(tree, spec.bytecode)
     sys.addaudithook(FileWatch(spec, journal).audit)
+    profiler = None
+    if spec.profile:
+        from .profiler import profile_a_child
+
+        profiler = profile_a_child(spec.profile, tree, folder)
 
     def watch_sessions() -> None:
         from .sessions import Sessions
 
-        Sessions(spec, tree, journal, folder).watch()
+        sessions = Sessions(spec, tree, journal, folder, profiler.in_session if profiler else None, in_a_child=True)
+        if profiler:
+            sessions.feeds = profiler.feeds
+        sessions.watch()
 
     sys.meta_path.insert(0, _AfterImport("onnxruntime", watch_sessions))
 

@@ -1,0 +1,226 @@
+"""Where in a user's code its time or its memory grew: by row of the table, and by the change that it falls under."""
+
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeVar
+
+from ..results import Check
+from ..worker.messages import Sample, Site
+from .attribution import added
+from .causes import LEAST_SHARE, Place
+from .statements import ChangedLines, Source, Statement
+
+Key = TypeVar("Key", bound=Hashable)
+
+# A cost has moved if it differs by this many standard errors over the rounds, and by this share of itself.
+_STANDARD_ERRORS = 3
+_LEAST_OWN_CHANGE = 0.05
+_LEAST_OWN_CHANGE_IN_ONE_ROUND = 0.2
+_LEAST_LEFT = 0.1
+
+
+class Row(NamedTuple):
+    """A line of the table under a failure."""
+
+    kind: str  # "function", "line", "module", "outside", "unseen", or the kind of a site that ends a path
+    name: str = ""  # of the file, the model, the library or the process
+    part: str = ""  # the function's name, or the line's text
+
+
+class CodePlace(NamedTuple):
+    change: tuple[str, str] | None  # the file and the function of the changed statement that it falls under
+    row: Row | None  # It is None for the project's own lines under a change, since a change may move them.
+
+
+@dataclass
+class Series:
+    """One cost on both sides, by round."""
+
+    before: list[float] = field(default_factory=list)
+    after: list[float] = field(default_factory=list)
+    # The tracer's own time is part of those. It is taken off, or code with many small steps would look dear.
+    overhead_before: float = 0
+    overhead_after: float = 0
+
+    def add(self, other: "Series") -> None:
+        self.before = _summed(self.before, other.before)
+        self.after = _summed(self.after, other.after)
+        self.overhead_before += other.overhead_before
+        self.overhead_after += other.overhead_after
+
+    @property
+    def mean_before(self) -> float:
+        return _without(self.overhead_before, mean(self.before))
+
+    @property
+    def mean_after(self) -> float:
+        return _without(self.overhead_after, mean(self.after))
+
+    @property
+    def growth(self) -> float:
+        return self.mean_after - self.mean_before
+
+    @property
+    def has_moved(self) -> bool:
+        """Whether it changed by more than two profiles of the same work would."""
+        smaller = min(mean(self.before), mean(self.after))
+        step = abs(mean(self.after) - mean(self.before))
+        if step > 2 * smaller:  # A rare cost is met in too few rounds for its error to tell.
+            return True
+        by_round = [after - before for before, after in zip(self.before, self.after)]
+        if len(by_round) < 2:
+            return step > _LEAST_OWN_CHANGE_IN_ONE_ROUND * smaller
+        error = statistics.stdev(by_round) / math.sqrt(len(by_round))
+        return step > max(_STANDARD_ERRORS * error, _LEAST_OWN_CHANGE * smaller)
+
+
+class CodeProfile:
+    """One side's samples, with its files. `other_sources` are those of the other side."""
+
+    def __init__(
+        self,
+        samples: Sequence[Sample],
+        sources: Mapping[str, Source],
+        other_sources: Mapping[str, Source],
+        rows_are_lines: bool = False,
+        step_ms: float = 0,
+    ) -> None:
+        self.samples = samples
+        self.sources = sources
+        self.step_ms = step_ms
+        self.changes = ChangedLines(sources, other_sources)
+        self._rows_are_lines = rows_are_lines
+
+    def row_of(self, sample: Sample) -> Row:
+        if not sample.path:
+            return Row("outside")
+        site = sample.path[-1]
+        if site.kind not in ("line", "near"):
+            return Row(site.kind, site.name)
+        source = self.sources[site.name]
+        if self._rows_are_lines and site.kind == "line":  # Lines move, so each goes by its text.
+            return Row("line", site.name, source.text_of(site.line))
+        function = source.function_at(site.line)
+        return Row("function", site.name, function) if function else Row("module", site.name)
+
+    def statement_of(self, sample: Sample) -> Statement | None:
+        """The innermost changed statement on its path, or else the innermost one that bears on a line of it."""
+        sites = [site for site in reversed(sample.path) if site.kind in ("line", "near")]
+        for site in sites:
+            look_up = self.changes.statement_near if site.kind == "near" else self.changes.statement_at
+            if statement := look_up(site.name, site.line):
+                return statement
+        return next(filter(None, (self.changes.statement_behind(site.name, site.line) for site in sites)), None)
+
+    def place_of(self, sample: Sample) -> CodePlace:
+        row = self.row_of(sample)
+        statement = self.statement_of(sample)
+        if statement is None:
+            return CodePlace(None, row)
+        is_own_code = row.kind in ("function", "line", "module")
+        return CodePlace((statement.file, statement.function), None if is_own_code else row)
+
+    def count_of(self, row: Row) -> float:
+        return sum(sample.count for sample in self.samples if self.row_of(sample) == row)
+
+    def dearest_line(self, row: Row) -> tuple[str, int] | None:
+        """The project's innermost line on the path of the row's dearest sample."""
+        sites = [site for site in self._dearest_path(row) if site.kind in ("line", "near")]
+        return (sites[-1].name, sites[-1].line) if sites else None
+
+    def files_behind(self, row: Row) -> list[str]:
+        """The names of the files on that path, innermost first. That of a process gives those of its words."""
+        return [name for site in reversed(self._dearest_path(row)) for name in (site.name, *site.name.split())]
+
+    def _dearest_path(self, row: Row) -> list[Site]:
+        samples = [sample for sample in self.samples if self.row_of(sample) == row]
+        return max(samples, key=lambda sample: mean(sample.amounts)).path if samples else []
+
+
+def by_row(before: CodeProfile | None, after: CodeProfile) -> dict[Row, Series]:
+    return _grouped(before, after, CodeProfile.row_of)
+
+
+def moved_rows(
+    before: CodeProfile, after: CodeProfile, measured: Check, adds_up: bool
+) -> dict[Row, tuple[float, float]]:
+    """The cost before and after of each row that moved by more than noise.
+
+    With `adds_up`, they are brought to the scale of the measured figures. If the profiles saw too little of the change,
+    the rest gets a row of its own, and is not laid on those that they did see.
+    """
+    series = by_row(before, after)
+    moved = {row: each for row, each in series.items() if each.has_moved}
+    if not adds_up:
+        return {row: (each.mean_before, each.mean_after) for row, each in moved.items()}
+    scale = (measured.against or 0) / (sum(each.mean_before for each in series.values()) or 1)
+    change = added(measured)
+    gained = sum(each.growth for each in moved.values() if each.growth > 0)
+    lost = -sum(each.growth for each in moved.values() if each.growth < 0)
+    is_seen = gained - lost >= LEAST_SHARE * change
+    stretch = (change + lost * scale) / gained if is_seen and gained else min(scale, 1)
+    rows = {}
+    for row, each in moved.items():
+        old = each.mean_before * scale
+        rows[row] = old, old + each.growth * (stretch if each.growth > 0 else scale)
+    if not is_seen:
+        rows[Row("unseen")] = 0, max(0, change - sum(new - old for old, new in rows.values()))
+    return rows
+
+
+def code_shares(before: CodeProfile, after: CodeProfile, measured_change: float) -> dict[Place, float]:
+    """Only what the profiles saw grow gets a share, so no change is charged with a cost that they missed."""
+    series = _grouped(before, after, CodeProfile.place_of)
+    _net_out_moves(series)
+    growth = {place: each.growth for place, each in series.items() if each.has_moved and each.growth > 0}
+    whole = max(sum(growth.values()), measured_change)
+    return {place: amount / whole for place, amount in growth.items()}
+
+
+def dearest_statement(before: CodeProfile, after: CodeProfile, change: tuple[str, str]) -> Statement:
+    """Of a function's changed statements, the one that added most. A rewritten one is netted against its old form."""
+    series = _grouped(before, after, CodeProfile.statement_of)
+    own = {each: series[each] for each in series if each and (each.file, each.function) == change}
+    _net_out_moves(own)
+    return max(own, key=lambda statement: own[statement].growth)
+
+
+def mean(amounts: Sequence[float]) -> float:
+    return statistics.fmean(amounts) if amounts else 0
+
+
+def _grouped(
+    before: CodeProfile | None, after: CodeProfile, key_of: Callable[[CodeProfile, Sample], Key]
+) -> dict[Key, Series]:
+    series: dict[Key, Series] = defaultdict(Series)
+    for sample in after.samples:
+        series[key_of(after, sample)].add(Series(after=sample.amounts, overhead_after=sample.steps * after.step_ms))
+    if before:
+        for sample in before.samples:
+            series[key_of(before, sample)].add(
+                Series(before=sample.amounts, overhead_before=sample.steps * before.step_ms)
+            )
+    return dict(series)
+
+
+def _net_out_moves(series: dict[Key, Series]) -> None:
+    """Work that was moved or rewritten shrinks in one place and grows in another. Join each such pair."""
+    shrunk = [key for key, each in series.items() if each.growth < 0 and each.has_moved]
+    for key in sorted(shrunk, key=lambda key: series[key].growth):
+        lost = -series[key].growth
+        grown = [other for other, each in series.items() if each.growth > lost / 2 and each.has_moved]
+        if grown:
+            closest = min(grown, key=lambda other: abs(series[other].growth - lost))
+            series[closest].add(series.pop(key))
+
+
+def _without(overhead: float, amount: float) -> float:
+    """The overhead is an estimate, so it never takes all."""
+    return max(amount - overhead, amount * _LEAST_LEFT, 0)
+
+
+def _summed(first: Sequence[float], second: Sequence[float]) -> list[float]:
+    return [a + b for a, b in zip(first, second)] if first and second else [*first, *second]

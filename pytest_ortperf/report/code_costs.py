@@ -1,0 +1,80 @@
+"""Where the time or the memory of a user's code went, in a few lines."""
+
+from collections.abc import Sequence
+
+from ..judge.attribution import Resource
+from ..judge.code_growth import CodeProfile, Row, by_row
+from ..results import Operator, OperatorChange
+from ..units import listed
+from . import operators
+from .causes import shortened
+
+_TITLES = {Resource.CALL: "where", Resource.STARTUP: "start-up", Resource.MEMORY: "memory"}
+_WORTH_A_ROW = 0.02  # of the largest
+
+
+def name_of(row: Row, resource: Resource) -> str:
+    match row.kind:
+        case "function":
+            return f"{row.name} {row.part}"
+        case "line":
+            return f"{row.name}: {shortened(row.part)}"
+        case "module":
+            return f"importing {row.name}" if resource is Resource.STARTUP else f"the top level of {row.name}"
+        case "import":
+            return f"importing {row.name}"
+        case "run":
+            return row.name if resource is Resource.CALL else f"running {row.name}"
+        case "create":
+            return f"creating sessions of {row.name}"
+        case "process":
+            return f"process {row.name}" if row.name else "child processes"
+        case "threads":
+            return "libraries' own threads"
+        case "unseen":
+            return "not seen in the profiles"
+    return "outside the project's code"
+
+
+def place_of(row: Row, profile: CodeProfile) -> str:
+    """The line that a row's cost mostly comes from."""
+    found = profile.dearest_line(row)
+    if found is None or row.kind == "run":
+        return ""
+    file, line = found
+    if row.kind == "line":
+        return f"line {line}"
+    if row.kind in ("function", "module"):
+        return f"line {line}: {shortened(profile.sources[file].text_of(line))}"
+    return f"{file}:{line}"
+
+
+def change_table(resource: Resource, rows: Sequence[OperatorChange], remarks: Sequence[str]) -> list[str]:
+    return operators.change_table(_TITLES[resource], rows, remarks, _unit(resource))
+
+
+def as_profiled(resource: Resource, before: CodeProfile | None, after: CodeProfile, most: int) -> list[str]:
+    """The largest costs as the profiles found them, noise included."""
+    series = by_row(before, after)
+    sizes = {row: max(each.mean_before, each.mean_after) for row, each in series.items()}
+    rows = []
+    for row in sorted(sizes, key=lambda row: -sizes[row])[:most]:
+        if sizes[row] > _WORTH_A_ROW * max(sizes.values()):
+            means = [series[row].mean_before, series[row].mean_after] if before else [series[row].mean_after]
+            figures = [operators.amount(mean, _unit(resource)) for mean in means]
+            rows.append([name_of(row, resource), *figures, place_of(row, after)])
+    headers = [_TITLES[resource], "old profile", "new profile", ""] if before else [_TITLES[resource], "profiled", ""]
+    return operators.lay_out(rows, headers, left=(0, len(headers) - 1))
+
+
+def operators_in(model: str, profiled: Sequence[Operator], most: int) -> list[str]:
+    return [f"in {model}:", *operators.top_operators(profiled, most)]
+
+
+def what_changed(files: Sequence[str], others: Sequence[str]) -> list[str]:
+    parts = [listed(files), *others] if files else others
+    return [f"changed: {'; '.join(parts)}"] if parts else []
+
+
+def _unit(resource: Resource) -> str:
+    return "MB" if resource is Resource.MEMORY else "ms"

@@ -1,0 +1,270 @@
+"""The causes of a change in a user's code: from fixed samples and sources, and from the real profiler."""
+
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import pytest_ortperf
+from pytest_ortperf.judge import differences as d
+from pytest_ortperf.judge.attribution import Resource, pointed_to_first
+from pytest_ortperf.judge.code_causes import CodeFacts, ModelInCode, code_causes
+from pytest_ortperf.judge.code_growth import CodeProfile, Row, Series, moved_rows
+from pytest_ortperf.judge.statements import ChangedLines, Source
+from pytest_ortperf.report.causes import describe
+from pytest_ortperf.report.code_costs import what_changed
+from pytest_ortperf.results import Check
+from pytest_ortperf.subjects.pipeline.children import name_of
+from pytest_ortperf.worker.code.meters import release
+from pytest_ortperf.worker.messages import Sample, Site
+
+quick = settings(derandomize=True, max_examples=60, deadline=None)
+APP = """\
+SIZE = 10
+def prepare(x):
+    y = clean(x)
+    return pad(y, SIZE)
+def answer(x):
+    if x in CACHE:
+        return CACHE[x]
+    z = prepare(x)
+    return model.run(z)
+"""
+
+
+def sample(ms, *steps, count=0):
+    """A step is a piece of a line of app.py, or a kind of site with its name."""
+    return ms, steps, count
+
+
+def profiles(old_text, before, new_text, after):
+    def profile(text, samples, other_text):
+        def site(step):
+            if isinstance(step, tuple):
+                return Site(*step)
+            return Site("line", "app.py", next(at for at, line in enumerate(text.splitlines(), 1) if step in line))
+
+        samples = [Sample(list(map(site, steps)), [ms] * 4, count) for ms, steps, count in samples]
+        return CodeProfile(samples, {"app.py": Source("app.py", text)}, {"app.py": Source("app.py", other_text)})
+
+    return profile(old_text, before, new_text), profile(new_text, after, old_text)
+
+
+def causes(new_text, before, after, resource=Resource.CALL, measured=None, **facts):
+    measured = measured or sum(ms for ms, *_ in after) - sum(ms for ms, *_ in before)
+    found = code_causes(*profiles(APP, before, new_text, after), resource, measured, CodeFacts(**facts))
+    return list(map(describe, found))
+
+
+CLEANING, PADDING = ("z = prepare", "y = clean"), ("z = prepare", "return pad")
+RUNNING = ("model.run", ("run", "m.onnx"))
+
+
+def test_the_changed_line_that_grew_is_named_and_not_a_changed_one_that_did_not():
+    today = APP.replace("clean(x)", "clean(x, None)").replace("pad(y, SIZE)", "pad(sorted(y), SIZE)")
+    before = [sample(9, *CLEANING), sample(1, *PADDING)]
+    assert causes(today, before, [sample(9.1, *CLEANING), sample(3, *PADDING)]) == [
+        "prepare in app.py changed at line 4: return pad(sorted(y), SIZE)"
+    ]
+
+
+def test_a_harmless_change_is_not_blamed_for_an_untouched_line_or_for_what_no_profile_saw():
+    today = APP.replace("model.run(z)", "model.run(z)[:]")
+    before = [sample(9, "model.run"), sample(1, *CLEANING)]
+    assert causes(today, before, [sample(9, "model.run"), sample(4, *CLEANING)]) == []
+    assert causes(today, before, [sample(9.6, "model.run"), sample(1, *CLEANING)], measured=5) == []
+
+
+def test_a_constant_answers_for_the_lines_that_read_it():
+    found = causes(APP.replace("SIZE = 10", "SIZE = 99"), [sample(1, *PADDING)], [sample(8, *PADDING)])
+    assert found == ["app.py changed at line 1: SIZE = 99"]
+
+
+def test_a_shortcut_that_was_removed_answers_for_the_rest_of_its_function():
+    today = APP.replace("    if x in CACHE:\n        return CACHE[x]\n", "")
+    found = causes(today, [sample(0.1, "return CACHE")], [sample(5, *CLEANING)])
+    assert found == ["answer in app.py lost its line 6: if x in CACHE:"]
+
+
+def test_work_that_only_moved_to_a_new_function_is_no_cause():
+    today = APP.replace("y = clean(x)", "y = tidy(x)").replace("run(z)", "run(z * 9)")
+    today += "def tidy(text):\n    return clean(text)\n"
+    before = [sample(10, *CLEANING), sample(1, "model.run")]
+    after = [sample(10.2, "z = prepare", "y = tidy", "clean(text)"), sample(3, "model.run")]
+    assert causes(today, before, after) == ["answer in app.py changed at line 9: return model.run(z * 9)"]
+
+
+def test_a_model_s_option_is_named_only_if_that_model_grew_and_then_before_the_line_that_runs_it():
+    facts = {"models": {"m.onnx": ModelInCode([d.OtherSetup(["enable_profiling default to True"])])}}
+    today = APP.replace("run(z)", "run(z)[:]")
+    before = [sample(2, *RUNNING, count=1), sample(1, *CLEANING)]
+    assert causes(today, before, [sample(4, *RUNNING, count=1), sample(1, *CLEANING)], **facts) == [
+        "m.onnx: the setup changed: enable_profiling default to True"
+    ]
+    assert causes(today, before, [sample(2, *RUNNING, count=1), sample(3, *CLEANING)], **facts) == []
+    assert causes(today, before, [sample(4, *RUNNING, count=2), sample(1, *CLEANING)], **facts) == [
+        "the runs of m.onnx in a call went from 1 to 2"
+    ]
+
+
+@pytest.mark.parametrize("resource", [Resource.MEMORY, Resource.STARTUP])
+def test_the_shapes_that_are_fed_are_named_when_only_memory_or_start_up_grew(resource):
+    models = {"m.onnx": ModelInCode([d.OtherFeed("ids", ["8x300"], ["64x300"])])}
+    found = causes(APP, [sample(5, *RUNNING, count=8)], [sample(40, *RUNNING, count=1)], resource, models=models)
+    assert found == ["m.onnx is fed ids of 64x300, and was fed 8x300"]
+
+
+@pytest.mark.parametrize(
+    ("count", "cause"),
+    [(4, "it runs 4 processes of server at once, and ran 1"), (1, "the process server holds more memory")],
+)
+def test_the_process_that_grew_is_named(count, cause):
+    before, after = ([sample(mb, ("process", "server")), sample(9, ("process", "other"))] for mb in (50, 200))
+    assert causes(APP, before, after, Resource.MEMORY, processes={"server": (1, count), "other": (1, 2)}) == [cause]
+
+
+def test_a_dependency_is_named_only_if_no_file_changed_as_well():
+    sides = [sample(1, *CLEANING)], [sample(3, *CLEANING)]
+    assert causes(APP, *sides, setup=["six 1 to 2"]) == ["the setup changed: six 1 to 2"]
+    assert causes(APP, *sides, setup=["six 1 to 2"], files=["config.yaml"]) == []
+
+
+@pytest.mark.parametrize(("seen_ms", "rows"), [(5, {"function": 10}), (1, {"function": 1, "unseen": 9})])
+def test_an_untouched_function_gets_no_part_of_a_slowdown(seen_ms, rows):
+    before, after = [sample(10, "model.run")], [sample(10.3, "model.run"), sample(seen_ms, *CLEANING)]
+    measured = Check("infer", "regressed", "", value=20, against=10)
+    moved = moved_rows(*profiles(APP, before, APP, after), measured, adds_up=True)
+    assert Row("function", "app.py", "answer") not in moved
+    assert {row.kind: new - old for row, (old, new) in moved.items()} == pytest.approx(rows)
+
+
+def test_a_cost_that_varies_between_rounds_has_not_moved_but_a_rare_one_has():
+    assert not Series([10, 14, 9, 11], [15, 10, 13, 11]).has_moved
+    assert Series([0, 0, 0, 0], [0, 0, 40, 0]).has_moved
+
+
+def test_the_files_that_the_rows_point_to_lead_a_long_list():
+    files = [f"pkg/module{index:02}.py" for index in range(16)]
+    (line,) = what_changed(pointed_to_first(files, ["pkg/module15.py", "module09.py", "elsewhere.py"]), [])
+    assert line.startswith("changed: pkg/module15.py, pkg/module09.py, pkg/module00.py") and line.endswith("11 more")
+
+
+def changed_lines(before, after):
+    changes = ChangedLines({"a.py": Source("a.py", after)}, {"a.py": Source("a.py", before)})
+    return [line for line in range(1, after.count("\n") + 2) if changes.statement_at("a.py", line)]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "lines"),
+    [
+        ("x = f(1)", "# why\nx  =  f(\n  1,\n)", []),
+        ("def f(x):\n  return g(x)", "def f(x: int) -> int:\n  return g(x)", []),
+        ("@cache\ndef f(x):\n  return g(x)", "def f(x):\n  return g(x)", [1, 2]),
+        ("a()\nfor _ in b:\n  c()", "for _ in b:\n  a()\n  c()", [2]),
+        ("for _ in range(2):\n  c()", "for _ in range(9):\n  c()", [1, 2]),
+        ("from fast import f", "from slow import f", [1]),
+        ("x = 1", "x = (", []),
+    ],
+)
+def test_only_code_that_runs_otherwise_has_changed(before, after, lines):
+    assert changed_lines(before, after) == lines
+
+
+LINES = ["x = 1", "x[0] = y.z", "if x: return", "def f(a=1): pass", "import a.b", "try: f()\nexcept E: pass", "@", "\0"]
+programs = st.lists(st.sampled_from([*LINES, "match x:\n case 1: g()", "class C: y: int = 2"]), max_size=6).map(
+    "\n".join
+)
+
+
+@quick
+@given(programs, programs)
+def test_any_two_texts_can_be_compared_and_none_differs_from_itself(before, after):
+    assert changed_lines(after, after) == []
+    assert len(changed_lines(before, after)) <= len(after.splitlines())
+
+
+@quick
+@given(st.lists(st.integers(1, 100), max_size=6), st.integers(1, 400))
+def test_freed_memory_is_taken_from_the_holders_exactly_once(sizes, freed):
+    holders = dict(enumerate(sizes))
+    release(holders, freed)
+    assert sum(holders.values()) == max(0, sum(sizes) - freed) and all(size > 0 for size in holders.values())
+
+
+@pytest.mark.parametrize(
+    ("words", "name"),
+    [
+        (["/usr/bin/node", "--no-warnings", "dist/classify.js", "cat.png"], "node classify.js"),
+        (["python", "-m", "uvicorn", "--port", "40123"], "python -m uvicorn"),
+        (["python", "-c", "from multiprocessing.spawn import spawn_main; spawn_main(7)"], "multiprocessing worker"),
+        (["./server", "--port", "40123"], "server"),
+        (["the", "worker"], "forked worker"),
+    ],
+)
+def test_a_process_has_the_same_name_at_each_start(words, name):
+    assert name_of(words, ["the", "worker"]) == name
+
+
+def profiled(tmp_path, kind, field, app, python=sys.executable):
+    """The real profiler's costs by the text of the innermost line, from a process of its own."""
+    (tmp_path / "app.py").write_text(textwrap.dedent(app))
+    script = f"""
+        import linecache, sys, types
+        sys.modules["pytest_ortperf"] = types.ModuleType("pytest_ortperf")
+        sys.modules["pytest_ortperf"].__path__ = [{str(Path(pytest_ortperf.__file__).parent)!r}]
+        sys.path.insert(0, {str(tmp_path)!r})
+        from pytest_ortperf.worker.code.profiler import profiler_for
+        from pytest_ortperf.worker.code.tree import Tree
+        profiler = profiler_for({kind!r}, Tree({str(tmp_path)!r}, {{}}), {str(tmp_path)!r})
+        import app
+        profiler.pause()
+        for _ in range(3):
+            profiler.run(app.call, 2)
+        costs = {{}}
+        for sample in profiler.costs().{field}:
+            if sample.path and sample.path[-1].line:
+                text = linecache.getline(app.__file__, sample.path[-1].line).strip()
+                costs[text] = costs.get(text, 0) + sum(sample.amounts) / len(sample.amounts)
+        print(costs)
+    """
+    done = subprocess.run([python, "-c", textwrap.dedent(script)], capture_output=True, text=True, cwd="/")
+    assert done.returncode == 0, done.stderr
+    return eval(done.stdout)
+
+
+THREADS = """
+    import concurrent.futures, threading, time
+    def idle():
+        while True:
+            time.sleep(0.01)
+    threading.Thread(target=idle, daemon=True).start()
+    pool = concurrent.futures.ThreadPoolExecutor(1)
+    def work():
+        sum(range(2_000_000))
+    def call():
+        pool.submit(work).result()
+        sum(range(2_000_001))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a fine clock for each thread")
+def test_each_thread_is_charged_with_its_own_work_and_an_idle_one_with_none(tmp_path):
+    costs = profiled(tmp_path, "time", "call", THREADS)
+    least_work = min(costs["sum(range(2_000_000))"], costs["sum(range(2_000_001))"])
+    assert costs.get("time.sleep(0.01)", 0) < least_work / 4
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs the high-water mark")
+def test_native_memory_is_charged_to_its_line_whether_it_is_kept_or_not(tmp_path):
+    app = """
+        import mmap
+        kept = mmap.mmap(-1, 2**26, flags=mmap.MAP_PRIVATE | mmap.MAP_POPULATE)
+        def call():
+            mmap.mmap(-1, 2**27, flags=mmap.MAP_PRIVATE | mmap.MAP_POPULATE).close()
+    """
+    costs = profiled(tmp_path, "memory", "peak", app)
+    assert [round(mb / 64) for _, mb in sorted(costs.items()) if mb > 16] == [1, 2]
