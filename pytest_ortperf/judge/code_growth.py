@@ -20,6 +20,7 @@ _STANDARD_ERRORS = 3
 _LEAST_OWN_CHANGE = 0.05
 _LEAST_OWN_CHANGE_IN_ONE_ROUND = 0.2
 _LEAST_LEFT = 0.1
+_TRIFLE = 0.02  # of the change
 
 
 class Row(NamedTuple):
@@ -153,15 +154,15 @@ def moved_rows(
     the rest gets a row of its own, and is not laid on those that they did see.
     """
     series = by_row(before, after)
-    moved = {row: each for row, each in series.items() if each.has_moved}
-    if not adds_up:
-        return {row: (each.mean_before, each.mean_after) for row, each in moved.items()}
-    scale = (measured.against or 0) / (sum(each.mean_before for each in series.values()) or 1)
     change = added(measured)
+    moved = {row: each for row, each in series.items() if each.has_moved and abs(each.growth) >= _TRIFLE * change}
     gained = sum(each.growth for each in moved.values() if each.growth > 0)
     lost = -sum(each.growth for each in moved.values() if each.growth < 0)
-    is_seen = gained - lost >= LEAST_SHARE * change
-    stretch = (change + lost * scale) / gained if is_seen and gained else min(scale, 1)
+    is_seen = gained - lost >= LEAST_SHARE * change > 0
+    scale = stretch = 1.0
+    if adds_up:
+        scale = (measured.against or 0) / (sum(each.mean_before for each in series.values()) or 1)
+        stretch = (change + lost * scale) / gained if is_seen else min(scale, 1)
     rows = {}
     for row, each in moved.items():
         old = each.mean_before * scale

@@ -360,7 +360,8 @@ class Costs:
     peak: list[Sample] = field(default_factory=list)
     serving: list[Sample] = field(default_factory=list)  # at the peak of the calls, or what they leaked
     step_ms: float = 0  # what one of the tracer's steps takes
-    child_mb: float = 0  # the part of the memory in these lists that was a child process's
+    child_mb: float = 0  # the part of the memory in these lists that a child process has reported
+    child_pid: int = 0
     files: list[str] = field(default_factory=list)  # of the project, that Python has run
     feeds: dict[str, dict[str, list[str]]] = field(default_factory=dict)  # by model and input: shapes in the calls
 

@@ -36,6 +36,9 @@ class ChildWatch:
                 totals[name] += seconds + _INTERVAL / 2  # It may have run on after the last look.
         return totals
 
+    def name_of(self, pid: int) -> str | None:
+        return self._seen[pid][0] if pid in self._seen else None
+
     def present_mb(self) -> dict[str, float]:
         """As of the last look."""
         with self._lock:
@@ -48,10 +51,15 @@ class ChildWatch:
             for pid in descendants_of(self._pid):
                 with contextlib.suppress(psutil.Error):
                     process = psutil.Process(pid)
-                    if words := process.cmdline():  # One that has ended has none.
-                        name = name_of(words, psutil.Process(self._pid).cmdline())
-                        times = process.cpu_times()
-                        self._seen[pid] = name, times.user + times.system
+                    words = process.cmdline()
+                    if not words:  # It has ended.
+                        continue
+                    name = name_of(words, psutil.Process(self._pid).cmdline())
+                    # Until it has started its own program, a new process looks like a copy of its parent.
+                    has_settled = self.name_of(pid) == name
+                    times = process.cpu_times()
+                    self._seen[pid] = name, times.user + times.system
+                    if has_settled:
                         counts[name] += 1
                         sizes[name] += _own_bytes(process) / MB if self._reads_memory else 0
             self.most_at_once |= counts

@@ -133,7 +133,12 @@ class _Explainer:
         # There are enough calls to meet a rare slow one twice.
         calls = max(2 * figures.slow_call_every, int(_MS_OF_CALLS / max(self._now.seen.mean_ms or 1, 1e-3)), 2)
         is_serial = figures.observed.threads == 1 and not figures.has_children
-        plan = ProfilePlan(kind, min(calls, _MOST_CALLS) if with_calls else 0, on_one_cpu=is_serial)
+        plan = ProfilePlan(
+            kind=kind,
+            calls=min(calls, _MOST_CALLS) if with_calls else 0,
+            warms_up=getattr(self._jobs[0].spec.target, "form", "") != "command",  # Each of its runs starts afresh.
+            on_one_cpu=is_serial,
+        )
         jobs = [replace(job, deadline=deadline) if deadline else job for job in self._jobs]
         self.profiles[kind] = take_profiles(jobs, plan, self._space)
 
@@ -165,7 +170,10 @@ class _Explainer:
             return []
         pointed_to = [cause.file for cause in found if isinstance(cause, d.CodeChanged)]
         pointed_to += [cause.model for cause in found if isinstance(cause, d.InModel)]
-        files = attribution.pointed_to_first(self._changed_files, pointed_to + self._files_in_rows)
+        pointed_to += self._files_in_rows
+        for today, *_ in self.profiles.values():  # A script may only start the process that grew.
+            pointed_to += [word for process in today.processes for word in process.split()]
+        files = attribution.pointed_to_first(self._changed_files, pointed_to)
         options = []
         if self._comparison.observed_before:
             options = session_changes(*map(sessions_of, (self._comparison.observed_before, self._now.figures.observed)))

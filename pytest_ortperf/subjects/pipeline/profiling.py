@@ -18,17 +18,17 @@ from .children import ChildWatch, watching
 from .job import CodeJob
 
 _MOST_ROUNDS = 16
-_FEWEST_ROUNDS = 5  # unless the deadline comes first
-_SECONDS_OF_ROUNDS = 1.5
+_FEWEST_ROUNDS = 4  # unless the deadline comes first
+_SECONDS_OF_ROUNDS = 1
 _MOST_WARM_UPS = 8  # The runtime's own profiles are of these calls.
 _SECONDS_OF_WARM_UPS = 0.5
-_MEMORY_ROUNDS = 2
 
 
 @dataclass(frozen=True)
 class ProfilePlan:
     kind: str  # "time", "memory" or "leak"
     calls: int  # in all rounds together. With none, only start-up is profiled.
+    warms_up: bool = True
     on_one_cpu: bool = False
 
 
@@ -59,7 +59,7 @@ def take_profiles(jobs: Sequence[CodeJob], plan: ProfilePlan, space: Workspace) 
         with watching(watches):
             workers.start()
             started = _progress_of(workers, watches)
-            if plan.kind == "time":
+            if plan.kind == "time" and plan.warms_up:
                 _warm_up(workers, plan)
             warm = _progress_of(workers, watches)
             sizes_before = [watch.present_mb() for watch in watches]
@@ -73,12 +73,15 @@ def take_profiles(jobs: Sequence[CodeJob], plan: ProfilePlan, space: Workspace) 
             costs.startup = _with_children_named(costs.startup, _Progress({}, []), started[index], 1)
             costs.call = _with_children_named(costs.call, warm[index], done[index], calls)
         elif plan.kind == "memory":
-            children = _children_holding(watch.peak_mb, costs.child_mb)
+            sizes = dict(watch.peak_mb)
+            if (reporter := watch.name_of(costs.child_pid)) in sizes:  # Its lines have been charged with that.
+                sizes[reporter] -= costs.child_mb
+            children = _children_holding(sizes)
             costs.peak += children
             costs.serving += children
         else:
             grown = {name: mb - sizes_before[index].get(name, 0) for name, mb in watch.present_mb().items()}
-            costs.serving += _children_holding(grown, 0)
+            costs.serving += _children_holding(grown)
         sides.append(_side_profile(job, costs, done[index].sessions, watch))
     return sides
 
@@ -105,7 +108,7 @@ def _make_rounds(workers: WorkerGroup, plan: ProfilePlan) -> int:
     if not plan.calls:
         return 0
     calls = math.ceil(plan.calls / _MOST_ROUNDS)
-    most_rounds = _MEMORY_ROUNDS if plan.kind == "memory" else _MOST_ROUNDS
+    most_rounds = 1 if plan.kind == "memory" else _MOST_ROUNDS
     pace = _Pace(workers, _SECONDS_OF_ROUNDS, _FEWEST_ROUNDS)
     while pace.done < most_rounds:
         for worker in workers.shuffled():
@@ -162,13 +165,8 @@ def _with_children_named(samples: list[m.Sample], start: _Progress, end: _Progre
     return named
 
 
-def _children_holding(sizes_mb: Mapping[str, float], reported_mb: float) -> list[m.Sample]:
-    """What a child has reported line by line is taken off the largest, so that it does not count twice."""
-    largest = max(sizes_mb, key=lambda name: sizes_mb[name], default=None)
-    return [
-        m.Sample([m.Site("process", name)], [max(0, mb - reported_mb) if name == largest else mb])
-        for name, mb in sizes_mb.items()
-    ]
+def _children_holding(sizes_mb: Mapping[str, float]) -> list[m.Sample]:
+    return [m.Sample([m.Site("process", name)], [max(0, mb)]) for name, mb in sizes_mb.items()]
 
 
 def _side_profile(job: CodeJob, costs: m.Costs, sessions: Sequence[m.SessionUse], watch: ChildWatch) -> SideProfile:

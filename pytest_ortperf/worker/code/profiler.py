@@ -47,6 +47,7 @@ class _Report(NamedTuple):
     entries: list[tuple[Any, ...]]
     files: list[str]
     feeds: Feeds
+    pid: int
     wall_ms: float = 0
 
 
@@ -180,7 +181,7 @@ class TimeProfiler(Profiler):
         entries = []
         for path, spent in self._traced().items():
             entries.append((_plain(path), spent.cpu_ms + spent.helped_ms, spent.waited_ms, spent.count, spent.steps))
-        return _Report(entries, self._files_run(self._tracer), self.feeds, self._watch.read().wall_ms)
+        return _Report(entries, self._files_run(self._tracer), self.feeds, os.getpid(), self._watch.read().wall_ms)
 
     def _resume(self) -> None:
         """Forget what was spent between the rounds."""
@@ -240,7 +241,11 @@ def _add_children(spent: dict[Path, _Spent], children_ms: float, reports: list[_
             each.steps += steps
             children_ms -= cpu_ms
     if children_ms > 0:
-        spent[(*waiting, Site("process", ""))].cpu_ms += children_ms
+        process = spent[(*waiting, Site("process", ""))]
+        process.cpu_ms += children_ms
+        if waiting == outer:  # No line of the project waited, so the call is a command.
+            process.waited_ms += spent[waiting].waited_ms
+            spent[waiting].waited_ms = 0
 
 
 def _keep_true_waiting(spent: dict[Path, _Spent], taken: Taken) -> None:
@@ -316,11 +321,14 @@ class MemoryProfiler(Profiler):
     def costs(self) -> Costs:
         stop_tracing()
         reports = self._read_reports()
-        largest = max(reports, key=lambda report: sum(mb for _, mb, _ in report.entries), default=_Report([], [], {}))
+        largest = max(
+            reports, key=lambda report: sum(mb for _, mb, _ in report.entries), default=_Report([], [], {}, 0)
+        )
         of_a_child = [Sample([*self._outer, *_sites(path)], [mb], count) for path, mb, count in largest.entries]
         return Costs(
             peak=_held(self._meter.overall.holders) + of_a_child,
             serving=_held(self._meter.lately.holders) + of_a_child,
+            child_pid=largest.pid,
             child_mb=sum(mb for _, mb, _ in largest.entries),
             files=self._files_run(self._tracer),
             feeds=self.feeds,
@@ -330,7 +338,7 @@ class MemoryProfiler(Profiler):
         self._tracer.flush()
         stop_tracing()
         entries = [(_plain(node.path), held / _MB, node.count) for node, held in self._meter.overall.holders.items()]
-        return _Report(entries, self._files_run(self._tracer), self.feeds)
+        return _Report(entries, self._files_run(self._tracer), self.feeds, os.getpid())
 
 
 def _held(holders: dict[Node, int]) -> list[Sample]:

@@ -79,7 +79,8 @@ class Sessions:
             keywords = {key: with_engines_in(self._spec.engines, value) for key, value in keywords.items()}
             with self._timed("create", use):
                 create(session, path_or_bytes, options, *rest, **keywords)
-            options.enable_profiling = "enable_profiling" in use.settings  # The code may use these options again.
+            if self._spec.profile:  # The code may use these options again.
+                options.enable_profiling = "enable_profiling" in use.settings
             use.settings["providers"] = " ".join(session.get_providers())
             settings = [f"{key}={value}" for key, value in use.settings.items()]
             self._journal.note("session", use.key, str(os.getpid()), use.model, use.digest, use.line, *settings)
