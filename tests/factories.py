@@ -130,16 +130,6 @@ def feeding_much(path):
     return feeding(path, 512)
 
 
-def napping(naps):
-    calls = itertools.count()
-
-    def nap():
-        if next(calls) % 25 == 0:
-            naps.append(time.sleep(0.2))
-
-    return nap
-
-
 def hold(megabytes):
     global HELD
     HELD = b"x" * megabytes * 2**20

@@ -258,6 +258,11 @@ def test_each_thread_is_charged_with_its_own_work_and_an_idle_one_with_none(tmp_
     assert costs.get("time.sleep(0.01)", 0) < least_work / 4
 
 
+def test_a_wait_is_charged_to_its_line(tmp_path):
+    costs = profiled(tmp_path, "time", "call", "import time\ndef call():\n  len('')\n  time.sleep(0.05)")
+    assert max(costs, key=costs.get) == "time.sleep(0.05)" and costs["time.sleep(0.05)"] > 10
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="needs the high-water mark")
 def test_native_memory_is_charged_to_its_line_whether_it_is_kept_or_not(tmp_path):
     app = """

@@ -83,9 +83,10 @@ def test_an_edit_is_paired_with_the_commit_that_was_recorded(app):
     app.gate().stdout.fnmatch_lines(
         [
             f"service is * slower than at {app.recorded} (*",
+            "  cause: prepare in myapp/steps.py changed at line 3: *",
             "  changed: myapp/steps.py",
             "  where*before*after*change",
-            "  myapp/steps.py prepare*+* ms*line 1*",
+            "  myapp/steps.py prepare*+* ms*line 3: *",
             "If this is intended: pytest --ortperf-update test_it.py::test_service",
         ]
     )
@@ -133,7 +134,8 @@ def test_the_old_side_runs_old_code_however_the_project_is_installed(project, tm
         shutil.copytree(project.path / "src/myapp", site / "myapp")
     run = project.gate("--ortperf-base=main")
     assert outcome(run) == ("regressed", "commit") and run.result["unchecked"] == []
-    assert "src/myapp/steps.py prepare" in run.result["explanation"][2] and not project.baseline.exists()
+    assert run.result["explanation"][0].startswith("cause: prepare in src/myapp/steps.py changed")
+    assert "src/myapp/steps.py prepare" in run.result["explanation"][3] and not project.baseline.exists()
 
 
 @pytest.mark.slow

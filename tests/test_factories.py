@@ -1,7 +1,5 @@
 """ortperf.pipeline on one tree: what a factory may do, and what is measured."""
 
-import cProfile
-import types
 from pathlib import Path
 
 import factories
@@ -15,8 +13,6 @@ from test_unchecked import TICKING
 
 from pytest_ortperf.engine.entry import assess
 from pytest_ortperf.subjects import pipeline_subject
-from pytest_ortperf.worker.code.profiler import Profiler
-from pytest_ortperf.worker.code.tree import Tree
 
 
 def measure(factory, *args, against=None, **given):
@@ -44,18 +40,6 @@ def test_printing_reading_stdin_and_threads_do_no_harm():
 def test_waiting_is_a_regression_even_in_one_call_of_25(seconds, every):
     result = measure(factories.sleeping, seconds, every, against=factories.not_sleeping, min_runs=60)
     assert (verdicts(result)["infer"], result.reference) == ("regressed", "model")
-
-
-def test_a_wait_is_charged_to_its_function_and_named():
-    """The profile's clock moves only in the sleep, so its figures are exact."""
-    spec = types.SimpleNamespace(profile="time")
-    profiler, clock = Profiler(spec, Tree(str(Path(__file__).parent), {})), []
-    profiler._clock = lambda: len(clock) * 100_000_000
-    profiler._profile = cProfile.Profile(profiler._clock, 1e-6, builtins=False)
-    profiler.run(factories.napping(clock), 25)
-    (cost, rest) = profiler.costs({}).call
-    assert cost.name.endswith("nap") and (cost.amount, rest.amount) == (pytest.approx(4), pytest.approx(0))
-    assert cost.where.endswith("mostly in time.sleep")
 
 
 def test_a_stray_tick_of_a_coarse_clock_is_no_second_thread(tmp_path, monkeypatch):
