@@ -139,3 +139,21 @@ def test_compare_takes_a_module_s_function_and_every_report_shows_the_score(tmp_
     assert scores == {"Relu": 0.375, "Neg": -0.125}
     assert {row["score_before"] for row in csv.DictReader((tmp_path / "r.csv").read_text().splitlines())} == {"0.625"}
     assert main([*words, "--score", "my_scores:missing"]) == 2 and "no attribute 'missing'" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_a_call_is_scored_on_its_value_under_xdist_and_junit_has_the_score(project):
+    project.write("app.py", "def predict(): return ['cat', 'dog', 'cat', 'dog']")
+    project.tests("""
+        import app
+        def accuracy(found): return sum(a == b for a, b in zip(found, ["cat", "dog"] * 2)) / 4
+        @pytest.mark.ortperf(score=accuracy)
+        def test_predict(ortperf): assert ortperf.call(app.predict).score is not None
+    """)
+    project.commit()
+    assert project.update().result["metrics"]["score"] == 1
+    project.commit()
+    project.replace("app.py", "'dog']", "'cat']")
+    run = project.gate("-pxdist", "-n1", "--junitxml=junit.xml")
+    assert verdicts(run.result)["score"] == "regressed" and "0.25 less than its baseline" in run.text
+    assert '.score" value="0.75"' in (project.path / "junit.xml").read_text()
