@@ -15,8 +15,8 @@ class Declaration:
     default: Any  # as a user would write it
     parse: Callable[[Any], Any]
     help: str
-    suite: bool = False  # also a flag and an ini key
-    models_only: bool = False  # it means nothing for a pipeline
+    suite: bool = False  # It is also a flag and an ini key.
+    models_only: bool = False  # It means nothing for a user's code.
 
 
 def _setting(default: Any, parse: Callable[[Any], Any], help: str, *, suite: bool = False, model: bool = False) -> Any:
@@ -27,9 +27,9 @@ def _setting(default: Any, parse: Callable[[Any], Any], help: str, *, suite: boo
 @dataclass(frozen=True)
 class Settings:
     limits: dict[str, float] = field(default_factory=dict)  # by the names in metrics.LIMITS
-    own_timing: bool = False  # the user gave warmup, min_runs or min_time
-    session_threads: int | None = None  # for a pipeline: `threads`, if its own call gave that
-    threads_aside: bool = False  # for a pipeline: something else gave it
+    own_timing: bool = False  # The user gave warmup, min_runs or min_time.
+    session_threads: int | None = None  # For a user's code: `threads`, if its own call gave that.
+    threads_aside: bool = False  # For a user's code: something else gave `threads`, and it is ignored.
 
     tolerance: float = _setting("5%", values.share, "How much slower inference may get.", suite=True)
     startup_tolerance: float = _setting("25%", values.share, "The same for load + compile + first run.", suite=True)
@@ -137,16 +137,17 @@ class Settings:
         return float(getattr(self, quantity.setting))
 
 
-DECLARED: dict[str, Declaration] = {
-    limit: Declaration(
-        None,
-        values.positive,
-        f"Limit on {METRICS[name].noun}, in {METRICS[name].unit.replace('%', 'percent of one core')}.",
-        models_only=name == "size_mb",
-    )
-    for limit, name in LIMITS.items()
-} | {item.name: item.metadata["as"] for item in fields(Settings) if item.metadata}
+def _declarations() -> dict[str, Declaration]:
+    """Each limit follows from its metric, and every other setting from its field."""
+    found = {}
+    for limit, name in LIMITS.items():
+        unit = METRICS[name].unit.replace("%", "percent of one core")
+        about = f"Limit on {METRICS[name].noun}, in {unit}."
+        found[limit] = Declaration(None, values.positive, about, models_only=name == "size_mb")
+    return found | {item.name: item.metadata["as"] for item in fields(Settings) if item.metadata}
 
+
+DECLARED = _declarations()
 
 # Callers would share one state or one binding, and a page has one thread.
 _EXCLUSIVE = [("callers", other) for other in ("generate", "feedback", "io_binding", "browser")]
@@ -176,13 +177,15 @@ def resolve(*layers: Mapping[str, Any]) -> Settings:
         merged |= layer
     if "max_time" not in merged:
         merged["max_time"] = max(DECLARED["max_time"].default, 2 * merged.get("min_time", 0))
-    limits = {name: limit for name in LIMITS if (limit := merged.pop(name, None)) is not None}
+    limits = {name: merged[name] for name in LIMITS if merged.get(name) is not None}
+    others = {name: value for name, value in merged.items() if name not in LIMITS}
     for first, second in _EXCLUSIVE:
         if merged.get(first) and merged.get(second):
             raise OrtPerfError(
                 f"{first}= and {second}= cannot be measured together. Measure each in a call of its own."
             )
-    return Settings(limits, bool({"warmup", "min_runs", "min_time"} & merged.keys()), **merged)
+    own_timing = any(name in merged for name in ("warmup", "min_runs", "min_time"))
+    return Settings(limits=limits, own_timing=own_timing, **others)
 
 
 def for_pipeline(layers: Sequence[Mapping[str, Any]], call: Mapping[str, Any]) -> Settings:
@@ -192,25 +195,33 @@ def for_pipeline(layers: Sequence[Mapping[str, Any]], call: Mapping[str, Any]) -
             raise OrtPerfError(
                 f"{name}= means nothing for a pipeline or a test, whose own code makes its sessions and inputs."
             )
-    found = resolve(*({k: v for k, v in layer.items() if not DECLARED[k].models_only} for layer in layers), call)
+    for_code = [{name: value for name, value in layer.items() if not DECLARED[name].models_only} for layer in layers]
+    found = resolve(*for_code, call)
     return replace(found, session_threads=call.get("threads"), threads_aside=any("threads" in each for each in layers))
 
 
 def command_line_flags(prefix: str) -> dict[str, dict[str, Any]]:
     """Keywords for argparse, by flag. Each defaults to None so that it does not hide a value from elsewhere."""
     flags = {}
-    for name, item in DECLARED.items():
-        if not item.suite:
-            continue
-        flag = name.replace("_", "-")
-        keywords: dict[str, Any] = {"dest": prefix.replace("-", "_") + name, "default": None, "help": item.help}
-        if isinstance(item.default, bool):
-            keywords |= {"action": "store_const", "const": not item.default}
-            if item.default:
-                flag, keywords["help"] = f"no-{flag}", f"Do not {item.help[0].lower()}{item.help[1:]}"
-        else:
-            keywords["metavar"] = "VALUE"
-            if item.default not in (None, ""):
-                keywords["help"] += f" Default: {str(item.default).replace('%', '%%')}."
-        flags[f"--{prefix}{flag}"] = keywords
+    for name, declared in DECLARED.items():
+        if declared.suite:
+            flag = name.replace("_", "-")
+            if declared.default is True:
+                flag = f"no-{flag}"
+            flags[f"--{prefix}{flag}"] = {
+                "dest": prefix.replace("-", "_") + name,
+                "default": None,
+                **_keywords(declared),
+            }
     return flags
+
+
+def _keywords(declared: Declaration) -> dict[str, Any]:
+    about = declared.help
+    if declared.default is True:
+        return {"action": "store_const", "const": False, "help": f"Do not {about[0].lower()}{about[1:]}"}
+    if declared.default is False:
+        return {"action": "store_const", "const": True, "help": about}
+    if declared.default not in (None, ""):
+        about += f" Default: {declared.default}.".replace("%", "%%")  # argparse formats the help with %.
+    return {"metavar": "VALUE", "help": about}

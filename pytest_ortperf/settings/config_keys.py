@@ -35,14 +35,14 @@ _OPEN = ("ep.", "session.moe", "session.enable_moe", "session.external_data_load
 
 def check_config_keys(keys: Iterable[str], version: str) -> list[str]:
     """Refuses a misspelt key, and returns a note for any other that is unknown."""
-    listed = tuple(int(part) for part in version.split(".")[:2] if part.isdecimal()) <= _LISTED_UP_TO
+    release = tuple(int(part) for part in version.split(".")[:2] if part.isdecimal())
     notes = []
     for key in keys:
         if "." not in key or key.startswith(_OPEN) or key in KNOWN:
             continue
         match = nearest(key, KNOWN, cutoff=0.9)
         hint = f"; did you mean {match!r}?" if match else ""
-        if match and listed:  # a newer runtime may well have added it
+        if match and release <= _LISTED_UP_TO:  # A newer runtime may well have added it.
             raise OrtPerfError(f"options: this runtime does not know the config key {key!r}{hint}")
         notes.append(f"this runtime does not seem to know the config key {key!r}, and would ignore it{hint}")
     return notes

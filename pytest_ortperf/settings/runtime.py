@@ -12,7 +12,8 @@ Providers = dict[str, dict[str, str]]
 
 CPU = "CPUExecutionProvider"
 CUDA = "CUDAExecutionProvider"
-WASM, WEBNN = "WasmExecutionProvider", "WebNNExecutionProvider"
+WASM = "WasmExecutionProvider"
+WEBNN = "WebNNExecutionProvider"
 OPENVINO = "OpenVINOExecutionProvider"
 _SUFFIX = "ExecutionProvider"
 _PROVIDERS = (
@@ -47,14 +48,19 @@ def _provider(item: Any) -> tuple[str, dict[str, str]]:
     name, given = item if _has_options(item) else (item, {})
     if not isinstance(name, str):
         raise ValueError(f"expected a provider's name, or (name, options), not {item!r}")
-    settings = {str(key): json.dumps(v) if isinstance(v, Mapping) else str(v) for key, v in given.items()}
-    if "library" in settings:  # a plugin names itself
+    settings = {str(key): _as_text(value) for key, value in given.items()}
+    if "library" in settings:  # A plugin names itself.
         return name, settings
     if short_name(name) in _FULL_NAMES:
         return _FULL_NAMES[short_name(name)], settings
     if name.endswith(_SUFFIX) and not nearest(short_name(name), _FULL_NAMES, cutoff=0.8):
-        return name, settings  # newer than this list; the runtime decides
+        return name, settings  # It is newer than this list, so the runtime decides.
     raise ValueError(unknown_name("provider", name, _FULL_NAMES, listed=0))
+
+
+def _as_text(value: Any) -> str:
+    """The runtime takes a provider's options as text, and nested ones as JSON."""
+    return json.dumps(value) if isinstance(value, Mapping) else str(value)
 
 
 def _member(**members: int) -> Callable[[Any], str]:
@@ -100,7 +106,7 @@ OPTIONS: dict[str, Callable[[Any], Any]] = {
 
 
 def option(key: str, value: Any) -> Any:
-    if "." in key:  # a config entry, whose value the runtime takes as text
+    if "." in key:  # It is a config entry, whose value the runtime takes as text.
         if not isinstance(value, str | int | float | os.PathLike):
             raise ValueError(f"{key}: expected text or a number")
         return str(int(value) if isinstance(value, bool) else value)

@@ -34,8 +34,11 @@ class Setup:
     @property
     def replays_a_graph(self) -> str | None:
         """The option, if one is on, under which a device repeats the work that it has captured."""
-        given = [*self.options.items(), *(item for options in self.providers.values() for item in options.items())]
-        return next((key for key, on in given if key.endswith(_CAPTURES) and str(on).lower() in ("1", "true")), None)
+        for options in (self.options, *self.providers.values()):
+            for key, value in options.items():
+                if key.endswith(_CAPTURES) and str(value).lower() in ("1", "true"):
+                    return key
+        return None
 
     @property
     def serial(self) -> bool:
@@ -52,5 +55,12 @@ def setup_of(settings: Settings, folders: tuple[Path, ...]) -> Setup:
     for given in providers.values():
         if "library" in given:
             given["library"] = str(locate(given["library"], folders, "provider library"))
-    bundle = settings.web_bundle if settings.browser else None
-    return Setup(providers, threads, options, settings.io_binding, settings.static_shapes, settings.run_options, bundle)
+    return Setup(
+        providers=providers,
+        threads=threads,
+        options=options,
+        io_binding=settings.io_binding,
+        static_shapes=settings.static_shapes,
+        run_options=settings.run_options,
+        web_bundle=settings.web_bundle if settings.browser else None,
+    )

@@ -12,6 +12,7 @@ from typing import Any
 
 from ..errors import unknown_name
 
+_UNBOUNDED = 2**62
 _FLAGS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 
 
@@ -39,12 +40,13 @@ def positive(value: Any) -> float:
     return parsed
 
 
-def whole(least: int, most: int = 2**62) -> Callable[[Any], int]:
+def whole(least: int, most: int = _UNBOUNDED) -> Callable[[Any], int]:
     def parse(value: Any) -> int:
         if isinstance(value, str) and re.fullmatch(r"\s*[+-]?[0-9]+\s*", value):
             value = int(value)
         if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not least <= int(value) <= most:
-            raise ValueError(f"expected a whole number from {least}" + (f" to {most}" if most < 2**62 else " up"))
+            end = "up" if most == _UNBOUNDED else f"to {most}"
+            raise ValueError(f"expected a whole number from {least} {end}")
         return int(value)
 
     return parse
@@ -114,11 +116,10 @@ def words(value: Any) -> tuple[str, ...]:
 
 def names(value: Any) -> tuple[str, ...]:
     """Patterns of distributions' names, which are compared without case and with - for _ and the dot."""
-    found = (
-        re.findall(r"[^\s,\"']+", re.sub(r"^\s*\[(.*)\]\s*$", r"\1", value, flags=re.DOTALL))
-        if isinstance(value, str)
-        else value
-    )
+    found = value
+    if isinstance(value, str):  # An ini file may hold words, or a list as Python writes it.
+        without_brackets = re.sub(r"^\s*\[(.*)\]\s*$", r"\1", value, flags=re.DOTALL)
+        found = re.findall(r"[^\s,\"']+", without_brackets)
     if not isinstance(found, list | tuple | set) or not all(isinstance(name, str) for name in found):
         raise ValueError('expected a list of names, such as ["acme-*"]')
     return tuple(sorted(re.sub(r"[-_.]+", "-", name).lower() for name in found))
@@ -172,7 +173,8 @@ def fraction(value: Any) -> float:
 def closeness(value: Any) -> dict[str, float] | None:
     """None turns validation off; a tolerance that is left out follows the output's type."""
     if isinstance(value, str) and "=" in value:
-        value = dict(item.partition("=")[::2] for item in re.sub(r"\s*=\s*", "=", value).replace(",", " ").split())
+        items = re.sub(r"\s*=\s*", "=", value).replace(",", " ").split()
+        value = {key: number for key, _, number in (item.partition("=") for item in items)}
     if not isinstance(value, Mapping):
         return {} if flag(value) else None
     for key in value:
