@@ -140,9 +140,8 @@ def main():
         print(f"{sum(step['red'] for step in steps)} of {len(steps)} steps were red; the median took {seconds} s")
         for name, text, metrics in (("15%", SLOWER, {"infer"}), ("30 MB", LARGER, {"ram", "serving_ram"})):
             rows = [replay.plant(text, load) for load in given.loads for _ in range(given.plants)]
-            print(
-                f"a planted {name} was caught in {sum(bool(metrics & set(r['regressed'])) for r in rows)} of {len(rows)}"
-            )
+            caught = sum(not metrics.isdisjoint(row["regressed"]) for row in rows)
+            print(f"a planted {name} was caught in {caught} of {len(rows)}")
 
 
 if __name__ == "__main__":

@@ -1,3 +1,2 @@
 def pytest_addoption(parser):
     parser.addoption("--extra-layers", type=int, default=0, help="Deepen the classifier, to see the gate fail.")
-    parser.addoption("--session-per-call", action="store_true", help="Make the service rebuild its session each time.")

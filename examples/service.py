@@ -6,13 +6,12 @@ import onnxruntime
 
 
 class Classifier:
-    def __init__(self, reuse_session=True):
+    def __init__(self):
         self._model = models.classifier(layers=4).SerializeToString()
-        self._session = self._open() if reuse_session else None
+        self._session = self._open()
 
     def classify(self, pixels):
-        session = self._session or self._open()
-        (scores,) = session.run(None, {"image": normalise(pixels)})
+        (scores,) = self._session.run(None, {"image": normalise(pixels)})
         return top_classes(scores)
 
     def _open(self):

@@ -1,3 +1,10 @@
+import os
+import socket
+import subprocess
+import sys
+from http.client import HTTPConnection
+from pathlib import Path
+
 import numpy as np
 import pytest
 from service import Classifier
@@ -5,19 +12,33 @@ from service import Classifier
 PICTURE = np.zeros((96, 96, 3), np.uint8)
 
 
-def classification(reuse_session=True):
-    classifier = Classifier(reuse_session)
-    return lambda: classifier.classify(PICTURE)
+@pytest.fixture
+def classifier():
+    return Classifier()
 
 
-def careless_classification():
-    return classification(reuse_session=False)
+@pytest.fixture
+def address():
+    """Of a server on a free port, since each side of a pair starts its own."""
+    if os.name != "posix":
+        pytest.skip("hands uvicorn a socket")
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        command = [sys.executable, "-m", "uvicorn", "app:app", f"--fd={listener.fileno()}", "--log-level=warning"]
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        with subprocess.Popen(command, cwd=Path(__file__).parent, pass_fds=[listener.fileno()]) as server:
+            yield listener.getsockname()
+            server.terminate()
 
 
-# A baseline would hold your own versions of numpy and onnx, so this example goes by limits and by --ortperf-base.
-@pytest.mark.ortperf(max_ram_mb=200, p95_ms=200)
-def test_service(ortperf, pytestconfig):
-    if pytestconfig.getoption("session_per_call"):
-        ortperf.pipeline(careless_classification, against=classification)
-    else:
-        ortperf.pipeline(classification, baseline=bool(pytestconfig.getoption("ortperf_base")))
+# An ordinary test. The marker is all that gates it.
+@pytest.mark.ortperf(max_ram_mb=200)
+def test_classify(classifier):
+    assert len(classifier.classify(PICTURE)) == 3
+
+
+# The server is a child of the fixture, so its time and memory count.
+@pytest.mark.ortperf(max_ram_mb=400)
+def test_http(address):
+    client = HTTPConnection(*address, timeout=60)
+    client.request("POST", "/classify", PICTURE.tobytes(), {"Connection": "close"})
+    assert client.getresponse().read().startswith(b'{"classes":')

@@ -49,6 +49,11 @@ APP = """
             ids = numpy.ones((len(texts), 9), "i8")
             return self.session.run(None, {"input_ids": ids, "attention_mask": ids})
 """
+FIXTURE = """
+    import myapp, pytest
+    @pytest.fixture
+    def embedder(): return myapp.Embedder("models/encoder.onnx")
+"""
 
 
 def fences(page, language):
@@ -80,6 +85,7 @@ def reader(project):
     project.save(models.counter(), "models/vad.onnx")
     np.savez(project.path / "real.npz", input_ids=[[101, 7592, 102]])
     project.write("myapp.py", APP)
+    project.write("conftest.py", FIXTURE)
     project.write(".gitignore", "*.html\n*.md\n")
     project.tests("def test_embedding(ortperf): ortperf('models/encoder.onnx')")
     return project
@@ -171,13 +177,18 @@ def test_the_ci_job_keeps_one_comment_up_to_date(project, github, tmp_path):
     project.git("fetch")
     (address, comments), summary = github, tmp_path / "summary.md"
     given = {"GITHUB_API_URL": address, "GITHUB_REPOSITORY": "a/b", "NUMBER": "7", "GITHUB_BASE_REF": "main"}
+    given |= {"LEG": "ubuntu-latest"}
     given |= {"RUNNER_TEMP": str(tmp_path), "GITHUB_STEP_SUMMARY": str(summary), "GH_TOKEN": "none"}
     given |= {"GH_NO_UPDATE_NOTIFIER": "1", "GH_TELEMETRY": "0", "GH_CONFIG_DIR": str(tmp_path)}
     given["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     for depth, codes, heading in ((20, [0, 1, 0, 0], "1 failed (1 regressed)"), (1, [0] * 4, "1 passed")):
         project.save(models.unary(*["Tanh"] * depth))
         assert [subprocess.run(["bash", "-ec", step], env=os.environ | given).returncode for step in steps] == codes
-        assert [comment["body"].splitlines()[0] for comment in comments] == ["Coverage: 90%", f"## ortperf: {heading}"]
+        assert [comment["body"].splitlines()[0] for comment in comments] == [
+            "Coverage: 90%",
+            "<!-- ortperf ubuntu-latest -->",
+        ]
+        assert comments[-1]["body"].splitlines()[1] == f"## ortperf: {heading}"
         assert heading in summary.read_text()
 
 

@@ -44,8 +44,12 @@ def test_imports_point_one_way():
 
 @pytest.mark.slow
 def test_the_examples_pass_on_another_machine_and_show_a_failure(project):
-    shutil.copytree(ROOT / "examples", project.path, dirs_exist_ok=True, ignore=shutil.ignore_patterns(".*", "__*"))
+    shutil.copytree(
+        ROOT / "examples", project.path, dirs_exist_ok=True, ignore=shutil.ignore_patterns(".*", "__*", "node_*")
+    )
     project.move_to_another_machine()
-    project.gate("--ortperf-no-fail-unchecked").assert_outcomes(passed=5)
-    project.gate("--extra-layers=24", "-k", "classifier").assert_outcomes(failed=1, deselected=4)
-    assert "each call creates a session" in project.gate("--session-per-call", "-k", "service").text
+    project.gate("--ortperf-no-fail-unchecked").assert_outcomes(passed=6, skipped=1)
+    project.gate("--extra-layers=24", "-k", "classifier").assert_outcomes(failed=1, deselected=6)
+    project.commit()
+    project.replace("service.py", "self._session.run", "self._open().run")
+    assert "each call creates a session" in project.gate("--ortperf-base=main", "-k", "test_classify").text
