@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from ..host import vram
+from ..host.family import descendants_of
 from ..host.resident import RamReader, Reading
 from ..results import PHASES, PhaseMemory, PhaseVram
 from ..units import MB, round_mb
@@ -120,7 +121,14 @@ class MemoryWatch:
         )
 
     def _read_vram(self) -> vram.VramReading | None:
-        return vram.read_vram(self._pid) if self._on_device else None
+        """Of the worker and its descendants together."""
+        if not self._on_device:
+            return None
+        readings = list(filter(None, map(vram.read_vram, [self._pid, *descendants_of(self._pid)])))
+        if not readings:
+            return None
+        shared = [reading.shared for reading in readings if reading.shared is not None]
+        return vram.VramReading(sum(reading.dedicated for reading in readings), sum(shared) if shared else None)
 
     def _sample_vram(self) -> vram.VramReading | None:
         reading = self._read_vram()
