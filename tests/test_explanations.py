@@ -195,6 +195,14 @@ def test_an_option_is_named_before_the_fusions_that_it_undid():
     ]
 
 
+def test_if_an_edit_and_an_option_could_both_have_slowed_the_same_work_neither_is_named():
+    found = [edited("Conv"), d.OtherSetup(["threads 4 to 1"])]
+    assert causes(found, [run("Conv", 9), run("Pad", 1)], [run("Conv", 27), run("Pad", 3)]) == []
+    assert causes(found, [run("Conv", 1), run("Pad", 9)], [run("Conv", 3), run("Pad", 27)]) == [
+        "the setup changed: threads 4 to 1"
+    ]
+
+
 def test_a_difference_where_no_time_moved_is_no_cause_even_for_want_of_another():
     before, after = ([run("Gather", 0.01), run("MatMul", ms)] for ms in (2, 4))
     assert causes([edited("Gather"), d.OtherOpset(13, 17)], before, after) == []

@@ -16,6 +16,7 @@ from .profiles import NodeRun, is_conversion, is_fused, may_come_from, reshaped_
 Part = TypeVar("Part")
 
 _WORTH_LISTING = 0.1  # of the change, for one of the several things that a cause lists
+_UNDECIDED = d.Difference()  # It claims the cost that two differences could have caused.
 _ANY_WORK = (Way.OTHER_WORK, Way.SAME_WORK)
 
 
@@ -25,8 +26,24 @@ def model_causes(
     """The causes among `differences`, or else what the profiles show. Each lists only its parts that cost."""
     places = _Places(before, after, is_fed_otherwise=any(isinstance(each, d.OtherFeed) for each in differences))
     suspects = [places.suspect(difference) for difference in differences] + places.symptoms()
-    causes = find_causes(suspects, shares)
-    return [places.narrowed(cause.suspect.difference, shares or {}) for cause in causes]
+    if any(isinstance(each, d.OtherSetup) for each in differences):
+        suspects = _without_contested_places(suspects)
+    found = [cause.suspect.difference for cause in find_causes(suspects, shares)]
+    return [places.narrowed(difference, shares or {}) for difference in found if difference is not _UNDECIDED]
+
+
+def _without_contested_places(suspects: Sequence[Suspect]) -> list[Suspect]:
+    """If edited nodes take longer for the same shapes under a new setup, either may be why. So neither is named."""
+    contested: set[Place] = set()
+    remaining = []
+    for suspect in suspects:
+        if suspect.rank is Rank.LOCAL and suspect.places:
+            of_operators = [place for place in suspect.places if isinstance(place, OperatorPlace)]
+            same_work = {place for place in of_operators if place.way is Way.SAME_WORK}
+            contested |= same_work
+            suspect = replace(suspect, places=suspect.places - same_work)
+        remaining.append(suspect)
+    return [*remaining, Suspect(_UNDECIDED, frozenset(contested))] if contested else remaining
 
 
 def is_a_symptom(difference: d.Difference) -> bool:
