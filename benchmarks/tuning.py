@@ -133,15 +133,15 @@ def mistakes(given):
 
 def healthy(given):
     claimed = 0
-    for load, family in itertools.product(given.loads, common.INPUT_SHAPES):
+    runs = itertools.product(range(given.repeats), given.loads, common.INPUT_SHAPES)
+    for done, (_, load, family) in enumerate(runs, 1):
         onnx.save(common.family_model(family, 10), "model.onnx")
-        for _ in range(given.repeats):
-            with common.load(load):
-                best = tune("model.onnx", {}, "--skip=threads")[1]["best"]
-            if best:
-                claimed += 1
-                print(family, load, claim("model.onnx", {}, best)[1], flush=True)
-    print(f"{claimed} of {len(given.loads) * len(common.INPUT_SHAPES) * given.repeats} tunings claimed a gain")
+        with common.load(load):
+            best = tune("model.onnx", {}, "--skip=threads")[1]["best"]
+        if best:
+            claimed += 1
+            print(family, load, claim("model.onnx", {}, best)[1])
+        print(f"{claimed} of {done} tunings claimed a gain", flush=True)
 
 
 def real(given):

@@ -11,6 +11,7 @@ DEFAULT_MIN_COSINE = 0.99
 _LOSSLESS_COSINE = 0.9999  # Fused nodes round otherwise.
 # An output that has only shrunk or grown keeps its cosine. It counts as far off from this relative error on.
 _RESCALED = 0.5
+_LEAST_OFFERED = 0.9  # A lower limit on the cosine would let nearly anything pass.
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ def missed_limit(
 
     close = closeness(found, with_labels=settings.min_top1 is None)
     if min_cosine is not None and close < min_cosine:
-        is_whole = close > 0 and not any(each.part for each in found.values())
+        is_whole = close > _LEAST_OFFERED and not any(each.part for each in found.values())
         return Miss("min_cosine", min_cosine, enough=1 - _rounded_up(1 - close) if lossy and is_whole else None)
     top1 = least_top1(found)
     if settings.min_top1 is not None and top1 and top1[0] < settings.min_top1:

@@ -100,7 +100,8 @@ def halve(spec: ModelSpec, target: str, feeds: list[Feed], spare: float | None =
     from onnxruntime.transformers.float16 import convert_float_to_float16
     from onnxruntime.transformers.onnx_model import OnnxModel
 
-    spared = _prepare(spec.path, spare)
+    # This tool reads Constant nodes, and refuses weights of one name in two branches, which they might become.
+    spared = _prepare(spec.path, spare, keep_constants=True)
     # Given a path, it infers shapes from file to file, which works over 2 GB too.
     model = OnnxModel(convert_float_to_float16(spec.path, keep_io_types=True, node_block_list=spared))
     model.remove_cascaded_cast_nodes()
@@ -135,12 +136,12 @@ def _quantise_dynamically(spec: ModelSpec, target: str, spare: float | None, wei
     )
 
 
-def _prepare(path: str, spare: float | None) -> list[str]:
+def _prepare(path: str, spare: float | None, keep_constants: bool = False) -> list[str]:
     """Put the model into the form that the tools expect. Returns the names of the nodes that they should leave."""
     model = onnx.load(path, load_external_data=False)
     graphs = list(graphs_in(model.graph))
     _name_every_node(graphs)
-    if model.ir_version >= _FIRST_WITH_CONSTANT_WEIGHTS:
+    if not keep_constants and model.ir_version >= _FIRST_WITH_CONSTANT_WEIGHTS:
         for graph in reversed(graphs):  # Changing a graph's nodes copies their bodies, so those come first.
             _turn_constants_into_weights(graph)
     onnx.save(model, path)
