@@ -17,7 +17,7 @@ import numpy as np
 import onnx
 
 from pytest_ortperf import backends, settings
-from pytest_ortperf.backends import fetch
+from pytest_ortperf.backends import fetch, installers
 from pytest_ortperf.baseline.file import read_baseline
 from pytest_ortperf.baseline.merge import store
 from pytest_ortperf.engine.entry import assess
@@ -57,6 +57,7 @@ class World(Machine):
         monkeypatch.setenv("ORTPERF_NO_INOTIFY", "1")  # It would see what the script reads.
         monkeypatch.setattr(environment, "make_environment", self.make_environment)
         monkeypatch.setattr(fetch, "fetch_distribution", lambda name, wanted, *_: f"{name}=={wanted.version}")
+        monkeypatch.setitem(installers.INSTALLERS, Backend, lambda backend: backend)
         monkeypatch.setattr(Workspace, "machine", self)
         monkeypatch.setattr(backends, "BACKENDS", [lambda *_: Backend(self, self.runtime)])
 
@@ -162,7 +163,7 @@ class Backend:
     def under_interpreter(self, python):
         return replace(self, runtime="1.0.0")
 
-    def under_runtime(self, package, version, today):
+    def backend_with(self, package, version, today):
         return replace(self, runtime=version)
 
 

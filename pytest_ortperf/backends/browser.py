@@ -8,7 +8,6 @@ import contextlib
 import importlib.util
 import itertools
 import os
-import shutil
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -22,7 +21,6 @@ from ..settings import Settings
 from ..settings.runtime import CPU, WASM
 from ..settings.setup import Setup
 from ..worker import messages as m
-from .fetch import fetch_web_runtime, list_releases
 from .protocol import Connection, Refusal, Start
 from .web_bundles import USE_GPU, bundle_file, completed_hello, require_known_options, smallest_bundle, usual_bundle
 from .web_options import require_fit_for_web, web_name, web_spec
@@ -111,14 +109,8 @@ class BrowserBackend:
                 missing[provider] = f"{hello.browser} does not offer {name}. {_HOW_TO_GET[name]}"
         return missing
 
-    def releases(self, package: str) -> list[str]:
-        return list_releases([shutil.which("npm") or "npm", "view", package, "versions", "--json"])
-
     def under_interpreter(self, python: str) -> "BrowserBackend":
         raise OrtPerfError("--ortperf-reference-python means nothing in a browser. Use --ortperf-fetch.")
-
-    def under_runtime(self, package: str, version: str, today: m.Hello) -> "BrowserBackend":
-        return replace(self, runtime=str(fetch_web_runtime(package, version)))
 
     def _host(self, timeout: float, space: Workspace) -> Connection:
         """Return the process that drives the browser. One serves the whole run, so the runtime compiles once."""

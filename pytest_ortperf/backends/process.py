@@ -34,11 +34,15 @@ _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 
 class ProcessConnection:
     def __init__(self, launch: Launch, timeout: float, space: Workspace, starts_processes: bool = False) -> None:
-        self.timeout, self._space = timeout, space
+        self.timeout = timeout
+        self._space = space
         self._replies: queue.SimpleQueue[Reply | None] = queue.SimpleQueue()
         self._output = b""
-        self._runs_code, self._starts_processes = False, starts_processes
-        self._idle = self._was_idle = self._leaving = False
+        self._runs_code = False  # A user's code must be given the time to clear up.
+        self._starts_processes = starts_processes
+        self._idle = False
+        self._was_idle = False  # when it was dismissed
+        self._leaving = False
         self._suspended: list[psutil.Process] = []
         self._children: dict[int, psutil.Process] = {}
         self._process = space.start(launch)
@@ -135,7 +139,10 @@ class ProcessConnection:
         trackers = list(filter(_frees_shared_memory, family))
         for process in reversed(family):
             with contextlib.suppress(psutil.Error):
-                process.resume() if process in trackers else process.kill()
+                if process in trackers:
+                    process.resume()
+                else:
+                    process.kill()
         _wait_for([tracker.pid for tracker in trackers], _CLEARING_UP)
         if sys.platform != "win32":
             end_family(self.pid)
@@ -148,8 +155,10 @@ class ProcessConnection:
         found += [child for child in self._children.values() if child not in found and child.is_running()]
         known = self._children
         self._children = {child.pid: child for child in found if child.pid != self.pid}
-        for pid in self._children.keys() ^ known.keys():
-            (self._space.release if pid in known else self._space.adopt)(pid)
+        for pid in known.keys() - self._children.keys():
+            self._space.release(pid)
+        for pid in self._children.keys() - known.keys():
+            self._space.adopt(pid)
         return found
 
     def close(self) -> None:

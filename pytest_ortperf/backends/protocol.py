@@ -77,10 +77,4 @@ class Backend(Protocol):
     def missing_providers(self, setup: Setup, hello: Hello) -> dict[str, str]:
         """For each provider that the runtime lacks, how to get it."""
 
-    def releases(self, package: str) -> list[str]:
-        """Those of the runtime that can be fetched."""
-
     def under_interpreter(self, python: str) -> "Backend": ...
-
-    def under_runtime(self, package: str, version: str, today: Hello) -> "Backend":
-        """The same, with that release of the runtime, which is fetched if need be."""

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
@@ -13,7 +13,6 @@ from ..settings import Settings
 from ..settings.runtime import WASM, WEBNN, short_name
 from ..settings.setup import Setup
 from ..worker.messages import Hello
-from .fetch import fetch_runtime, list_releases, pip_for
 from .protocol import Connection, Start
 
 _PACKAGES = {"CUDA": "gpu", "Tensorrt": "gpu", "Dml": "directml", "OpenVINO": "openvino"}
@@ -33,8 +32,9 @@ class PythonBackend:
         return PythonBackend(interpreter(settings.python, folders))
 
     def adapt(self, setup: Setup) -> Setup:
-        for name in setup.providers.keys() & {WASM, WEBNN}:
-            raise OrtPerfError(f'the provider {short_name(name)} runs in a browser. Add browser="chromium".')
+        for name in setup.providers:
+            if name in (WASM, WEBNN):
+                raise OrtPerfError(f'the provider {short_name(name)} runs in a browser. Add browser="chromium".')
         return setup
 
     def label(self, setup: Setup) -> str:
@@ -53,14 +53,8 @@ class PythonBackend:
         forked = how.forked and sys.platform == "linux" and not os.environ.get("ORTPERF_NO_FORK")
         return Launch(self.python, self.runtime_folders, how.environment, forked)
 
-    def releases(self, package: str) -> list[str]:
-        return list_releases([*pip_for(self.python), "index", "versions", package])
-
     def under_interpreter(self, python: str) -> "PythonBackend":
         return PythonBackend(python)
-
-    def under_runtime(self, package: str, version: str, today: Hello) -> "PythonBackend":
-        return replace(self, runtime_folders=(str(fetch_runtime(package, version, self.python, today)),))
 
     def missing_providers(self, setup: Setup, hello: Hello) -> dict[str, str]:
         missing = [name for name, given in setup.providers.items() if "library" not in given]

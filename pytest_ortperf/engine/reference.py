@@ -2,13 +2,14 @@
 
 from dataclasses import replace
 
+from ..backends.installers import installer_for
 from ..backends.protocol import Backend, Refusal
 from ..baseline.schema import MeasuredEntry, ModelEntry
 from ..errors import OrtPerfError
 from ..host.spawn import interpreter
 from ..host.workspace import Workspace
 from ..judge import stored
-from ..judge.plan import THE_MODEL, Change, Means, Plan, after_pairs, plan
+from ..judge.plan import THE_MODEL, AvailableReferences, Change, Plan, after_pairs, plan
 from ..measure.measurement import Measurement, remeasure
 from ..measure.pairs import TodayRefused
 from ..report import coverage
@@ -89,18 +90,18 @@ def carry_out(
     space: Workspace,
 ) -> Comparison:
     """Whether a stand-in is to be had shows only on trying, so each that is not leads to a new plan."""
-    means = _means(subject, entry, changes, now, request, space)
-    chosen = plan(changes, means)
+    available = _available_references(subject, entry, changes, now, request, space)
+    chosen = plan(changes, available)
     comparison = None
     while chosen.source and comparison is None:
         source = chosen.source
-        backend = _old_backend(entry, now, request, space) if means.old_runtime else now.job.backend
+        backend = _old_backend(entry, now, request, space) if available.old_runtime else now.job.backend
         try:
             stand_in = subject.stand_in(source, entry, now, backend)
-            chosen, comparison = _paired(stand_in, chosen, means, now, request, space)
+            chosen, comparison = _paired(stand_in, chosen, available, now, request, space)
         except Unavailable as obstacle:
-            means = replace(means, obstacles={**means.obstacles, source: str(obstacle)})
-            chosen = plan(changes, means)
+            available = replace(available, obstacles={**available.obstacles, source: str(obstacle)})
+            chosen = plan(changes, available)
     if chosen.stale:
         return Comparison(checks=[Check("baseline", "stale", coverage.other_inputs(chosen.stale))])
 
@@ -109,8 +110,8 @@ def carry_out(
     named = [change.text for change in changes if change.text != THE_MODEL]
     comparison.changes = list(dict.fromkeys(comparison.changes + named))
     comparison.notes += coverage.plan_notes(chosen)
-    comparison.unchecked += coverage.unchecked(chosen, means)
-    if entry and comparison.pairs and means.old_runtime:
+    comparison.unchecked += coverage.unchecked(chosen, available)
+    if entry and comparison.pairs and available.old_runtime:
         _check_the_old_runtime(comparison, recorded=entry.runtime.release, today=now.hello.release)
     return comparison
 
@@ -126,19 +127,19 @@ def _check_the_old_runtime(comparison: Comparison, recorded: str, today: str) ->
         comparison.unchecked.append(coverage.other_runtime(recorded, today, ran))
 
 
-def _means(
+def _available_references(
     subject: Subject,
     entry: MeasuredEntry | None,
     changes: list[Change],
     now: Measurement,
     request: Request,
     space: Workspace,
-) -> Means:
+) -> AvailableReferences:
     settings = request.settings
     new_runtime = any(change.kind == "runtime" for change in changes)
     figures = entry and not request.base and entry.figures_for(now.seen.machine, now.seen.runtime)
     stored_only = settings.compare == "stored" and not request.base
-    return Means(
+    return AvailableReferences(
         ("merge base",) if request.base else subject.stand_ins,
         itself=subject.itself,
         remedy=subject.remedy,
@@ -151,7 +152,12 @@ def _means(
 
 
 def _paired(
-    stand_in: StandIn, chosen: Plan, means: Means, now: Measurement, request: Request, space: Workspace
+    stand_in: StandIn,
+    chosen: Plan,
+    available: AvailableReferences,
+    now: Measurement,
+    request: Request,
+    space: Workspace,
 ) -> tuple[Plan, Comparison]:
     """The plan comes back with what the pairs turned out to leave uncovered."""
     via = "" if chosen.reference == "commit" else chosen.source or ""
@@ -161,7 +167,7 @@ def _paired(
         raise
     except Refusal as error:
         if other := stand_in.instead(error):
-            return _paired(other, chosen, means, now, request, space)
+            return _paired(other, chosen, available, now, request, space)
         if stand_in.refused:
             return chosen, Comparison(checks=[stand_in.refused(error)])
         raise Unavailable(f"the {chosen.source} did not run ({str(error).splitlines()[0]})") from None
@@ -169,7 +175,7 @@ def _paired(
         raise OrtPerfError(f"while pairing with the {chosen.source}: {error}") from None
     ran = comparison.observed_before
     assert ran
-    chosen = after_pairs(chosen, means, stand_in.left(ran))
+    chosen = after_pairs(chosen, available, stand_in.left(ran))
     comparison.notes += stand_in.notes + stand_in.remarks(ran)
     comparison.covered = stand_in.exact and not chosen.beyond_pairs
     if not comparison.covered:  # Stored figures will judge too, and are of a run alone.
@@ -182,4 +188,4 @@ def _old_backend(entry: MeasuredEntry | None, now: Measurement, request: Request
         return now.job.backend.under_interpreter(interpreter(request.reference_python, request.folders))
     assert entry
     space.progress(f"fetching {entry.runtime.release}")
-    return now.job.backend.under_runtime(entry.runtime.package, entry.runtime.version, now.hello)
+    return installer_for(now.job.backend).backend_with(entry.runtime.package, entry.runtime.version, now.hello)

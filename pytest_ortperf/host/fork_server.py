@@ -19,17 +19,25 @@ class ForkServer:
         with theirs:
             self._process = launch.spawn(theirs.fileno(), {"ORTPERF_SERVER": "fork_server"})
         self.pid = self._process.pid
-        self._lock, self._fit = threading.Lock(), True
+        self._lock = threading.Lock()
+        self._fit = True  # It is not, once it has threads or has failed.
         self._greeted = False
 
     def fork(self) -> "Forked | None":
         """None if it cannot. A fresh interpreter then does the work, or says what is wrong."""
-        pipes = [os.pipe() for _ in range(3)]
-        theirs, ours = [pipes[0][0], pipes[1][1], pipes[2][1]], [pipes[0][1], pipes[1][0], pipes[2][0]]
+        their_input, our_input = os.pipe()
+        our_replies, their_replies = os.pipe()
+        our_output, their_output = os.pipe()
+        theirs = [their_input, their_replies, their_output]
+        ours = [our_input, our_replies, our_output]
         pid = self._ask(b"fork", theirs)
-        for pipe in theirs + ([] if pid else ours):
+        for pipe in theirs:
             os.close(pipe)
-        return Forked(pid, ours, self) if pid else None
+        if pid:
+            return Forked(pid, ours, self)
+        for pipe in ours:
+            os.close(pipe)
+        return None
 
     def reap(self, pid: int) -> int:
         code = self._ask(b"%d" % pid, [])
@@ -44,7 +52,8 @@ class ForkServer:
         with self._lock:
             try:
                 if not self._greeted:
-                    self._greeted, self._fit = True, self._line.recv(64) == b"ready"
+                    self._greeted = True
+                    self._fit = self._line.recv(64) == b"ready"
                 if self._fit:
                     socket.send_fds(self._line, [message], pipes)
                     return int(self._line.recv(64))
@@ -60,7 +69,8 @@ class Forked:
     """As much of a Popen as a worker needs."""
 
     def __init__(self, pid: int, pipes: list[int], fork_server: ForkServer) -> None:
-        self.pid, self._fork_server = pid, fork_server
+        self.pid = pid
+        self._fork_server = fork_server
         self.returncode: int | None = None
         self.stdin: IO[bytes] = os.fdopen(pipes[0], "wb")
         self.stdout: IO[bytes] = os.fdopen(pipes[1], "rb")

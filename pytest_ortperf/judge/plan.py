@@ -27,7 +27,7 @@ class Change:
 
 
 @dataclass(frozen=True)
-class Means:
+class AvailableReferences:
     stand_ins: Sequence[Source]  # for changed content, the best first
     obstacles: Mapping[Source, str] = field(default_factory=dict)  # why one has proved not to be had
     remedy: str = ""  # for want of them all
@@ -49,33 +49,36 @@ class Plan:
     reasons: Sequence[str] = ()  # why no stronger reference is used
 
 
-def plan(changes: Sequence[Change], means: Means) -> Plan:
+def plan(changes: Sequence[Change], available: AvailableReferences) -> Plan:
     if stale := [change for change in changes if change.kind == "workload"]:
         return Plan("none", stale=stale)
-    paired = Plan("stored", beyond_pairs=changes, reasons=[STORED_ONLY]) if means.stored_only else _pair(changes, means)
-    return paired if means.figures_suffice else replace(paired, uncovered=paired.beyond_pairs)
+    paired = (
+        Plan("stored", beyond_pairs=changes, reasons=[STORED_ONLY])
+        if available.stored_only
+        else _pair(changes, available)
+    )
+    return paired if available.figures_suffice else replace(paired, uncovered=paired.beyond_pairs)
 
 
-def after_pairs(chosen: Plan, means: Means, left: Sequence[Change]) -> Plan:
+def after_pairs(chosen: Plan, available: AvailableReferences, left: Sequence[Change]) -> Plan:
     """Whether the old side had the old dependencies shows only once it has run. `left` is what it did not cover."""
     beyond = [*(change for change in chosen.beyond_pairs if change.kind != "dependency"), *left]
-    return replace(chosen, beyond_pairs=beyond, uncovered=() if means.figures_suffice else beyond)
+    return replace(chosen, beyond_pairs=beyond, uncovered=() if available.figures_suffice else beyond)
 
 
-def _pair(changes: Sequence[Change], means: Means) -> Plan:
-    pairable = {"runtime": means.old_runtime, "dependency": means.old_dependencies, "fixed": False}
+def _pair(changes: Sequence[Change], available: AvailableReferences) -> Plan:
+    pairable = {"runtime": available.old_runtime, "dependency": available.old_dependencies, "fixed": False}
     beyond = [change for change in changes if not pairable.get(change.kind, True)]
-    if len(beyond) == len(changes) and not means.old_runtime:
+    if len(beyond) == len(changes) and not available.old_runtime:
         return Plan("stored" if changes else "unchanged", beyond_pairs=beyond)
-    if means.no_room:
-        return Plan("stored", beyond_pairs=changes, reasons=[means.no_room])
+    if available.no_room:
+        return Plan("stored", beyond_pairs=changes, reasons=[available.no_room])
 
     reasons: list[str] = []
-    sources: Sequence[Source] = (
-        means.stand_ins if any(c.kind in ("content", "untracked") for c in changes) else [means.itself]
-    )
+    needs_its_old_self = any(change.kind in ("content", "untracked") for change in changes)
+    sources: Sequence[Source] = available.stand_ins if needs_its_old_self else [available.itself]
     for source in sources:
-        if source not in means.obstacles:
+        if source not in available.obstacles:
             return Plan(_REFERENCES.get(source, "commit"), source, beyond_pairs=beyond, reasons=reasons)
-        reasons.append(means.obstacles[source])
+        reasons.append(available.obstacles[source])
     return Plan("stored", beyond_pairs=changes, reasons=reasons)

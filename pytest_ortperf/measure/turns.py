@@ -120,7 +120,8 @@ class Turns:
     def _take(self, turn: Turn, phase: str, tick: Callable[[], object] | None) -> TakenTurn:
         workers = self._pair.shuffled()
         answers = {}
-        for together in [workers] if self.at_once else [[worker] for worker in workers]:
+        groups = [workers] if self.at_once else [[worker] for worker in workers]
+        for together in groups:
             for worker in together:
                 worker.connection.resume()
                 worker.connection.send(turn.run)

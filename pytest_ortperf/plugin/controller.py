@@ -20,7 +20,7 @@ from ..report import table, terminal, writing
 from ..report.text import plain
 from ..results import Result
 from . import handover
-from .census import Census, no_longer_exists
+from .collected import CollectedTests, no_longer_exists
 from .junit import SuiteProperties
 from .nearby import missing_baseline_note
 from .options import Options
@@ -37,7 +37,8 @@ class _TestRun:
 
 class Controller:
     def __init__(self, config: pytest.Config, options: Options) -> None:
-        self._config, self._options = config, options
+        self._config = config
+        self._options = options
         writing.check_targets(options.reports, options.profiles)
         if options.baseline in options.reports:
             raise OrtPerfError(f"the report {options.baseline} would overwrite the baseline. Choose another path.")
@@ -68,7 +69,7 @@ class Controller:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
-        for parent, keys in getattr(node, "workeroutput", {}).get(Census.NAME, {}).items():
+        for parent, keys in getattr(node, "workeroutput", {}).get(CollectedTests.NAME, {}).items():
             self._children[parent] = self._children.get(parent, frozenset()).union(keys)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
@@ -83,7 +84,8 @@ class Controller:
             run.test, outcomes = handover.unpack_outcomes(packed)
             for outcome in outcomes:
                 result = outcome.result
-                run.updates += [outcome.update] if outcome.update else []
+                if outcome.update:
+                    run.updates.append(outcome.update)
                 if outcome.trace and self._options.profiles:
                     with self._noting_faults():
                         writing.write_profile(self._options.profiles, result, outcome.trace)
@@ -119,8 +121,9 @@ class Controller:
         terminalreporter.section(f"ortperf: {table.headline(results)}" if results else "ortperf")
         writer = self._config.get_terminal_writer()
         verbose = self._config.getoption("verbose", 0) > 0
-        for line in terminal.summary(results, writer.fullwidth, writer.hasmarkup, verbose) if results else ():
-            terminalreporter.write_line(line)
+        if results:
+            for line in terminal.summary(results, writer.fullwidth, writer.hasmarkup, verbose):
+                terminalreporter.write_line(line)
         for line in self._written:
             terminalreporter.write_line(plain(line))
         for fault in dict.fromkeys(self._faults):
@@ -136,7 +139,8 @@ class Controller:
             note = missing_baseline_note(self._options.baseline, {test for test, _ in new}, here)
             for _, result in new:
                 result.notes.append(note)
-            self._written += [note] * any(result.failed_by for _, result in new)  # their failures came before it
+            if any(result.failed_by for _, result in new):  # Their failures were worded before the note was known.
+                self._written.append(note)
 
     def _update_baseline(self) -> None:
         path = self._shown(self._options.baseline)
@@ -146,19 +150,17 @@ class Controller:
         passed = [run for run in self._runs.values() if run.passing and run.finished]
         updates = [update for run in passed for update in run.updates]
         is_gone = self._gone_test(passed) if self._options.prune else None
-        changes = (
-            store(self._options.baseline, updates, is_gone)
-            if updates or is_gone or self.briefing.baseline.exists
-            else []
-        )
-        self._written += [f"Updated {path}:" if changes else f"Nothing to change in {path}."]
+        changes = []
+        if updates or is_gone or self.briefing.baseline.exists:
+            changes = store(self._options.baseline, updates, is_gone)
+        self._written.append(f"Updated {path}:" if changes else f"Nothing to change in {path}.")
         self._written += [f"  {line}" for change in changes for line in plain(change, keep="\n").split("\n")]
         if failed := sum(1 for run in self._runs.values() if run.results and not (run.passing and run.finished)):
             self._written.append(f"Not recorded: the measurements of {failed} test(s) that did not pass.")
 
     def _gone_test(self, passed: list[_TestRun]) -> Callable[[Key], bool]:
-        census = self._config.pluginmanager.get_plugin(Census.NAME)
-        children = self._children | (census.children if census else {})
+        collected = self._config.pluginmanager.get_plugin(CollectedTests.NAME)
+        children = self._children | (collected.children if collected else {})
         names: dict[tuple[str, str], set[str]] = defaultdict(set)
         for run in passed:
             for result in run.results:

@@ -35,15 +35,15 @@ def relative(path: Path, start: Path) -> str:
 
 def pack_briefing(briefing: Briefing, root: Path, remote: bool) -> dict[str, Any]:
     baseline = briefing.baseline
-    names = baseline.twin_names if remote else ()
-    twins = {
-        name: baseline.twin_from_git(name) if (data := baseline.raw_twin(name)) is None else data for name in names
-    }
+    twins: str | dict[str, bytes] = str(baseline.twins)
+    if remote:
+        found = {name: baseline.raw_twin(name) or baseline.twin_from_git(name) for name in baseline.twin_names}
+        twins = {name: data for name, data in found.items() if data is not None}
     return {
         "entries": dump(baseline.entries.values()),
         "contested": dump(baseline.contested.values()),
         "exists": baseline.exists,
-        "twins": {name: data for name, data in twins.items() if data is not None} if remote else str(baseline.twins),
+        "twins": twins,
         "home": relative(briefing.home, root),
         "run_id": briefing.run_id,
     }

@@ -19,7 +19,8 @@ _POLL = 0.02
 
 class Isolation:
     def __init__(self, folder: Path, worker: str) -> None:
-        self._folder, self._badge = folder, folder / f"{worker}.present"
+        self._folder = folder
+        self._badge = folder / f"{worker}.present"
         self._locks: tuple[FileLock, FileLock] | None = None  # the gate, and this worker's seat
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:

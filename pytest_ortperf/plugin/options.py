@@ -77,42 +77,18 @@ def add(parser: pytest.Parser) -> None:
 def read(config: pytest.Config) -> Options | None:
     """None unless this run measures."""
     given = config.option
-    if given.ortperf_prune and not given.ortperf_update:
-        raise OrtPerfError("--ortperf-prune works only with --ortperf-update.")
-    if given.ortperf_base == "":
-        raise OrtPerfError("--ortperf-base is empty. Give a git ref, such as origin/main.")
-    if given.ortperf_tune and (given.ortperf_update or given.ortperf_base):
-        raise OrtPerfError("--ortperf-tune compares with no baseline or commit, and records nothing. Run it by itself.")
-    for name in (name for name in tuning.FLAGS if getattr(given, f"ortperf_{name}") and not given.ortperf_tune):
-        raise OrtPerfError(f"--ortperf-{name} works only with --ortperf-tune.")
+    _refuse_what_does_not_go_together(given)
     if not (given.ortperf or given.ortperf_update or given.ortperf_base or given.ortperf_tune):
         return None
     here = config.invocation_params.dir
     ini_home = config.inipath.parent if config.inipath else config.rootpath
     ini = _ini_values(config)
-    flags = {name: value for name in _SUITE if (value := getattr(given, f"ortperf_{name}")) is not None}
-
-    def from_ini(name: str, parse: Callable[[Any], Any]) -> Any:
-        try:
-            return parse(ini.pop(name)) if name in ini else None
-        except ValueError as error:
-            raise OrtPerfError(f"ortperf_{name} is not valid: {error}") from None
-
-    switches = {name: from_ini(name, values.flag) for name in _SWITCHES}
-    if switches["fail_unchecked"] is None:
-        switches["fail_unchecked"] = True
-    if given.ortperf_no_fail_unchecked:
-        switches["fail_unchecked"] = False
-    switches = {name: bool(value or getattr(given, f"ortperf_{name}")) for name, value in switches.items()}
-    baseline = from_ini("baseline", lambda text: _path(ini_home, values.path(text)))
-
-    suite: dict[str, Any] = {}
-    for layer, source, home in ((ini, str(config.inipath or "ini"), ini_home), (flags, "the command line", here)):
-        suite |= settings.parse(layer, source)
-        suite |= {name: _interpreter(home, suite[name]) for name in ("python", "browser") if name in layer}
-        suite |= {"web_runtime": str(_path(home, suite["web_runtime"]))} if "web_runtime" in layer else {}
+    switches = _switches(given, ini)
+    baseline = _take_from_ini(ini, "baseline", lambda text: _path(ini_home, values.path(text)))
     if given.ortperf_baseline:
         baseline = _path(here, given.ortperf_baseline)
+    flags = {name: value for name in _SUITE if (value := getattr(given, f"ortperf_{name}")) is not None}
+    suite = _layer(ini, str(config.inipath or "ini"), ini_home) | _layer(flags, "the command line", here)
     return Options(
         suite=suite,
         update=given.ortperf_update,
@@ -125,6 +101,46 @@ def read(config: pytest.Config) -> Options | None:
         profiles=_path(here, given.ortperf_profile) if given.ortperf_profile else None,
         tuning=tuning.tune_options(given, "--ortperf-", here) if given.ortperf_tune else None,
     )
+
+
+def _refuse_what_does_not_go_together(given: Any) -> None:
+    if given.ortperf_prune and not given.ortperf_update:
+        raise OrtPerfError("--ortperf-prune works only with --ortperf-update.")
+    if given.ortperf_base == "":
+        raise OrtPerfError("--ortperf-base is empty. Give a git ref, such as origin/main.")
+    if given.ortperf_tune and (given.ortperf_update or given.ortperf_base):
+        raise OrtPerfError("--ortperf-tune compares with no baseline or commit, and records nothing. Run it by itself.")
+    for name in tuning.FLAGS:
+        if getattr(given, f"ortperf_{name}") and not given.ortperf_tune:
+            raise OrtPerfError(f"--ortperf-{name} works only with --ortperf-tune.")
+
+
+def _switches(given: Any, ini: dict[str, Any]) -> dict[str, bool]:
+    """A flag turns a switch on, whatever the ini file says."""
+    from_ini = {name: _take_from_ini(ini, name, values.flag) for name in _SWITCHES}
+    if from_ini["fail_unchecked"] is None:
+        from_ini["fail_unchecked"] = True
+    if given.ortperf_no_fail_unchecked:
+        from_ini["fail_unchecked"] = False
+    return {name: bool(value or getattr(given, f"ortperf_{name}")) for name, value in from_ini.items()}
+
+
+def _take_from_ini(ini: dict[str, Any], name: str, parse: Callable[[Any], Any]) -> Any:
+    """It is removed from `ini`, in which only settings are then left."""
+    try:
+        return parse(ini.pop(name)) if name in ini else None
+    except ValueError as error:
+        raise OrtPerfError(f"ortperf_{name} is not valid: {error}") from None
+
+
+def _layer(written: dict[str, Any], source: str, home: Path) -> dict[str, Any]:
+    """Parse the settings of one source. Its paths are relative to `home`."""
+    parsed = settings.parse(written, source)
+    for name in parsed.keys() & {"python", "browser"}:
+        parsed[name] = _interpreter(home, parsed[name])
+    if "web_runtime" in parsed:
+        parsed["web_runtime"] = str(_path(home, parsed["web_runtime"]))
+    return parsed
 
 
 def idle_flags(config: pytest.Config) -> list[str]:

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from .. import settings
-from .census import key_of
+from .collected import key_of
 from .handover import relative
 
 # They decide what an entry holds.
@@ -42,7 +42,8 @@ _CONFIG_FILES = (
 
 
 def update_command(config: pytest.Config, baseline: Path, item: pytest.Item) -> str:
-    given, here = config.option, config.invocation_params.dir
+    given = config.option
+    here = config.invocation_params.dir
     words = ["pytest", "--ortperf-update"]
     # Named alone, a test makes pytest look for its configuration from that test's folder.
     between = [folder for folder in item.path.parents if config.rootpath in folder.parents]
@@ -54,7 +55,9 @@ def update_command(config: pytest.Config, baseline: Path, item: pytest.Item) -> 
         words.append(f"--rootdir={relative(config.rootpath, here)}")
     if given.ortperf_baseline or (nested and not config.inipath):
         words.append(f"--ortperf-baseline={relative(baseline, here)}")
-    words += [word for pair in given.override_ini or () if not pair.startswith("strict") for word in ("-o", pair)]
+    for setting in given.override_ini or ():
+        if not setting.startswith("strict"):  # pytest turns its own --strict flags into these.
+            words += ["-o", setting]
     if given.ortperf_fetch:
         words.append("--ortperf-fetch")
     if given.ortperf_benchmarks:

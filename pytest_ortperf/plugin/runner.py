@@ -21,7 +21,7 @@ from ..report.progress import Progress
 from ..report.text import message, plain
 from ..request import Outcome, Request
 from . import handover
-from .census import Census, key_of, no_longer_exists
+from .collected import CollectedTests, key_of, no_longer_exists
 from .fixture import OrtPerf
 from .marks import measures, own_markers, takes
 from .options import Options
@@ -45,15 +45,17 @@ _ATTEMPT = pytest.StashKey[_Attempt]()
 
 class Runner:
     def __init__(self, config: pytest.Config, options: Options, briefing: handover.Briefing) -> None:
-        self._config, self._options, self._briefing = config, options, briefing
+        self._config = config
+        self._options = options
+        self._briefing = briefing
         on_worker = hasattr(config, "workerinput")
         self._progress = Progress(1, wanted=not on_worker and config.pluginmanager.has_plugin("terminal"))
         config.add_cleanup(self._progress.close)
         kept = contextlib.ExitStack()
         config.add_cleanup(kept.close)
         self._lasting = functools.cache(lambda: kept.enter_context(workspace()))
-        self._census = Census(config, briefing.home)
-        config.pluginmanager.register(self._census, Census.NAME)
+        self._collected = CollectedTests(config, briefing.home)
+        config.pluginmanager.register(self._collected, CollectedTests.NAME)
         self._isolation = None
         if on_worker:
             from .isolation import Isolation
@@ -88,7 +90,7 @@ class Runner:
             outputs=(*options.reports, *filter(None, [options.profiles])),
             verbose=self._config.getoption("verbose", 0) > 0,
             accept=update_command(self._config, options.baseline, item),
-            is_gone=lambda test: no_longer_exists(test, self._briefing.home, self._census.children),
+            is_gone=lambda test: no_longer_exists(test, self._briefing.home, self._collected.children),
             lasting=self._lasting,
             update=options.update,
             reference_python=options.reference_python,
@@ -187,7 +189,8 @@ class Runner:
 
     def _collect(self, item: pytest.Item) -> list[Outcome]:
         attempt = item.stash.get(_ATTEMPT, _Attempt())
-        outcomes, attempt.pending[:] = list(map(self._under_the_flags, attempt.pending)), []
+        outcomes = list(map(self._under_the_flags, attempt.pending))
+        attempt.pending.clear()
         attempt.judged += outcomes
         for result in (outcome.result for outcome in outcomes):
             figures = {name: getattr(result, name) for name in _JUNIT}

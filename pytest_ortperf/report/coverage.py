@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ..judge.plan import STORED_ONLY, Change, Means, Plan
+from ..judge.plan import STORED_ONLY, AvailableReferences, Change, Plan
 from ..results import Check
 from ..units import listed
 
@@ -45,8 +45,8 @@ def several_former_tests(names: list[str]) -> str:
     )
 
 
-def unchecked(plan: Plan, means: Means) -> list[str]:
-    return [f"{_what(change)}, and {_why(change, plan, means)}" for change in plan.uncovered]
+def unchecked(plan: Plan, available: AvailableReferences) -> list[str]:
+    return [f"{_what(change)}, and {_why(change, plan, available)}" for change in plan.uncovered]
 
 
 def crowded(why: str) -> str:
@@ -86,16 +86,16 @@ def _what(change: Change) -> str:
     return f"{change.text} changed" if change.kind == "content" else f"changed: {change.text}"
 
 
-def _why(change: Change, plan: Plan, means: Means) -> str:
+def _why(change: Change, plan: Plan, available: AvailableReferences) -> str:
     if STORED_ONLY in plan.reasons:
         return f"{STORED_ONLY} found no figures for this work and machine class. Record them here with --ortperf-update"
     if change.why_fixed:
         joint = ", or" if change.kind == "dependency" else ", then"
         return f"it was not paired: {change.why_fixed}. {change.remedy}{joint} {_ACCEPT}"
-    if change.kind == "runtime" and not means.old_runtime:
+    if change.kind == "runtime" and not available.old_runtime:
         return "the two were not paired. To pair them, pass --ortperf-fetch or --ortperf-reference-python"
-    if change.kind == "dependency" and not means.old_dependencies:
+    if change.kind == "dependency" and not available.old_dependencies:
         return f"the two were not paired. Pass --ortperf-fetch, list it in ignore_dependencies, or {_ACCEPT}"
-    remedy = "Run it where there is more memory" if means.no_room else means.remedy
+    remedy = "Run it where there is more memory" if available.no_room else available.remedy
     why = ". ".join(filter(None, [" and ".join(plan.reasons), remedy]))
     return f"nothing could be paired with it: {why}, or {_ACCEPT}"

@@ -149,7 +149,8 @@ class _Sorter:
     def _sort_model(self, path: Path, sessions: list[SessionUse]) -> None:
         digest = next((use.digest for use in sessions), "")
         model = UntrackedModel(path, sessions=sessions, is_declared=path in self._declared)
-        for file in (path,) if digest else _with_external_data(path):
+        files = (path,) if digest else _with_external_data(path)
+        for file in files:
             real = _real(file)
             self._sorted.add(real)
             if self._is_installed(real):

@@ -25,7 +25,8 @@ class Caller:
     """`run(None, feed)` makes one call, for each feed in `feeds`."""
 
     def __init__(self, session: Any, feeds: list[dict[str, Any]], io_binding: bool, options: Any) -> None:
-        self._session, self._options = session, options
+        self._session = session
+        self._options = options
         self._bound = io_binding
         self._raw = any(mark in port.type for port in session.get_outputs() for mark in _NOT_IN_NUMPY)
         # WebGPU's synchronize returns with the work still queued; only reading an output waits for it.
@@ -33,7 +34,8 @@ class Caller:
         self.run: Any = session.run
         self.feeds: list[Any]
         if io_binding:
-            self.run, self.feeds = self._run_bound, [self._bind(feed) for feed in feeds]
+            self.run = self._run_bound
+            self.feeds = [self._bind(feed) for feed in feeds]
         elif self._raw:
             self.run = session.run_with_ort_values
             self.feeds = [{name: ort_value(value) for name, value in feed.items()} for feed in feeds]

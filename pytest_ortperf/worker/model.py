@@ -14,7 +14,8 @@ from .recurrent import recurrent_calls
 
 class ModelProgram:
     def __init__(self, spec: m.ModelSpec, held: dict[int, m.Feed]) -> None:
-        self._spec, self._feeds = spec, held
+        self._spec = spec
+        self._feeds = held
         self._caller: Any = None
         self.calls: list[Callable[[], Any]] = []  # one for each feed
 
@@ -29,20 +30,21 @@ class ModelProgram:
     def first_run(self, feeds: dict[int, m.Feed]) -> m.FirstRan:
         self._feeds.update(feeds)
         ordered = [self._feeds[index] for index in sorted(self._feeds)]
-        spec, options = self._spec, calls.run_options(self._spec.run_options)
+        spec = self._spec
+        options = calls.run_options(spec.run_options)
         recurrent = spec.recurrence.feedback
         self._caller = calls.Caller(self._session, ordered[:1] if recurrent else ordered, spec.io_binding, options)
         if recurrent:
             self.calls = recurrent_calls(self._session, ordered, spec.recurrence, options)
         else:
             self.calls = self._caller.calls()
-        first, watch = self._caller.calls()[0], Stopwatch()
+        first = self._caller.calls()[0]
+        watch = Stopwatch()
         returned = first()
         taken = watch.read()
         outputs = self._caller.named(returned, self._caller.feeds[0])
-        return m.FirstRan(
-            taken, _shapes(outputs), [name for name, value in outputs.items() if not calls.is_finite(value)]
-        )
+        not_finite = [name for name, value in outputs.items() if not calls.is_finite(value)]
+        return m.FirstRan(taken, _shapes(outputs), not_finite)
 
     def output_shapes(self) -> dict[str, Any]:
         return _shapes(self.outputs())

@@ -13,7 +13,9 @@ from .messages import Feed, Recurrence
 
 
 def recurrent_calls(session: Any, feeds: list[Feed], recurrence: Recurrence, options: Any) -> list[Callable[[], None]]:
-    device, names = device_of(session), [port.name for port in session.get_outputs()]
+    """One call for each feed. Each takes the state that the call before it has left."""
+    device = device_of(session)
+    names = [port.name for port in session.get_outputs()]
     values = [{name: ort_value(value) for name, value in feed.items()} for feed in feeds]
     if recurrence.sequence:
         values = [{**values[0], **changed} for changed in values]
@@ -49,8 +51,9 @@ def recurrent_calls(session: Any, feeds: list[Feed], recurrence: Recurrence, opt
         feed = {**values[index], **state}
         bound = shared or device[0] != "cpu"
         outputs = run_bound(feed) if bound else session.run_with_ort_values(names, feed, options)
-        for at, name in fed_back + kept if restarts else fed_back:
-            state[name] = outputs[at]
+        state.update({name: outputs[at] for at, name in fed_back})
+        if restarts:
+            state.update({name: outputs[at] for at, name in kept})
 
     return [functools.partial(call, index) for index in range(len(feeds))]
 

@@ -22,7 +22,8 @@ def factory_digest(factory: Any, in_a_test: bool) -> str:
     words = [factory.__qualname__]
     if in_a_test:
         statements = ast.parse(Path(str(inspect.getsourcefile(sys.modules[factory.__module__]))).read_bytes()).body
-        wanted, chosen = {factory.__qualname__.partition(".")[0]}, list[ast.stmt]()
+        wanted = {factory.__qualname__.partition(".")[0]}
+        chosen: list[ast.stmt] = []
         while fresh := [each for each in statements if each not in chosen and wanted & _defined(each)]:
             chosen += fresh
             wanted |= {node.id for each in fresh for node in ast.walk(each) if isinstance(node, ast.Name)}
@@ -83,7 +84,8 @@ def _pieces(value: Any, root: Path, depth: int) -> Iterator[Any]:
         yield getattr(value, "__qualname__", "")
     elif isinstance(value, Mapping | list | tuple):
         yield len(value)
-        for item in value.items() if isinstance(value, Mapping) else value:
+        items = value.items() if isinstance(value, Mapping) else value
+        for item in items:
             yield from _pieces(item, root, depth + 1)
     else:  # as pickle takes it apart
         reducer: Any = copyreg.dispatch_table.get(type(value))

@@ -110,7 +110,8 @@ class FileWatch:
     def _starts(self, command: tuple[Any, ...]) -> None:
         """Without inotify, its command is all that tells which files a native program uses."""
         for part in command:
-            for word in part if isinstance(part, (list, tuple)) else [part]:
+            words = part if isinstance(part, (list, tuple)) else [part]
+            for word in words:
                 for name in filter(os.path.isfile, {str(word), *str(word).split()}):
                     self._journal.note("read", os.path.abspath(name))
 

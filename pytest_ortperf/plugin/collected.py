@@ -19,6 +19,7 @@ def key_of(node: Any, start: Path) -> str:
 
 
 def no_longer_exists(test: str, home: Path, children: Children) -> bool:
+    """Whether its file is gone, or one of its ancestors was collected in full and no longer holds it."""
     if not (home / test.partition("::")[0]).exists():
         return True
     parts = test.split("::")
@@ -29,11 +30,12 @@ def no_longer_exists(test: str, home: Path, children: Children) -> bool:
     return False
 
 
-class Census:
-    NAME = "ortperf-census"
+class CollectedTests:
+    NAME = "ortperf-collected"
 
     def __init__(self, config: pytest.Config, home: Path) -> None:
-        self._config, self._home = config, home
+        self._config = config
+        self._home = home
         self.children: dict[str, frozenset[str]] = {}
 
     @pytest.hookimpl(wrapper=True, trylast=True)
