@@ -165,7 +165,7 @@ def test_a_shallow_clone_says_what_it_could_not_do(app, tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_a_changed_dependency_or_ignored_model_is_unchecked(project):
+def test_a_changed_dependency_is_unchecked_and_a_retrained_ignored_model_is_not(project):
     make_app(project)
     project.replace("myapp/__init__.py", 'with_name("model.onnx")', 'parents[1] / "ignored/model.onnx"')
     (project.path / "ignored").mkdir()
@@ -177,10 +177,10 @@ def test_a_changed_dependency_or_ignored_model_is_unchecked(project):
     project.replace("myapp/steps.py", "1000", "1001")
     run = project.gate()
     assert outcome(run) == ("inconclusive", "commit")
-    model, numpy = run.result["unchecked"]
-    assert "ignored/model.onnx" in model and "numpy 0.1 to" in numpy
+    (numpy,) = run.result["unchecked"]
+    assert "numpy 0.1 to" in numpy and "ignored/model.onnx has changed, and was compared with its twin" in run.text
     assert (
-        "the reference ran with" in project.gate(f"--ortperf-reference-python={sys.executable}").result["unchecked"][1]
+        "the reference ran with" in project.gate(f"--ortperf-reference-python={sys.executable}").result["unchecked"][0]
     )
     project.update()
     assert outcome(project.gate()) == ("pass", "unchanged")

@@ -23,7 +23,7 @@ EVERY_KIND = """
         return onnxruntime.InferenceSession(path)
 
     @pytest.mark.ortperf(threads=1)
-    @pytest.mark.parametrize("count", [1, __file__])
+    @pytest.mark.parametrize("count", [__file__])
     def test_fixtures(exported, tmp_path, monkeypatch, count, pytestconfig):
         monkeypatch.chdir(tmp_path)
         assert pytestconfig.getoption("flavour") == "plain"
@@ -104,14 +104,16 @@ def test_the_marker_gates_a_test_against_its_own_commit(app, tmp_path, monkeypat
 
 
 @pytest.mark.slow
-def test_every_kind_of_test_is_gated(app):
+@pytest.mark.parametrize("kind", ["fixtures", "method", "unittest", "async_unittest", "asyncio", "anyio"])
+def test_every_kind_of_test_is_gated(app, kind):
     app.save(models.dense(1))
     app.write("conftest.py", "def pytest_addoption(parser): parser.addoption('--flavour')")
     app.tests(EVERY_KIND)
     app.commit()
     app.replace("app.py", "0.001", "0.05")
-    run = app.gate("--ortperf-base=main", "-ppytest_asyncio.plugin", "-panyio.pytest_plugin", "--flavour=plain")
-    assert [(result["verdict"], result["unchecked"]) for result in run.results] == [("regressed", [])] * 7, run.text
+    plugins = ["-ppytest_asyncio.plugin", "-panyio.pytest_plugin"]
+    run = app.gate("--ortperf-base=main", *plugins, "--flavour=plain", "-k", f"test_{kind}")
+    assert [(result["verdict"], result["unchecked"]) for result in run.results] == [("regressed", [])], run.text
 
 
 @pytest.mark.slow

@@ -230,7 +230,7 @@ BUILT = {
     ),
     "Node bundle": (
         "work.js",
-        "let sum = 0; for (let i = 0; i < {rounds}0; i++) sum += Math.sqrt(i);",
+        "let sum = 0; for (let i = 0; i < {rounds} * 2; i++) sum += Math.sqrt(i);",
         "mkdir -p out && cat work.js > out/bundle.js",
         "import subprocess\ndef make(): return lambda: subprocess.run(['node', 'out/bundle.js']).returncode",
     ),

@@ -96,7 +96,7 @@ def test_a_model_that_nothing_is_seen_to_open_is_named_with_uses(project, tmp_pa
         import ctypes, glob, os, onnxruntime
         def service():
             ctypes.CDLL(glob.glob(f"{onnxruntime.__path__[0]}/capi/libonnxruntime.so*")[0])
-            return int
+            return lambda: sum(range(50_000))
         def test_service(ortperf): ortperf.pipeline(service)
     """)
     project.commit()

@@ -18,7 +18,7 @@ from . import distributions, packages
 from .project import Project, in_environment
 
 # The runtime is compared apart from other distributions, and the test runner is no part of what users ship.
-_NO_DEPENDENCIES = ("pytest", "_pytest", "ortperf_worker", "onnxruntime", "pluggy", "iniconfig", "py")
+_NO_DEPENDENCIES = ("pytest", "_pytest", "ortperf_worker", "onnxruntime", "pluggy", "iniconfig", "py", "execnet")
 _MODEL_SUFFIXES = (".onnx", ".ort")
 _PROGRAM_SUFFIXES = (".py", ".js", ".mjs", ".cjs", ".jar", ".class", ".sh", ".pyd", ".dll", ".exe")
 # ELF, Mach-O, WebAssembly and scripts begin with these.
@@ -128,8 +128,8 @@ class _Sorter:
             owners = distributions.owners(site, files)
             unowned = set(files).difference(*owners.values())
             for record, owned in [*owners.items(), (None, sorted(unowned))]:
-                if not self._sort_as_own(site, owned, record) and record:
-                    name = distributions.name_of(record)
+                name = distributions.name_of(record) if record else ""
+                if not self._sort_as_own(site, owned, record) and record and not name.startswith("pytest-"):
                     self._found.records[name] = record
                     self._found.packages.setdefault(name, set()).add(top)
                     if any(site / file in self._modules for file in owned):
@@ -223,8 +223,9 @@ class _Sorter:
         return site is not None
 
     def _is_kept(self, name: str) -> bool:
-        is_written_here = name in self._found.written and name not in self._kept
-        return name in self._kept or not (self._project.in_git or is_written_here)
+        if self._project.in_git:
+            return name in self._kept
+        return name not in self._found.written and Path(name).name not in packages.GENERATED
 
     def _name_of(self, path: Path) -> str | None:
         if path.is_relative_to(self._folder):
