@@ -262,9 +262,9 @@ class Worker:
 
 
 class CodeWorker(Worker):
-    ProfileCalls = Worker.ignore
-
     def Load(self, request):
+        if request.spec.profile:
+            raise OrtPerfError("a scripted pipeline has no profile")
         self.spec, tree = request.spec, Path(request.spec.tree)
         self.used = sorted(tree.glob("app/*"))
         installed = self.world.installed | dict(folder.split("==") for folder in self.recipe.fetched)
@@ -291,9 +291,6 @@ class CodeWorker(Worker):
 
     def Outputs(self, request):
         return {}
-
-    def Breakdown(self, request):
-        raise OrtPerfError("a scripted pipeline has no profile")
 
 
 def cost_of(tree, distributions):

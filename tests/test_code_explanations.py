@@ -142,9 +142,10 @@ def test_an_untouched_function_gets_no_part_of_a_slowdown(seen_ms, rows):
     assert {row.kind: new - old for row, (old, new) in moved.items()} == pytest.approx(rows)
 
 
-def test_a_cost_that_varies_between_rounds_has_not_moved_but_a_rare_one_has():
+def test_a_cost_that_varies_or_was_met_once_has_not_moved_but_a_rare_one_has():
     assert not Series([10, 14, 9, 11], [15, 10, 13, 11]).has_moved
-    assert Series([0, 0, 0, 0], [0, 0, 40, 0]).has_moved
+    assert not Series([1] * 8, [1, 1, 400, 1, 1, 1, 1, 1]).has_moved
+    assert Series([], [0, 0, 40, 0, 0, 0, 40, 0]).has_moved
 
 
 def test_the_files_that_the_rows_point_to_lead_a_long_list():
@@ -256,6 +257,12 @@ def test_each_thread_is_charged_with_its_own_work_and_an_idle_one_with_none(tmp_
     costs = profiled(tmp_path, "time", "call", THREADS)
     least_work = min(costs["sum(range(2_000_000))"], costs["sum(range(2_000_001))"])
     assert costs.get("time.sleep(0.01)", 0) < least_work / 4
+
+
+def test_a_garbage_collection_is_not_charged_to_the_line_that_it_halts(tmp_path):
+    app = "import gc\nheld = [[] for _ in range(500_000)]\ndef call():\n  gc.collect()\n  sum(range(200_000))"
+    costs = profiled(tmp_path, "time", "call", app)
+    assert costs["gc.collect()"] < costs["sum(range(200_000))"]
 
 
 def test_a_wait_is_charged_to_its_line(tmp_path):

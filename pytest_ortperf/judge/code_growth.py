@@ -1,5 +1,6 @@
 """Where in a user's code its time or its memory grew: by row of the table, and by the change that it falls under."""
 
+import itertools
 import math
 import statistics
 from collections import defaultdict
@@ -69,11 +70,12 @@ class Series:
         """Whether it changed by more than two profiles of the same work would."""
         smaller = min(mean(self.before), mean(self.after))
         step = abs(mean(self.after) - mean(self.before))
-        if step > 2 * smaller:  # A rare cost is met in too few rounds for its error to tell.
-            return True
-        by_round = [after - before for before, after in zip(self.before, self.after)]
-        if len(by_round) < 2:
+        if max(len(self.before), len(self.after)) < 2:
             return step > _LEAST_OWN_CHANGE_IN_ONE_ROUND * smaller
+        by_round = [after - before for before, after in itertools.zip_longest(self.before, self.after, fillvalue=0)]
+        # A rare cost is met in too few rounds for its error to tell. One that was met only once may be a fluke.
+        if step > 2 * smaller and sum(abs(each) > max(2 * smaller, step / 4) for each in by_round) >= 2:
+            return True
         error = statistics.stdev(by_round) / math.sqrt(len(by_round))
         return step > max(_STANDARD_ERRORS * error, _LEAST_OWN_CHANGE * smaller)
 

@@ -31,6 +31,8 @@ def name_of(row: Row, resource: Resource) -> str:
             return f"process {row.name}" if row.name else "child processes"
         case "threads":
             return "libraries' own threads"
+        case "gc":
+            return "garbage collection"
         case "unseen":
             return "not seen in the profiles"
     return "outside the project's code"

@@ -334,7 +334,7 @@ class Site:
     """One step on the way to a cost."""
 
     # "line" is a line of the project. "near" is somewhere in that line's function, which ran too many lines to follow.
-    # The others end a path: "run" and "create" of a model, "import" of a library, "process", and "threads".
+    # The others end a path: "run" and "create" of a model, "import" of a library, "process", "threads" and "gc".
     # A "wrapper" is ours, on the way to a model.
     kind: str
     name: str  # of the file, the model, the library or the process

@@ -130,8 +130,8 @@ class _Explainer:
 
     def profile(self, kind: str, with_calls: bool, deadline: float | None = None) -> None:
         figures = self._now.figures
-        # There are enough calls to meet a rare slow one twice.
-        calls = max(2 * figures.slow_call_every, int(_MS_OF_CALLS / max(self._now.seen.mean_ms or 1, 1e-3)), 2)
+        # There are enough calls to meet a rare slow one three times.
+        calls = max(3 * figures.slow_call_every, int(_MS_OF_CALLS / max(self._now.seen.mean_ms or 1, 1e-3)), 2)
         is_serial = figures.observed.threads == 1 and not figures.has_children
         plan = ProfilePlan(
             kind=kind,

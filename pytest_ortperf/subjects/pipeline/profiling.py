@@ -109,7 +109,7 @@ def _make_rounds(workers: WorkerGroup, plan: ProfilePlan) -> int:
         return 0
     calls = math.ceil(plan.calls / _MOST_ROUNDS)
     most_rounds = 1 if plan.kind == "memory" else _MOST_ROUNDS
-    pace = _Pace(workers, _SECONDS_OF_ROUNDS, _FEWEST_ROUNDS)
+    pace = _Pace(workers, _SECONDS_OF_ROUNDS, max(_FEWEST_ROUNDS, math.ceil(plan.calls / calls)))
     while pace.done < most_rounds:
         for worker in workers.shuffled():
             worker.ask(m.ProfileCalls(calls), "profiling")

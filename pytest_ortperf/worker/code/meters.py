@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import os
 import re
 import threading
 import time
+from typing import Any
 
 from .. import clocks
 from ..processes import HAS_SCHEDULER_STATISTICS, schedule_of
@@ -17,6 +19,28 @@ _MEMORY_INTERVAL_NS = 200_000  # Reading memory takes a tenth of this.
 _STATUS_FIELD = re.compile(rb"Vm(HWM|RSS):\s*(\d+)")
 _SAME_SIZE = 0.1
 _STEPS_IN_A_LIBRARY_CALL = 0.2  # The tracer only looks at such a call, and reads no clock.
+
+
+class _Collecting(threading.local):
+    began_ns = 0
+    total_ns = 0
+
+
+_COLLECTING = _Collecting()
+
+
+def charge_garbage_collection_to(node: Node) -> None:
+    """A collection halts whichever line happens to run, and can take longer than many calls."""
+
+    def note(phase: str, info: Any) -> None:
+        now = time.thread_time_ns() if clocks.FINE else time.perf_counter_ns()
+        if phase == "start":
+            _COLLECTING.began_ns = now
+        else:
+            _COLLECTING.total_ns += now - _COLLECTING.began_ns
+            node.cpu_ns += now - _COLLECTING.began_ns
+
+    gc.callbacks.append(note)
 
 
 class TimeMeter:
@@ -43,9 +67,11 @@ class TimeMeter:
     def _read(self) -> tuple[int, int]:
         """CPU time and wall time. Where the first ticks too coarsely, the main thread has wall time for both."""
         if not self._is_main:
-            return (time.thread_time_ns() if clocks.FINE else 0), 0
+            return (time.thread_time_ns() - _COLLECTING.total_ns if clocks.FINE else 0), 0
         wall = time.perf_counter_ns() - clocks.UNTIMED.wall
-        return (time.thread_time_ns() - clocks.UNTIMED.calling_thread if clocks.FINE else wall), wall
+        cpu = time.thread_time_ns() - clocks.UNTIMED.calling_thread if clocks.FINE else wall
+        collecting = _COLLECTING.total_ns
+        return cpu - collecting, wall - collecting
 
     def _read_queued(self) -> int:
         if not (HAS_SCHEDULER_STATISTICS and self._is_main):

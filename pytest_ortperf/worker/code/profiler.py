@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 
 from ..clocks import Stopwatch
 from ..messages import Costs, Sample, SessionUse, Site, Taken
-from .meters import MemoryMeter, TimeMeter, read_memory
+from .meters import MemoryMeter, TimeMeter, charge_garbage_collection_to, read_memory
 from .tracer import WRAPPER, Node, Tracer, stop_tracing
 from .tree import Tree
 
@@ -126,6 +126,7 @@ class TimeProfiler(Profiler):
         self._rounds: list[dict[Path, _Spent]] = []
         self._outer: Path = ()
         self._watch = Stopwatch()
+        charge_garbage_collection_to(self._tracer.root.child("gc", ""))
         self._tracer.start()
 
     def pause(self) -> None:
