@@ -16,6 +16,7 @@ from project import git
 
 from pytest_ortperf.host.git import Repository
 from pytest_ortperf.host.trees import Trees
+from pytest_ortperf.sides.environment import Recipe, make_environment
 from pytest_ortperf.worker import fence
 from pytest_ortperf.worker.code.journal import Journal
 from pytest_ortperf.worker.code.pickling import moved
@@ -351,6 +352,20 @@ def test_an_old_file_comes_out_of_lfs_by_its_own_commit_s_attributes(tmp_path, m
     trees = Trees(Repository(folder))
     trees.write(trees.at("HEAD^"), tmp_path / "old")
     assert (tmp_path / "old/v1.onnx").read_text() == "the weights of v1.onnx"
+
+
+def test_a_side_finds_today_s_bytecode_and_lacks_what_is_left_out(tmp_path, monkeypatch):
+    site = tmp_path / "site-packages"
+    for name in ("lone.py", "__pycache__/lone.pyc", "acme/kept/__init__.py", "acme/new/__init__.py"):
+        (site / name).parent.mkdir(parents=True, exist_ok=True)
+        (site / name).touch()
+    (site / "acme_new-1.dist-info").mkdir()
+    (site / "acme_new-1.dist-info/RECORD").write_text("acme/new/__init__.py,,")
+    monkeypatch.setenv("PYTHONPATH", str(site))
+    make_environment(Recipe(sys.executable, left_out=frozenset(["acme-new"])), tmp_path / "side")
+    (made,) = tmp_path.glob("side/lib/*/site-packages")
+    assert (made / "__pycache__/lone.pyc").exists() and not (made / "__pycache__").is_symlink()
+    assert os.listdir(made / "acme") == ["kept"] and not (made / "acme_new-1.dist-info").exists()
 
 
 def test_only_paths_into_the_project_are_moved(tmp_path):

@@ -142,12 +142,13 @@ def _link_entries(source: Path, target: Path, skipped: set[str]) -> None:
     """What `target` has already wins. A namespace package is a real folder, so that several can share it."""
     for entry in os.scandir(source):
         inner = {name.partition("/")[2] for name in skipped if name.startswith(f"{entry.name}/")}
-        if entry.name in skipped or entry.name == "__pycache__" or "__init__.py" in inner:
+        if entry.name in skipped or "__init__.py" in inner:
             continue
         place = target / entry.name
         is_namespace = entry.is_dir() and not os.path.exists(os.path.join(entry.path, "__init__.py"))
         is_shared = is_namespace and place.is_dir() and not (place / "__init__.py").exists() and "." not in entry.name
-        if is_shared or (inner and not os.path.lexists(place)):
+        # Without today's bytecode, the side that starts second would compile where the other does not.
+        if is_shared or entry.name == "__pycache__" or (inner and not os.path.lexists(place)):
             _make_a_real_folder(place)
             _link_entries(Path(entry.path), place, inner)
             if not any(place.iterdir()):

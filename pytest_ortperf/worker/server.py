@@ -161,9 +161,12 @@ def prepare() -> None:
         score.write("1000")  # If memory runs out, this process should go rather than pytest.
     # This pages in our own use of numpy, which is not the model's memory.
     calls.is_finite(np.diff(np.ones(4096, np.float32)))
-    for name in os.environ.get("ORTPERF_PRELOAD", "").split():  # Nor are these the subject's time or memory.
+    preloaded = os.environ.get("ORTPERF_PRELOAD", "").split()  # Nor are these the subject's time or memory.
+    for name in preloaded:
         with contextlib.suppress(ImportError):
             importlib.import_module(name)
+    if preloaded:  # Had one of them to be compiled, what that freed would later serve the subject unseen.
+        _call_glibc("malloc_trim", 0)
     gc.freeze()
 
 
