@@ -71,7 +71,7 @@ def _tuning(result: Result, width: int) -> list[str]:
 def _overview(results: Sequence[Result], width: int, colour: bool) -> list[str]:
     """A name that would break its row is cut short there, and given whole below."""
     labels = table.labels(results)
-    layout, room = _widest_layout_that_fits(results, width)
+    layout, room = _widest_layout_that_fits(results, width, labels)
     too_long = [label for label in labels if len(label) > room]
     marks = {label: f"({number})" for number, label in enumerate(too_long, 1)}
     names = [_shortened(label, marks[label], room) if label in marks else label for label in labels]
@@ -83,14 +83,20 @@ def _overview(results: Sequence[Result], width: int, colour: bool) -> list[str]:
     return lines
 
 
-def _widest_layout_that_fits(results: Sequence[Result], width: int) -> tuple[_Layout, int]:
-    """With the columns that it leaves for names."""
+def _widest_layout_that_fits(results: Sequence[Result], width: int, labels: Sequence[str]) -> tuple[_Layout, int]:
+    """With the room that it leaves for names. Gaps shrink before a name is cut, and a column goes last."""
     placeholders = ["x" * _LEAST_FOR_NAMES] * len(results)
+    roomy, narrow, without_a_column = _LAYOUTS
+    room = {}
     for layout in _LAYOUTS:
-        spare = width - max(map(len, _tables(results, placeholders, layout, colour=False)), default=0)
-        if spare >= 0:
-            return layout, _LEAST_FOR_NAMES + spare
-    return _LAYOUTS[-1], _LEAST_FOR_NAMES
+        used = max(map(len, _tables(results, placeholders, layout, colour=False)), default=0)
+        room[layout] = _LEAST_FOR_NAMES + width - used
+    saves_a_name = any(room[roomy] < len(label) <= room[narrow] for label in labels)
+    if room[roomy] >= _LEAST_FOR_NAMES and not saves_a_name:
+        return roomy, room[roomy]
+    if room[narrow] >= _LEAST_FOR_NAMES:
+        return narrow, room[narrow]
+    return without_a_column, max(room[without_a_column], _LEAST_FOR_NAMES)
 
 
 def _shortened(label: str, mark: str, room: int) -> str:
