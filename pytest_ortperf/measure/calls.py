@@ -52,6 +52,16 @@ class Calls:
         return np.repeat(batches, self.count // len(batches))
 
     @property
+    def cost_with_own_waits(self) -> Any:
+        """Like cost_ms, but the run's waiting goes to the calls that took longest, which are those that waited."""
+        waited_ms = self.ran.taken.waited_ms
+        excess = np.maximum(self.wall_ms - np.median(self.wall_ms), 0)
+        longest_first = np.argsort(-excess)
+        waits = np.zeros(self.count)
+        waits[longest_first] = np.diff(np.minimum(np.cumsum(excess[longest_first]), waited_ms), prepend=0)
+        return self.cost_ms + waits - waits.sum() / self.count
+
+    @property
     def duration_ms(self) -> float:
         """How long a call takes if nothing else has the CPUs, with the steps around it that are not timed."""
         timed_ms = float(min(self.cost_of_batches.mean(), self.wall_ms.mean()))

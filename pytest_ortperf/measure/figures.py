@@ -17,6 +17,7 @@ from .workers import Worker
 _LATENCY_POINTS = 100
 _OUTLIER = 2  # times the median. Neighbours alone slow a call by less.
 _TAIL_THAT_MATTERS = 0.02  # of the whole time
+_MOST_OF_THE_TAIL = 0.9
 
 
 @dataclass(frozen=True)
@@ -94,10 +95,10 @@ def spread(ms: Any) -> list[float]:
 
 
 def _slow_call_every(timed: Sequence[Calls], feed_count: int) -> int:
-    """A call that waited, or waited for a child, shows only in wall time. That counts where nothing else delayed it."""
+    """Wall time shows slow calls best, but only where nothing else delayed them."""
     feeds = np.concatenate([calls.feeds for calls in timed])
     undisturbed = all((calls.ran.taken.served or 0) > 1 - _TAIL_THAT_MATTERS for calls in timed)
-    all_ms = np.concatenate([calls.wall_ms if undisturbed else calls.cost_ms for calls in timed])
+    all_ms = np.concatenate([calls.wall_ms if undisturbed else calls.cost_with_own_waits for calls in timed])
     excesses = []
     for feed in range(feed_count):
         ms = all_ms[feeds == feed]
@@ -106,4 +107,7 @@ def _slow_call_every(timed: Sequence[Calls], feed_count: int) -> int:
     excess = np.concatenate(excesses)
     if excess.sum() <= _TAIL_THAT_MATTERS * all_ms.sum():
         return 0
-    return len(all_ms) // len(excess)
+    # Many small outliers, as a busy machine makes, must not hide how rare the large ones are.
+    totals = np.cumsum(np.sort(excess)[::-1])
+    those_that_matter = int(np.searchsorted(totals, _MOST_OF_THE_TAIL * totals[-1])) + 1
+    return len(all_ms) // those_that_matter
