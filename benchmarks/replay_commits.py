@@ -1,7 +1,7 @@
 """The last commits of a real repository, as pull requests that gate one of its tests; and then two planted changes.
 
 Give it a clone, and the command with which that project's own CI installs it. Each step is gated with the flags of
-docs/ci.md. A step that is red is then accepted by an update.
+docs/ci.md. A step that is red or improved is then accepted by an update.
 """
 
 import argparse
@@ -105,7 +105,7 @@ class Replay:
         for commit in rest:
             self.check_out(commit)
             row = self.gate(commit[:7])
-            if row["red"]:
+            if row["red"] or "improved" in row["verdicts"]:
                 self.accept()
             yield row
 
