@@ -17,7 +17,7 @@ class Metric:
     column: str | None = None  # its header in the summary
     higher_is_better: bool = False
     needs: str | None = None  # the setting without which it is not measured
-    runs: int = 0  # that a limit on it asks for
+    runs: int = 0  # A limit on it is judged on at least this many timed calls.
     table: str = "on this machine"  # that has its column
 
     def breaks(self, value: float, limit: float) -> bool:
@@ -37,7 +37,8 @@ class Metrics(msgspec.Struct, frozen=True, kw_only=True):
     mean_ms: Annotated[Figure, Metric("ms")] = None
     p50_ms: Annotated[Figure, Metric("ms", "a p50", "p50_ms", "p50")] = None
     p90_ms: Annotated[Figure, Metric("ms")] = None
-    # With this many runs, the true percentile lies below the slowest run 99 times in 100.
+    # With log(0.01) / log(percentile) runs, the true percentile lies below the slowest run 99 times in 100.
+    # For lower percentiles, the default min_runs is more than that.
     p95_ms: Annotated[Figure, Metric("ms", "a p95", "p95_ms", "p95", runs=90)] = None
     p99_ms: Annotated[Figure, Metric("ms", "a p99", "p99_ms", runs=459)] = None
     max_ms: Annotated[Figure, Metric("ms")] = None

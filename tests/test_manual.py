@@ -16,7 +16,7 @@ import models
 import numpy as np
 import pytest
 import yaml
-from test_browser import SOFTWARE, WEB
+from backends.test_browser import SOFTWARE, WEB
 
 from pytest_ortperf import cli, settings
 

@@ -40,19 +40,23 @@ class Figures:
 def figures_of(
     worker: Worker, observed: Observed, timed: Sequence[Calls], busy: float, shared_its_cpu: bool = False
 ) -> Figures:
-    """A worker that shared its CPU with another is given its CPU time, which is its wall time when it runs alone."""
+    """Reduce a worker's timed calls to the figures that are shown, stored and held against limits.
+
+    A call has a cost, which is its CPU time or, on a device, its wall time. It also has a latency, which is its wall
+    time. But a worker that shared its CPU with another is given its cost, which is its latency when it runs alone.
+    """
     job = worker.job
     answers = [calls.ran for calls in timed]
     feeds = np.concatenate([calls.feeds for calls in timed])
     cost = np.concatenate([calls.wall_ms if job.setup.on_device else calls.cost_ms for calls in timed])
-    wall = cost if shared_its_cpu else np.concatenate([calls.wall_ms for calls in timed])
+    latency = cost if shared_its_cpu else np.concatenate([calls.wall_ms for calls in timed])
     cost_by_feed = [cost[feeds == feed] for feed in range(job.feed_count())]
-    median_by_feed = [float(np.median(wall[feeds == feed])) for feed in range(job.feed_count())]
+    median_by_feed = [float(np.median(latency[feeds == feed])) for feed in range(job.feed_count())]
     # Another thread's CPU time is booked late, so with several the smallest figure would be an accident.
-    best: Any = np.median if not job.serial and is_concurrent([ran.taken for ran in answers]) else np.min
-    feed_ms = [float(best(costs)) for costs in cost_by_feed]
+    typical: Any = np.median if not job.serial and is_concurrent([ran.taken for ran in answers]) else np.min
+    feed_ms = [float(typical(costs)) for costs in cost_by_feed]
 
-    latencies = np.sort(job.scenario.latencies(wall, feeds))
+    latencies = np.sort(job.scenario.latencies(latency, feeds))
     times = {f"{phase}_ms": taken.cpu_ms if shared_its_cpu else taken.wall_ms for phase, taken in worker.taken.items()}
     times |= {f"p{rank}_ms": percentile(latencies, rank) for rank in (50, 90, 95, 99)}
     times |= {"min_ms": latencies[0], "mean_ms": latencies.mean(), "max_ms": latencies[-1], "cpu_ms": min(feed_ms)}

@@ -31,7 +31,7 @@ def describe(difference: d.Difference) -> str:
             return _edits(type, edits)
         case d.MoreOutputs(names):
             return f"the graph has more outputs: {listed(names, _MOST)}"
-        case d.WeightsAsInputs(count, _, True):
+        case d.WeightsAsInputs(count, are_inputs_now=True):
             why = "so the runtime can no longer fold, fuse or pack them"
             return f"{plural(count, 'weight')} became inputs of the graph, {why}"
         case d.WeightsAsInputs(count):

@@ -82,7 +82,7 @@ class Adjustment:
 class Remedy:
     name: str
     why: str
-    goals: Sequence[str]
+    goals: Sequence[str]  # for which it is tried: some of "time", "cpu", "ram" and "startup"
     adjustments: Callable[[Situation], list[Adjustment]]  # none if it cannot help
     lossy: bool = False
     local: bool = False  # Its result holds only for this kind of machine.

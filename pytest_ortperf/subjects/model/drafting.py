@@ -32,7 +32,12 @@ def draft_entry(
     old_models: OldModels,
     space: Workspace,
 ) -> Draft:
-    """`today` has only what identifies the measurement. `comparison` is the one with `old`, if anything changed."""
+    """The entry to store, with a twin or with the reason why there is none.
+
+    An unchanged model keeps its twin, which is measured again only if its cost is not yet known well enough. Any other
+    model gets one that pairs have proved to cost the same. `today` has only what identifies the measurement, and
+    `comparison` is the one with `old`, if anything changed.
+    """
     job = model_job(now.job)
     old_twin = _reusable_twin(old, job, old_models)
     notes: list[str] = []

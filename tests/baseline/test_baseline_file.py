@@ -22,7 +22,7 @@ from pytest_ortperf.baseline.schema import ModelEntry, RuntimeRecord, Update
 from pytest_ortperf.errors import OrtPerfError
 from pytest_ortperf.settings.setup import Setup
 
-FORMAT_1 = Path(__file__).with_name("format1")
+FORMAT_1 = Path(__file__).parents[1] / "format1"
 TEXT = (FORMAT_1 / "ortperf-baseline.json").read_text()
 ENTRIES = parse(TEXT.encode(), "format 1")
 ENTRY = next(entry for entry in ENTRIES.values() if isinstance(entry, ModelEntry))

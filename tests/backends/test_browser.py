@@ -11,14 +11,14 @@ import onnx
 import psutil
 import pytest
 from corpus import SETTINGS, path_of
+from host.test_faults import ended, eventually
 from models import node, value
 from project import measure, verdicts
-from test_faults import ended, eventually
 
 from pytest_ortperf.backends.web_options import PROVIDER_OPTIONS, SESSION_OPTIONS
 
 pytestmark = pytest.mark.browser
-WEB = Path(__file__).parents[1] / "node_modules/onnxruntime-web"
+WEB = Path(__file__).parents[2] / "node_modules/onnxruntime-web"
 IN_BROWSER = {"browser": "chromium", "web_runtime": WEB, "web_bundle": "wasm"}  # the bundle that compiles soonest
 SOFTWARE = "--enable-unsafe-webgpu --use-webgpu-adapter=swiftshader --use-angle=swiftshader"
 ON_WEBGPU = IN_BROWSER | {

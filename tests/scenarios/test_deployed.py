@@ -12,8 +12,8 @@ import onnxruntime
 import pytest
 from models import node, value
 from project import measure, runtime_is_older_than, verdicts
-from test_factories import measure as measure_pipeline
-from test_inputs import SEQ2SEQ, with_signature, workload
+from subjects.test_factories import measure as measure_pipeline
+from workload.test_inputs import SEQ2SEQ, with_signature, workload
 
 from pytest_ortperf.cli import main
 from pytest_ortperf.judge import paired

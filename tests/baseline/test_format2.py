@@ -11,7 +11,7 @@ from project import verdicts
 from pytest_ortperf.baseline.file import dump, parse
 from pytest_ortperf.baseline.history import read_history
 
-FORMAT_2 = Path(__file__).with_name("format2")
+FORMAT_2 = Path(__file__).parents[1] / "format2"
 TESTS = """
 def service():
     import app

@@ -89,7 +89,8 @@ def test_through_the_engine_no_change_that_costs_a_fifth_is_ever_a_pass(tmp_path
     }
     unlisted = [name for name in changed & named.keys() if named[name] not in " ".join(result.unchecked)]
     ratios = [check.ratio for check in result.checks if check.metric == "infer" and check.low]
-    assert ratios == ([pytest.approx(1.2 ** len(unlisted), abs=1e-3)] if unlisted else ratios[:1])
+    if unlisted or ratios:  # A pair that shows none of the changes must show no change.
+        assert ratios == [pytest.approx(1.2 ** len(unlisted), abs=1e-3)]
     assert (result.verdict == "pass") == changed.isdisjoint(named)
 
 

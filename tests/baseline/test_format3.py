@@ -11,7 +11,7 @@ from project import verdicts
 
 from pytest_ortperf.baseline.file import dump, parse
 
-FORMAT_3 = Path(__file__).with_name("format3")
+FORMAT_3 = Path(__file__).parents[1] / "format3"
 TESTS = """
 def service():
     import app

@@ -10,8 +10,8 @@ import numpy as np
 import onnx
 import pytest
 import scripted
+from cli.test_cli import QUICK
 from project import git, measure, verdicts
-from test_cli import QUICK
 
 from pytest_ortperf.baseline.history import read_history
 from pytest_ortperf.cli import main

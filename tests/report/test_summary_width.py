@@ -2,9 +2,9 @@
 
 import msgspec
 import pytest
-from test_reports import SLOW
 
 from pytest_ortperf.report import terminal
+from report.test_reports import SLOW
 
 
 @pytest.mark.parametrize(("length", "is_whole"), [(16, True), (21, True), (40, False)])

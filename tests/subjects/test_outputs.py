@@ -6,12 +6,12 @@ import models
 import numpy as np
 import onnx
 import pytest
+from cli.test_cli import QUICK
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from models import node, value
 from project import git, measure, verdicts
-from test_cli import QUICK
 
 from pytest_ortperf.cli import main
 from pytest_ortperf.judge import agreement

@@ -9,11 +9,10 @@ import models
 import numpy as np
 import onnx
 import pytest
+from cli.test_cli import QUICK
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from project import request
-from test_cli import QUICK
-from test_tuning import tuned
 
 from pytest_ortperf.cli import main
 from pytest_ortperf.host.workspace import workspace
@@ -24,6 +23,7 @@ from pytest_ortperf.report.page import html_report
 from pytest_ortperf.subjects.model.job import prepare
 from pytest_ortperf.tuning.batches import batch_axis
 from pytest_ortperf.tuning.throughput import ThroughputSearch
+from tuning.test_tuning import tuned
 
 GOAL = {"goal": "throughput", "batch": "n", "skip": ()}
 

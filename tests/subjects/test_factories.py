@@ -7,9 +7,9 @@ import models
 import onnx
 import psutil
 import pytest
+from engine.test_unchecked import TICKING
+from host.test_faults import ended, eventually
 from project import request, verdicts
-from test_faults import ended, eventually
-from test_unchecked import TICKING
 
 from pytest_ortperf.engine.entry import assess
 from pytest_ortperf.subjects import pipeline_subject

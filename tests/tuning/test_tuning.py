@@ -12,8 +12,8 @@ import onnx
 import onnxruntime
 import pytest
 import scripted
+from cli.test_cli import QUICK
 from project import measure, request, runtime_is_older_than
-from test_cli import QUICK
 
 from pytest_ortperf.cli import main
 from pytest_ortperf.errors import OrtPerfError
@@ -27,7 +27,7 @@ from pytest_ortperf.tuning.remedies import REMEDIES, Adjustment, Situation
 from pytest_ortperf.tuning.targets import adjusted
 from pytest_ortperf.worker import messages
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 FLUSH, UNOPTIMISED = "session.set_denormal_as_zero", {"graph_optimization_level": "off", "logid": "mine"}
 
 

@@ -11,9 +11,9 @@ import models
 import onnx
 import psutil
 import pytest
+from host.test_faults import eventually
 from project import verdicts
-from test_factories import measure
-from test_faults import eventually
+from subjects.test_factories import measure
 
 from pytest_ortperf.host.resident import ram_reader
 

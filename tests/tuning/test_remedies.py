@@ -77,8 +77,9 @@ def transformer_block():
 def described(session):
     """All that the runtime tells of how a session was made."""
     options = session.get_session_options()
-    names = ["intra_op_num_threads", "graph_optimization_level", "execution_mode", "execution_order", "logid"]
-    found = {name: getattr(options, name) for name in [*names, "enable_cpu_mem_arena", "enable_mem_pattern"]}
+    names = [name for name, member in vars(type(options)).items() if isinstance(member, property)]
+    found = {name: getattr(options, name) for name in names}
+    assert "enable_mem_reuse" in found
     return found | {"inputs": [port.shape for port in session.get_inputs()], "providers": session.get_providers()}
 
 

@@ -8,7 +8,7 @@ import shutil
 import models
 import pytest
 from project import git
-from test_reports import NASTY, Tags
+from report.test_reports import NASTY, Tags
 
 from pytest_ortperf.backends.protocol import Refusal
 from pytest_ortperf.baseline.file import read_baseline, twin_name
