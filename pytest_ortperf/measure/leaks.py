@@ -5,7 +5,8 @@ from typing import Any
 
 from ..host.workspace import Workspace
 from ..judge.limits import steady_step
-from ..units import MB, round_mb, size
+from ..report import measuring
+from ..units import MB, round_mb
 from ..worker import messages as m
 from .job import Job
 from .workers import Worker, started
@@ -34,11 +35,11 @@ def measure_leak(job: Job, space: Workspace) -> tuple[float, str]:
             longer = min(math.ceil(2 * limit / per_call / _WINDOWS), affordable)
             if longer > quick:
                 per_call = _growth_per_call(worker, space, seconds, order, longer)
-        leaks = [(per_call * _CALLS_OF_A_LEAK, f"memory grows by {size(per_call * MB)} with every call")]
+        leaks = [(per_call * _CALLS_OF_A_LEAK, measuring.leak(per_call, "call"))]
         for name, cycle in job.leak_cycles().items():
             readings = _windows(worker, space, seconds, cycle, f"a {name}")
             step = steady_step(readings)
-            leaks.append((step * (len(readings) * 2 // 3 - 1), f"memory grows by {size(step * MB)} with every {name}"))
+            leaks.append((step * (len(readings) * 2 // 3 - 1), measuring.leak(step, name)))
     leak_mb, sentence = max(leaks)
     return round_mb(leak_mb), sentence
 

@@ -12,10 +12,11 @@ from ..host.workspace import Workspace
 from ..judge.limits import limit_checks
 from ..judge.verdict import FAILING
 from ..metrics import LIMITS, METRICS
+from ..report import measuring
 from ..results import Check, Observation
 from ..settings.runtime import CPU, short_name
 from ..settings.setup import Setup
-from ..units import MB, plural, size
+from ..units import MB
 from ..worker.messages import Hello
 from .figures import Figures
 from .job import Job
@@ -68,11 +69,13 @@ class Measurement:
         # Where the process's own figure is hidden, the weights are the least that it needs.
         needed = 2 * (self.seen.vram_mb * MB if self.seen.vram_mb else self.job.file_bytes())
         if free_vram is not None and needed > free_vram:
-            return f"two copies need {size(needed)} of VRAM and {size(free_vram)} is free"
+            return measuring.no_vram_for_two(needed, free_vram)
         own_mb = self.seen.ram_mb or self.job.file_bytes() / MB
         needed = (own_mb + max(own_mb, (other_bytes or 0) / MB) + _IDLE_WORKERS_MB) * MB * _HEADROOM
         free = space.machine.free_memory()
-        return None if needed <= free else f"two copies need {size(needed)} of memory and {size(free)} is free"
+        if needed > free:
+            return measuring.no_memory_for_two(needed, free)
+        return None
 
 
 def measure_or_leave_to_a_pair(job: Job, space: Workspace) -> Measurement:
@@ -105,7 +108,7 @@ def measure(job: Job, space: Workspace) -> Measurement:
             worker.require_nodes_off_cpu()
         cpu_nodes = worker.nodes.get(CPU, 0) if worker.nodes else None
     if cpu_nodes:
-        notes.append(f"{plural(cpu_nodes, 'node')} left on the CPU")
+        notes.append(measuring.nodes_left_on_the_cpu(cpu_nodes))
     leak_mb = None
     if "max_leak_mb" in job.settings.limits and job.settings.memory:
         leak_mb, what_leaks = measure_leak(job, space)
@@ -154,7 +157,7 @@ def _on_the_first_provider_that_starts(job: Job, space: Workspace) -> Figures:
             raise
         providers = {name: job.setup.providers[name] for name in rest} or {CPU: {}}
         figures = _on_the_first_provider_that_starts(replace(job, setup=replace(job.setup, providers=providers)), space)
-        figures.worker.notes.insert(0, f"fell back: with {first}, {str(error).splitlines()[0]}")
+        figures.worker.notes.insert(0, measuring.fell_back_from(first, error))
         return figures
 
 

@@ -3,6 +3,7 @@
 from ..host.machine import LoadMeter
 from ..host.workspace import Workspace
 from ..metrics import LIMITS, METRICS
+from ..report import measuring
 from ..scenarios.loop import BATCH_MS
 from ..worker import messages as m
 from .allocator import STEADY_MEMORY
@@ -59,10 +60,7 @@ def _warm_up(group: WorkerGroup, space: Workspace) -> float:
         (ran,) = group.warm_up()
         call_ms = _ms_for_a_call(ran)
         if done == 0 and not job.brief and worker.ask(m.OutputShapes(), "warm-up") != worker.output_shapes:
-            worker.notes.append(
-                "its work varies between calls: the same inputs gave outputs of other shapes. "
-                "If an input controls the randomness, fix it with inputs="
-            )
+            worker.notes.append(measuring.VARYING_WORK)
         if space.machine.now() > deadline:
             break
     return max(call_ms, 1e-4)
@@ -101,5 +99,5 @@ def _time_calls(group: WorkerGroup, call_ms: float, space: Workspace) -> list[Ca
         if worker.watch:
             worker.watch.sample()
     if done < wanted and not job.brief:
-        worker.notes.append(f"max_time={job.settings.max_time:g} allowed {done} of the {wanted} runs wanted")
+        worker.notes.append(measuring.too_few_runs(job.settings.max_time, done, wanted))
     return timed

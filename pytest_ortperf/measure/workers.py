@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 from ..backends.protocol import Refusal
 from ..errors import OrtPerfError, OutOfTime
 from ..host.workspace import Workspace
+from ..report import measuring
 from ..settings.config_keys import check_config_keys
 from ..settings.runtime import CPU, CUDA
 from ..worker import messages as m
@@ -115,12 +116,9 @@ class Worker:
         if self.watch and first.command_peak:
             self.watch.count_a_command(first.command_peak)
         if first.shapes and all(0 in shape for shape in first.shapes.values()):
-            self.notes.append("all its outputs are empty, so part of it may have had no work; give real inputs=")
+            self.notes.append(measuring.EMPTY_OUTPUTS)
         if first.not_finite:
-            self.notes.append(
-                f"output {', '.join(map(repr, first.not_finite[:3]))} is not finite, which may change the timing; "
-                "give real values with inputs="
-            )
+            self.notes.append(measuring.not_finite(first.not_finite))
 
     def _keep_the_deadline(self) -> None:
         if time.monotonic() > self.job.deadline:
@@ -138,7 +136,7 @@ class Worker:
     def _complain(self, text: str) -> None:
         if not self.job.settings.allow_fallback:
             raise OrtPerfError(f"{text} To measure it all the same, pass allow_fallback=True.")
-        self.notes.append(f"fell back: {text.splitlines()[0]}")
+        self.notes.append(measuring.fell_back(text))
 
 
 class WorkerGroup(list[Worker]):
