@@ -8,8 +8,8 @@ from pathlib import Path, PurePosixPath
 from ...baseline.git import model_in
 from ...host.git import GitError, Repository, git
 from ...host.trees import Tree, Trees
+from ...report import from_git
 from ...request import Request
-from ...units import listed
 from ...workload.model import Model
 from ..protocol import Unavailable
 
@@ -41,7 +41,7 @@ def model_at_base(ref: str, model: Model, request: Request) -> AtBase | None:
     today = trees.today(lambda path: not path.endswith(suffixes))  # Files of other kinds are set aside.
     paths = [file.relative_to(repository.root).as_posix() for file in files if file.is_relative_to(repository.root)]
     if len(paths) < len(files) or not all(path in today for path in paths):
-        raise Unavailable(f"{files[0].name} is not kept in git. Commit it, or record a baseline")
+        raise Unavailable(from_git.model_not_kept(files[0].name))
 
     commit = repository.merge_base(ref)
     then = trees.at(commit)
@@ -54,9 +54,7 @@ def model_at_base(ref: str, model: Model, request: Request) -> AtBase | None:
         if former is None:
             return None
         old_path = former
-        notes.append(
-            f"{commit[:7]} has no {model_path}, so {former} was taken for it. To choose another, pass against="
-        )
+        notes.append(from_git.former_model_guessed(commit, model_path, former))
 
     # External data lies relative to its model, so it has moved along with that.
     old_paths = [old_path]
@@ -94,10 +92,7 @@ def _former_path(
     # An old test that has no parameters cannot be new, so it must have measured some other model.
     is_parametrized = "[" in request.test
     if had_the_test and old_models and not is_parametrized:
-        raise Unavailable(
-            f"{commit[:7]} has no {path}, and its test may have used {listed(old_models, 3)}. "
-            "Name the old model with against=, or record a baseline"
-        )
+        raise Unavailable(from_git.former_model_unknown(commit, path, old_models))
     return None
 
 

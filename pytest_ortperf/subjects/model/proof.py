@@ -15,12 +15,12 @@ from ...judge.stats import Need
 from ...measure.measurement import Measurement
 from ...measure.pairs import take_pairs
 from ...measure.workers import WorkerGroup
+from ...report import twins as wording
 from ...report.comparisons import twin_flaw
 from ...samples import Pair
 from ...twins.archive import NoTwin
 from ...twins.making import has_made_up_values, make_twin, structure
 from ...twins.refill import refill
-from ...units import listed
 from .features import feature_reader
 from .job import ModelJob, model_job
 from .profiling import take_profiles
@@ -52,7 +52,7 @@ def faithful_twin(now: Measurement, old: Twin | None, pairs_with_old: Sequence[P
     try:
         new = make_twin(job.model, feature_reader(job, space), exact=job.settings.twin == "exact")
     except Refusal as error:
-        raise NoTwin(f"the inputs of its trees could not be read ({_brief(error, space)})") from None
+        raise NoTwin(wording.unread_tree_inputs(_brief(error, space))) from None
     needs_no_proof = not has_made_up_values(new, job.model)  # It then computes just what the model does.
     if needs_no_proof and (old is None or old.data == new):
         return Twin(new)
@@ -64,7 +64,7 @@ def faithful_twin(now: Measurement, old: Twin | None, pairs_with_old: Sequence[P
             if old.data == new:  # Otherwise the new twin gets its chance below.
                 raise
         except NoTwin as fault:
-            return replace(old, notes=[f"the old twin was kept, since the graph is the same, though {fault}"])
+            return replace(old, notes=[wording.old_twin_kept(fault)])
     if needs_no_proof:
         return Twin(new)
     return _with_note_on_a_wide_margin(_prove(new, now, space), now)
@@ -79,18 +79,14 @@ def narrowed(twin: Twin, now: Measurement, space: Workspace) -> Twin:
     except Unfaithful:
         raise
     except NoTwin as fault:
-        return replace(twin, notes=[f"its twin's margin was not narrowed: {fault}"])
+        return replace(twin, notes=[wording.margin_not_narrowed(fault)])
     return _with_note_on_a_wide_margin(replace(proved, known=twins.combined(twin.known, proved.known)), now)
 
 
 def _with_note_on_a_wide_margin(twin: Twin, now: Measurement) -> Twin:
     if twins.is_narrow(twin.known, now.job.settings):
         return twin
-    note = (
-        f"its twin's time is known only to {twins.time_margin(twin.known):.1%}, so a small change may be inconclusive. "
-        "Each update narrows that"
-    )
-    return replace(twin, notes=[note])
+    return replace(twin, notes=[wording.wide_margin(twins.time_margin(twin.known))])
 
 
 def _have_same_structure(old: bytes, new: bytes, job: ModelJob) -> bool:
@@ -111,7 +107,7 @@ def _prove(twin: bytes, now: Measurement, space: Workspace, earlier: Sequence[Pa
     except Refusal as error:
         raise _unfaithful(_brief(error, space)) from None
     except (OrtPerfError, OSError) as error:
-        raise NoTwin(f"it could not be proved faithful ({_brief(error, space)}); the next update tries again") from None
+        raise NoTwin(wording.not_proved(_brief(error, space))) from None
     finally:
         shutil.rmtree(folder, ignore_errors=True)
 
@@ -125,7 +121,7 @@ def _pairs_of_a_proof(
     if other_scenarios := job.scenario.also_paired():
         job = replace(job, settings=other_scenarios[-1])
     if now.no_room_for_two(space):
-        raise NoTwin("two copies of the model did not fit in memory")
+        raise NoTwin(wording.NO_ROOM_FOR_A_PROOF)
 
     def need(new_pairs: Sequence[Pair]) -> Need:
         return twins.need_for_a_proof([*earlier, *new_pairs], job.settings)
@@ -143,7 +139,7 @@ def _pairs_of_a_proof(
 
 
 def _unfaithful(flaw: str) -> Unfaithful:
-    return Unfaithful(f"the twin was not faithful: {flaw}")
+    return Unfaithful(wording.unfaithful(flaw))
 
 
 def _with_short_timeout(twin: ModelJob, now: Measurement) -> ModelJob:
@@ -160,7 +156,7 @@ def _check_start(pair: WorkerGroup) -> None:
 
 def _require_same_shapes(of_twin: Mapping[str, Any], of_model: Mapping[str, Any]) -> None:
     if of_twin != of_model:
-        raise _unfaithful("its outputs have other shapes, so the work depends on the weights' values")
+        raise _unfaithful(wording.OTHER_SHAPES)
 
 
 def _optimised_otherwise(twin: ModelJob, model: ModelJob, space: Workspace) -> str:
@@ -171,10 +167,7 @@ def _optimised_otherwise(twin: ModelJob, model: ModelJob, space: Workspace) -> s
     fewer_in_the_twin = [change.type for change in reversed(changes) if change.nodes_after < change.nodes_before]
     if not (more_in_the_twin and fewer_in_the_twin):
         return ""
-    unfused = more_in_the_twin[0]
-    return (
-        f", since the runtime does not fuse its {unfused} into {listed(fewer_in_the_twin, 2)}, as it does the model's"
-    )
+    return wording.missed_fusion(more_in_the_twin[0], fewer_in_the_twin)
 
 
 def _brief(error: Exception, space: Workspace) -> str:
