@@ -183,7 +183,9 @@ def _ms_by_node(type: str, kernels: Sequence[NodeRun], outline: Outline | None) 
         node = producers.get(kernel.name.removesuffix("_nchwc")) if kernel.name.endswith("_nchwc") else None
         while node and node.type != type:
             node = next((producers[name] for name in node.inputs if name in producers), None)
-        for name in [node.name] if node else names:
+        if node:
+            names = [node.name]
+        for name in names:
             times[name] = kernel.ms
     return times
 

@@ -149,7 +149,8 @@ def _head_of(node: ast.AST) -> list[ast.AST]:
     parts = []
     for name, value in ast.iter_fields(node):
         if name not in (*_BLOCKS, "returns", "annotation"):
-            parts += [each for each in (value if isinstance(value, list) else [value]) if isinstance(each, ast.AST)]
+            children = value if isinstance(value, list) else [value]
+            parts += [child for child in children if isinstance(child, ast.AST)]
     if isinstance(node, ast.ImportFrom):
         parts.append(ast.Constant(node.module))
     if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
