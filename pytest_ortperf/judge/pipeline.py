@@ -8,7 +8,9 @@ from dataclasses import dataclass, field
 from ..units import listed
 from .plan import Change
 
-_TODAYS_TEST = "both sides run today's test"
+# Both sides run today's test, so no pair shows a change in these.
+FACTORY = Change("fixed", "the factory")
+ARGS = Change("fixed", "its args")
 
 
 @dataclass(frozen=True)
@@ -29,10 +31,34 @@ class State:
     contents: Mapping[str, str] = field(default_factory=dict)  # digests of the distributions' code
 
 
+@dataclass(frozen=True)
+class OtherPython:
+    recorded: str
+    today: str
+
+
+@dataclass(frozen=True)
+class IgnoredChange:
+    """A change that ignore_dependencies sets aside."""
+
+    change: Change
+
+
+@dataclass(frozen=True)
+class OtherSystem:
+    """A distribution that has come or gone, perhaps only because the system or the Python is another."""
+
+    change: Change
+
+
+# A difference that is told, and is no reason for a pair.
+Remark = OtherPython | IgnoredChange | OtherSystem
+
+
 @dataclass
 class Differences:
     changes: list[Change] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    remarks: list[Remark] = field(default_factory=list)
     files: list[str] = field(default_factory=list)  # of the tree, the used ones first
     named_files: list[str] = field(default_factory=list)  # those of them that a message may name
 
@@ -46,24 +72,24 @@ def differences(then: State, today: State, ignored: Sequence[str] = ()) -> Diffe
         found.named_files = named
         found.changes.append(Change("content", listed(named)))
     if _known_to_differ(then.factory, today.factory):
-        found.changes.append(Change("fixed", "the factory", _TODAYS_TEST))
+        found.changes.append(FACTORY)
     if found.files and _known_to_differ(then.args, today.args):  # in the same tree, they can only be random
-        found.changes.append(Change("fixed", "its args", _TODAYS_TEST, remedy="If they are random, seed them"))
+        found.changes.append(ARGS)
     if then.threads != today.threads:
         counts = ("as the code sets them" if side.threads is None else side.threads for side in (then, today))
         found.changes.append(Change("options", "threads {} to {}".format(*counts)))
 
     if other_python := _known_to_differ(then.python, today.python):
-        found.notes.append(f"it was recorded under Python {then.python}; both sides run under {today.python}")
+        found.remarks.append(OtherPython(recorded=str(then.python), today=str(today.python)))
     elsewhere = other_python or bool(then.systems and set(then.systems).isdisjoint(today.systems))
     for change in [*_untracked_changes(then, today), *_dependency_changes(then, today)]:
         comes_or_goes = change.kind == "dependency" and not (
             change.key in then.distributions and change.key in today.installed
         )
         if any(fnmatch.fnmatchcase(re.sub(r"[-_.]+", "-", change.key).lower(), pattern) for pattern in ignored):
-            found.notes.append(f"not compared, as ignore_dependencies asks: {change.text}")
+            found.remarks.append(IgnoredChange(change))
         elif elsewhere and comes_or_goes:
-            found.notes.append(f"recorded on another system or Python, which may be why: {change.text}")
+            found.remarks.append(OtherSystem(change))
         else:
             found.changes.append(change)
     return found
@@ -120,7 +146,8 @@ def rebuilt(
                     guessed.append(path)
                 blob = landed.get(path)
         tree.pop(path, None)
-        tree |= {path: blob} if blob else {}
+        if blob:
+            tree[path] = blob
     return Rebuilt(tree, lost, guessed)
 
 
@@ -133,10 +160,17 @@ def _untracked_changes(then: State, today: State) -> list[Change]:
 def _dependency_changes(then: State, today: State) -> list[Change]:
     found = []
     for name in sorted({*then.distributions, *today.distributions}):
-        before, after = then.distributions.get(name), today.distributions.get(name) or today.installed.get(name)
-        if before != after:
-            text = f"{before} to {after}" if before and after else f"{before} is gone" if before else f"{after} is new"
-            found.append(Change("dependency", f"{name} {text}", key=name))
+        before = then.distributions.get(name)
+        after = today.distributions.get(name) or today.installed.get(name)
+        if before == after:
+            continue
+        if before and after:
+            text = f"{before} to {after}"
+        elif before:
+            text = f"{before} is gone"
+        else:
+            text = f"{after} is new"
+        found.append(Change("dependency", f"{name} {text}", key=name))
     return found
 
 

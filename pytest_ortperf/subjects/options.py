@@ -7,15 +7,10 @@ from ..baseline import replay
 from ..baseline.schema import SetupRecord
 from ..judge.plan import Change
 from ..measure.job import NO_SPINNING
+from ..report import unpaired
 from ..scenarios import scenario_of
 from ..settings import Settings
 from ..settings.setup import Setup
-
-_NOT_REPLAYED = "a baseline may not choose providers, libraries or files, so the reference runs with today's"
-
-
-def spinning_change(text: str) -> Change:
-    return Change("fixed", text, "pairs run with spinning off", remedy="Check it yourself; a test with rate= pairs it")
 
 
 def spinning_differs(key: str, before: Mapping[str, Any], after: Mapping[str, Any]) -> bool:
@@ -41,9 +36,9 @@ def option_changes(recorded: SetupRecord, setup: Setup, settings: Settings) -> l
         if key in NO_SPINNING and pairs_never_spin:
             has_a_pool = not setup.serial
             if has_a_pool and spinning_differs(key, recorded.options, today.options):
-                changes.append(spinning_change(text))
+                changes.append(unpaired.spinning(text))
         elif key in not_replayed:
-            changes.append(Change("fixed", text, _NOT_REPLAYED))
+            changes.append(unpaired.not_replayed(text))
         else:
             changes.append(Change("options", text))
     return changes

@@ -1,7 +1,6 @@
 """Giving the old side the distributions that were recorded, and saying why it lacks one."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 from ...backends import fetch
 from ...backends.indexes import sources_named_in
@@ -9,13 +8,12 @@ from ...errors import OrtPerfError
 from ...host.workspace import Workspace
 from ...judge.pipeline import State
 from ...judge.plan import Change
+from ...report import unpaired
 from ...request import Request
 from ...sides import distributions
 from ...units import listed
 from ...worker.messages import Hello
 from .today import Today
-
-_PREPARE = "Give --ortperf-reference-python the recorded environment"
 
 
 class OldDependencies:
@@ -60,33 +58,33 @@ class OldDependencies:
         unmet = [change for change in self._older if change.key in self._unfetched or not self._request.fetch]
         if not unmet:
             return ""
-        first = self.explained(unmet[0], None)
-        return f"{listed([change.text for change in unmet])}: {first.why_fixed}. {first.remedy}"
+        return unpaired.missing_dependencies([self.explained(change, None) for change in unmet])
 
     def explained(self, change: Change, old: State | None) -> Change:
         """The change, with why the pair does not show it. `old` is what the old side had, if it ran."""
         if self._request.reference_python:
-            why = f"the reference ran with {old.installed.get(change.key, 'none')}" if old else "the reference lacks it"
-            return replace(change, why_fixed=why, remedy=_PREPARE)
-        if self._request.fetch:
-            why = self._unfetched.get(change.key, "the old side found today's in spite of that")
-            return replace(change, why_fixed=why, remedy=_PREPARE)
-        why = "the old side did not have the recorded version"
-        return replace(change, why_fixed=why, remedy="Pass --ortperf-fetch, list it in ignore_dependencies")
+            if old is None:
+                return unpaired.reference_lacks(change)
+            return unpaired.reference_ran_with(change, old.installed.get(change.key))
+        if not self._request.fetch:
+            return unpaired.not_fetched(change)
+        if change.key in self._unfetched:
+            return unpaired.fetch_failed(change, self._unfetched[change.key])
+        return unpaired.fetched_in_vain(change)
 
     def _fetch_one(self, name: str, declared: set[str], hello: Hello) -> str:
         """A baseline may come from a stranger, so the project's own files must vouch for what it names."""
         today = self._today
         if name not in declared and name not in today.records:
-            raise OrtPerfError("it is neither installed nor in the old commit's dependency files, so it is not fetched")
+            raise OrtPerfError(unpaired.NOT_DECLARED)
         version, _, mark = self._then.distributions[name].partition(" @ ")
         record = today.used.records.get(name) or today.records.get(name)
         if mark:
             origin = distributions.origin_of(record) if record else {}
             if origin.get("vcs_info", {}).get("vcs") != "git":
-                raise OrtPerfError("it came from no index, so it is not fetched")
+                raise OrtPerfError(unpaired.FROM_NO_INDEX)
             if not any(len(word) >= 7 and mark.startswith(word) for word in declared):
-                raise OrtPerfError(f"the old commit's dependency files do not name {mark[:7]}, so it is not fetched")
+                raise OrtPerfError(unpaired.commit_not_declared(mark))
             return str(fetch.fetch_commit(name, origin["url"], mark, origin.get("subdirectory"), today.python, hello))
         known = {}
         if name in self._then.contents:

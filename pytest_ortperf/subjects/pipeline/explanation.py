@@ -84,7 +84,9 @@ def explained(
     if not failures:  # The profile is what was asked for, so its failure is an error.
         explainer.profile("time", with_calls=True)
     kinds = [_kind_of_profile(check) for check in explainer.to_explain]
-    for kind in dict.fromkeys(["time", *kinds] if is_wanted and failures else kinds):
+    if is_wanted and failures:
+        kinds.insert(0, "time")
+    for kind in dict.fromkeys(kinds):
         with budget.attempt():
             with_calls = is_wanted or kind != "time" or Resource.CALL in explainer.failed
             explainer.profile(kind, with_calls, deadline=None if is_wanted else budget.deadline)

@@ -11,6 +11,7 @@ from typing import Any
 from ...backends.protocol import Backend
 from ...host.workspace import Workspace
 from ...measure.job import Job, Observed
+from ...report import pipelines
 from ...request import Request
 from ...settings.runtime import CPU
 from ...settings.setup import Setup
@@ -26,7 +27,6 @@ _NOT_REPEATABLE = (
     "It passed when it was called once, and it is called many times with the same fixtures. "
     "Make it leave them as it found them, or measure a part that can be repeated with ortperf.call."
 )
-_THREADS_ASIDE = "threads in a marker, flag or ini key leaves a pipeline alone. Pass threads= in its call"
 _NO_DEVICE = (CPU, "AzureExecutionProvider")
 
 
@@ -48,9 +48,9 @@ class CodeJob(Job):
         pools = [int(use.settings.get("intra_op_num_threads", 0)) for use in used.sessions]
         notes = []
         if used.finished:
-            notes.append(f"its call returns {used.finished}, whose work was then done as part of the call")
+            notes.append(pipelines.work_finished(used.finished))
         if used.idle_sessions:
-            notes.append("no model ran in its timed calls. If a cache answers them, give each call another input")
+            notes.append(pipelines.NO_MODEL_RAN)
         return Observed(
             provider=next((name for name in providers if name not in _NO_DEVICE), CPU),
             threads=0 if 0 in pools else max(pools, default=1),
@@ -108,7 +108,7 @@ def prepare(target: Target, side: Side, backend: Backend, request: Request, spac
         backend=backend,
         spec=spec,
         preload=target.preload,
-        asides=(_THREADS_ASIDE,) if request.verbose and leaves_threads_aside else (),
+        asides=(pipelines.THREADS_LEFT_ALONE,) if request.verbose and leaves_threads_aside else (),
         has_an_answer=target.form != "body",
     ).on(side)
 

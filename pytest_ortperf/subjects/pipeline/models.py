@@ -20,6 +20,7 @@ from ...judge.shares import Part, offset_of_the_whole
 from ...measure.measurement import Measurement, measure
 from ...measure.pairs import take_pairs
 from ...metrics import CPU_USE, INFER, RAM, SERVING_RAM, STARTUP, THROUGHPUT, VRAM
+from ...report import pipelines
 from ...report.comparisons import checks_of
 from ...request import Request
 from ...results import Result
@@ -89,12 +90,12 @@ class UntrackedModels:
                 comparison = self._judged[name].comparison if name in self._judged else Comparison()
                 draft = subject.draft(before.get(name), alone, comparison)
             except OrtPerfError as error:
-                recorded.notes.append(f"{name} has no twin, so a change of it will be unchecked: {_brief(error)}")
+                recorded.notes.append(pipelines.model_without_a_twin(name, _brief(error)))
                 continue
             assert isinstance(draft.entry, ModelEntry)
             recorded.entries[stored_name] = draft.entry
             recorded.twins |= draft.twins
-            recorded.notes += [f"{name}: {note.partition('. A change will be')[0]}" for note in draft.notes]
+            recorded.notes += [pipelines.note_on_a_model(name, note) for note in draft.notes]
         return recorded
 
     def against_their_twins(
@@ -144,15 +145,12 @@ class UntrackedModels:
             checks = [msgspec.structs.replace(check, verdict="regressed") for check in checks]
             alone = Result(**msgspec.structs.asdict(judged.now.seen), id=result.id, name=name, checks=checks)
             explained, _ = judged.subject.explained(alone, judged.now, judged.comparison)
-            causes = [line for line in explained.explanation if line.startswith("cause: ")]
-            lines += [f"cause: {name}: {line.removeprefix('cause: ')}" for line in causes]
-            lines.append(f"changed: {name}, which {checks[0].message}")
-            lines += [line for line in explained.explanation if line not in causes]
+            lines += pipelines.model_explanation(name, checks[0].message, explained.explanation)
         return lines
 
     def _judge(self, name: str, entry: ModelEntry | None, today: Today, now: Measurement) -> _Judged:
         if entry is None:
-            raise Unavailable("the baseline has no twin of it")
+            raise Unavailable(pipelines.NO_TWIN_STORED)
         subject, alone = self._measure(name, today, now)
         # The twin gets today's options, since the pair of code shows a change in those.
         entry = msgspec.structs.replace(entry, setup=subject.identity(alone).setup)
@@ -179,7 +177,7 @@ class UntrackedModels:
         if self._captured is None:
             self._captured = capture_models(today, now, self._space)
         if name not in self._captured:
-            raise Unavailable("another run of the same code did not load it")
+            raise Unavailable(pipelines.NOT_LOADED_AGAIN)
         return self._captured[name]
 
     def _is_as_wanted(self, entry: ModelEntry) -> bool:
@@ -228,8 +226,8 @@ def _parts_of(judged: _Judged, now: Measurement) -> dict[str, Part]:
 
 def _note(name: str, captured: Captured) -> str:
     if captured.is_watched:
-        return f"{name} has changed, and was compared with its twin. It takes {captured.share:.0%} of a call"
-    return f"{name} has changed, and was compared with its twin on guessed inputs, as if it took the whole call"
+        return pipelines.model_compared(name, captured.share)
+    return pipelines.model_compared_on_guessed_inputs(name)
 
 
 def _brief(error: OrtPerfError) -> str:

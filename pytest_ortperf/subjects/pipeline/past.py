@@ -8,10 +8,10 @@ from ...baseline.schema import PipelineEntry, Trend
 from ...errors import OrtPerfError
 from ...host.trees import Tree
 from ...judge.pipeline import Rebuilt, State, is_a_model, place_of, rebuilt
+from ...report import from_git
 from ...samples import Offset
 from ...sides.distributions import canonical
 from ...sides.project import Project
-from ...units import listed
 from .today import Today
 
 _MOST_STEPS_BACK = 8
@@ -55,7 +55,7 @@ def as_recorded(entry: PipelineEntry, today: Today, steps: int = _MOST_STEPS_BAC
     past = _with_its_tree(state, entry, today, steps)
     if not unknown:
         return past
-    note = f"an earlier release recorded it without {listed(unknown)}, where a change is seen only after an update"
+    note = from_git.not_recorded_by_an_earlier_release(unknown)
     return replace(past, notes=[*past.notes, note], has_gaps=True)
 
 
@@ -80,10 +80,10 @@ def _with_its_tree(state: State, entry: PipelineEntry, today: Today, steps: int)
     notes = []
     knows_its_start = bool(on or from_nothing)
     if not knows_its_start and repository.shallow and not repository.commit(f"{landed or head}^"):
-        notes.append("this clone is shallow, so of earlier commits only the files that its run used were compared")
+        notes.append(from_git.USED_FILES_IN_A_SHALLOW_CLONE)
     guessed = [path for path in found.guessed if not project.looks_like_a_test(path)]
     if guessed:
-        notes.append(f"no commit holds {listed(guessed)} as recorded, which its run did not use")
+        notes.append(from_git.unused_files_lost(guessed))
     return replace(past, exact=knows_its_start and not guessed, notes=notes)
 
 
@@ -117,12 +117,11 @@ def _despite_lost_files(
     code = as_recorded(earlier, today, steps - 1).code if earlier else None
     if earlier and isinstance(code, Code):
         offsets = _with_accepted(code.offsets, earlier.trend or Trend(), entry.trend or Trend())
-        why = f"no commit holds {listed(lost)} as recorded, so it is compared with {code.commit[:7]}"
-        return replace(past, code=replace(code, offsets=offsets), notes=[f"{why} and what updates have accepted since"])
+        note = from_git.earlier_commit_instead(lost, code.commit)
+        return replace(past, code=replace(code, offsets=offsets), notes=[note])
     if today.project.trees.repository.shallow:
-        why = f"this shallow clone lacks {listed(lost)} as recorded. Fetch the history (fetch-depth: 0)"
-        return replace(past, code=why)
-    return replace(past, code=f"no commit holds {listed(lost)} as recorded. Go back to that version")
+        return replace(past, code=from_git.files_not_fetched(lost))
+    return replace(past, code=from_git.files_lost(lost))
 
 
 def _without_history(state: State, project: Project, today: State) -> Past:
@@ -130,9 +129,8 @@ def _without_history(state: State, project: Project, today: State) -> Past:
     unused = project.blob_ids({name: project.root / name for name in state.tree if name not in today.tree})
     recorded = {name: blob for name, blob in state.tree.items() if unused.get(name) != blob}
     rest = {name: blob for name, blob in today.tree.items() if name not in today.used}
-    note = "there is no history in git, so only the files that its run was seen to use were compared"
-    why = "there is no history in git. Commit the recorded code together with its baseline"
-    return Past(replace(state, tree=rest | recorded), why, exact=False, notes=[note])
+    notes = [from_git.USED_FILES_WITHOUT_HISTORY]
+    return Past(replace(state, tree=rest | recorded), from_git.NO_HISTORY, exact=False, notes=notes)
 
 
 def _state(entry: PipelineEntry, today: Today) -> State:

@@ -16,6 +16,7 @@ from ...judge.plan import Change
 from ...measure.job import NO_SPINNING, Observed
 from ...measure.measurement import Measurement
 from ...measure.workers import started
+from ...report import pipelines, unpaired
 from ...request import Request
 from ...results import Check
 from ...sides import distributions
@@ -23,10 +24,9 @@ from ...sides.environment import Recipe, environment_for
 from ...sides.inventory import Inventory, take_inventory
 from ...sides.old import BuildFailed, OldSide, Wanted
 from ...sides.side import Side
-from ...units import listed
 from ...worker.code.pickling import moved
 from ...worker.messages import NOT_REACHED, Used
-from ..options import spinning_change, spinning_differs
+from ..options import spinning_differs
 from ..protocol import StandIn, Unavailable
 from .dependencies import OldDependencies
 from .explanation import session_changes, sessions_of
@@ -37,7 +37,6 @@ from .past import Code, Past
 from .today import Today
 
 _MISSING_MODULE = re.compile(r"No module named '(\w+)")
-_NEEDS_A_BUILD = "git does not keep it, so the old side had today's"
 
 
 class Reference:
@@ -78,7 +77,7 @@ class Reference:
         try:
             side = self._new_side()
         except BuildFailed as error:
-            raise Unavailable(f"the build failed on the code {self._than} ({error}). Mend the setting build") from None
+            raise Unavailable(pipelines.build_failed(self._than, error)) from None
         except GitError as error:
             raise Unavailable(str(error)) from None
         job = self._job_on(side)
@@ -188,13 +187,13 @@ class Reference:
         """It is stale, unless the fault may lie with a dependency."""
         first_line = str(error).splitlines()[0]
         if why := self._dependencies.why_some_are_missing():
-            raise Unavailable(f"the code {self._than} does not run ({first_line}), and {why}")
+            raise Unavailable(pipelines.old_code_lacks_dependencies(self._than, first_line, why))
         own_names = {name.removesuffix(".py") for path in self._today.state.tree for name in path.split("/")}
         missing = [name for name in _MISSING_MODULE.findall(first_line) if name not in own_names]
         if missing:
-            raise Unavailable(f"the code {self._than} imports {missing[0]}, which is not installed. Install it")
-        what = "factory" if self._today.target.form == "factory" else "test"
-        return Check("baseline", "stale", f"has a {what} that does not run on the code {self._than}: {error}")
+            raise Unavailable(pipelines.old_code_lacks_a_module(self._than, missing[0]))
+        message = pipelines.does_not_run_on_old_code(self._than, error, self._today.target.form == "factory")
+        return Check("baseline", "stale", message)
 
     def _left(self, side: Side, ran: Observed, obstacles: dict[str, str], judged: set[str]) -> list[Change]:
         """A pair of new against new would always pass, so what the old side really ran is checked."""
@@ -210,10 +209,8 @@ class Reference:
                     left.append(self._dependencies.explained(change, old))
             elif change.kind == "untracked" and change.text not in judged and self._had_todays(change.text, used):
                 left.append(self._explained(change, obstacles))
-        leaked = self._leaked(side, used, opened) if self._old else []
-        if leaked:
-            why = f"the old side loaded today's {listed(leaked)}"
-            left.append(Change("fixed", listed(leaked), why, remedy="Find files relative to __file__"))
+        if self._old and (leaked := self._leaked(side, used, opened)):
+            left.append(unpaired.todays_files_loaded(leaked))
         return left + self._spinning_changes(ran)
 
     def _had_todays(self, name: str, old: Inventory) -> bool:
@@ -231,13 +228,10 @@ class Reference:
 
     def _explained(self, change: Change, obstacles: dict[str, str]) -> Change:
         if change.text not in self._today.used.programs:
-            why = obstacles.get(change.text, "the old side did not have the recorded one")
-            return replace(change, why_fixed=f"git does not keep it, and {why}")
+            return unpaired.untracked_model(change, obstacles.get(change.text))
         if change.text.startswith("("):
-            return replace(change, why_fixed="it lies outside the repository, so the old side had today's")
-        if self._request.settings.build:
-            return replace(change, why_fixed=_NEEDS_A_BUILD, remedy="Have the command in build make it")
-        return replace(change, why_fixed=_NEEDS_A_BUILD, remedy="Give the command that makes it as build=")
+            return unpaired.outside_program(change)
+        return unpaired.unbuilt_program(change, has_a_build=bool(self._request.settings.build))
 
     def _leaked(self, side: Side, old: Inventory, opened: Opened) -> list[str]:
         """Changed files of which the old side used today's version.
@@ -262,7 +256,7 @@ class Reference:
         before = sessions_of(ran)
         after = sessions_of(seen_today)
         return [
-            spinning_change(f"{key} of {model}")
+            unpaired.spinning(f"{key} of {model}")
             for model in before.keys() & after.keys()
             for key in NO_SPINNING
             if spinning_differs(key, before[model], after[model])
@@ -272,4 +266,4 @@ class Reference:
         changes = session_changes(self._recorded_sessions, sessions_of(ran))
         if not changes:
             return []
-        return [f"the machine or the environment gives both sides other options than were recorded: {listed(changes)}"]
+        return [pipelines.other_session_options(changes)]

@@ -11,11 +11,12 @@ from ...backends.fetch import code_digest
 from ...backends.protocol import Backend
 from ...baseline.schema import PipelineEntry, RuntimeRecord
 from ...host.workspace import Workspace
-from ...judge.agreement import in_brief, is_same
+from ...judge.agreement import is_same
 from ...judge.pipeline import Differences, differences
 from ...judge.plan import Change, Source
 from ...measure.job import Job
 from ...measure.measurement import Measurement
+from ...report import pipelines, unpaired
 from ...request import Request
 from ...results import Agreement, Result
 from ...sides.project import Project
@@ -31,12 +32,6 @@ from .targets import Target
 from .today import Today, TodaysRun
 
 Blob = TypeVar("Blob", str, str | None)
-_UNSEEN_MODEL = Change(
-    "fixed",
-    "perhaps its model",
-    "it loads the runtime from native code, and no model was seen",
-    remedy="Name the model with uses=",
-)
 
 
 class CodeSubject:
@@ -93,9 +88,9 @@ class CodeSubject:
     def remarks(self, entry: PipelineEntry | None, now: Measurement) -> list[str]:
         if entry:
             then = self._past(entry, now)
-            return then.notes + self._since(then, now).notes
+            return then.notes + [pipelines.describe(remark) for remark in self._since(then, now).remarks]
         if getattr(self._target, "args", None):
-            return ["both sides get today's args, so a change in those is not seen"]
+            return [pipelines.TODAYS_ARGS]
         return []
 
     def values(self, now: Measurement) -> str | None:
@@ -151,7 +146,9 @@ class CodeSubject:
         )
 
     def agreement_notes(self, found: Mapping[str, Agreement], job: Job) -> list[str]:
-        return [] if is_same(found) else [f"its answers differ: {in_brief(found)}"]
+        if is_same(found):
+            return []
+        return [pipelines.other_answers(found)]
 
     def explained(self, result: Result, now: Measurement, comparison: Comparison) -> tuple[Result, bytes | None]:
         today = self._run.facts(now)
@@ -179,6 +176,7 @@ class CodeSubject:
     def _since(self, then: past.Past, now: Measurement) -> Differences:
         today = self._run.facts(now)
         found = differences(then.state, today.state, now.job.settings.ignore_dependencies)
+        found.changes = [unpaired.explained_if_in_the_test(change) for change in found.changes]
         if today.has_an_unseen_model:
-            found.changes.append(_UNSEEN_MODEL)
+            found.changes.append(unpaired.UNSEEN_MODEL)
         return found
