@@ -20,7 +20,7 @@ from .gate import judged
 
 
 @dataclass
-class Search:
+class Bisection:
     """Bisection among `releases`, of which the first is good and the last is bad."""
 
     releases: list[str]
@@ -73,7 +73,7 @@ def bisect(
             say(bisection.outcome(release, check, is_bad=is_worse))
             return is_worse
 
-        search = Search([good, *_between(good, bad, releases.published()), bad])
+        search = Bisection([good, *_between(good, bad, releases.published()), bad])
         last_good, first_bad = search.run(is_bad)
         unknown = _between(last_good, first_bad, search.skipped)
         return releases.explain(last_good, first_bad), bisection.first_bad(first_bad, unknown)

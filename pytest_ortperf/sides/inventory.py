@@ -19,6 +19,7 @@ from .project import Project, in_environment
 
 # The runtime is compared apart from other distributions, and the test runner is no part of what users ship.
 _NO_DEPENDENCIES = ("pytest", "_pytest", "ortperf_worker", "onnxruntime", "pluggy", "iniconfig", "py", "execnet")
+_THIS_PLUGIN = Path(__file__).resolve().parents[1]  # A project may hold a clone of it.
 _MODEL_SUFFIXES = (".onnx", ".ort")
 _PROGRAM_SUFFIXES = (".py", ".js", ".mjs", ".cjs", ".jar", ".class", ".sh", ".pyd", ".dll", ".exe")
 # ELF, Mach-O, WebAssembly and scripts begin with these.
@@ -112,7 +113,7 @@ class _Sorter:
                 continue
             name = self._name_of(path)
             top = module.partition(".")[0]
-            if in_environment(path) or _is_no_dependency(top):
+            if in_environment(path) or _is_no_dependency(top) or path.is_relative_to(_THIS_PLUGIN):
                 continue
             if name:
                 self._sort_own(name, path)

@@ -16,7 +16,7 @@ from pytest_ortperf.baseline.history import read_history
 from pytest_ortperf.baseline.merge import store
 from pytest_ortperf.baseline.schema import Update
 from pytest_ortperf.cli import main
-from pytest_ortperf.engine.bisect import Search
+from pytest_ortperf.engine.bisect import Bisection
 from pytest_ortperf.errors import OrtPerfError
 from pytest_ortperf.report import history
 from pytest_ortperf.results import EntryHistory, History, Step
@@ -222,7 +222,7 @@ def test_a_twin_that_a_merge_lost_is_taken_from_git_and_an_update_clears_what_a_
 @pytest.mark.parametrize("first_bad", range(1, 17))
 def test_bisection_finds_any_release_in_four_tries(first_bad):
     tried = []
-    found = Search(list(range(17))).run(lambda release: tried.append(release) or release >= first_bad)
+    found = Bisection(list(range(17))).run(lambda release: tried.append(release) or release >= first_bad)
     assert found == (first_bad - 1, first_bad) and len(tried) == 4
 
 
