@@ -84,6 +84,30 @@ def whole_run(folder):
             print(f"{family}, {change}: {ours:.2f} s / pytest-benchmark {theirs:.2f} s = {ours / theirs:.2f}")
 
 
+def marked_test(folder):
+    """A harmless edit to an ordinary test. Then the same, with 2,000 more files to check out."""
+    test = (folder / "test_bench.py").read_text()
+    fixture = test.replace("def test_model(benchmark)", "import pytest\n@pytest.fixture\ndef call()")
+    fixture = fixture.replace("benchmark(session.run, None, feed)", "return lambda: session.run(None, feed)")
+    (folder / "test_marked.py").write_text(fixture + "@pytest.mark.ortperf\ndef test_model(call): call()\n")
+    onnx.save(common.family_model("gemm", 20), folder / "model.onnx")
+    for files in (0, 2000):
+        for index in range(files):
+            (folder / f"docs/{index % 100}").mkdir(parents=True, exist_ok=True)
+            (folder / f"docs/{index % 100}/{index}.txt").write_text(f"{index}\n" * 200)
+        common.commit(folder)
+        common.gate(folder, "test_marked.py", "--ortperf-update")
+        common.commit(folder)
+        with (folder / "test_marked.py").open("a") as stream:
+            stream.write("# a comment\n")
+        runs = (("--ortperf", "test_marked.py"), ("test_bench.py",))
+        times = [[common.pytest(folder, *run)[0] for run in runs] for _ in range(5)]
+        ours, theirs = (statistics.median(side) for side in zip(*times))
+        print(
+            f"a marked test, {files} more files: {ours:.2f} s / pytest-benchmark {theirs:.2f} s = {ours / theirs:.2f}"
+        )
+
+
 def suite(folder, count=50):
     for name, fixture in (("test_gate.py", "ortperf"), ("test_bench.py", "benchmark")):
         many = f"import pytest\n@pytest.mark.parametrize('n', range({count}))\ndef test_model(n, {fixture})"
@@ -101,4 +125,5 @@ if __name__ == "__main__":
         memory(Path(scratch), models | {"minilm": onnx.load(common.corpus().path_of("minilm.onnx"))})
         call_overhead()
         whole_run(Path(scratch))
+        marked_test(Path(scratch))
         suite(Path(scratch))

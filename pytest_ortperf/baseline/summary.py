@@ -29,6 +29,8 @@ def _differences(old: Entry, new: Entry) -> list[str]:
     if isinstance(old, PipelineEntry) and isinstance(new, PipelineEntry):
         found += _pipeline_differences(old, new)
     if isinstance(old, MeasuredEntry) and isinstance(new, MeasuredEntry):
+        if None not in (old.score, new.score) and old.score != new.score:
+            found.append(f"score {old.score:.4g} to {new.score:.4g}")
         found += [f"first figures for {machine}" for machine in new.machines if machine not in old.machines]
     return found
 

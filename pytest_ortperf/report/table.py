@@ -17,7 +17,7 @@ ABOUT_COMPARISON = (
     "Before and after are the two sides of one comparison. Times in it are mostly the best CPU time of a call. "
     "The margin is half of the 95% interval. A twin is the old model's graph, with random weights."
 )
-ABOUT_FIGURES = "These are of today's side alone, in wall time. Limits are held against them."
+ABOUT_FIGURES = "These are of today's side, on this machine. Limits are held against them."
 _CALLS = ("infer", "decode", "throughput", "cpu")
 _REFERENCES = {"twin": "its twin", "model": "another model", "commit": "its old commit", "stored": "stored figures"}
 

@@ -1,0 +1,85 @@
+"""A pool of four, and uvicorn with two workers: the gate's figures beside the kernel's sums. Linux only.
+
+The plain side runs the same factory in a script. It adds up the CPU time of the process tree over its calls, and what
+the tree's proportional set sizes have grown by. Then 15% more work, and 15% more memory, are planted in the children.
+"""
+
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import common
+
+WORK = """
+import numpy
+ROUNDS, HELD_MB = 400_000, 100
+held = []
+def work(_=None):
+    return sum(range(ROUNDS))
+def hold():
+    held.append(numpy.ones(HELD_MB * 2**17))
+async def app(scope, receive, send):
+    if scope["type"] == "lifespan":
+        await receive()
+        hold()
+        return await send({"type": "lifespan.startup.complete"})
+    work()
+    await send({"type": "http.response.start", "status": 200})
+    await send({"type": "http.response.body"})
+"""
+FACTORIES = """
+import http.client, multiprocessing, socket, subprocess, sys
+def pool():
+    import work
+    workers = multiprocessing.get_context("fork").Pool(4, work.hold)
+    return lambda: workers.map(work.work, range(4), 1)
+def uvicorn():
+    listener = socket.create_server(("127.0.0.1", 0))
+    flags = ["--workers=2", "--log-level=critical", f"--fd={listener.fileno()}"]
+    subprocess.Popen([sys.executable, "-m", "uvicorn", "work:app", *flags], pass_fds=[listener.fileno()])
+    def call():
+        client = http.client.HTTPConnection(*listener.getsockname())
+        client.request("GET", "/", headers={"Connection": "close"})
+        return client.getresponse().status
+    return call
+def test_pool(ortperf): ortperf.pipeline(pool)
+def test_uvicorn(ortperf): ortperf.pipeline(uvicorn)
+"""
+PLAIN = """
+import json, sys, time, numpy, onnxruntime, psutil, test_it
+def tree(): return [psutil.Process(), *psutil.Process().children(recursive=True)]
+def cpu_ms(): return sum(sum(each.cpu_times()[:2]) for each in tree()) * 1e3
+def pss_mb(): return sum(each.memory_full_info().pss for each in tree()) / 2**20
+zero, call = pss_mb(), getattr(test_it, sys.argv[1])()
+call(); time.sleep(3)
+began = cpu_ms()
+for _ in range(200): call()
+print(json.dumps({"cpu_ms": (cpu_ms() - began) / 200, "ram_mb": pss_mb() - zero}))
+for child in tree()[1:]: child.kill()
+"""
+
+
+def main(folder):
+    (folder / "pytest.ini").write_text("[pytest]\n")
+    (folder / "test_it.py").write_text(FACTORIES)
+    (folder / "work.py").write_text(WORK)
+    common.commit(folder)
+    for name in ("pool", "uvicorn"):
+        (folder / "work.py").write_text(WORK)
+        plain = json.loads(subprocess.run([sys.executable, "-c", PLAIN, name], cwd=folder, capture_output=True).stdout)
+        _, (result,) = common.gate(folder, "-k", name)
+        for figure, of_the_kernel in plain.items():
+            ours = result["metrics"][figure]
+            print(f"{name}, {figure}: {ours} against {of_the_kernel:.1f} = {ours / of_the_kernel:.2f}", flush=True)
+        for old, new in (("400_000", "460_000"), (", 100", ", 115")):
+            (folder / "work.py").write_text(WORK.replace(old, new))
+            _, (result,) = common.gate(folder, "-k", name, "--ortperf-base=HEAD")
+            worse = {check["metric"]: check["ratio"] for check in result["checks"] if check["verdict"] != "pass"}
+            print(f"{name}, {old} to {new}: {result['verdict']} {worse}", result["explanation"][:1], flush=True)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        main(Path(scratch))
