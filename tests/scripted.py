@@ -25,6 +25,7 @@ from pytest_ortperf.errors import OrtPerfError
 from pytest_ortperf.host.machine import Machine
 from pytest_ortperf.host.resident import Reading
 from pytest_ortperf.host.workspace import Workspace
+from pytest_ortperf.measure import memory
 from pytest_ortperf.request import Request
 from pytest_ortperf.sides import environment
 from pytest_ortperf.subjects import model_subject, pipeline_subject
@@ -58,6 +59,7 @@ class World(Machine):
         monkeypatch.setattr(environment, "make_environment", self.make_environment)
         monkeypatch.setattr(fetch, "fetch_distribution", lambda name, wanted, *_: f"{name}=={wanted.version}")
         monkeypatch.setitem(installers.INSTALLERS, Backend, lambda backend: backend)
+        monkeypatch.setattr(memory, "descendants_of", lambda pid: [])  # The numbers of its workers are made up.
         monkeypatch.setattr(Workspace, "machine", self)
         monkeypatch.setattr(backends, "BACKENDS", [lambda *_: Backend(self, self.runtime)])
 

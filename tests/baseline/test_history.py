@@ -105,6 +105,7 @@ def test_the_history_s_chart_in_a_browser(tmp_path):
         assert step["y"] < start["y"] and page.locator("rect.band").count() == 1 and not page.locator("img").count()
 
 
+@pytest.mark.slow
 def test_a_renamed_test_is_compared_with_its_old_entry_on_a_check_and_an_update(project):
     project.record(models.unary("Tanh"), "def test_old(ortperf): ortperf('model.onnx')\ndef test_stays(): pass")
     project.replace("test_it.py", "test_old(ortperf): ortperf('model.onnx')", "test_other(): pass")

@@ -27,6 +27,7 @@ def test_an_unchanged_model_passes_and_its_entry_stays_byte_for_byte(project):
     assert not list(project.path.glob(".ortperf*"))
 
 
+@pytest.mark.slow
 def test_an_update_keeps_what_did_not_run_or_pass(project, monkeypatch):
     project.record(models.tiny(), THREE_TESTS)
     project.move_to_another_machine()

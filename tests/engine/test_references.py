@@ -63,6 +63,7 @@ def test_changed_options_are_paired_with_the_recorded_ones(project):
     assert "cause: the setup changed: graph_optimization_level default to ORT_DISABLE_ALL" in run.text
 
 
+@pytest.mark.slow
 def test_without_a_twin_stored_figures_judge_and_explain(project):
     project.ini(twin=False, stored_tolerance="200%")
     project.record(models.unary("Abs"))
@@ -81,6 +82,7 @@ def test_without_a_twin_stored_figures_judge_and_explain(project):
 
 
 @pytest.mark.skipif(not shutil.which("git"), reason="needs git")
+@pytest.mark.slow
 def test_a_missing_twin_falls_back_to_git_and_a_damaged_one_is_an_error(project):
     project.save(models.dense(1), save_as_external_data=True, location="weights.bin")
     project.tests()
@@ -105,6 +107,7 @@ def test_an_unfaithful_twin_is_not_kept(project):
     assert "outputs have other shapes" in project.entries()[0]["no_twin"]
 
 
+@pytest.mark.slow
 def test_a_changed_runtime_names_the_flags_and_only_a_known_one_is_fetched(project):
     project.record(models.tiny())
     project.edit(lambda entry: entry["runtime"].update(version="1.0.0 --index-url=x"))
@@ -174,6 +177,7 @@ def test_a_peak_that_the_allocator_inflated_is_no_regression():
 
 
 @pytest.mark.parametrize("generate", [None, 8])
+@pytest.mark.slow
 def test_long_calls_that_run_at_once_are_told_apart(generate):
     def model(cost):
         return models.decoder(work_from=1, repeats=cost * 150)

@@ -58,6 +58,7 @@ def test_a_cpu_clock_that_ticks_every_10_ms_gives_way_to_wall_time(tmp_path, mon
     assert verdicts(result)["infer"] == "regressed" and "wall time" in result.checks[0].message and result.cpu_ms > 0
 
 
+@pytest.mark.slow
 def test_a_rate_is_judged_under_a_coarse_clock_too(tmp_path, monkeypatch):
     (tmp_path / "sitecustomize.py").write_text(TICKING)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
@@ -72,6 +73,7 @@ def test_a_list_is_not_the_model_s_ram_and_its_hungriest_input_is_explained():
     assert result.verdict == "over-limit" and "[1, 4000, 4000]" in "".join(result.explanation)
 
 
+@pytest.mark.slow
 def test_a_baseline_nearby_is_named_and_the_printed_command_updates_it(project):
     package = project.path / "packages/vision"
     package.mkdir(parents=True)

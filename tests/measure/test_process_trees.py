@@ -72,7 +72,9 @@ def test_ctrl_c_lets_the_code_remove_its_temporary_folders(project):
     )
     project.tests("import app\ndef test(ortperf): ortperf.pipeline(app.service)")
     command = [sys.executable, "-m", "pytest", "--ortperf"]
-    with subprocess.Popen(command, cwd=project.path, stdout=subprocess.DEVNULL, start_new_session=True) as run:
+    # A shell's background job ignores Ctrl-C, and so would its children.
+    interruptible = {"start_new_session": True, "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
+    with subprocess.Popen(command, cwd=project.path, stdout=subprocess.DEVNULL, **interruptible) as run:
         assert eventually(lambda: os.listdir(project.path / "litter"))
         time.sleep(0.2)
         os.killpg(run.pid, signal.SIGINT)

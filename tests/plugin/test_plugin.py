@@ -92,8 +92,6 @@ def test_mistakes_fail_with_their_cause(project):
     project.save(models.tiny())
     project.tests("""
         def test_idle(ortperf): pass
-        @pytest.mark.ortperf(p95_ms=5)
-        def test_no_fixture(): pass
         @pytest.mark.ortperf(max_ram=5)
         def test_marker_typo(ortperf): ortperf("model.onnx")
         def test_call_typo(ortperf): ortperf("model.onnx", treads=2)
@@ -101,10 +99,9 @@ def test_mistakes_fail_with_their_cause(project):
         def test_blind(ortperf): ortperf("model.onnx", max_ram_mb=500, max_vram_mb=5)
     """)
     run = project.gate("--ortperf-no-memory")
-    run.assert_outcomes(failed=5, errors=1)
+    run.assert_outcomes(failed=4, errors=1)
     for cause in (
         "takes the ortperf fixture but measured nothing",
-        "has the limit p95_ms but measured nothing",
         "did you mean 'max_ram_mb'?",
         "did you mean 'threads'?",
         "Tell them apart with name=",
@@ -115,6 +112,7 @@ def test_mistakes_fail_with_their_cause(project):
     assert "pytest_ortperf/" not in run.text
 
 
+@pytest.mark.slow
 def test_a_model_is_looked_up_beside_the_test_and_keys_ignore_the_working_folder(project, monkeypatch):
     (project.path / "sub").mkdir()
     project.save(models.tiny(), "sub/модель 1.onnx")

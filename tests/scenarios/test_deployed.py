@@ -34,6 +34,7 @@ def test_a_decoder_generates_with_its_cache_masks_and_positions_in_step():
     assert result.token_kb == 0.25 and result.runs == 3 * 15 and result.notes == []
 
 
+@pytest.mark.slow
 def test_slow_late_tokens_fail_decode_and_are_explained():
     result = measure(models.decoder(work_from=8 + 13), models.decoder(), generate=17, **SHORT)
     (check,) = [check for check in result.checks if check.metric == "decode"]
@@ -178,6 +179,7 @@ def test_a_lock_fails_throughput_on_a_quiet_machine_and_on_a_busy_one(quiet):
     assert failed.series.quantity.name == "throughput" and failed.estimate.log == pytest.approx(math.log(1.6))
 
 
+@pytest.mark.slow
 def test_a_pool_that_spins_at_a_rate_hides_no_slower_model():
     result = measure(models.dense(24), models.dense(2), rate=50, threads=2, max_time=3)
     assert verdicts(result)["infer"] == "regressed"
@@ -192,6 +194,7 @@ def test_a_slow_rate_ends_at_max_time():
     assert measure(models.tiny(), rate=0.001, max_time=0.3).runs == 1
 
 
+@pytest.mark.slow
 def test_more_work_at_a_rate_fails_cpu():
     result = measure(models.dense(16, 512), models.dense(1, 512), rate=50, max_cpu_percent=0.01)
     assert (verdicts(result)["cpu"], verdicts(result)["max_cpu_percent"]) == ("regressed", "over-limit")

@@ -241,6 +241,7 @@ CACHING = """
 MAKE = "def service():\n    import app\n    return app.make()\ndef test_service(ortperf): ortperf.pipeline(service)"
 
 
+@pytest.mark.slow
 def test_the_old_side_neither_reads_today_s_cache_nor_writes_into_the_work_tree(project):
     project.write("app.py", CACHING)
     project.write("ignored/settings.json", "1")
@@ -262,6 +263,7 @@ def test_the_old_side_neither_reads_today_s_cache_nor_writes_into_the_work_tree(
     assert b"old" not in (project.path / "ignored/large.log").read_bytes()
 
 
+@pytest.mark.slow
 def test_all_tests_share_one_copy_and_a_product_file_may_be_called_test(project, tmp_path, monkeypatch):
     project.write("app.py", "import test_time\ndef make(): return test_time.augment")
     project.write("test_time.py", "def augment(): return sum(range(10_000))")

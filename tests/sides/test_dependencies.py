@@ -43,6 +43,7 @@ def index(project, tmp_path, monkeypatch):
     return made
 
 
+@pytest.mark.slow
 def test_a_new_version_is_unchecked_until_one_of_the_remedies_is_taken(project, index):
     index.install_only("imaging", "2.0", 300_000)
     (sentence,) = project.gate().result["unchecked"]

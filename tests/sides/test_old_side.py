@@ -238,7 +238,8 @@ BUILT = {
 }
 
 
-@pytest.mark.parametrize("kind", ["C program", *(pytest.param(kind, marks=pytest.mark.slow) for kind in [*BUILT][1:])])
+@pytest.mark.parametrize("kind", BUILT)
+@pytest.mark.slow
 def test_a_built_program_is_unchecked_until_the_build_is_given(project, kind):
     file, source, command, app = BUILT[kind]
     if not shutil.which("node" if "Node" in kind else "cc"):
