@@ -67,7 +67,6 @@ def _installed_plugins(config: pytest.Config) -> list[str]:
     """Their modules. One that was not installed from an index may be the project's own, and is left out."""
     names = []
     for plugin, distribution in config.pluginmanager.list_plugin_distinfo():
-        is_ours = distribution.project_name == "pytest-ortperf"
-        if isinstance(plugin, types.ModuleType) and (is_ours or not distribution.read_text("direct_url.json")):
+        if isinstance(plugin, types.ModuleType) and not distribution.read_text("direct_url.json"):
             names.append(plugin.__name__)
     return names

@@ -130,7 +130,7 @@ class TestTarget:
 
     @property
     def preload(self) -> Sequence[str]:
-        return ["ortperf_worker.code.tests", *self.plugins]
+        return ["ortperf_worker.code.tests", "pytest_ortperf.plugin", *self.plugins]
 
     def folder(self) -> Path:
         return self.started_in
