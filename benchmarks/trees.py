@@ -48,7 +48,7 @@ def test_pool(ortperf): ortperf.pipeline(pool)
 def test_uvicorn(ortperf): ortperf.pipeline(uvicorn)
 """
 PLAIN = """
-import json, sys, time, numpy, onnxruntime, psutil, test_it
+import json, os, signal, sys, time, numpy, onnxruntime, psutil, test_it
 def tree(): return [psutil.Process(), *psutil.Process().children(recursive=True)]
 def cpu_ms(): return sum(sum(each.cpu_times()[:2]) for each in tree()) * 1e3
 def pss_mb(): return sum(each.memory_full_info().pss for each in tree()) / 2**20
@@ -56,8 +56,8 @@ zero, call = pss_mb(), getattr(test_it, sys.argv[1])()
 call(); time.sleep(3)
 began = cpu_ms()
 for _ in range(200): call()
-print(json.dumps({"cpu_ms": (cpu_ms() - began) / 200, "ram_mb": pss_mb() - zero}))
-for child in tree()[1:]: child.kill()
+print(json.dumps({"cpu_ms": (cpu_ms() - began) / 200, "ram_mb": pss_mb() - zero}), flush=True)
+os.killpg(0, signal.SIGKILL)
 """
 
 
@@ -68,7 +68,8 @@ def main(folder):
     common.commit(folder)
     for name in ("pool", "uvicorn"):
         (folder / "work.py").write_text(WORK)
-        plain = json.loads(subprocess.run([sys.executable, "-c", PLAIN, name], cwd=folder, capture_output=True).stdout)
+        script = [sys.executable, "-c", PLAIN, name]
+        plain = json.loads(subprocess.run(script, cwd=folder, capture_output=True, start_new_session=True).stdout)
         _, (result,) = common.gate(folder, "-k", name)
         for figure, of_the_kernel in plain.items():
             ours = result["metrics"][figure]

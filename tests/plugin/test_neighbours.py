@@ -117,7 +117,7 @@ def test_other_plugins_and_flags_leave_the_result_alone(project, monkeypatch, fl
     monkeypatch.delenv("PYTEST_PLUGINS")
     project.save(models.tiny())
     project.tests("def test_model(ortperf, benchmark): benchmark.pedantic(int); ortperf('model.onnx')")
-    run = project.update(*flags.split())
+    run = project.update(*flags.split(), "-oasyncio_default_fixture_loop_scope=function")  # or pytest-asyncio warns
     assert (run.ret, len(run.results), len(project.entries())) == (0, 1, 1)
 
 

@@ -58,7 +58,11 @@ class TestProgram(CodeProgram):
         options, results = unpickled(target.values, spec)
         plugin = OneTest(spec, target, options, results, self._measure, self._folder)
         # Nothing that pytest writes may land where the user's own run keeps its files.
-        settings = {"addopts": "", "cache_dir": os.path.join(spec.scratch, "cache"), "log_file": os.devnull}
+        settings = {"addopts": ""}
+        if "no:cacheprovider" not in target.arguments:
+            settings["cache_dir"] = os.path.join(spec.scratch, "cache")
+        if "no:logging" not in target.arguments:
+            settings["log_file"] = os.devnull
         arguments = list(map(self._moved, target.arguments))
         arguments += [f"--override-ini={key}={value}" for key, value in settings.items()]
         arguments += [f"--basetemp={os.path.join(self._folder, 'tmp')}", "--assert=plain", "--capture=no", "-qq"]
