@@ -218,7 +218,8 @@ class _Sorter:
     def _is_installed(self, path: Path) -> bool:
         """If it is, it is kept for sort_installed_files."""
         site = next((folder for folder in path.parents if folder.name in distributions.SITES), None)
-        if site:
+        # Python reads every .pth file as it starts, whatever the code goes on to import.
+        if site and not (path.parent == site and path.suffix == ".pth"):
             file = path.relative_to(site)
             self._installed.setdefault((site, file.parts[0].partition(".")[0]), []).append(file.as_posix())
         return site is not None

@@ -224,6 +224,12 @@ def test_a_command_that_cannot_work_is_an_error_that_names_the_cause(app, given,
     assert cause in app.gate().result["error"]
 
 
+def test_what_python_reads_as_it_starts_is_no_dependency_of_a_child(app):
+    app.tests("import sys\ndef test_cli(ortperf): ortperf.command([sys.executable, '-c', 'import tabulate'])")
+    app.update()
+    assert set(app.entries()[0]["distributions"]) - {"numpy", "wcwidth"} == {"tabulate"}
+
+
 @pytest.mark.slow
 def test_a_command_is_held_against_another(app):
     app.tests("""
