@@ -10,6 +10,7 @@ import pytest
 
 from ..results import Result
 from ..subjects.pipeline.targets import Form, TestTarget
+from ..worker.code.one_test import names_within_its_file
 from ..worker.code.pickling import pickled
 from ..worker.messages import PartOfATest
 
@@ -18,11 +19,9 @@ def target_in(
     item: pytest.Item, form: Form, name: str, earlier: Sequence[Result], is_rival: bool = False
 ) -> TestTarget:
     """`earlier` has the results that the test has been given so far."""
-    chain = item.listchain()
-    file = max(index for index, node in enumerate(chain) if isinstance(node, pytest.File))
     part = PartOfATest(
         file=str(item.path),
-        names=[node.name for node in chain[file + 1 :]],
+        names=names_within_its_file(item),
         form="rival command" if is_rival else form,
         name=name,
         arguments=_arguments(item.config),

@@ -18,6 +18,13 @@ from .stand_ins import BenchmarkStandIn, OrtPerfStandIn
 _OPTIONS_THAT_STEER_TESTS = ("asyncio_mode", "anyio_mode", "base_url", "pythonwarnings", "hypothesis_seed")
 
 
+def names_within_its_file(item: pytest.Item) -> list[str]:
+    """Of a test's classes, and then its own. By these a side finds the test again."""
+    chain = item.listchain()
+    file = max(index for index, node in enumerate(chain) if isinstance(node, pytest.File))
+    return [node.name for node in chain[file + 1 :]]
+
+
 class OneTest:
     """`options` are those of the user's run, and `results` are of the test's earlier measurements."""
 
@@ -105,9 +112,7 @@ class OneTest:
 
     def _names_of(self, item: pytest.Item) -> list[str]:
         """A parameter's name may hold a path into the tree."""
-        chain = item.listchain()
-        file = max(index for index, node in enumerate(chain) if isinstance(node, pytest.File))
-        return [node.name.replace(self._spec.tree, self._spec.root) for node in chain[file + 1 :]]
+        return [name.replace(self._spec.tree, self._spec.root) for name in names_within_its_file(item)]
 
     def _take_over_the_body(self, item: Any) -> None:
         instance = getattr(item, "instance", None)
