@@ -11,8 +11,8 @@ from pytest_ortperf.measure.pairs import goes_on
 BOUND, RUNS, PERCENTS = math.log(1.05), 1000, [half / 2 for half in range(21)]
 COLOURS = {"pass": "#1a7f37", "inconclusive": "#9a6700", "regressed": "#cf222e"}
 EXPECTED_LUCK = 0.011
-DEVIATIONS = (0.005, 0.011, 0.015)  # the luck that processes really have
-TURNS, TURN_SCATTER, PAIRS_IN_MAX_TIME = 10, 0.025, 15
+DEVIATIONS = (0.008, 0.014, 0.02)  # the luck that processes really have
+TURNS, TURN_SCATTER, PAIRS_IN_MAX_TIME = 10, 0.036, 15
 WIDTH, HEIGHT, MARGIN = 220, 160, 50
 
 

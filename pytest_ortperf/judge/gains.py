@@ -69,7 +69,7 @@ def need_to_confirm(pairs: Sequence[Pair], goal: str) -> Need:
         return Need.URGENT
     if found.low > -_bound(pairs, goal, _LEAST_GAIN) or len(pairs) >= 2 * _MOST_TRIAL_PAIRS:
         return Need.NONE
-    is_sure = ending(pairs, goal) == "gain" and found.margin <= max(_CONFIRMED_TO, abs(found.log) / 5)
+    is_sure = ending(pairs, goal) == "gain" and found.plain_margin <= max(_CONFIRMED_TO, abs(found.log) / 5)
     return Need.NONE if is_sure else Need.WANTED
 
 

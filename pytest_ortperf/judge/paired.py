@@ -66,8 +66,7 @@ def need_for_an_update(found: Sequence[Finding]) -> Need:
     for each in found:
         if each.series.part is None or each.series.secondary:
             continue
-        wanted = max(_ACCEPTED_MARGIN, abs(each.estimate.log) / 10) + each.estimate.reference_margin
-        if each.estimate.margin > wanted:
+        if each.estimate.plain_margin > max(_ACCEPTED_MARGIN, abs(each.estimate.log) / 10):
             return Need.WANTED
     if any(each.need and each.estimate.pairs < stats.PAIRS_FOR_A_REGRESSION for each in found):
         return Need.WANTED

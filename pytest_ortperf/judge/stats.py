@@ -12,8 +12,12 @@ from typing import Literal, NamedTuple
 
 from ..samples import Ratio
 
-# A 95% interval needs 1.96 standard errors. Pairs end when the interval looks decisive, and that choice costs the rest.
-_STANDARD_ERRORS = 2.6
+# A plain 95% interval reaches this many standard errors each way.
+_PLAIN_ERRORS = 2
+# Pairs end when the interval looks decisive, and each look is a chance to be misled. So ours starts wider, and
+# grows by the second figure times the logarithm of the number of pairs.
+_FIRST_ERRORS = 2.6
+_ERRORS_FOR_LOOKING_AGAIN = 0.5
 # What we expect of the scatter weighs as much as this many observations of it.
 _PRIOR_WEIGHT = 3
 # This share of a pair's turns is left out at each end, since other work disturbs single turns.
@@ -52,7 +56,13 @@ class Estimate:
 
     @property
     def margin(self) -> float:
-        return math.hypot(_STANDARD_ERRORS * self.error, self.reference_margin)
+        standard_errors = _FIRST_ERRORS + _ERRORS_FOR_LOOKING_AGAIN * math.log(self.pairs)
+        return math.hypot(standard_errors * self.error, self.reference_margin)
+
+    @property
+    def plain_margin(self) -> float:
+        """Of the pairs alone. It holds if they end on their precision, whatever the ratio is."""
+        return _PLAIN_ERRORS * self.error
 
     @property
     def low(self) -> float:
@@ -118,7 +128,7 @@ def need_to_decide(estimate: Estimate, bound: float) -> Need:
         return Need.WANTED if may_be_a_gain else Need.NONE
     if estimate.low > bound and decide(estimate, bound) == "regressed":
         return Need.NONE
-    only_the_reference_is_unsure = _STANDARD_ERRORS * estimate.error < estimate.reference_margin / 2
+    only_the_reference_is_unsure = estimate.plain_margin < estimate.reference_margin / 2
     if only_the_reference_is_unsure and estimate.pairs >= PAIRS_FOR_A_REGRESSION:
         return Need.NONE
     return Need.URGENT if estimate.log > bound / 2 else Need.WANTED

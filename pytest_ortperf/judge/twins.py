@@ -45,8 +45,7 @@ def known(pairs: Sequence[Pair]) -> Known:
     found = {}
     for name, estimates in by_quantity.items():
         log = statistics.fmean(estimate.log for estimate in estimates)
-        # A proof ends on its margin and not on its ratio, so the plain interval of two standard errors holds.
-        margin = 2 * statistics.fmean(estimate.error for estimate in estimates)
+        margin = statistics.fmean(estimate.plain_margin for estimate in estimates)
         found[name] = _as_stored(log, margin)
     return found
 

@@ -56,6 +56,14 @@ def test_the_interval_that_ended_the_pairs_still_holds_the_truth(change, noise, 
         assert sum(decision == "pass" for decision, _, _ in runs) <= 0.06 * len(runs)
 
 
+@pytest.mark.parametrize("change", [0, 0.04, 0.05, 0.06, 0.1])
+def test_the_interval_holds_the_truth_though_processes_have_more_luck_than_is_expected(change):
+    rng = random.Random(6)
+    truth = math.log1p(change)
+    runs = [take_pairs(lambda: rng.gauss(truth, math.hypot(0.016, 0.012)), error=0.012) for _ in range(400)]
+    assert sum(estimate.low <= truth <= estimate.high for _, _, estimate in runs) >= 0.93 * len(runs)
+
+
 @pytest.mark.parametrize("deviation", [0.005, 0.02, 0.04])
 def test_heavy_tailed_noise_raises_under_one_false_alarm_in_1000(deviation):
     rng = random.Random(1)
@@ -65,7 +73,7 @@ def test_heavy_tailed_noise_raises_under_one_false_alarm_in_1000(deviation):
         heavy = rng.gauss(0, deviation) / math.sqrt(rng.expovariate(1))
         return heavy + (rng.choice([-0.15, 0.15]) if rng.random() < 0.05 else 0)
 
-    assert sum(take_pairs(noisy)[0] == "regressed" for _ in range(3000)) < 3
+    assert sum(take_pairs(noisy, pairs_in_max_time=4)[0] == "regressed" for _ in range(20_000)) < 20
 
 
 @pytest.mark.parametrize("pairs_in_max_time", [math.inf, 1])
@@ -88,7 +96,7 @@ def test_the_deadline_excuses_no_clear_result_but_ends_an_idle_one():
         ([7.0] * 3, ("regressed", 3)),
         ([1.12] * 3, ("regressed", 3)),
         ([0.5] * 2, ("improved", 2)),
-        ([1.12, 1.12, *[1.0] * 38], ("pass", 12)),
+        ([1.12, 1.12, *[1.0] * 38], ("pass", 17)),
         ([1.18, 0.9] * 20, ("inconclusive", 40)),
     ],
 )
