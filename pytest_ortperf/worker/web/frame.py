@@ -6,6 +6,7 @@ import itertools
 import json
 import math
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -22,10 +23,10 @@ _CALL_IN_PAGE = """async ([script, name, argument]) => {
     const page = await import(script);
     return JSON.stringify((await page[name](JSON.parse(argument))) ?? null);
 }"""
-# The page has settled once this many windows of calls in a row have neither set off compiling nor been faster.
-_STEADY_WINDOWS = 3
+# The page has settled once this many steps in a row have neither set off compiling nor been faster.
+_STEADY_STEPS = 3
 _WINDOW_SECONDS = 0.06
-_FASTER_RATIO = 0.97  # A window is faster if its best time is under this share of the best before.
+_FASTER_RATIO = 0.97  # A step is faster if its time is under this share of the best before.
 _MOST_SETTLING_SECONDS = 120
 
 
@@ -122,19 +123,10 @@ class FrameWorker:
         return {name: output["dims"] for name, output in outputs.items()}
 
     def settle(self, feeds: list[int]) -> None:
-        """Call the model until the browser has stopped recompiling its hot code, which it does in the background."""
+        """Create the session and call it until the browser has stopped recompiling hot code in the background."""
         deadline = time.monotonic() + _MOST_SETTLING_SECONDS
-        window = m.Run(feeds, calls=10**6, batch=len(feeds), seconds=_WINDOW_SECONDS)
-        best_ns = math.inf
-        steady_windows = 0
-        while steady_windows < _STEADY_WINDOWS and time.monotonic() < deadline:
-            ns_of_each_pass = self.run(window).wall_ns.reshape(-1, len(feeds)).sum(axis=1)
-            was_compiling = self._tab.wait_until_idle(deadline)
-            if was_compiling or ns_of_each_pass.min() < best_ns * _FASTER_RATIO:
-                steady_windows = 0
-            else:
-                steady_windows += 1
-            best_ns = min(best_ns, ns_of_each_pass.min())
+        self._repeat_until_steady(self._time_a_new_session, deadline)
+        self._repeat_until_steady(lambda: self._time_a_window_of_calls(feeds), deadline)
 
     def run(self, request: m.Run) -> m.Ran:
         """The page tells the wall time of each call. CPU time is known only for the whole run, and is shared out."""
@@ -160,6 +152,7 @@ class FrameWorker:
 
     def release_free_memory(self) -> None:
         self._tab.page.request_gc()
+        self._tab.wait_until_idle(time.monotonic() + _MOST_SETTLING_SECONDS)
 
     def release(self) -> None:
         """Do nothing, since closing the frame releases the session."""
@@ -170,6 +163,27 @@ class FrameWorker:
     def end_profile(self) -> str:
         Path(self._spec.trace).write_text(self._call("endProfile"), encoding="utf-8")
         return self._spec.trace
+
+    def _repeat_until_steady(self, timed_step: Callable[[], float], deadline: float) -> None:
+        best = math.inf
+        steady_steps = 0
+        while steady_steps < _STEADY_STEPS and time.monotonic() < deadline:
+            taken = timed_step()
+            was_compiling = self._tab.wait_until_idle(deadline)
+            if was_compiling or taken < best * _FASTER_RATIO:
+                steady_steps = 0
+            else:
+                steady_steps += 1
+            best = min(best, taken)
+
+    def _time_a_new_session(self) -> float:
+        taken, _ = self._timed_call("recreate")
+        return taken.cpu_ms
+
+    def _time_a_window_of_calls(self, feeds: list[int]) -> float:
+        """Returns the least time of a pass over the feeds."""
+        window = m.Run(feeds, calls=10**6, batch=len(feeds), seconds=_WINDOW_SECONDS)
+        return float(self.run(window).wall_ns.reshape(-1, len(feeds)).sum(axis=1).min())
 
     def _publish_runtime(self, runtime: Path, bundle_name: str) -> str:
         """Serve the bundle beside the wasm files that it loads, and return its address.
