@@ -1,7 +1,9 @@
 """What the calls of one Run cost."""
 
+import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -44,6 +46,10 @@ class Calls:
         if self.ran.cpu_ns is None:
             return np.array([(taken.cpu_ms + taken.waited_ms) / self.count])
         return self.ran.cpu_ns / 1e6 / self.run.batch + (taken.children_ms + taken.waited_ms) / self.count
+
+    @cached_property
+    def median_cost_ms(self) -> float:
+        return float(statistics.median(self.cost_of_batches.tolist()))
 
     @property
     def cost_ms(self) -> Any:

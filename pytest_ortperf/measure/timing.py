@@ -14,7 +14,7 @@ from ..host.workspace import Workspace
 from ..judge import stats
 from ..samples import Clock, Part, Ratio, Timing
 from .calls import Calls, is_concurrent
-from .turns import Turns
+from .turns import SLICED_TURN_MS, Turns
 from .workers import WorkerGroup
 
 # How far a pair's ratio is off by its processes' luck, as a standard deviation. benchmarks/luck.py measures these.
@@ -23,9 +23,7 @@ _LUCK_OTHERWISE = 0.011
 _LUCK_OF_PARALLELISM = 0.03
 _WARM_UP_ROUNDS = 3
 _WARM_UP_SECONDS = 0.05
-_SECONDS_OF_A_WARM_ROUND = 0.4  # A round that is this long is hardly slowed by being the first.
-# Threads that wait for a CPU and for one another need turns of several of the scheduler's time slices.
-_FREE_TURN_MS = 20
+_MS_OF_A_WARM_ROUND = 400  # A round that is this long is hardly slowed by being the first.
 # Threads that take this many times the CPU time on one CPU spin there, while they wait for each other.
 _SPINS_ON_ONE_CPU = 2.5
 _WAITING_THAT_SHOWS = 0.02  # of the CPU time
@@ -69,10 +67,9 @@ class PairTimer:
             turns.take_round("warm-up", self._pair.sample_memory)
             self.call_ms = turns.call_ms()
             self._classify(turns.all_calls())
-            seconds = self._space.machine.now() - began
-            if seconds > _SECONDS_OF_A_WARM_ROUND and turns.at_once:
+            if turns.at_once and turns.cpu_ms() > _MS_OF_A_WARM_ROUND:
                 self._work = turns
-            if seconds > _WARM_UP_SECONDS:
+            if self._space.machine.now() - began > _WARM_UP_SECONDS:
                 return
             turns = Turns(self._pair, self._feeds, self.call_ms)
 
@@ -85,12 +82,12 @@ class PairTimer:
         pins = machine.pins and job.backend.own_processes and same_threads and not (job.spins or job.setup.on_device)
         restless = self.concurrent and not job.setup.on_device
         if pins and self.concurrent:
-            self._free = Turns(self._pair, self._feeds, self.call_ms, several_threads=True, turn_ms=_FREE_TURN_MS)
+            self._free = Turns(self._pair, self._feeds, self.call_ms, several_threads=True, turn_ms=SLICED_TURN_MS)
             self._free.take_until_sure(self._wall_for_each_ms_of_work, _LUCK_OF_PARALLELISM, start_seconds, self._space)
-            self.other_cores = meter.other_cores(_cpu_ms(self._free.all_calls()))
+            self.other_cores = meter.other_cores(self._free.cpu_ms())
         if pins and not self._known_serial:
             self._pair.share_one_cpu(several_threads=self.concurrent)
-        warm_up_ms = _cpu_ms(self._work.all_calls()) if self._work else 0
+        warm_up_ms = self._work.cpu_ms() if self._work else 0
         self._work = self._work or Turns(
             self._pair, self._feeds, self.call_ms, share_a_cpu=self._may_overlap(pins), several_threads=restless
         )
@@ -100,7 +97,7 @@ class PairTimer:
             self._work = self._free
             self.luck = _LUCK_OF_PARALLELISM
         if not self._free:
-            self.other_cores = meter.other_cores(_cpu_ms(self._work.all_calls()) - warm_up_ms)
+            self.other_cores = meter.other_cores(self._work.cpu_ms() - warm_up_ms)
 
     def timings(self) -> list[Timing]:
         found = []
@@ -136,11 +133,10 @@ class PairTimer:
         return pinned and self._job.backend.own_processes and tells_own_time and not self._job.scenario.is_paced
 
     def _typical(self, calls: Calls) -> float:
-        """Noise only adds time. But another thread's CPU time is booked late, so there the least is an accident."""
+        """Other work only adds to wall time, so there the least counts. CPU time scatters both ways."""
         if self.clock is Clock.WALL:
             return _wall_ms(calls)
-        batches = calls.cost_of_batches
-        return self._job.scenario.cost_of(float(statistics.median(batches) if self.concurrent else batches.min()))
+        return self._job.scenario.cost_of(calls.median_cost_ms)
 
     def _mean(self, side: Sequence[Calls]) -> float:
         total = 0.0

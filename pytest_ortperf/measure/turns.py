@@ -14,8 +14,8 @@ from .workers import WorkerGroup
 
 # A turn is short, so that the machine's speed is the same for both sides.
 _TURN_MS = 6
-# The machine's speed changes within a longer call than this, so both sides make it at once and share their CPU.
-_LONG_CALL_MS = 15
+# Better still, both sides run at once on one CPU. A turn this long is cut into several slices by the scheduler.
+SLICED_TURN_MS = 20
 # How far one turn's ratio is off, before the turns themselves tell.
 _SCATTER = 0.025
 # However dear a start is, the turns need not be surer than this share of the processes' luck.
@@ -48,21 +48,22 @@ class Turns:
         *,
         share_a_cpu: bool = False,
         several_threads: bool = False,
-        turn_ms: float = _TURN_MS,
+        turn_ms: float | None = None,
     ) -> None:
         self._pair = pair
         self.parts = list(feeds)
         self.taken: list[TakenTurn] = []
         pass_ms = statistics.fmean(call_ms[part] * len(feeds[part]) for part in feeds)
-        self.at_once = share_a_cpu and pass_ms > _LONG_CALL_MS
+        # Running at once blurs how long several threads wait, so they do it only if a call is too long to alternate.
+        self.at_once = share_a_cpu and (pass_ms > SLICED_TURN_MS or not several_threads)
         self._suspends = several_threads and not self.at_once
         self._scatter = _SCATTER
         self._fewest_rounds = _FEWEST_ROUNDS
-        if self.at_once and not several_threads:
-            self._scatter *= math.sqrt(_LONG_CALL_MS / pass_ms)
+        if self.at_once and not several_threads and pass_ms > SLICED_TURN_MS:
+            self._scatter *= math.sqrt(SLICED_TURN_MS / pass_ms)
             self._fewest_rounds = min(_FEWEST_ROUNDS, math.ceil(_LONG_ENOUGH_MS / pass_ms))
-        if self.at_once:  # Only a turn this long is cut into slices by the scheduler.
-            turn_ms = max(turn_ms, _LONG_CALL_MS)
+        if turn_ms is None:
+            turn_ms = SLICED_TURN_MS if self.at_once else _TURN_MS
         scenario = pair[1].job.scenario
         self._round = [turn for part in feeds for turn in scenario.turns(part, feeds[part], call_ms[part], turn_ms)]
 
@@ -116,6 +117,9 @@ class Turns:
 
     def all_calls(self) -> Sequence[Calls]:
         return [calls for side in self.sides() for calls in side]
+
+    def cpu_ms(self) -> float:
+        return sum(calls.ran.taken.cpu_ms for calls in self.all_calls())
 
     def _take(self, turn: Turn, phase: str, tick: Callable[[], object] | None) -> TakenTurn:
         workers = self._pair.shuffled()
