@@ -31,6 +31,10 @@ class PythonBackend:
     def choose(settings: Settings, folders: tuple[Path, ...]) -> "PythonBackend":
         return PythonBackend(interpreter(settings.python, folders))
 
+    @property
+    def forks(self) -> bool:
+        return sys.platform == "linux" and not os.environ.get("ORTPERF_NO_FORK")
+
     def adapt(self, setup: Setup) -> Setup:
         for name in setup.providers:
             if name in (WASM, WEBNN):
@@ -50,8 +54,7 @@ class PythonBackend:
         space.start_ahead(self._launch(how))
 
     def _launch(self, how: Start) -> Launch:
-        forked = how.forked and sys.platform == "linux" and not os.environ.get("ORTPERF_NO_FORK")
-        return Launch(self.python, self.runtime_folders, how.environment, forked)
+        return Launch(self.python, self.runtime_folders, how.environment, how.forked and self.forks)
 
     def under_interpreter(self, python: str) -> "PythonBackend":
         return PythonBackend(python)

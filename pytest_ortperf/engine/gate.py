@@ -131,7 +131,6 @@ def _measure_today(subject: Subject, request: Request, space: Workspace) -> Meas
     job = subject.job()
     is_compared = bool(subject.rival_name or request.base or (request.entry(job.label) and not request.update))
     job = replace(job, brief=is_compared and job.settings.needs_steady_figures_only)
-    if not (subject.rival_name or request.base or subject.looks_changed(job)):
-        return measure(job, space)
-    subject.start_a_pair_ahead(job)
-    return measure_or_leave_to_a_pair(job, space)
+    if isinstance(subject, Model) and (subject.rival_name or request.base or subject.looks_changed(job)):
+        return measure_or_leave_to_a_pair(job, space)
+    return measure(job, space)

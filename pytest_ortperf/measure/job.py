@@ -16,7 +16,7 @@ from ..scenarios import Scenario, scenario_of
 from ..settings import Settings
 from ..settings.setup import Setup
 from ..worker.messages import Command, Feed, Load, Used
-from .allocator import steady_memory_and_time
+from .allocator import environment_for_comparing
 
 SomeJob = TypeVar("SomeJob", bound="Job")
 # A pool that spins would burn CPU time that is not work, and go on into the other side's turn.
@@ -25,7 +25,6 @@ NO_SPINNING = {
     "session.inter_op.allow_spinning": "0",
     "session.force_spinning_stop": "1",
 }
-_NO_OPENMP_SPINNING = {"OMP_WAIT_POLICY": "PASSIVE", "KMP_BLOCKTIME": "0"}
 
 
 @dataclass(frozen=True)
@@ -72,11 +71,7 @@ class Job(ABC):
         return replace(self, extra_options=options, start=Start({**self.start.environment, **environment}))
 
     def for_comparing(self: SomeJob, options: Mapping[str, Any]) -> SomeJob:
-        """With a steady allocator, and with sets that iterate alike on both sides."""
-        seed = {"PYTHONHASHSEED": os.environ.get("PYTHONHASHSEED") or "1"}
-        environment = {**self.start.environment, **steady_memory_and_time(), **seed}
-        if not self.spins:
-            environment |= _NO_OPENMP_SPINNING
+        environment = {**self.start.environment, **environment_for_comparing(self.spins)}
         return replace(self, extra_options=options, start=Start(environment, self.may_be_forked()), compared=True)
 
     def for_a_pair(self: SomeJob) -> SomeJob:

@@ -80,6 +80,8 @@ class Measurement:
 
 def measure_or_leave_to_a_pair(job: Job, space: Workspace) -> Measurement:
     """For a job that is about to be paired. It runs alone only if its first pair could not give the same figures."""
+    for _ in range(2):
+        job.backend.start_ahead(job.for_a_pair().start, space)
     scenario = job.scenario
     settings = job.settings
     is_plain = job.serial and job.backend.own_processes and not scenario.is_paced

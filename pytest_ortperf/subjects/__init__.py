@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from ..backends import backend_for
 from ..backends.protocol import Start
 from ..host.workspace import Workspace
+from ..measure.allocator import environment_for_comparing
 from ..request import Request
 
 if TYPE_CHECKING:
@@ -24,7 +25,11 @@ class Opener:
 
 def model_subject(source: Any, against: Any = None) -> Opener:
     def start_ahead(request: Request, space: Workspace) -> None:
-        backend_for(request.settings, request.folders).start_ahead(Start(), space)
+        backend = backend_for(request.settings, request.folders)
+        backend.start_ahead(Start(), space)
+        may_be_paired = against is not None or request.base or (request.baseline and request.baseline.exists)
+        if may_be_paired and backend.forks:  # One process serves all the pairs of a run, so little is lost if not.
+            backend.start_ahead(Start(environment_for_comparing(spins=False), forked=True), space)
 
     def opened(request: Request, space: Workspace) -> "Subject":
         from .model.subject import ModelSubject

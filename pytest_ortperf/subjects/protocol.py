@@ -88,12 +88,6 @@ class Subject(Protocol):
 
     def job(self) -> Job: ...
 
-    def looks_changed(self, job: Job) -> bool:
-        """A guess before it has run, so that workers for pairs can start meanwhile."""
-
-    def start_a_pair_ahead(self, job: Job) -> None:
-        """Have workers import the runtime while today's side runs alone."""
-
     def rival(self, job: Job) -> tuple[Job, Job]:
         """What `against=` gave and today's job, on the same work."""
 
@@ -126,6 +120,9 @@ class Subject(Protocol):
 @runtime_checkable
 class Model(Subject, Protocol):
     """A subject that can run without a test, and whose old side may be a twin."""
+
+    def looks_changed(self, job: Job) -> bool:
+        """This is known before it has run, so its first pair may take the place of a run alone."""
 
     def validate(self, job: Job, rival: Job | None) -> list[Check]: ...
 

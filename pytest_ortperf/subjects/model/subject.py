@@ -74,10 +74,6 @@ class ModelSubject:
         entry = self._request.entry(job.label)
         return isinstance(entry, ModelEntry) and entry.model.sha256 != model_job(job).model.digest
 
-    def start_a_pair_ahead(self, job: Job) -> None:
-        for _ in range(2):
-            job.backend.start_ahead(job.for_a_pair().start, self._space)
-
     def rival(self, job: Job) -> tuple[Job, Job]:
         other = unfed(self._against, self._request, self._space).model
         old, today, notes = on_the_same_work(other, model_job(job), self._space)

@@ -56,17 +56,6 @@ class CodeSubject:
     def job(self) -> Job:
         return prepare(self._target, self._side, self._backend, self._request, self._space)
 
-    def looks_changed(self, job: Job) -> bool:
-        entry = self._request.entry(job.label)
-        tree = self._project.tree
-        if not (isinstance(entry, PipelineEntry) and tree):
-            return False
-        return any(tree.get(self._project.own_name(name) or "") != blob for name, blob in entry.files.items())
-
-    def start_a_pair_ahead(self, job: Job) -> None:
-        """The old side's environment is not known yet."""
-        job.backend.start_ahead(job.for_a_pair().start, self._space)
-
     def rival(self, job: Job) -> tuple[Job, Job]:
         assert self._rival
         return prepare(self._rival, self._side, self._backend, self._request, self._space), job

@@ -102,6 +102,11 @@ class OneTest:
             self.error = self.error or call.excinfo.value
         return report
 
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        """A side ends by an interrupt. To show its traceback, pytest would parse the source of every frame."""
+        excinfo.traceback = excinfo.traceback[-1:]
+
     def pytest_exception_interact(self, call: pytest.CallInfo[Any]) -> None:
         if call.excinfo:  # pytest wraps the error of a module that cannot be imported.
             error = call.excinfo.value
