@@ -1,7 +1,8 @@
-"""False alarms, catches, named causes and cost of ortperf.pipeline, in a scratch git repository."""
+"""False alarms, catches, named causes and cost of ortperf.pipeline, for a service with the default threads."""
 
 import argparse
 import itertools
+import math
 import statistics
 import subprocess
 import sys
@@ -20,9 +21,7 @@ import onnxruntime as ort
 
 ROUNDS = 20
 def open_session():
-    options = ort.SessionOptions()
-    options.intra_op_num_threads = 1
-    return ort.InferenceSession(Path(__file__).with_name("model.onnx"), options)
+    return ort.InferenceSession(Path(__file__).with_name("model.onnx"))
 
 def tokenise(text):
     ids = 0
@@ -79,13 +78,14 @@ def prepare(folder):
 
 
 def rounds_for_a_tenth(folder):
-    """As many as make the whole call 10% slower."""
+    """As many as add a tenth to the work of a call. That is its time if the model runs on one thread."""
     code = (
-        "import timeit, test_it, app.service as s; call = test_it.service()\n"
-        "best = lambda f: min(timeit.repeat(f, number=1, repeat=300))\n"
-        "print(best(call) / best(lambda: s.tokenise('a sentence ' * 150)))"
+        "import timeit, app.service as s; one, options = s.Service(), s.ort.SessionOptions()\n"
+        "options.intra_op_num_threads = 1; one.session = s.ort.InferenceSession('app/model.onnx', options)\n"
+        "seconds = lambda f: timeit.timeit(lambda: f('a sentence ' * 150), number=1)\n"
+        "print(sorted(seconds(one.answer) / seconds(s.tokenise) for _ in range(301))[150])"
     )
-    return round(20 * (1 + 0.1 * float(subprocess.check_output([sys.executable, "-c", code], cwd=folder))))
+    return math.ceil(20 * (1 + 0.1 * float(subprocess.check_output([sys.executable, "-c", code], cwd=folder))))
 
 
 def edit(folder, name, **values):
@@ -98,7 +98,7 @@ def error_rates(folder, given):
     counts, rounds, numbers = defaultdict(Counter), rounds_for_a_tenth(folder), itertools.count()
     for load in common.LOADS:
         with common.load(load):
-            for name in EDITS:
+            for name in given.edits:
                 for _ in range(given.harmless if name == "harmless" else given.planted):
                     edit(folder, name, n=next(numbers), rounds=rounds)
                     seconds, (result,) = common.gate(folder, "-k", "gate")
@@ -147,6 +147,7 @@ if __name__ == "__main__":
     parser.add_argument("part", choices=["errors", "cost"])
     parser.add_argument("--harmless", type=int, default=34, help="runs under each load")
     parser.add_argument("--planted", type=int, default=7, help="runs of each regression under each load")
+    parser.add_argument("--edits", nargs="+", default=list(EDITS), choices=EDITS)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         prepare(Path(scratch))

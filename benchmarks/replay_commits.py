@@ -129,7 +129,7 @@ def main():
     parser.add_argument("--mark", metavar="FILE::TEST", help="give the marker to a test of the project")
     parser.add_argument("--add", metavar="FILE", help="a test of your own, to copy into tests/")
     parser.add_argument("--plant", metavar="FILE::FUNCTION", required=True, help="one that does most of the work")
-    parser.add_argument("--plants", type=int, default=7, help="runs of each plant under each load")
+    parser.add_argument("--plants", type=int, default=7, help="planted runs under each load")
     parser.add_argument("--loads", nargs="+", default=common.LOADS)
     parser.add_argument("--pytest", nargs=argparse.REMAINDER, default=[], help="arguments that select the test")
     given = parser.parse_args()
@@ -138,8 +138,9 @@ def main():
         steps = list(replay.steps())
         seconds = statistics.median(step["seconds"] for step in steps)
         print(f"{sum(step['red'] for step in steps)} of {len(steps)} steps were red; the median took {seconds} s")
-        for name, text, metrics in (("15%", SLOWER, {"infer"}), ("30 MB", LARGER, {"ram", "serving_ram"})):
-            rows = [replay.plant(text, load) for load in given.loads for _ in range(given.plants)]
+        # Each plant must be named by its own metric, so one run tries both.
+        rows = [replay.plant(SLOWER + LARGER, load) for load in given.loads for _ in range(given.plants)]
+        for name, metrics in (("15%", {"infer"}), ("30 MB", {"ram", "serving_ram"})):
             caught = sum(not metrics.isdisjoint(row["regressed"]) for row in rows)
             print(f"a planted {name} was caught in {caught} of {len(rows)}")
 

@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import itertools
 import json
 import shutil
 import statistics
@@ -120,15 +121,15 @@ def record(name, projects=PROJECTS, python=None):
 def verdicts(given):
     counts = Counter()
     for name in given.models:
-        changed = {"retrained": retrained(name), "wider": wider(name)}
-        with common.load(given.load):
-            counts.update("a twin" if record(name) else "no twin" for _ in range(given.repeats))
-            for change, path in changed.items():
+        counts["a twin" if record(name) else "no twin"] += 1
+        changes = [("retrained", retrained(name))] * given.repeats + [("wider", wider(name))]
+        for load, (change, path) in itertools.product(given.loads, changes):
+            with common.load(load):
                 seconds, result = gate(PROJECTS / name, path)
-                worse = {c["metric"]: c["verdict"] for c in result["checks"] if c["verdict"] != "pass"}
-                timed = any(worse.get(metric) == "regressed" for metric in ("infer", "first_token", "decode"))
-                counts[f"{change}: {result['verdict']}" + " on time" * timed] += 1
-                print(f"  {change} in {seconds:.0f} s: {worse}", result["checks"][0]["message"], flush=True)
+            worse = {c["metric"]: c["verdict"] for c in result["checks"] if c["verdict"] != "pass"}
+            timed = any(worse.get(metric) == "regressed" for metric in ("infer", "first_token", "decode"))
+            counts[f"{change}: {result['verdict']}" + " on time" * timed] += 1
+            print(f"  {load}, {change} in {seconds:.1f} s: {worse}", result["checks"][0]["message"], flush=True)
     print(dict(counts))
 
 
@@ -166,8 +167,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=["verdicts", "cost"])
     parser.add_argument("--models", nargs="+", default=list(exports.SETTINGS), choices=exports.SETTINGS)
-    parser.add_argument("--load", default="cpu", choices=common.LOADS, help="for verdicts")
-    parser.add_argument("--repeats", type=int, default=1, help="updates for verdicts, checks for cost")
+    parser.add_argument("--loads", nargs="+", default=common.LOADS, choices=common.LOADS, help="for verdicts")
+    parser.add_argument("--repeats", type=int, default=1, help="checks of each retrained model")
     parser.add_argument("--other", help="the Python of an environment with another release")
     arguments = parser.parse_args()
     {"verdicts": verdicts, "cost": cost}[arguments.part](arguments)
