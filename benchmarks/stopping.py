@@ -7,19 +7,31 @@ from pathlib import Path
 
 from pytest_ortperf.judge import stats
 from pytest_ortperf.measure.pairs import goes_on
+from pytest_ortperf.samples import Ratio
 
-BOUND, RUNS, PERCENTS = math.log(1.05), 1000, [half / 2 for half in range(21)]
+BOUND, RUNS, PERCENTS = math.log(1.05), 1000, range(11)
 COLOURS = {"pass": "#1a7f37", "inconclusive": "#9a6700", "regressed": "#cf222e"}
 EXPECTED_LUCK = 0.011
 DEVIATIONS = (0.008, 0.014, 0.02)  # the luck that processes really have
-TURNS, TURN_SCATTER, PAIRS_IN_MAX_TIME = 10, 0.036, 15
+LEAST_ERROR = 0.7 * EXPECTED_LUCK
+FEWEST_TURNS, TURNS, TURN_SCATTER, PAIRS_IN_MAX_TIME = 5, 8, 0.03, 10
 WIDTH, HEIGHT, MARGIN = 220, 160, 50
 
 
-def one_pair(truth, luck, rng):
-    in_this_pair = rng.gauss(truth, luck)
-    after = [math.exp(rng.gauss(in_this_pair, TURN_SCATTER)) for _ in range(TURNS)]
-    return stats.ratio_of_turns([1] * TURNS, after, TURN_SCATTER)
+def one_pair(earlier, truth, luck, rng):
+    """As in a real pair, each turn after the fewest is a chance to stop. A pair that may settle it takes more."""
+    in_this_pair, after = rng.gauss(truth, luck), []
+
+    def settles(ratio):
+        return not stats.need_to_decide(stats.combine([*earlier, ratio], EXPECTED_LUCK), BOUND)
+
+    while True:
+        after.append(math.exp(rng.gauss(in_this_pair, TURN_SCATTER)))
+        if len(after) >= FEWEST_TURNS:
+            ratio = stats.ratio_of_turns([1] * len(after), after, TURN_SCATTER)
+            may_settle = settles(Ratio(1, ratio.log, LEAST_ERROR))
+            if settles(ratio) or ratio.error <= LEAST_ERROR or (len(after) >= TURNS and not may_settle):
+                return ratio
 
 
 def simulate(percent, deviation, rng):
@@ -27,7 +39,7 @@ def simulate(percent, deviation, rng):
     for _ in range(RUNS):
         ratios = []
         while True:
-            ratios.append(one_pair(truth, deviation, rng))
+            ratios.append(one_pair(ratios, truth, deviation, rng))
             estimate = stats.combine(ratios, EXPECTED_LUCK)
             if not goes_on(stats.need_to_decide(estimate, BOUND), len(ratios), len(ratios) / PAIRS_IN_MAX_TIME):
                 break

@@ -26,7 +26,7 @@ _TRIMMED = 0.2
 PAIRS_FOR_A_REGRESSION = 3
 PAIRS_FOR_A_GAIN = 2
 # The t-test is repeated after every pair, and noise may have heavy tails, so its interval is widened by this.
-_ASKED_OFTEN = 2
+_ASKED_OFTEN = 2.5
 _T_975 = (12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262, 2.228, 2.201, 2.179, 2.160, 2.145, 2.131)
 
 Decision = Literal["pass", "improved", "regressed", "inconclusive"]

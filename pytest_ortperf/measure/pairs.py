@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from msgspec.structs import replace
+
 from ..backends.protocol import Refusal
 from ..host.machine import Machine
 from ..host.workspace import Workspace
@@ -27,6 +29,8 @@ _SLOW_CALLS = 4
 _MOST_TAIL_SECONDS = 2
 _UNSEEN_TAIL_SECONDS = 0.1  # This is spent looking for them, where no run alone has done so.
 _SPARE_CORES = 0.25  # The system's counters tick too coarsely to tell less other work from none.
+
+NeedOf = Callable[[Sequence[Pair]], Need]
 
 
 class TodayRefused(Refusal):
@@ -51,7 +55,7 @@ class Paired:
     answers: Answers | None = None  # if they were to be compared
 
 
-def take_pairs(pairing: Pairing, space: Workspace, need: Callable[[Sequence[Pair]], Need]) -> Paired:
+def take_pairs(pairing: Pairing, space: Workspace, need: NeedOf) -> Paired:
     """Take pairs until no more are needed, or time has run out."""
     for job in (pairing.before, pairing.after):
         settle_engine(job, space)
@@ -59,7 +63,7 @@ def take_pairs(pairing: Pairing, space: Workspace, need: Callable[[Sequence[Pair
     began = space.machine.now()
     while True:
         space.progress(f"pair {len(taken.pairs) + 1}")
-        _take_pair(pairing, taken, space)
+        _take_pair(pairing, taken, need, space)
         seconds = space.machine.now() - began
         if not goes_on(need(taken.pairs), len(taken.pairs), seconds / pairing.after.settings.max_time):
             return taken
@@ -72,19 +76,19 @@ def goes_on(need: Need, pairs: int, share_of_max_time: float) -> bool:
     return pairs < fewest_pairs or share_of_max_time * (pairs + 1) / pairs <= times
 
 
-def _take_pair(pairing: Pairing, taken: Paired, space: Workspace) -> None:
+def _take_pair(pairing: Pairing, taken: Paired, need: NeedOf, space: Workspace) -> None:
     jobs = [pairing.before.for_a_pair(), pairing.after.for_a_pair()]
     began = space.machine.now()
     with start_workers(jobs, space) as pair:
         try:
-            _run_pair(pair, pairing, taken, began, space)
+            _run_pair(pair, pairing, taken, need, began, space)
         except Refusal as error:
             if error.worker is pair[1]:
                 raise TodayRefused(str(error), phase=error.phase) from None
             raise
 
 
-def _run_pair(pair: WorkerGroup, pairing: Pairing, taken: Paired, began: float, space: Workspace) -> None:
+def _run_pair(pair: WorkerGroup, pairing: Pairing, taken: Paired, need: NeedOf, began: float, space: Workspace) -> None:
     machine = space.machine
     job = pairing.after
     is_first = not taken.pairs
@@ -96,9 +100,14 @@ def _run_pair(pair: WorkerGroup, pairing: Pairing, taken: Paired, began: float, 
     if is_first:
         job.check_outputs(pair[1].output_shapes)
         pairing.check_start(pair)
-    same_threads = _have_same_threads([worker.job.observe(worker.ask) for worker in pair], machine)
+    at_the_start = [worker.job.observe(worker.ask) for worker in pair]
+    same_threads = _have_same_threads(at_the_start, machine)
     same_threads |= job.setup.on_device or job.scenario.spins  # These are not judged by what their pools gain.
     timer = PairTimer(pair, _feeds_to_time(pairing), space)
+
+    def would_settle(most_error: float) -> bool:
+        so_far = _pair_of(pair, timer, at_the_start, same_threads, machine)
+        return need([*taken.pairs, _as_sure_as(so_far, most_error)]) is Need.NONE
 
     pair.begin_serving()
     _call_the_largest_feed(pair, pairing)
@@ -106,7 +115,7 @@ def _run_pair(pair: WorkerGroup, pairing: Pairing, taken: Paired, began: float, 
     for worker in pair:
         worker.end_phase()
     pair.ask(m.RelaxAllocator(), "warm-up")
-    timer.time(same_threads, max(machine.now() - began, 1e-3), _least_calls(pairing, timer))
+    timer.time(same_threads, max(machine.now() - began, 1e-3), _least_calls(pairing, timer), would_settle)
     if job.settings.memory:
         pair.ask(m.ReleaseFreeMemory(), "infer")
         for watch in pair.watches():
@@ -121,6 +130,14 @@ def _run_pair(pair: WorkerGroup, pairing: Pairing, taken: Paired, began: float, 
             taken.today = figures_of(pair[1], observed[1], timer.work.sides()[1], busy, shared_its_cpu=True)
         if pairing.compare_answers:
             taken.answers = answers_in(pair)
+
+
+def _as_sure_as(pair: Pair, most_error: float) -> Pair:
+    timings = []
+    for timing in pair.timings:
+        typical = replace(timing.typical, error=min(timing.typical.error, most_error))
+        timings.append(replace(timing, typical=typical))
+    return replace(pair, timings=timings)
 
 
 def _feeds_to_time(pairing: Pairing) -> dict[Part, list[int]]:

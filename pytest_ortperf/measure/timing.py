@@ -6,7 +6,7 @@ timed with both sides on one CPU, since cores differ in speed. The number of thr
 
 import math
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from ..host.machine import LoadMeter
@@ -73,7 +73,9 @@ class PairTimer:
                 return
             turns = Turns(self._pair, self._feeds, self.call_ms)
 
-    def time(self, same_threads: bool, start_seconds: float, least_calls: int) -> None:
+    def time(
+        self, same_threads: bool, start_seconds: float, least_calls: int, would_settle: Callable[[float], bool]
+    ) -> None:
         job = self._job
         machine = self._space.machine
         self._space.progress("infer")
@@ -92,7 +94,7 @@ class PairTimer:
             self._pair, self._feeds, self.call_ms, share_a_cpu=self._may_overlap(pins), several_threads=restless
         )
         figure = self._typical if same_threads else _wall_ms
-        self._work.take_until_sure(figure, self.luck, start_seconds, self._space, least_calls)
+        self._work.take_until_sure(figure, self.luck, start_seconds, self._space, least_calls, would_settle)
         if self._free and _ms_for_each_call(self._work) > _SPINS_ON_ONE_CPU * _ms_for_each_call(self._free):
             self._work = self._free
             self.luck = _LUCK_OF_PARALLELISM

@@ -23,7 +23,7 @@ _SURE_ENOUGH = 0.7
 # With fewer rounds, no turn that was disturbed is left out. Within a long serial call, disturbances average out.
 _FEWEST_ROUNDS = 5
 _LONG_ENOUGH_MS = 150
-# A ratio this many standard errors from the tolerance needs no more turns. That leaves room for a twin's margin.
+# A ratio this many standard errors from the tolerance needs no more turns, though it may need more pairs.
 _PLAIN = 3.5
 
 
@@ -78,23 +78,20 @@ class Turns:
         start_seconds: float,
         space: Workspace,
         least_calls: int = 0,
+        would_settle: Callable[[float], bool] = lambda most_error: False,
     ) -> None:
-        """Take rounds until another pair would tell more about `figure` than more turns, for its cost.
+        """Take rounds until they are enough, or their time is up.
 
-        That is the optimum of Kalibera and Jones (2013): the noise of the turns stands to the luck of the processes
-        as the root of the time in turns to the root of the time in starting.
+        `would_settle` says whether this pair would be the last, if its turns' error were at most that.
         """
         began = space.machine.now()
-        bound = math.log1p(self._pair[1].job.settings.tolerance)
         most_seconds = self._pair[1].job.settings.max_time / 5
         if not self.taken:
             self.take_round()
         while (seconds := space.machine.now() - began) < most_seconds:
-            sure_enough = luck * max(math.sqrt(seconds / start_seconds), _SURE_ENOUGH)
-            ratios = [self.ratio(part, figure) for part in self.parts]
-            is_sure = all(ratio.error <= sure_enough or _is_plain(ratio, luck, bound) for ratio in ratios)
-            is_sure &= len(self.taken) >= self._fewest_rounds * len(self._round)
-            if is_sure and sum(turn.after.count for turn in self.taken) >= least_calls:
+            has_the_fewest = len(self.taken) >= self._fewest_rounds * len(self._round)
+            has_the_fewest &= sum(turn.after.count for turn in self.taken) >= least_calls
+            if has_the_fewest and self._are_enough(figure, luck, seconds / start_seconds, would_settle):
                 break
             self.take_round()
         for worker in self._pair:
@@ -120,6 +117,25 @@ class Turns:
 
     def cpu_ms(self) -> float:
         return sum(calls.ran.taken.cpu_ms for calls in self.all_calls())
+
+    def _are_enough(
+        self,
+        figure: Callable[[Calls], float],
+        luck: float,
+        share_of_the_start: float,
+        would_settle: Callable[[float], bool],
+    ) -> bool:
+        least_error = _SURE_ENOUGH * luck
+        ratios = [self.ratio(part, figure) for part in self.parts]
+        if would_settle(math.inf) or all(ratio.error <= least_error for ratio in ratios):
+            return True
+        if would_settle(least_error):  # A few more turns may save a whole pair.
+            return False
+        # Another pair is needed, so turns go on only while they tell more for their cost. That is the optimum of
+        # Kalibera and Jones (2013): their noise stands to the luck as the root of their time to that of a start.
+        best_error = max(luck * math.sqrt(share_of_the_start), least_error)
+        bound = math.log1p(self._pair[1].job.settings.tolerance)
+        return all(ratio.error <= best_error or _is_plain(ratio, luck, bound) for ratio in ratios)
 
     def _take(self, turn: Turn, phase: str, tick: Callable[[], object] | None) -> TakenTurn:
         workers = self._pair.shuffled()

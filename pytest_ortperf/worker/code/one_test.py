@@ -104,8 +104,8 @@ class OneTest:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
-        """A side ends by an interrupt. To show its traceback, pytest would parse the source of every frame."""
-        excinfo.traceback = excinfo.traceback[-1:]
+        """A side ends by an interrupt. In its own style, pytest would search all modules to show the traceback."""
+        excinfo.getrepr = functools.partial(excinfo.getrepr, style="native")  # type: ignore[method-assign]
 
     def pytest_exception_interact(self, call: pytest.CallInfo[Any]) -> None:
         if call.excinfo:  # pytest wraps the error of a module that cannot be imported.
