@@ -4,6 +4,7 @@ import argparse
 import functools
 import http.server
 import itertools
+import json
 import shutil
 import statistics
 import tempfile
@@ -16,12 +17,20 @@ import onnx
 
 WEB = Path(__file__).resolve().parents[1] / "node_modules/onnxruntime-web"
 FAMILIES = ("gemm", "weights", "chain")  # conv takes over 20 ms a call in wasm
-DEPTHS = {"retrained": 20, "+10%": 22, "+15%": 23}
+DEPTHS = {"retrained": 20, "+15%": 23}
 SCRIPTS = {"default": "ort.min.mjs", "wasm": "ort.wasm.min.mjs"}  # by bundle
-BARE = """async ([script, dims]) => {
+TESTS = """
+import pytest
+@pytest.mark.parametrize("case", {cases})
+def test_model(ortperf, case):
+    # A deeper model is larger too, and a failure on memory would end the pairs before time is judged.
+    room = dict() if "retrained" in case else dict(memory_tolerance="100%")
+    ortperf(case + ".onnx", name="model", browser="chromium", web_bundle={bundle!r}, web_runtime={web!r}, **room)
+"""
+BARE = """async ([script, model, dims]) => {
     const ort = await import(`/web/dist/${script}`);
     ort.env.wasm.numThreads = 1;
-    const session = await ort.InferenceSession.create("/model.onnx");
+    const session = await ort.InferenceSession.create(model);
     const feed = {v0: new ort.Tensor("float32", new Float32Array(dims.reduce((a, b) => a * b)).map(Math.random), dims)};
     const loop = async (ms) => {
         const taken = [];
@@ -33,7 +42,7 @@ BARE = """async ([script, dims]) => {
         return taken;
     };
     await loop(1000);
-    await new Promise((resolve) => setTimeout(resolve, 30000));
+    await new Promise((resolve) => setTimeout(resolve, 3000));
     await loop(1000);
     return loop(500);
 }"""
@@ -50,7 +59,7 @@ class Isolated(http.server.SimpleHTTPRequestHandler):
 
 
 def bare_page(folder, family):
-    """The median call in ms, in a page that has had half a minute to settle."""
+    """The median call in ms, in a page that has settled: one session leaves the browser about a second of compiling."""
     from playwright.sync_api import sync_playwright
 
     server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(Isolated, directory=folder))
@@ -58,67 +67,72 @@ def bare_page(folder, family):
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
         page.goto(f"http://127.0.0.1:{server.server_port}/")
-        taken = page.evaluate(BARE, [SCRIPTS[given.bundle], common.INPUT_SHAPES[family]])
+        taken = page.evaluate(BARE, [SCRIPTS[given.bundle], f"/{family}-retrained-0.onnx", common.INPUT_SHAPES[family]])
     server.shutdown()
     return statistics.median(taken)
 
 
-def settings():
-    return f"browser='chromium', web_bundle={given.bundle!r}, web_runtime={str(WEB)!r}"
+def record(folder, families):
+    """A page takes long to settle, so one pytest run has all the checks. Those of a family get copies of one entry."""
+    write_checks(folder, families, ["retrained"], seed=0)
+    common.gate(folder, "--ortperf-update")
+    path = folder / "ortperf-baseline.json"
+    stored = json.loads(path.read_text())
+    stored["entries"] = [
+        entry | {"test": entry["test"].replace("retrained-0", f"{change}-{number}")}
+        for entry in stored["entries"]
+        for change, number in itertools.product(DEPTHS, range(given.checks))
+    ]
+    path.write_text(json.dumps(stored))
 
 
-def record(root, family):
-    folder = root / family
-    common.write_tests(folder, settings())
-    (folder / "web").symlink_to(WEB)
-    onnx.save(common.family_model(family, 20), folder / "model.onnx")
-    print(family, *common.gate(folder, "test_gate.py", "--ortperf-update")[1][0]["notes"], flush=True)
-    return folder
+def write_checks(folder, families, changes, seed, count=1):
+    cases = [f"{family}-{change}-{n}" for family, change, n in itertools.product(families, changes, range(count))]
+    for case in cases:
+        family, change, number = case.split("-")
+        model = common.family_model(family, DEPTHS[change], seed and seed * 100 + int(number))
+        onnx.save(model, folder / f"{case}.onnx")
+    (folder / "test_gate.py").write_text(TESTS.format(cases=cases, bundle=given.bundle, web=str(WEB)))
 
 
-def gate(folder, family, change, seed):
-    onnx.save(common.family_model(family, DEPTHS[change], seed), folder / "model.onnx")
-    # A deeper model is larger too, and a failure on memory would end the pairs before time is judged.
-    common.write_tests(folder, settings() + ("" if change == "retrained" else ", memory_tolerance='100%'"))
-    seconds, (result,) = common.gate(folder, "test_gate.py")
-    checks = [(check["metric"], check["verdict"], check["ratio"]) for check in result["checks"]]
-    print(family, change, f"{seconds:.1f} s", result["verdict"], checks, result["error"] or "", flush=True)
-    return seconds, result
-
-
-def cost(folders, repeats):
-    for family, folder in folders.items():
+def cost(folder):
+    """Each family has a pytest run of its own, so that it meets a new page."""
+    for family in given.families:
         ratios = []
-        for seed in range(1, repeats + 1):
-            _, result = gate(folder, family, "retrained", seed)
-            ratios.append(result["metrics"]["p50_ms"] / bare_page(folder, family))
-            print({name: result["metrics"][name] for name in ("min_ms", "p50_ms", "ram_mb")}, flush=True)
+        write_checks(folder, [family], ["retrained"], seed=0)
+        for _ in range(given.runs):
+            (result,) = common.gate(folder)[1]
+            bare = bare_page(folder, family)
+            ratios.append(result["metrics"]["p50_ms"] / bare)
+            print({name: result["metrics"][name] for name in ("min_ms", "p50_ms", "ram_mb")}, bare, flush=True)
         print(f"== {family}: p50 / a settled bare page's", *(f"{ratio:.2f}" for ratio in ratios), flush=True)
 
 
-def error_rates(folders, plan):
-    counts, seeds = Counter(), itertools.count(1)
-    for load in common.LOADS:
+def error_rates(folder):
+    record(folder, given.families)
+    counts = Counter()
+    for seed, load in zip(range(1, given.runs + 1), itertools.cycle(given.loads)):
+        write_checks(folder, given.families, DEPTHS, seed, given.checks)
         with common.load(load):
-            for change, runs in plan.items():
-                for family in itertools.islice(itertools.cycle(FAMILIES), int(runs)):
-                    result = gate(folders[family], family, change, next(seeds))[1]
-                    slower = any((c["metric"], c["verdict"]) == ("infer", "regressed") for c in result["checks"])
-                    counts[change, "slower" if slower else result["verdict"]] += 1
-        print("==", load, "so far:", dict(counts), flush=True)
+            seconds, results = common.gate(folder)
+        for result in results:
+            checks = [(check["metric"], check["verdict"], check["ratio"]) for check in result["checks"]]
+            print(result["id"], result["verdict"], checks, result["error"] or "")
+            is_slower = any(check[:2] == ("infer", "regressed") for check in checks)
+            counts[result["id"].split("-")[1], "slower" if is_slower else result["verdict"]] += 1
+        print(f"== {load}, in {seconds:.0f} s. So far:", dict(counts), flush=True)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=["errors", "cost"])
-    parser.add_argument("--runs", nargs="+", default=["retrained=7", "+15%=7"], help="under each load")
+    parser.add_argument("--runs", type=int, default=3, help="of pytest")
+    parser.add_argument("--checks", type=int, default=3, help="of each family and change in a run, for errors")
+    parser.add_argument("--loads", nargs="+", default=common.LOADS, help="for one run each, in turn")
     parser.add_argument("--bundle", default="default", choices=SCRIPTS)
-    parser.add_argument("--repeats", type=int, default=3, help="of each measurement of cost")
-    parser.add_argument("--families", nargs="+", default=FAMILIES, help="for cost")
+    parser.add_argument("--families", nargs="+", default=FAMILIES)
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        recorded = {family: record(Path(scratch), family) for family in given.families}
-        if given.part == "cost":
-            cost(recorded, given.repeats)
-        else:
-            error_rates(recorded, dict(item.split("=") for item in given.runs))
+        Path(scratch, "pytest.ini").write_text("[pytest]\n")
+        Path(scratch, "web").symlink_to(WEB)
+        {"errors": error_rates, "cost": cost}[given.part](Path(scratch))

@@ -1,6 +1,7 @@
 """Finding files, and writing them so that a fault leaves the old content whole."""
 
 import contextlib
+import hashlib
 import os
 import shutil
 from pathlib import Path
@@ -46,6 +47,14 @@ def require_writable(path: Path, what: str, *, folder: bool = False) -> None:
         probe.unlink()
     except OSError as error:
         raise OrtPerfError(f"cannot write the {what} {path}: {error.strerror}. Choose another path.") from None
+
+
+def sha256_of(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as stream:
+        while chunk := stream.read(2**20):
+            digest.update(chunk)
+    return digest.hexdigest()
 
 
 def locate(path: str | os.PathLike[str], folders: tuple[Path, ...], what: str) -> Path:

@@ -141,7 +141,6 @@ class Backend:
     python: str = "python"
     runtime_folders: tuple = ()
     own_processes = True
-    forks = False
     collects_garbage = compiles_as_it_runs = False
 
     def adapt(self, setup):

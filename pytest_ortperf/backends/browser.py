@@ -54,7 +54,6 @@ class BrowserBackend:
     runtime: str  # This is the folder of the onnxruntime-web package.
 
     own_processes: ClassVar[bool] = False
-    forks: ClassVar[bool] = False
     compiles_as_it_runs: ClassVar[bool] = True
     collects_garbage: ClassVar[bool] = True
 

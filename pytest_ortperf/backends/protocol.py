@@ -63,10 +63,6 @@ class Backend(Protocol):
     compiles_as_it_runs: ClassVar[bool]  # its engine must settle before anything is measured
     collects_garbage: ClassVar[bool]  # a worker's size follows that, so only the runtime's heap can be compared
 
-    @property
-    def forks(self) -> bool:
-        """Whether it can start a worker by forking."""
-
     def adapt(self, setup: Setup) -> Setup:
         """Raises if the setup asks for what this back end cannot do."""
 

@@ -31,10 +31,6 @@ class PythonBackend:
     def choose(settings: Settings, folders: tuple[Path, ...]) -> "PythonBackend":
         return PythonBackend(interpreter(settings.python, folders))
 
-    @property
-    def forks(self) -> bool:
-        return sys.platform == "linux" and not os.environ.get("ORTPERF_NO_FORK")
-
     def adapt(self, setup: Setup) -> Setup:
         for name in setup.providers:
             if name in (WASM, WEBNN):
@@ -54,7 +50,8 @@ class PythonBackend:
         space.start_ahead(self._launch(how))
 
     def _launch(self, how: Start) -> Launch:
-        return Launch(self.python, self.runtime_folders, how.environment, how.forked and self.forks)
+        forked = how.forked and sys.platform == "linux" and not os.environ.get("ORTPERF_NO_FORK")
+        return Launch(self.python, self.runtime_folders, how.environment, forked)
 
     def under_interpreter(self, python: str) -> "PythonBackend":
         return PythonBackend(python)

@@ -49,7 +49,7 @@ class Calls:
 
     @cached_property
     def median_cost_ms(self) -> float:
-        return float(statistics.median(self.cost_of_batches.tolist()))
+        return median(self.cost_of_batches)
 
     @property
     def cost_ms(self) -> Any:
@@ -61,7 +61,7 @@ class Calls:
     def cost_with_own_waits(self) -> Any:
         """Like cost_ms, but the run's waiting goes to the calls that took longest, which are those that waited."""
         waited_ms = self.ran.taken.waited_ms
-        excess = np.maximum(self.wall_ms - np.median(self.wall_ms), 0)
+        excess = np.maximum(self.wall_ms - median(self.wall_ms), 0)
         longest_first = np.argsort(-excess)
         waits = np.zeros(self.count)
         waits[longest_first] = np.diff(np.minimum(np.cumsum(excess[longest_first]), waited_ms), prepend=0)
@@ -80,6 +80,11 @@ class Calls:
             return float(self.wall_of_batches.mean())
         busy_ms = float(self.wall_of_batches.mean()) - taken.waited_ms / self.count
         return max(busy_ms * taken.served, taken.cpu_ms / self.count / cpus) + taken.waited_ms / self.count
+
+
+def median(values: Any) -> float:
+    """numpy's own would first import numpy.ma, which takes longer than a short run."""
+    return float(statistics.median(values.tolist()))
 
 
 def is_concurrent(spent: Sequence[Taken]) -> bool:

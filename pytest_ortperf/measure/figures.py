@@ -10,7 +10,7 @@ import numpy as np
 from ..metrics import Metrics
 from ..samples import PartTime
 from ..units import round_mb, round_ms
-from .calls import Calls, is_concurrent
+from .calls import Calls, is_concurrent, median
 from .job import Observed
 from .workers import Worker
 
@@ -51,9 +51,9 @@ def figures_of(
     cost = np.concatenate([calls.wall_ms if job.setup.on_device else calls.cost_ms for calls in timed])
     latency = cost if shared_its_cpu else np.concatenate([calls.wall_ms for calls in timed])
     cost_by_feed = [cost[feeds == feed] for feed in range(job.feed_count())]
-    median_by_feed = [float(np.median(latency[feeds == feed])) for feed in range(job.feed_count())]
+    median_by_feed = [median(latency[feeds == feed]) for feed in range(job.feed_count())]
     # Another thread's CPU time is booked late, so with several the smallest figure would be an accident.
-    typical: Any = np.median if not job.serial and is_concurrent([ran.taken for ran in answers]) else np.min
+    typical: Any = median if not job.serial and is_concurrent([ran.taken for ran in answers]) else np.min
     feed_ms = [float(typical(costs)) for costs in cost_by_feed]
 
     latencies = np.sort(job.scenario.latencies(latency, feeds))
@@ -106,8 +106,8 @@ def _slow_call_every(timed: Sequence[Calls], feed_count: int) -> int:
     excesses = []
     for feed in range(feed_count):
         ms = all_ms[feeds == feed]
-        median = np.median(ms)
-        excesses.append(ms[ms > _OUTLIER * median] - median)
+        usual = median(ms)
+        excesses.append(ms[ms > _OUTLIER * usual] - usual)
     excess = np.concatenate(excesses)
     if excess.sum() <= _TAIL_THAT_MATTERS * all_ms.sum():
         return 0

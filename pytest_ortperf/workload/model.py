@@ -11,7 +11,7 @@ from typing import Any
 from google.protobuf.message import DecodeError, EncodeError
 
 from ..errors import OrtPerfError
-from ..files import locate
+from ..files import locate, sha256_of
 from . import proto
 from .facts import Facts, declare_tables, gather_facts
 from .signature import Signature, read_signature
@@ -42,17 +42,10 @@ class Model:
     @cached_property
     def digest(self) -> str:
         """The SHA-256 of the file. With external data, it is that of the files' own digests, in order."""
-        digests = [hash_file(file, hashlib.sha256()) for file in self.files]
+        digests = [sha256_of(file) for file in self.files]
         if len(digests) == 1:
             return digests[0]
         return hashlib.sha256("".join(digests).encode()).hexdigest()
-
-
-def hash_file(path: Path, digest: Any) -> str:
-    with path.open("rb") as stream:
-        while chunk := stream.read(2**20):
-            digest.update(chunk)
-    return str(digest.hexdigest())
 
 
 def open_model(source: Any, folders: tuple[Path, ...], scratch: Path) -> Model:

@@ -1,17 +1,16 @@
 """What tells one measurement of a model from another, and how today's differs from a recorded one."""
 
-import hashlib
 from pathlib import Path
 
 from ...baseline import replay
 from ...baseline.schema import ModelEntry, ModelRecord, RuntimeRecord
+from ...files import sha256_of
 from ...judge.plan import Change
 from ...measure.job import Job
 from ...measure.measurement import Measurement
 from ...request import Request
 from ...settings.runtime import LIBRARIES
 from ...workload import sizes
-from ...workload.model import hash_file
 from .job import ModelJob, model_job
 
 
@@ -69,7 +68,7 @@ def libraries_of(job: ModelJob) -> dict[str, str]:
     found: dict[str, str] = {}
     for path in map(Path, [*operators, *plugins, *job.model.side_files]):
         name = path.name if path.name not in found else f"{path.name} ({len(found) + 1})"
-        found[name] = hash_file(path, hashlib.sha256())
+        found[name] = sha256_of(path)
     return found
 
 
