@@ -94,8 +94,6 @@ def _run_pair(pair: WorkerGroup, pairing: Pairing, taken: Paired, need: NeedOf, 
     is_first = not taken.pairs
     if job.settings.memory:
         pair.watch_memory()
-    if all(worker.job.serial for worker in pair):
-        pair.share_one_cpu()
     pair.start()
     if is_first:
         job.check_outputs(pair[1].output_shapes)

@@ -56,6 +56,8 @@ class PairTimer:
         """Each round tells better how long the calls take. The first makes one call with each feed."""
         began = self._space.machine.now()
         self._space.progress("warm-up")
+        if self._known_serial:
+            self._pair.share_one_cpu()
         turns = Turns(
             self._pair,
             self._feeds,

@@ -149,7 +149,7 @@ class WorkerGroup(list[Worker]):
         return [worker.connection.pid for worker in self if worker.job.backend.own_processes]
 
     def share_one_cpu(self, cpu: int | None = None, several_threads: bool = False) -> None:
-        """Cores differ by more than the tolerance from moment to moment, and so do the pages that each hands out."""
+        """Cores differ by more than the tolerance from moment to moment."""
         machine = self._space.machine
         machine.pin(self.pids(), machine.some_cpus(1)[0] if cpu is None else cpu, several_threads)
 
