@@ -7,6 +7,7 @@ with HEAD. hyperfine is given the same two programs, and raises an alarm if toda
 import argparse
 import json
 import shutil
+import statistics
 import subprocess
 import tempfile
 from pathlib import Path
@@ -77,6 +78,8 @@ def test_it(address):
     client.request("GET", "/", headers={"Connection": "close"})
     assert client.getresponse().status == 200
 """
+# A program cannot time its own exit, nor a handler its server. With these, the whole call grows by a tenth.
+PLANTED_FACTORS = {"node": 1.105, "c": 1.125, "uvicorn": 1.115}
 
 
 class Program:
@@ -136,7 +139,7 @@ def main():
     with tempfile.TemporaryDirectory() as scratch, common.load(given.load):
         for kind in given.kinds:
             program = Program(kind, given, Path(scratch, kind))
-            for name, factor in (("harmless", 1.0), ("+10%", 1.1)):
+            for name, factor in (("harmless", 1.0), ("+10%", PLANTED_FACTORS[kind])):
                 program.write(factor, comment="\n")
                 rows = []
                 for _ in range(given.runs):
@@ -145,6 +148,7 @@ def main():
                 ours = sum(row["verdict"] == "regressed" for row in rows)
                 theirs = sum(row["hyperfine"] > 1.05 for row in rows) if program.words else "no"
                 print(f"{kind}, {name}: {ours} alarms from the gate and {theirs} from hyperfine, in {len(rows)} runs")
+                print(f"  the median ratio is {statistics.median(row['infer'] for row in rows):.3f}", flush=True)
 
 
 if __name__ == "__main__":

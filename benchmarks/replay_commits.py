@@ -57,7 +57,7 @@ class Replay:
 
     def check_out(self, commit):
         self.run(f"git read-tree -u --reset {commit}")
-        self.run("git checkout -q HEAD -- 'ortperf-baseline*' || true")
+        self.run("git checkout -q HEAD -- '*ortperf-baseline*' || true")
         if self.given.add:
             shutil.copy(self.given.add, self.folder / "tests")
         if self.given.mark:

@@ -2,6 +2,7 @@
 
 The plain side runs the same factory in a script. It adds up the CPU time of the process tree over its calls, and what
 the tree's proportional set sizes have grown by. Then 15% more work, and 15% more memory, are planted in the children.
+The work is a fixed CPU time, since the machine's speed changes between the two readings.
 """
 
 import json
@@ -13,11 +14,13 @@ from pathlib import Path
 import common
 
 WORK = """
-import numpy
-ROUNDS, HELD_MB = 400_000, 100
+import time, numpy
+SECONDS, HELD_MB = 0.00400, 100
 held = []
 def work(_=None):
-    return sum(range(ROUNDS))
+    end = time.thread_time() + SECONDS
+    while time.thread_time() < end:
+        sum(range(100))
 def hold():
     held.append(numpy.ones(HELD_MB * 2**17))
 async def app(scope, receive, send):
@@ -74,7 +77,7 @@ def main(folder):
         for figure, of_the_kernel in plain.items():
             ours = result["metrics"][figure]
             print(f"{name}, {figure}: {ours} against {of_the_kernel:.1f} = {ours / of_the_kernel:.2f}", flush=True)
-        for old, new in (("400_000", "460_000"), (", 100", ", 115")):
+        for old, new in (("0.00400", "0.00460"), (", 100", ", 115")):
             (folder / "work.py").write_text(WORK.replace(old, new))
             _, (result,) = common.gate(folder, "-k", name, "--ortperf-base=HEAD")
             worse = {check["metric"]: check["ratio"] for check in result["checks"] if check["verdict"] != "pass"}

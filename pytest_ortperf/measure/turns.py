@@ -25,6 +25,8 @@ _FEWEST_ROUNDS = 5
 _LONG_ENOUGH_MS = 150
 # A ratio this many standard errors from the tolerance needs no more turns, though it may need more pairs.
 _PLAIN = 3.5
+# The turns may take this share of max_time, or as long as the pair took to start if that is more.
+_SHARE_OF_MAX_TIME = 1 / 5
 
 
 @dataclass(frozen=True)
@@ -85,7 +87,7 @@ class Turns:
         `would_settle` says whether this pair would be the last, if its turns' error were at most that.
         """
         began = space.machine.now()
-        most_seconds = self._pair[1].job.settings.max_time / 5
+        most_seconds = max(self._pair[1].job.settings.max_time * _SHARE_OF_MAX_TIME, start_seconds)
         if not self.taken:
             self.take_round()
         while (seconds := space.machine.now() - began) < most_seconds:

@@ -34,6 +34,12 @@ def test_quick_a_slower_model_fails_with_its_operator_named():
     assert list(result.memory) == ["load", "compile", "infer"] and "onnxruntime-web" in result.runtime
 
 
+def test_the_browser_s_compiler_is_not_counted_as_the_model_s_memory():
+    """The compiler takes about 100 MB while it optimises the default bundle, and this model has 5 MB."""
+    result = measure(models.dense(20, 256, 64), **IN_BROWSER | {"web_bundle": "default"})
+    assert result.ram_mb < 80
+
+
 def test_a_model_with_external_data_is_recorded_and_gated_by_its_twin_under_xdist(project):
     def save(depth):
         (project.path / "w.bin").unlink(missing_ok=True)

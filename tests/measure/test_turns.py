@@ -1,0 +1,41 @@
+"""When the turns of a pair end. The workers are scripted."""
+
+import itertools
+
+import pytest
+
+from pytest_ortperf.worker import messages as m
+
+
+def turns_of_each_pair(world, slower_by, scatter, **settings):
+    """Today's model takes 20 ms a call. Its turns are off by `scatter`, now one way and now the other."""
+    world.save(20, name="old.onnx")
+    world.save(20, seed=1)
+    noise = itertools.cycle([1 + scatter, 1 - scatter])
+    turns = {}
+
+    def disturb(worker, request):
+        if isinstance(request, m.RelaxAllocator) and worker.spec.path.endswith("model.onnx"):
+            turns[worker] = 0  # The warm-up is over.
+        elif isinstance(request, m.Run) and worker in turns:
+            turns[worker] += 1
+            worker.luck = (1 + slower_by) * next(noise)
+
+    world.fault = disturb
+    return world.gate(against="old.onnx", **settings).verdict, list(turns.values())
+
+
+def test_turns_end_as_soon_as_they_settle_the_verdict(world):
+    assert turns_of_each_pair(world, slower_by=-0.02, scatter=0.03) == ("pass", [5])
+
+
+def test_more_turns_are_taken_where_they_save_a_pair(world):
+    verdict, turns = turns_of_each_pair(world, slower_by=0.018, scatter=0.02)
+    assert verdict == "pass" and len(turns) == 1 and turns[0] > 5
+
+
+@pytest.mark.parametrize(("compile_ms", "pairs"), [(20, 2), (3000, 1)])
+def test_turns_may_take_as_long_as_a_slow_start_did(world, compile_ms, pairs):
+    world.compile_ms = compile_ms
+    _, turns = turns_of_each_pair(world, slower_by=0.018, scatter=0.02, max_time=1)
+    assert len(turns) == pairs
