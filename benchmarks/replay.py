@@ -83,16 +83,19 @@ def _planted(self, *arguments, _call={method}):
 {method} = _planted
 """
 LOOP = """
-import json, sys, time, timeit
+import ctypes, json, sys, time, timeit
 began = time.perf_counter()
 sys.path.insert(0, "."); import test_perf
 call = test_perf.service(); call()
 startup, times = time.perf_counter() - began, []
 while len(times) < 10 or sum(times) < 1:
     began = time.perf_counter(); call(); times.append(time.perf_counter() - began)
-ram = next(int(line.split()[1]) for line in open("/proc/self/status") if line.startswith("VmHWM")) / 1024
+def mb(key): return next(int(line.split()[1]) for line in open("/proc/self/status") if line.startswith(key)) / 1024
+ram = mb("VmHWM")
+ctypes.CDLL(None).malloc_trim(0); call()
+serving = mb("VmRSS")
 round_seconds = min(timeit.repeat(lambda: sum(range(10**5)), number=1, repeat=100)) / 10**5
-print(json.dumps(dict(infer=min(times), startup=startup, ram=ram, round=round_seconds)))
+print(json.dumps(dict(infer=min(times), startup=startup, ram=ram, serving_ram=serving, round=round_seconds)))
 """
 
 

@@ -48,6 +48,13 @@ class Timing(Record, frozen=True):
     unqueued: Ratio | None = None  # It is also None if the system does not tell.
 
 
+class SteadyRam(Record, frozen=True):
+    """A peak under the steady allocator."""
+
+    ram_mb: float
+    code_mb: float | None = None  # the machine code in it, if that is known
+
+
 class Side(Record, frozen=True):
     """One process of a pair, with its descendants."""
 
@@ -55,6 +62,7 @@ class Side(Record, frozen=True):
     ram_mb: float | None = None
     serving_mb: float | None = None
     vram_mb: float | None = None
+    code_mb: float = 0  # of `ram_mb` and `serving_mb`, the machine code
     peaks: dict[str, float] = {}  # MB by phase
     latencies: list[float] = []
     runtime: str = ""

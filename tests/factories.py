@@ -171,3 +171,16 @@ def keeping_more():
 def killed_soon():
     threading.Timer(0.5, os.kill, (os.getpid(), 9)).start()
     return int
+
+
+def mapping_little(path, executable, count=1):
+    import mmap
+
+    with open(path, "rb") as stream:
+        pages = mmap.mmap(stream.fileno(), 0, mmap.MAP_PRIVATE, mmap.PROT_READ | (mmap.PROT_EXEC if executable else 0))
+    sum(pages[: count * mmap.PAGESIZE : mmap.PAGESIZE])
+    return lambda: len(pages)
+
+
+def mapping_all(path, executable):
+    return mapping_little(path, executable, count=2**20)

@@ -189,6 +189,9 @@ class Worker:
     def read(self):
         return Reading(*[(50 + len(self.nodes)) * MB] * 2)
 
+    def code_bytes(self):
+        return 0
+
     def last_words(self):
         return ""
 

@@ -229,6 +229,9 @@ class _HeapReader:
     def forget_peaks(self) -> None:
         """Do nothing, since the heap never shrinks."""
 
+    def code_bytes(self) -> int:
+        return 0
+
 
 def _launch(space: Workspace) -> Launch:
     # The browser makes its profile in the temporary folder, and must leave nothing behind.

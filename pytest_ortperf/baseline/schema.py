@@ -80,6 +80,7 @@ class Figures(Stored, frozen=True):
     parts: list[PartFigures] = []
     # From format 4, in which all figures cover the process's descendants too:
     serving_mb: Figure | None = None
+    code_mb: Figure | None = None  # of steady_ram_mb, the machine code
 
 
 class OperatorShare(Stored, frozen=True):

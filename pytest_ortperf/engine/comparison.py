@@ -11,7 +11,7 @@ from ..judge.series import series_of
 from ..measure.job import Job
 from ..measure.measurement import Measurement, measure
 from ..measure.pairs import Paired, Pairing, take_pairs
-from ..measure.solo import steady_ram_mb
+from ..measure.solo import steady_ram
 from ..report import coverage
 from ..report.comparisons import checks_of, coarse_view_notes, other_side
 from ..results import Check, Reference
@@ -94,7 +94,7 @@ def against_rival(before: Job, now: Measurement, space: Workspace, than: str, to
         then = rival_alone()
         checks = stored.part_checks(then.figures.parts, now.figures.parts, before.settings, than)
         checks += stored.time_checks(then.seen, now.seen, before.settings, than)
-        checks += unpaired_memory_checks(then.seen, partial(steady_ram_mb, before, space), now, space, than)
+        checks += unpaired_memory_checks(then.seen, partial(steady_ram, before, space), now, space, than)
         comparison = Comparison("model", checks=checks, unchecked=[coverage.crowded(crowded)])
     else:
         comparison = in_pairs(StandIn(before, than, today, compare_answers=True), now, space, "model", via="")

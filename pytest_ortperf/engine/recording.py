@@ -13,9 +13,9 @@ from ..judge.acceptance import accepted_ratios, margin
 from ..judge.plan import Change
 from ..judge.score import score_verdict
 from ..measure.measurement import Measurement
-from ..measure.solo import steady_ram_mb
+from ..measure.solo import steady_ram
 from ..request import Request
-from ..samples import Pair
+from ..samples import Pair, SteadyRam
 from ..subjects.protocol import Comparison, Subject
 from .lookup import look_up
 from .reference import carry_out, changes_of
@@ -79,10 +79,12 @@ def _passes(comparison: Comparison) -> bool:
 
 def _figures(subject: Subject, entry: MeasuredEntry, now: Measurement, pairs: list[Pair], space: Workspace) -> Figures:
     parts = now.figures.parts if len(now.figures.parts) > 1 else []
+    steady = _steady_ram(now, pairs, space)
     return Figures(
         of=entry.fingerprint,
         runtime=now.seen.runtime,
-        steady_ram_mb=_steady_ram_mb(now, pairs, space),
+        steady_ram_mb=steady.ram_mb if steady else None,
+        code_mb=steady.code_mb if steady else None,
         values=subject.values(now),
         parts=[PartFigures(part.cpu_ms, part.p50_ms) for part in parts],
         **{name: getattr(now.seen, name) for name in STORED},
@@ -108,11 +110,13 @@ def _compared(
         return Comparison(unchecked=[str(error).replace(str(space.folder), "...")])
 
 
-def _steady_ram_mb(now: Measurement, pairs: list[Pair], space: Workspace) -> float | None:
+def _steady_ram(now: Measurement, pairs: list[Pair], space: Workspace) -> SteadyRam | None:
     """The sides of a pair run under the steady allocator too."""
     if not now.job.settings.memory:
         return None
-    return pairs[0].after.ram_mb if pairs and now.job.feed_count() == 1 else steady_ram_mb(now.job, space)
+    if pairs and pairs[0].after.ram_mb is not None and now.job.feed_count() == 1:
+        return SteadyRam(pairs[0].after.ram_mb, pairs[0].after.code_mb)
+    return steady_ram(now.job, space)
 
 
 def _with_step(entry: MeasuredEntry, comparison: Comparison) -> MeasuredEntry:

@@ -8,11 +8,11 @@ from ..baseline.schema import Figures
 from ..host.workspace import Workspace
 from ..judge import stored
 from ..measure.measurement import Measurement, remeasure
-from ..measure.solo import steady_ram_mb
+from ..measure.solo import steady_ram
 from ..metrics import METRICS, Metrics
 from ..report import coverage
 from ..results import Check
-from ..samples import Part, PartTime
+from ..samples import Part, PartTime, SteadyRam
 from ..subjects.protocol import Comparison
 
 THAN = "its baseline"
@@ -82,27 +82,31 @@ def stored_memory_checks(figures: Figures, now: Measurement, space: Workspace, p
     then = _metrics_of(figures)
     if paired and (now.seen.ram_mb or 0) <= (figures.ram_mb or 0):
         return stored.memory_checks(then, now.seen, now.job.settings, THAN)
-    return unpaired_memory_checks(then, lambda: figures.steady_ram_mb, now, space, THAN)
+    steady = None if figures.steady_ram_mb is None else SteadyRam(figures.steady_ram_mb, figures.code_mb)
+    return unpaired_memory_checks(then, lambda: steady, now, space, THAN)
 
 
 def unpaired_memory_checks(
-    then: Metrics, steady_then: Callable[[], float | None], now: Measurement, space: Workspace, than: str
+    then: Metrics, steady_then: Callable[[], SteadyRam | None], now: Measurement, space: Workspace, than: str
 ) -> list[Check]:
     """The allocator alone can move a peak by half, so a change in RAM counts only if the steady figure shows it too."""
     job = now.job
 
-    def steady_checks(before_mb: float) -> list[Check]:
-        today = Metrics(ram_mb=steady_ram_mb(job, space))
-        return stored.memory_checks(Metrics(ram_mb=before_mb), today, job.settings, than)
+    def steady_checks(before_mb: float, code_mb: float | None) -> list[Check]:
+        today = steady_ram(job, space)
+        if today and today.code_mb is not None and code_mb is not None:  # As in a pair, machine code is not compared.
+            before_mb += today.code_mb - code_mb
+        today_mb = today.ram_mb if today else None
+        return stored.memory_checks(Metrics(ram_mb=before_mb), Metrics(ram_mb=today_mb), job.settings, than)
 
     # Where a collector frees memory, the peak depends on when it ran, so only the steady figure is judged.
     if job.backend.collects_garbage and then.ram_mb and job.settings.memory and (before := steady_then()) is not None:
-        return steady_checks(before)
+        return steady_checks(before.ram_mb, before.code_mb)
     checks = []
     for check in stored.memory_checks(then, now.seen, job.settings, than):
         is_doubtful = check.metric == "ram" and check.verdict != "pass" and (check.ratio or 0) > _UNDOUBTED_GAIN
         if is_doubtful and (before := steady_then()) is not None:
-            (steady,) = steady_checks(min(before, then.ram_mb or before))
+            (steady,) = steady_checks(min(before.ram_mb, then.ram_mb or before.ram_mb), before.code_mb)
             if steady.verdict != check.verdict:
                 check = steady
         checks.append(check)

@@ -16,6 +16,7 @@ _STATUS_LINE = re.compile(rb"^(\w+):\s*(\d+) kB", re.MULTILINE)
 _MAPPED_FILE = re.compile(
     rb"^\S+ \S+ \S+ (\S+ [1-9]\d*) .*\n(?:.*\n)*?Rss: +(\d+)(?:.*\n)*?Anonymous: +(\d+)", re.MULTILINE
 )
+_MAPPED_CODE = re.compile(rb" r-xp \S+ (\S+ [1-9]\d*) .*\n(?:.*\n)*?Rss: +(\d+)(?:.*\n)*?Anonymous: +(\d+)")
 
 
 class Reading(NamedTuple):
@@ -36,6 +37,9 @@ class RamReader(Protocol):
 
     def forget_peaks(self) -> None:
         """Until now a child has counted with its highest size, since it is luck whether children's peaks coincide."""
+
+    def code_bytes(self) -> int:
+        """How much of its size is the machine code of programs and libraries, or 0 if that cannot be told."""
 
 
 class LinuxReader:
@@ -66,6 +70,9 @@ class LinuxReader:
         for pid in descendants_of(self._pid):
             self._reset_mark(pid, _kilobyte_fields(f"/proc/{pid}/status"))
 
+    def code_bytes(self) -> int:
+        return _mapped_bytes([self._pid, *descendants_of(self._pid)], _MAPPED_CODE)
+
     def _spike(self, pid: int, status: dict[str, int]) -> int:
         """How far above its present size the process has been since its mark was reset."""
         mark = status.get("VmHWM", 0)
@@ -91,7 +98,7 @@ class LinuxReader:
         # Reading every mapping is slow, so it is done again only when some process has gained a megabyte of them.
         state = {pid: (status.get("RssFile", 0) + status.get("RssShmem", 0)) >> 20 for pid, status in statuses.items()}
         if state != self._files[0]:
-            self._files = state, _mapped_file_bytes(list(statuses))
+            self._files = state, _mapped_bytes(list(statuses), _MAPPED_FILE)
         return total + self._files[1]
 
 
@@ -118,6 +125,9 @@ class PortableReader:
 
     def forget_peaks(self) -> None:
         """Each reading does that."""
+
+    def code_bytes(self) -> int:
+        return 0
 
 
 def ram_reader(pid: int) -> RamReader:
@@ -169,12 +179,12 @@ def _kilobyte_fields(path: str) -> dict[str, int]:
         return {}
 
 
-def _mapped_file_bytes(pids: list[int]) -> int:
+def _mapped_bytes(pids: list[int], mapping: re.Pattern[bytes]) -> int:
     largest: dict[bytes, int] = {}
     for pid in pids:
         own: dict[bytes, int] = {}
         with contextlib.suppress(OSError):
-            for file, resident, copied in _MAPPED_FILE.findall(Path(f"/proc/{pid}/smaps").read_bytes()):
+            for file, resident, copied in mapping.findall(Path(f"/proc/{pid}/smaps").read_bytes()):
                 own[file] = own.get(file, 0) + (int(resident) - int(copied)) * 1024
         for file, count in own.items():
             largest[file] = max(largest.get(file, 0), count)

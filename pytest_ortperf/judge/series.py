@@ -64,8 +64,8 @@ def series_of(pairs: Sequence[Pair], offsets: Mapping[str, Offset] = {}) -> list
         found += _of_a_part(pairs, timings, offsets.get(timings[0].part.quantity, Offset()))
     amounts: list[tuple[Quantity, float, list[tuple[float | None, float | None]]]] = [
         (STARTUP, STARTUP_LUCK, [(sum(p.before.startup.values()), sum(p.after.startup.values())) for p in pairs]),
-        (RAM, MEMORY_LUCK, [(pair.before.ram_mb, pair.after.ram_mb) for pair in pairs]),
-        (SERVING_RAM, MEMORY_LUCK, [(pair.before.serving_mb, pair.after.serving_mb) for pair in pairs]),
+        (RAM, MEMORY_LUCK, [(_with_todays_code(p.before.ram_mb, p), p.after.ram_mb) for p in pairs]),
+        (SERVING_RAM, MEMORY_LUCK, [(_with_todays_code(p.before.serving_mb, p), p.after.serving_mb) for p in pairs]),
         (VRAM, MEMORY_LUCK, [(pair.before.vram_mb, pair.after.vram_mb) for pair in pairs]),
     ]
     for quantity, luck, figures in amounts:
@@ -83,6 +83,11 @@ def amount_ratio(before: float, after: float) -> Ratio:
 def is_busy(pairs: Sequence[Pair]) -> bool:
     """Whether other work disturbed too many of them for wall time to be compared. It does not slow a device."""
     return not pairs[0].on_device and sum(pair.quiet for pair in pairs) <= len(pairs) / 2
+
+
+def _with_todays_code(before_mb: float | None, pair: Pair) -> float | None:
+    """Two copies of one library can differ by many MB, since the kernel maps as much as it happens to have cached."""
+    return None if before_mb is None else before_mb - pair.before.code_mb + pair.after.code_mb
 
 
 def _of_a_part(pairs: Sequence[Pair], timings: Sequence[Timing], offset: Offset) -> list[Series]:

@@ -25,6 +25,7 @@ class MemoryWatch:
         self._now = now
         self._fail = fail
         self._zero = reader.read() or fail()
+        self._code_at_zero = reader.code_bytes()
         self._vram_zero = self._read_vram() or vram.VramReading(0, 0)
         self._began = self._vram_read_at = now()
         self._points = [(0.0, 0.0, PHASES[0])]
@@ -81,6 +82,10 @@ class MemoryWatch:
 
     def read(self) -> Reading:
         return self.sample() or self._fail()
+
+    def read_code_mb(self) -> float:
+        """The machine code that has been mapped since the zero."""
+        return round_mb(max(0, self._reader.code_bytes() - self._code_at_zero) / MB)
 
     def count_a_command(self, peak: int) -> None:
         """Sampling can miss a command's peak, so the kernel's own figure counts too. The command has just ended."""

@@ -119,7 +119,7 @@ def _run_pair(pair: WorkerGroup, pairing: Pairing, taken: Paired, need: NeedOf, 
             watch.count_what_is_kept()
 
     observed = [worker.job.observe(worker.ask) for worker in pair]
-    taken.pairs.append(_pair_of(pair, timer, observed, same_threads, machine))
+    taken.pairs.append(_with_their_code(_pair_of(pair, timer, observed, same_threads, machine), pair))
     if is_first:
         taken.before = observed[0]
         if pairing.alone is None:
@@ -183,6 +183,11 @@ def _pair_of(
         quiet=timer.other_cores <= max(0, len(machine.cpus()) - needed_cores) + _SPARE_CORES,
         luck=timer.luck,
     )
+
+
+def _with_their_code(pair: Pair, workers: WorkerGroup) -> Pair:
+    before_mb, after_mb = (worker.watch.read_code_mb() if worker.watch else 0 for worker in workers)
+    return replace(pair, before=replace(pair.before, code_mb=before_mb), after=replace(pair.after, code_mb=after_mb))
 
 
 def _side_of(worker: Worker, timed: Sequence[Calls], clock: Clock) -> Side:

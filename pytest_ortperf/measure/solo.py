@@ -4,6 +4,7 @@ from ..host.machine import LoadMeter
 from ..host.workspace import Workspace
 from ..metrics import LIMITS, METRICS
 from ..report import measuring
+from ..samples import SteadyRam
 from ..scenarios.loop import BATCH_MS
 from ..worker import messages as m
 from .allocator import STEADY_MEMORY
@@ -36,13 +37,14 @@ def measure_alone(job: Job, space: Workspace, cpu: int | None = None) -> Figures
     return figures_of(worker, observed, timed, busy=min(1.0, other_cores / len(space.machine.cpus())))
 
 
-def steady_ram_mb(job: Job, space: Workspace) -> float | None:
+def steady_ram(job: Job, space: Workspace) -> SteadyRam | None:
     """The peak without the allocator's whims. It is lower than what a plain script sees, but it repeats."""
     with started(job.tuned({}, STEADY_MEMORY), space, memory=True) as group:
         (worker,) = group
         group.warm_up()
         worker.end_phase()
-    return worker.watch.ram_mb if worker.watch else None
+        watch = worker.watch
+        return SteadyRam(watch.ram_mb, watch.read_code_mb()) if watch and watch.ram_mb is not None else None
 
 
 def _ms_for_a_call(ran: m.Ran) -> float:

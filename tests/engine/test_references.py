@@ -17,6 +17,7 @@ from pytest_ortperf.host.machine import Machine
 from pytest_ortperf.host.workspace import workspace
 from pytest_ortperf.measure import measurement
 from pytest_ortperf.metrics import Metrics
+from pytest_ortperf.samples import SteadyRam
 from pytest_ortperf.subjects.model.explanation import explained
 from pytest_ortperf.subjects.model.job import prepare
 
@@ -167,7 +168,9 @@ def test_a_peak_that_the_allocator_inflated_is_no_regression():
         unlucky = replace(real, seen=msgspec.structs.replace(real.seen, ram_mb=ram + 50))
 
         def verdict(then):
-            (check,) = comparison.unpaired_memory_checks(Metrics(ram_mb=then), lambda: then, unlucky, space, "it")
+            (check,) = comparison.unpaired_memory_checks(
+                Metrics(ram_mb=then), lambda: SteadyRam(then), unlucky, space, "it"
+            )
             return check.verdict
 
         assert (verdict(ram), verdict(1)) == ("pass", "regressed")

@@ -55,6 +55,13 @@ def test_memory_that_is_kept_under_the_peak_of_loading_is_a_regression():
     assert (found["ram"], found["serving_ram"]) == ("pass", "regressed")
 
 
+@pytest.mark.parametrize(("executable", "verdict"), [(True, "pass"), (False, "regressed")])
+def test_a_file_s_pages_are_compared_unless_they_are_machine_code(tmp_path, executable, verdict):
+    (tmp_path / "library").write_bytes(bytes(40 * MB))
+    result = measure(factories.mapping_all, tmp_path / "library", executable, against=factories.mapping_little)
+    assert (verdicts(result)["ram"], verdicts(result)["serving_ram"]) == (verdict, verdict) and result.ram_mb > 39
+
+
 def test_a_worker_that_is_killed_while_it_idles_is_said_to_be_killed():
     assert "was killed (SIGKILL)" in measure(factories.killed_soon, min_time=5).error
 

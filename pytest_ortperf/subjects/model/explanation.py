@@ -18,7 +18,7 @@ from ...judge.model_causes import is_a_symptom, model_causes, touched_types
 from ...judge.model_growth import ModelSide
 from ...measure.allocator import STEADY_MEMORY
 from ...measure.measurement import Measurement
-from ...measure.solo import steady_ram_mb
+from ...measure.solo import steady_ram
 from ...metrics import RAM
 from ...report import causes, costs, operators
 from ...request import Request
@@ -158,9 +158,9 @@ class _Explainer:
         peak = self._measurement.seen.ram_mb
         if peak is None or not any(check.metric == "max_ram_mb" for check in self._failures):
             return
-        steady = steady_ram_mb(replace(self._measurement.job, deadline=deadline), self._space)
-        if steady is not None and peak > steady * RAM.allowed(_WORTH_A_HINT, steady):
-            self._result.explanation.append(operators.kept_by_the_allocator(STEADY_MEMORY, steady))
+        steady = steady_ram(replace(self._measurement.job, deadline=deadline), self._space)
+        if steady and peak > steady.ram_mb * RAM.allowed(_WORTH_A_HINT, steady.ram_mb):
+            self._result.explanation.append(operators.kept_by_the_allocator(STEADY_MEMORY, steady.ram_mb))
 
     def _feed_to_blame(self) -> int:
         """The dearest input of the size that got worse, or of all sizes if none did."""
