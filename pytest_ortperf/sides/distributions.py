@@ -12,8 +12,8 @@ from urllib.parse import urlparse
 from urllib.request import url2pathname
 
 from ..backends.fetch import code_digest
+from ..worker.code.tree import SITES
 
-SITES = ("site-packages", "dist-packages")
 _DEPENDENCY_FILES = re.compile(
     r"(requirements|constraints)[^/]*(/[^/]+)?\.(txt|in)$|(^|/)(pyproject\.toml|setup\.(py|cfg)|Pipfile(\.lock)?"
     r"|(uv|poetry|pdm|pixi)\.lock|pylock[^/]*\.toml|environment[^/]*\.ya?ml)$"

@@ -20,6 +20,7 @@ from ..errors import OrtPerfError
 from ..host.links import link
 from ..host.workspace import Workspace
 from ..worker.code.pickling import moved
+from ..worker.code.tree import SITES
 from . import bare_venv, distributions
 
 _WORKER = Path(__file__).parents[1] / "worker"
@@ -88,7 +89,7 @@ def make_environment(recipe: Recipe, folder: Path) -> Environment:
     facts = _create(recipe.python, folder)
     searched = [*os.environ.get("PYTHONPATH", "").split(os.pathsep), *facts["paths"]]
     paths = dict.fromkeys(Path(os.path.abspath(path)) for path in searched)
-    sites = tuple(path for path in paths if path.name in distributions.SITES and path.is_dir())
+    sites = tuple(path for path in paths if path.name in SITES and path.is_dir())
     site = Path(facts["new_site"])
     _fill_site(site, sites, recipe)
     name, line = _WATCHING_PTH

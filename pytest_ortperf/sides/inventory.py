@@ -12,6 +12,7 @@ from ..errors import OrtPerfError
 from ..host.git import own_blob_id
 from ..host.inotify import Opened
 from ..host.trees import Tree
+from ..worker.code.tree import SITES
 from ..worker.messages import SessionUse, Used
 from ..workload.model import inspect
 from . import distributions, packages
@@ -217,7 +218,7 @@ class _Sorter:
 
     def _is_installed(self, path: Path) -> bool:
         """If it is, it is kept for sort_installed_files."""
-        site = next((folder for folder in path.parents if folder.name in distributions.SITES), None)
+        site = next((folder for folder in path.parents if folder.name in SITES), None)
         # Python reads every .pth file as it starts, whatever the code goes on to import.
         if site and not (path.parent == site and path.suffix == ".pth"):
             file = path.relative_to(site)

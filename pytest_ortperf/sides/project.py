@@ -13,7 +13,7 @@ from ..errors import OrtPerfError
 from ..host.git import GitError, Repository, git, own_blob_id
 from ..host.trees import Tree, Trees
 from ..request import Request
-from .distributions import SITES
+from ..worker.code.tree import SITES
 
 _NO_CONTENT = {"__pycache__", ".pytest_cache", *SITES}
 

@@ -10,8 +10,7 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from ..messages import CodeSpec
-
-_SITES = {"site-packages", "dist-packages"}
+from .tree import SITES
 
 
 def moved(path: str, root: str, tree: str) -> str:
@@ -47,6 +46,6 @@ class _PathPickler(pickle.Pickler):
 
 
 def _is_in_an_environment(inside: Path, root: str) -> bool:
-    if not _SITES.isdisjoint(inside.parts):
+    if any(name in SITES for name in inside.parts):
         return True
     return any(os.path.exists(root / folder / "pyvenv.cfg") for folder in (inside, *inside.parents) if folder.name)

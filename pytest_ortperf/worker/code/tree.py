@@ -6,7 +6,8 @@ import os
 import sys
 
 _WORKER = os.path.dirname(os.path.dirname(__file__))
-_SITES = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
+SITES = ("site-packages", "dist-packages")
+_SITES_IN_A_PATH = [f"{os.sep}{name}{os.sep}" for name in SITES]
 
 
 class Tree:
@@ -20,7 +21,7 @@ class Tree:
 
     def name_of(self, path: str) -> str | None:
         """The name within the project of a file that is its own."""
-        for site in _SITES:
+        for site in _SITES_IN_A_PATH:
             if site in path:
                 return self._name_of_installed(path.partition(site)[2].replace(os.sep, "/"))
         if not path.startswith(self._folder) or path.startswith(self._foreign):
