@@ -1,10 +1,11 @@
 """In Chromium: p50 beside a bare page's, and false alarms and catches with the old model gone."""
 
 import argparse
-import functools
+import contextlib
 import http.server
 import itertools
 import json
+import os
 import shutil
 import statistics
 import tempfile
@@ -14,6 +15,7 @@ from pathlib import Path
 
 import common
 import onnx
+from playwright.sync_api import sync_playwright
 
 WEB = Path(__file__).resolve().parents[1] / "node_modules/onnxruntime-web"
 FAMILIES = ("gemm", "weights", "chain")  # conv takes over 20 ms a call in wasm
@@ -27,12 +29,23 @@ def test_model(ortperf, case):
     room = dict() if "retrained" in case else dict(memory_tolerance="100%")
     ortperf(case + ".onnx", name="model", browser="chromium", web_bundle={bundle!r}, web_runtime={web!r}, **room)
 """
+COST_TEST = """
+import browser
+def test_model(ortperf):
+    with browser.bare_page({case!r}, {bundle!r}) as median_ms:
+        for number in range({repeats}):
+            result = ortperf(
+                {case!r} + ".onnx", name=str(number), browser="chromium", web_bundle={bundle!r}, web_runtime={web!r}
+            )
+            with open("ratios.txt", "a") as stream:
+                print(result.p50_ms / median_ms(), file=stream)
+"""
 BARE = """async ([script, model, dims]) => {
     const ort = await import(`/web/dist/${script}`);
     ort.env.wasm.numThreads = 1;
     const session = await ort.InferenceSession.create(model);
     const feed = {v0: new ort.Tensor("float32", new Float32Array(dims.reduce((a, b) => a * b)).map(Math.random), dims)};
-    const loop = async (ms) => {
+    globalThis.loop = async (ms) => {
         const taken = [];
         for (const end = performance.now() + ms; performance.now() < end; ) {
             const began = performance.now();
@@ -41,10 +54,7 @@ BARE = """async ([script, model, dims]) => {
         }
         return taken;
     };
-    await loop(1000);
-    await new Promise((resolve) => setTimeout(resolve, 3000));
-    await loop(1000);
-    return loop(500);
+    await loop(3000);
 }"""
 
 
@@ -58,18 +68,17 @@ class Isolated(http.server.SimpleHTTPRequestHandler):
         pass
 
 
-def bare_page(folder, family):
-    """The median call in ms, in a page that has settled: one session leaves the browser about a second of compiling."""
-    from playwright.sync_api import sync_playwright
-
-    server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(Isolated, directory=folder))
+@contextlib.contextmanager
+def bare_page(case, bundle):
+    """A page that settles while the gate starts. It gives a function that times it for half a second."""
+    server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Isolated)
     threading.Thread(target=server.serve_forever, daemon=True).start()
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
         page.goto(f"http://127.0.0.1:{server.server_port}/")
-        taken = page.evaluate(BARE, [SCRIPTS[given.bundle], f"/{family}-retrained-0.onnx", common.INPUT_SHAPES[family]])
+        page.evaluate(BARE, [SCRIPTS[bundle], f"/{case}.onnx", common.INPUT_SHAPES[case.split("-")[0]]])
+        yield lambda: statistics.median(page.evaluate("loop(500)"))
     server.shutdown()
-    return statistics.median(taken)
 
 
 def record(folder, families):
@@ -96,16 +105,17 @@ def write_checks(folder, families, changes, seed, count=1):
 
 
 def cost(folder):
-    """Each family has a pytest run of its own, so that it meets a new page."""
+    """The machine's speed changes within seconds, so the bare page is timed right after each measurement."""
+    os.environ["PYTHONPATH"] = os.pathsep.join([str(Path(__file__).resolve().parent), os.environ.get("PYTHONPATH", "")])
     for family in given.families:
-        ratios = []
         write_checks(folder, [family], ["retrained"], seed=0)
-        for _ in range(given.runs):
-            (result,) = common.gate(folder)[1]
-            bare = bare_page(folder, family)
-            ratios.append(result["metrics"]["p50_ms"] / bare)
-            print({name: result["metrics"][name] for name in ("min_ms", "p50_ms", "ram_mb")}, bare, flush=True)
-        print(f"== {family}: p50 / a settled bare page's", *(f"{ratio:.2f}" for ratio in ratios), flush=True)
+        test = COST_TEST.format(case=f"{family}-retrained-0", bundle=given.bundle, web=str(WEB), repeats=given.checks)
+        (folder / "test_gate.py").write_text(test)
+        (folder / "ratios.txt").unlink(missing_ok=True)
+        ram_mb = [result["metrics"]["ram_mb"] for result in common.gate(folder)[1]]
+        ratios = [float(word) for word in (folder / "ratios.txt").read_text().split()]
+        each = " ".join(f"{ratio:.2f}" for ratio in ratios)
+        print(f"{family}: p50 / a bare page's is {statistics.median(ratios):.2f} ({each}); MB {ram_mb}", flush=True)
 
 
 def error_rates(folder):
@@ -126,8 +136,8 @@ def error_rates(folder):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=["errors", "cost"])
-    parser.add_argument("--runs", type=int, default=3, help="of pytest")
-    parser.add_argument("--checks", type=int, default=3, help="of each family and change in a run, for errors")
+    parser.add_argument("--runs", type=int, default=3, help="of pytest, for errors")
+    parser.add_argument("--checks", type=int, default=3, help="of each family and change in a run")
     parser.add_argument("--loads", nargs="+", default=common.LOADS, help="for one run each, in turn")
     parser.add_argument("--bundle", default="default", choices=SCRIPTS)
     parser.add_argument("--families", nargs="+", default=FAMILIES)

@@ -30,7 +30,8 @@ def one_pair(earlier, truth, luck, rng):
         if len(after) >= FEWEST_TURNS:
             ratio = stats.ratio_of_turns([1] * len(after), after, TURN_SCATTER)
             may_settle = settles(Ratio(1, ratio.log, LEAST_ERROR))
-            if settles(ratio) or ratio.error <= LEAST_ERROR or (len(after) >= TURNS and not may_settle):
+            is_enough = settles(ratio) or ratio.error <= LEAST_ERROR or (len(after) >= TURNS and not may_settle)
+            if is_enough and ratio.error < 2 * EXPECTED_LUCK:
                 return ratio
 
 

@@ -91,7 +91,10 @@ def ratio_of_turns(before: Sequence[float], after: Sequence[float], expected_sca
     kept = logs[cut : len(logs) - cut]
     winsorised = [min(max(log, kept[0]), kept[-1]) for log in logs]
     stretch = len(logs) / len(kept)
-    variance = _pooled_variance([log * stretch for log in winsorised], stretch * expected_scatter**2)
+    stretched = [log * stretch for log in winsorised]
+    variance = _pooled_variance(stretched, stretch * expected_scatter**2)
+    if len(logs) > 1:  # What we expect must not make noisy turns look calmer than they are.
+        variance = max(variance, _squares(stretched) / (len(logs) - 1))
     return Ratio(statistics.median(before), statistics.fmean(kept), math.sqrt(variance / len(logs)))
 
 
@@ -141,9 +144,12 @@ def lies_outside(estimate: Estimate, bound: float) -> bool:
 
 
 def _pooled_variance(values: Sequence[float], expected: float) -> float:
+    return (_PRIOR_WEIGHT * expected + _squares(values)) / (_PRIOR_WEIGHT + len(values) - 1)
+
+
+def _squares(values: Sequence[float]) -> float:
     mean = statistics.fmean(values)
-    squares = sum((value - mean) ** 2 for value in values)
-    return (_PRIOR_WEIGHT * expected + squares) / (_PRIOR_WEIGHT + len(values) - 1)
+    return sum((value - mean) ** 2 for value in values)
 
 
 def _differs_from_zero(logs: Sequence[float], mean: float) -> bool:

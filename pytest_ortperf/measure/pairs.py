@@ -22,7 +22,7 @@ from .workers import Worker, WorkerGroup, settle_engine, start_workers
 
 _MOST_PAIRS = 40
 # By the need for more pairs: how many times max_time they may take, and how many are taken however slow they are.
-_PATIENCE = {Need.WANTED: (1, 2), Need.URGENT: (3, 8)}
+_PATIENCE = {Need.WANTED: (1, 2), Need.URGENT: (3, 10)}
 # A side should meet this many of its rare slow calls in one pair, if they come within this many seconds.
 _SLOW_CALLS = 4
 _MOST_TAIL_SECONDS = 2

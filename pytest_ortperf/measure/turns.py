@@ -24,7 +24,7 @@ _SURE_ENOUGH = 0.7
 _FEWEST_ROUNDS = 5
 _LONG_ENOUGH_MS = 150
 # A ratio this many standard errors from the tolerance needs no more turns, though it may need more pairs.
-_PLAIN = 3.5
+_FAR = 3.5
 # The turns may take this share of max_time, or as long as the pair took to start if that is more.
 _SHARE_OF_MAX_TIME = 1 / 5
 
@@ -129,6 +129,8 @@ class Turns:
     ) -> bool:
         least_error = _SURE_ENOUGH * luck
         ratios = [self.ratio(part, figure) for part in self.parts]
+        if not all(_is_exact_enough(ratio, luck) for ratio in ratios):  # A few wild turns could agree by chance.
+            return False
         if would_settle(math.inf) or all(ratio.error <= least_error for ratio in ratios):
             return True
         if would_settle(least_error):  # A few more turns may save a whole pair.
@@ -137,7 +139,7 @@ class Turns:
         # Kalibera and Jones (2013): their noise stands to the luck as the root of their time to that of a start.
         best_error = max(luck * math.sqrt(share_of_the_start), least_error)
         bound = math.log1p(self._pair[1].job.settings.tolerance)
-        return all(ratio.error <= best_error or _is_plain(ratio, luck, bound) for ratio in ratios)
+        return all(ratio.error <= best_error or _is_far(ratio, luck, bound) for ratio in ratios)
 
     def _take(self, turn: Turn, phase: str, tick: Callable[[], object] | None) -> TakenTurn:
         workers = self._pair.shuffled()
@@ -154,7 +156,9 @@ class Turns:
         return TakenTurn(turn.part, *(answers[worker] for worker in self._pair))
 
 
-def _is_plain(ratio: Ratio, luck: float, bound: float) -> bool:
-    """Whether the ratio is far from the tolerance, and exact enough to be shown."""
-    is_far = abs(ratio.log - bound) > _PLAIN * math.hypot(ratio.error, luck)
-    return is_far and ratio.error < max(2 * luck, abs(ratio.log) / 10)
+def _is_exact_enough(ratio: Ratio, luck: float) -> bool:
+    return ratio.error < max(2 * luck, abs(ratio.log) / 10)
+
+
+def _is_far(ratio: Ratio, luck: float, bound: float) -> bool:
+    return abs(ratio.log - bound) > _FAR * math.hypot(ratio.error, luck)

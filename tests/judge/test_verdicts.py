@@ -41,6 +41,11 @@ def test_the_error_of_a_pair_s_turns_is_their_real_scatter(turns):
     assert 0.9 < sum(abs(ratio.log - 0.1) < 2 * ratio.error for ratio in found) / len(found) < 0.98
 
 
+def test_what_is_expected_does_not_shrink_the_error_of_noisy_turns():
+    after = [0.7, 0.8, 1.0, 1.2, 1.4]
+    assert stats.ratio_of_turns([1] * 5, after, 0.025).error == stats.ratio_of_turns([1] * 5, after, 0.1).error > 0.15
+
+
 def test_a_disturbed_turn_moves_nothing():
     assert stats.ratio_of_turns([1] * 5, [1.1, 1.1, 9, 1.1, 1.1], 0.02).log == pytest.approx(math.log(1.1))
 

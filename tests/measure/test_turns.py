@@ -26,7 +26,12 @@ def turns_of_each_pair(world, slower_by, scatter, **settings):
 
 
 def test_turns_end_as_soon_as_they_settle_the_verdict(world):
-    assert turns_of_each_pair(world, slower_by=-0.02, scatter=0.03) == ("pass", [5])
+    assert turns_of_each_pair(world, slower_by=-0.02, scatter=0.015) == ("pass", [5])
+
+
+def test_wild_turns_do_not_end_early_because_they_happen_to_look_good(world):
+    verdict, turns = turns_of_each_pair(world, slower_by=-0.03, scatter=0.06)
+    assert verdict == "pass" and turns[0] > 20
 
 
 def test_more_turns_are_taken_where_they_save_a_pair(world):

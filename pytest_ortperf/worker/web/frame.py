@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import json
 import math
@@ -203,9 +204,11 @@ class FrameWorker:
         return json.loads(self._frame.evaluate(_CALL_IN_PAGE, [self._tab.script, name, json.dumps(argument)]))
 
     def _timed_call(self, name: str, argument: Any = None) -> tuple[m.Taken, Any]:
+        is_pinned = not (self._description.runs_alone or self._has_threads)
         began = time.perf_counter()
         cpu_ms_before = self._tab.cpu_ms(all_threads=self._has_threads)
-        answer = self._call(name, argument)
+        with self._tab.on_one_cpu() if is_pinned else contextlib.nullcontext():
+            answer = self._call(name, argument)
         wall_ms = (time.perf_counter() - began) * 1e3
         cpu_ms = self._tab.cpu_ms(all_threads=self._has_threads) - cpu_ms_before
         return m.Taken(wall_ms=wall_ms, cpu_ms=cpu_ms), answer

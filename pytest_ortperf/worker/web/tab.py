@@ -6,6 +6,7 @@ import contextlib
 import os
 import sys
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -55,6 +56,19 @@ class Tab:
         ran_ns, _ = processes.schedule_of(f"/proc/{self.pid}")
         return ran_ns / 1e6
 
+    @contextlib.contextmanager
+    def on_one_cpu(self) -> Iterator[None]:
+        """Keep the page's thread on the same CPU each time. Left alone it wakes on any, and cores differ in speed."""
+        if sys.platform != "linux" or not self.has_cpu_clock:
+            yield
+            return
+        allowed = os.sched_getaffinity(0)
+        self._allow({sorted(allowed)[self.pid % len(allowed)]})
+        try:
+            yield
+        finally:
+            self._allow(allowed)
+
     def wait_until_idle(self, deadline: float) -> bool:
         """Return True if the page's process was still at work, as it is while it compiles in the background."""
         began = time.monotonic()
@@ -74,6 +88,10 @@ class Tab:
         while time.monotonic() < deadline and not _are_steady(readings):
             time.sleep(0.04)
             readings.append(process.memory_info().rss)
+
+    def _allow(self, cpus: set[int]) -> None:
+        with contextlib.suppress(psutil.Error):  # The page may have crashed.
+            psutil.Process(self.pid).cpu_affinity(sorted(cpus))
 
     def _is_working(self) -> bool:
         cpu_seconds_before = self._process_cpu_seconds()
