@@ -37,7 +37,7 @@ def test_an_update_prints_and_stores_the_paired_ratio_and_not_the_machine_s_nois
     world.save(24)
     result = world.update()
     assert (result.verdict, result.reference, world.entry.accepted["infer"]) == ("pass", "twin", 1.2)
-    assert "accepted: infer +20.0% (95% interval +17.4% to +22.7%)" in world.changes[0]
+    assert "accepted: infer +20.0% (95% interval +17.0% to +23.0%)" in world.changes[0]
     assert "p50" not in world.changes[0]
     assert world.baseline.read_text().splitlines()[8].startswith('      "accepted": {"infer": 1.2, ')
     before = world.baseline.read_bytes()

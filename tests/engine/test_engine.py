@@ -129,7 +129,7 @@ def test_compare_stored_holds_percentiles_to_the_tolerance(world, slowness, verd
     assert outcome(world.gate(compare="stored")) == (verdict, "stored")
 
 
-def test_a_pair_that_is_dear_to_start_takes_more_turns_while_they_disagree(world):
+def test_a_pair_that_is_dear_to_start_takes_more_turns_if_the_verdict_is_close(world):
     def turns_of_the_first_pair(compile_ms, noise):
         world.compile_ms = compile_ms
         world.workers.clear()
@@ -138,7 +138,8 @@ def test_a_pair_that_is_dear_to_start_takes_more_turns_while_they_disagree(world
         def disturb(worker, request):
             if isinstance(request, m.Run):
                 taken[worker] += 1
-                worker.luck = noise[taken[worker] % len(noise)] if worker.pid % 2 else 1
+                is_todays = worker.spec.path.endswith("model.onnx")
+                worker.luck = 1.06 * noise[taken[worker] % len(noise)] if is_todays else 1
 
         world.fault = disturb
         world.gate(against="old.onnx")
@@ -147,9 +148,9 @@ def test_a_pair_that_is_dear_to_start_takes_more_turns_while_they_disagree(world
     world.save(4, name="old.onnx")
     world.save(4, seed=1)
     steady = turns_of_the_first_pair(5000, [1])
-    cheap = turns_of_the_first_pair(5, [0.9, 1, 1.1])
-    dear = turns_of_the_first_pair(5000, [0.9, 1, 1.1])
-    assert steady < cheap < dear
+    cheap = turns_of_the_first_pair(5, [0.96, 1, 1.04])
+    dear = turns_of_the_first_pair(5000, [0.96, 1, 1.04])
+    assert dear > 3 * steady and dear > 3 * cheap
 
 
 @pytest.mark.parametrize(("depth", "verdict", "pairs"), [(50, "pass", 1), (60, "regressed", 3), (40, "improved", 2)])

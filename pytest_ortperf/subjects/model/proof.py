@@ -28,6 +28,7 @@ from .profiling import take_profiles
 # For one step, a twin may take this many seconds plus this many times its model's slowest step. The two share a CPU.
 _TIMEOUT_SECONDS = 15
 _TIMEOUT_FACTOR = 8
+_CONVERSIONS = ("QuantizeLinear", "DequantizeLinear", "Transpose", "ReorderInput", "ReorderOutput")
 
 
 class Unfaithful(NoTwin):
@@ -165,6 +166,9 @@ def _optimised_otherwise(twin: ModelJob, model: ModelJob, space: Workspace) -> s
     changes = operator_changes(totals(of_model.profile.operators), totals(of_twin.profile.operators))
     more_in_the_twin = [change.type for change in changes if change.nodes_after > change.nodes_before]
     fewer_in_the_twin = [change.type for change in reversed(changes) if change.nodes_after < change.nodes_before]
+    # A conversion only surrounds the operator that was not fused, though on a busy machine it can seem to take longer.
+    for kinds in (more_in_the_twin, fewer_in_the_twin):
+        kinds.sort(key=lambda kind: kind in _CONVERSIONS)
     if not (more_in_the_twin and fewer_in_the_twin):
         return ""
     return wording.missed_fusion(more_in_the_twin[0], fewer_in_the_twin)
