@@ -9,7 +9,7 @@ from pytest_ortperf.judge import stats
 from pytest_ortperf.measure.pairs import goes_on
 from pytest_ortperf.samples import Ratio
 
-BOUND, RUNS, PERCENTS = math.log(1.05), 1000, range(11)
+BOUND, RUNS, PERCENTS = math.log(1.05), 400, range(11)
 COLOURS = {"pass": "#1a7f37", "inconclusive": "#9a6700", "regressed": "#cf222e"}
 EXPECTED_LUCK = 0.011
 DEVIATIONS = (0.008, 0.014, 0.02)  # the luck that processes really have
