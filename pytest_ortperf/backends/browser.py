@@ -99,6 +99,7 @@ class BrowserBackend:
 
     def start_ahead(self, how: Start, space: Workspace) -> None:
         if self._host_key not in space.lasting.kept:
+            space.lasting.kept[self._host_key] = None  # One process serves all frames.
             space.lasting.start_ahead(_launch(space.lasting))
 
     def missing_providers(self, setup: Setup, hello: m.Hello) -> dict[str, str]:

@@ -68,7 +68,7 @@ class PairTimer:
         for _ in range(_WARM_UP_ROUNDS):
             turns.take_round("warm-up", self._pair.sample_memory)
             self.call_ms = turns.call_ms()
-            self._classify(turns.all_calls())
+            self._classify(turns)
             if turns.at_once and turns.cpu_ms() > _MS_OF_A_WARM_ROUND:
                 self._work = turns
             if self._space.machine.now() - began > _WARM_UP_SECONDS:
@@ -112,8 +112,8 @@ class PairTimer:
             found.append(Timing(part, typical, Ratio(before, stats.log_ratio(before, after)), wall, unqueued))
         return found
 
-    def _classify(self, seen: Sequence[Calls]) -> None:
-        spent = [calls.ran.taken for calls in seen]
+    def _classify(self, turns: Turns) -> None:
+        spent = [calls.ran.taken for calls in turns.all_calls()]
         self._sees_every_thread = sum(taken.served is not None for taken in spent) > len(spent) / 2
         # Where threads cannot be seen, waiting shows only in wall time, as lost parallelism does.
         self.concurrent = not self._known_serial and (is_concurrent(spent) or not self._sees_every_thread)
@@ -123,10 +123,10 @@ class PairTimer:
         elif (
             self._job.setup.on_device
             or not all(worker.hello.fine_clock for worker in self._pair)
-            or (waits_unseen and _cpu_ms(seen) < sum(taken.wall_ms for taken in spent) / 2)
+            or (waits_unseen and turns.cpu_ms() < sum(taken.wall_ms for taken in spent) / 2)
         ):
             self.clock = Clock.WALL
-        elif sum(taken.waited_ms for taken in spent) > _WAITING_THAT_SHOWS * _cpu_ms(seen):
+        elif sum(taken.waited_ms for taken in spent) > _WAITING_THAT_SHOWS * turns.cpu_ms():
             self.clock = Clock.CPU_AND_WAITING
         else:
             self.clock = Clock.CPU
@@ -184,7 +184,3 @@ def _work_ms(calls: Calls) -> float:
 
 def _ms_for_each_call(turns: Turns) -> float:
     return statistics.median(map(_work_ms, turns.all_calls()))
-
-
-def _cpu_ms(seen: Sequence[Calls]) -> float:
-    return sum(calls.ran.taken.cpu_ms for calls in seen)
