@@ -109,10 +109,11 @@ class Replay:
                 self.accept()
             yield row
 
-    def plant(self, text, load):
-        file, _, function = self.given.plant.partition("::")
+    def plant(self, load):
+        file, _, functions = self.given.plant.partition("::")
         source = (self.folder / file).read_text()
-        (self.folder / file).write_text(source + text.format(function=function))
+        slower = [SLOWER.format(function=function) for function in functions.split(",")]
+        (self.folder / file).write_text("".join([source, *slower, LARGER]))
         with common.load(load):
             row = self.gate(f"planted, {load}")
         (self.folder / file).write_text(source)
@@ -128,7 +129,7 @@ def main():
     parser.add_argument("--installer", default="pip install --quiet", help="installs this plugin")
     parser.add_argument("--mark", metavar="FILE::TEST", help="give the marker to a test of the project")
     parser.add_argument("--add", metavar="FILE", help="a test of your own, to copy into tests/")
-    parser.add_argument("--plant", metavar="FILE::FUNCTION", required=True, help="one that does most of the work")
+    parser.add_argument("--plant", metavar="FILE::FUNCTION,...", required=True, help="those that do the work")
     parser.add_argument("--plants", type=int, default=7, help="planted runs under each load")
     parser.add_argument("--loads", nargs="+", default=common.LOADS)
     parser.add_argument("--pytest", nargs=argparse.REMAINDER, default=[], help="arguments that select the test")
@@ -139,7 +140,7 @@ def main():
         seconds = statistics.median(step["seconds"] for step in steps)
         print(f"{sum(step['red'] for step in steps)} of {len(steps)} steps were red; the median took {seconds} s")
         # Each plant must be named by its own metric, so one run tries both.
-        rows = [replay.plant(SLOWER + LARGER, load) for load in given.loads for _ in range(given.plants)]
+        rows = [replay.plant(load) for load in given.loads for _ in range(given.plants)]
         for name, metrics in (("15%", {"infer"}), ("30 MB", {"ram", "serving_ram"})):
             caught = sum(not metrics.isdisjoint(row["regressed"]) for row in rows)
             print(f"a planted {name} was caught in {caught} of {len(rows)}")
