@@ -23,6 +23,8 @@ _SURE_ENOUGH = 0.7
 # With fewer rounds, no turn that was disturbed is left out. Within a long serial call, disturbances average out.
 _FEWEST_ROUNDS = 5
 _LONG_ENOUGH_MS = 150
+# Short turns scatter most, and a few of them can agree by chance. So each side's turns take at least this long.
+_LEAST_MS = 100
 # A ratio this many standard errors from the tolerance needs no more turns, though it may need more pairs.
 _FAR = 3.5
 # The turns may take this share of max_time, or as long as the pair took to start if that is more.
@@ -59,13 +61,13 @@ class Turns:
         # Running at once blurs how long several threads wait, so they do it only if a call is too long to alternate.
         self.at_once = share_a_cpu and (pass_ms > SLICED_TURN_MS or not several_threads)
         self._suspends = several_threads and not self.at_once
+        if turn_ms is None:
+            turn_ms = SLICED_TURN_MS if self.at_once else _TURN_MS
         self._scatter = _SCATTER
-        self._fewest_rounds = _FEWEST_ROUNDS
+        self._fewest_rounds = max(_FEWEST_ROUNDS, math.ceil(_LEAST_MS / max(turn_ms, pass_ms)))
         if self.at_once and not several_threads and pass_ms > SLICED_TURN_MS:
             self._scatter *= math.sqrt(SLICED_TURN_MS / pass_ms)
             self._fewest_rounds = min(_FEWEST_ROUNDS, math.ceil(_LONG_ENOUGH_MS / pass_ms))
-        if turn_ms is None:
-            turn_ms = SLICED_TURN_MS if self.at_once else _TURN_MS
         scenario = pair[1].job.scenario
         self._round = [turn for part in feeds for turn in scenario.turns(part, feeds[part], call_ms[part], turn_ms)]
 

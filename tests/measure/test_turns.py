@@ -34,6 +34,25 @@ def test_wild_turns_do_not_end_early_because_they_happen_to_look_good(world):
     assert verdict == "pass" and turns[0] > 20
 
 
+def test_short_turns_do_not_end_because_the_first_five_agree(world):
+    """The sides are not pinned here, so they alternate in turns of 6 ms. The first five hide today's slowdown."""
+    world.pins = False
+    world.save(20, name="old.onnx")
+    world.save(20, seed=1)
+    world.cost = lambda nodes, x, call: 2
+    turns = {}
+
+    def disturb(worker, request):
+        if isinstance(request, m.RelaxAllocator) and worker.spec.path.endswith("model.onnx"):
+            turns[worker] = 0
+        elif isinstance(request, m.Run) and worker in turns:
+            turns[worker] += 1
+            worker.luck = 1 if turns[worker] <= 5 else 1.15
+
+    world.fault = disturb
+    assert world.gate(against="old.onnx", max_ram_mb=999).verdict == "regressed"  # A limit has it run alone first.
+
+
 def test_more_turns_are_taken_where_they_save_a_pair(world):
     verdict, turns = turns_of_each_pair(world, slower_by=0.018, scatter=0.02)
     assert verdict == "pass" and len(turns) == 1 and turns[0] > 5
