@@ -163,11 +163,11 @@ def _paired(
     via = "" if chosen.reference == "commit" else chosen.source or ""
     try:
         comparison = in_pairs(stand_in, now, space, chosen.reference, via, request.update)
-    except TodayRefused:
-        raise
     except Refusal as error:
         if other := stand_in.instead(error):
             return _paired(other, chosen, available, now, request, space)
+        if isinstance(error, TodayRefused):
+            raise
         if stand_in.refused:
             return chosen, Comparison(checks=[stand_in.refused(error)])
         raise Unavailable(f"the {chosen.source} did not run ({str(error).splitlines()[0]})") from None

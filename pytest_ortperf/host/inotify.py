@@ -30,12 +30,16 @@ def is_available() -> bool:
 
 
 class FolderWatch:
-    """Watches `top`, and each folder within it that `is_wanted`, until it is closed."""
+    """Watches `top`, and each folder within it that `is_wanted`, until it is closed.
+
+    Opening a watched file takes longer, so the two sides of a pair must both be watched while they are timed.
+    """
 
     def __init__(self, top: Path, is_wanted: Callable[[Path], bool]) -> None:
         self._folders: dict[int, Path] = {}
         self._is_written: dict[tuple[int, bytes], bool] = {}
         self._closing = threading.Event()
+        self._lock = threading.Lock()
         self._reader = threading.Thread(target=self._read_until_closed, daemon=True)
         if not is_available():
             return
@@ -48,21 +52,26 @@ class FolderWatch:
             self._folders[number] = folder
         self._reader.start()
 
-    def close(self) -> Opened:
-        self._closing.set()
-        if self._reader.is_alive():
-            self._reader.join()
-        opened = Opened(is_complete=bool(self._folders) and -1 not in self._folders)
-        for (number, name), is_written in self._is_written.items():
-            (opened.written if is_written else opened.read).append(self._folders[number] / os.fsdecode(name))
+    def opened(self) -> Opened:
+        """So far."""
+        if not self._folders:
+            return Opened()
+        opened = Opened(is_complete=-1 not in self._folders)
+        with self._lock:
+            self._read()
+            for (number, name), is_written in self._is_written.items():
+                (opened.written if is_written else opened.read).append(self._folders[number] / os.fsdecode(name))
         return opened
+
+    def close(self) -> None:
+        """The kernel takes tens of milliseconds to let go of the watches, so the reading thread waits for that."""
+        self._closing.set()
 
     def _read_until_closed(self) -> None:
         while not self._closing.wait(_READ_INTERVAL):
-            self._read()
-        self._read()
-        # The kernel takes some tens of milliseconds to let go of the watches, for which nobody need wait.
-        threading.Thread(target=os.close, args=(self._descriptor,), daemon=True).start()
+            with self._lock:
+                self._read()
+        os.close(self._descriptor)
 
     def _read(self) -> None:
         with contextlib.suppress(BlockingIOError):

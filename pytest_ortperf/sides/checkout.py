@@ -20,7 +20,7 @@ class Checkout:
         self.folder = folder
         self._written: dict[str, tuple[str, Stamp]] = {}  # each with its blob id
         self._built: set[str] = set()
-        folder.mkdir()
+        folder.mkdir(parents=True)
 
     def switch(self, project: Project, tree: Tree, sources: Mapping[str, Path]) -> None:
         """Hold `tree` and what a build made of it, and nothing else. `sources` has files outside the work tree."""

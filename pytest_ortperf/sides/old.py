@@ -35,6 +35,7 @@ class Wanted:
     untracked_too: bool = False  # The tree may lack files that git would have added.
     same_as_today: Collection[str] = ()  # models and programs that are as they were recorded
     renamed: Mapping[str, str] = field(default_factory=dict)  # today's name of a model, by its old one
+    is_todays: bool = False  # It is a copy of today's side, and needs a checkout beside the old one.
 
 
 class OldSide:
@@ -93,7 +94,7 @@ class OldSide:
 
     def _unbuilt(self) -> tuple[Checkout, Recipe]:
         kept = self._space.lasting.kept
-        key = (Checkout, self._project.root)
+        key = (Checkout, self._project.root, self._wanted.is_todays)
         if key not in kept:
             kept[key] = self._new_checkout()
         self._switch(kept[key])
@@ -132,7 +133,10 @@ class OldSide:
         return complaint
 
     def _new_checkout(self) -> Checkout:
-        return Checkout(self._space.lasting.new_folder().resolve() / self._project.root.name)
+        """Each folder on the way to a file takes time, so the checkout lies as deep as the work tree where it can."""
+        root = self._project.root
+        folder = self._space.lasting.new_folder().resolve()
+        return Checkout(folder.joinpath(*root.parent.parts[len(folder.parts) :], root.name))
 
     def _switch(self, checkout: Checkout) -> None:
         self._space.progress("checking out the old code")
@@ -177,6 +181,20 @@ class OldSide:
             variables["TMPDIR"] = str(self._space.new_folder())
         homes = {package: home for package, home in self._homes.items() if home}
         return Side(Path(recipe.tree), environment.python, variables, homes)
+
+
+def lie_alike(first: Path, second: Path) -> bool:
+    """Whether using a file takes as long in one folder as in the other."""
+    return first.stat().st_dev == second.stat().st_dev and len(first.parts) == len(second.parts)
+
+
+def copy_of_today(project: Project, recipe: Recipe, used: Inventory, began: float, space: Workspace) -> Side:
+    """Today's side, made as the old one is, but with all that today's run used."""
+    everything = {*used.data, *used.written, *used.untracked}
+    wanted = Wanted(tree=project.tree, recipe=recipe, same_as_today=everything, is_todays=True)
+    copy = OldSide(project, wanted, used, began, space)
+    copy.furnish(complaint_of=lambda side: "")
+    return copy.side
 
 
 def _is_a_database(path: Path) -> bool:

@@ -1,5 +1,7 @@
 """The old side of a pair of code: saying what it must have, and checking what it turned out to run."""
 
+import contextlib
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import replace
@@ -15,6 +17,7 @@ from ...judge.pipeline import Differences, State, is_a_model, place_of, predeces
 from ...judge.plan import Change
 from ...measure.job import NO_SPINNING, Observed
 from ...measure.measurement import Measurement
+from ...measure.pairs import TodayRefused
 from ...measure.workers import started
 from ...report import pipelines, unpaired
 from ...request import Request
@@ -22,8 +25,9 @@ from ...results import Check
 from ...sides import distributions
 from ...sides.environment import Recipe, environment_for
 from ...sides.inventory import Inventory, take_inventory
-from ...sides.old import BuildFailed, OldSide, Wanted
+from ...sides.old import BuildFailed, OldSide, Wanted, copy_of_today, lie_alike
 from ...sides.side import Side
+from ...worker import fence
 from ...worker.code.pickling import moved
 from ...worker.messages import NOT_REACHED, Used
 from ..options import spinning_differs
@@ -53,6 +57,7 @@ class Reference:
         self._than = f"at {self._code.commit[:7]}" if self._code else "its baseline"
         self._dependencies = OldDependencies(past.state, today, found.changes, request)
         self._uses_todays_test = today.target.form == "factory"
+        self._may_copy_today = True
         self._old: OldSide | None = None
         self._watch: FolderWatch | None = None
         self._made: set[str] = set()  # by the old code, for itself
@@ -89,7 +94,7 @@ class Reference:
         return StandIn(
             job=job,
             than=self._than,
-            today=self._todays_job,
+            today=self._todays_job.on(self._todays_side_beside(side)),
             offsets=twins.added_to(offsets),
             compare_answers=not twins.judged,
             exact=self._past.exact,
@@ -142,6 +147,19 @@ class Reference:
     def _job_on(self, side: Side) -> CodeJob:
         return self._todays_job.on(side).within(threads=self._past.state.threads)
 
+    def _todays_side_beside(self, old: Side) -> Side:
+        """The time of using a file depends on its place, on a watch and on a fence, so both sides get the same."""
+        today = self._today
+        if self._may_copy_today and not lie_alike(old.tree, today.side.tree):
+            copy = copy_of_today(today.project, Recipe(today.python), today.used, today.began, self._space)
+            self._space.cleanup.callback(copy.watch().close)
+            return copy
+        self._may_copy_today = False
+        variables = dict(today.side.variables)
+        if fence.VARIABLE in old.variables:
+            variables |= fence.variables(protected=[], writable=[os.sep])
+        return replace(today.side, variables=variables, homes=today.used.homes)
+
     def _complaint(self, side: Side) -> str:
         self._space.progress("trying the old code")
         try:
@@ -154,16 +172,14 @@ class Reference:
         """What the old side uses, or None if it does not run."""
         self._space.progress("trying the old code")
         side = self._old.side if self._old else self._today.side
-        watch = side.watch()
-        try:
-            with started(job, self._space) as (worker,):
-                used = job.observe(worker.ask).used
-        except Refusal:
-            return None
-        finally:
-            opened = watch.close()
-        assert used
-        return self._inventory(side, used, opened)
+        with contextlib.closing(side.watch()) as watch:
+            try:
+                with started(job, self._space) as (worker,):
+                    used = job.observe(worker.ask).used
+            except Refusal:
+                return None
+            assert used
+            return self._inventory(side, used, watch.opened())
 
     def _inventory(self, side: Side, used: Used, opened: Opened) -> Inventory:
         today = self._today
@@ -172,10 +188,14 @@ class Reference:
         return take_inventory(today.project, used, opened, declared, side.tree, kept)
 
     def _instead(self, error: Refusal) -> StandIn | None:
-        """Another try, if the old side lacks the test, or a distribution that today's test needs."""
+        """Another try, if today's code runs only in the work tree, or the old side lacks a test or a distribution."""
         if self._watch:
             self._watch.close()
-        if NOT_REACHED in str(error) and self._code and not self._uses_todays_test:
+        if isinstance(error, TodayRefused):
+            if not self._may_copy_today:
+                return None
+            self._may_copy_today = False
+        elif NOT_REACHED in str(error) and self._code and not self._uses_todays_test:
             self._uses_todays_test = True
         elif self._dependencies.allow_new_ones(_MISSING_MODULE.findall(str(error))):
             self._recipe = replace(self._recipe, left_out=frozenset())
@@ -198,7 +218,7 @@ class Reference:
     def _left(self, side: Side, ran: Observed, obstacles: dict[str, str], judged: set[str]) -> list[Change]:
         """A pair of new against new would always pass, so what the old side really ran is checked."""
         assert ran.used
-        opened = self._watch.close() if self._watch else Opened()
+        opened = self._watch.opened() if self._watch else Opened()
         used = self._inventory(side, ran.used, opened)
         installed = distributions.Versions(distributions.installed(ran.used.paths))
         old = State(distributions=used.distributions, installed=installed)

@@ -46,7 +46,7 @@ class Today:
 
 
 class TodaysRun:
-    """Watches the work tree from now until the facts are first asked for."""
+    """The facts are of the work tree from now until they are first asked for."""
 
     def __init__(
         self, target: Target, project: Project, side: Side, backend: Backend, request: Request, space: Workspace
@@ -70,7 +70,7 @@ class TodaysRun:
         project = self._project
         usage = now.figures.observed.used
         assert usage
-        opened = _without_what_git_opened(self._watch.close(), project)
+        opened = _without_what_git_opened(self._watch.opened(), project)
         if self._target.form != "factory":
             _refuse_a_shared_server(usage.ports)
         used = take_inventory(project, usage, opened, self._declared, project.root, self._tree)

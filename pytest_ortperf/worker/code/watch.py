@@ -72,7 +72,8 @@ class FileWatch:
     def __init__(self, spec: Any, journal: Journal) -> None:
         self._journal = journal
         self._folders = (spec.tree + os.sep, spec.root + os.sep)
-        self._protected = None if spec.tree == spec.root else spec.root + os.sep
+        self._work_tree = spec.root + os.sep
+        self._is_old = spec.tree != spec.root
         self._own_folders = tuple(spec.writable)
 
     def audit(self, event: str, arguments: tuple[Any, ...]) -> None:
@@ -116,14 +117,16 @@ class FileWatch:
                     self._journal.note("read", os.path.abspath(name))
 
     def _refuse_if_protected(self, file: Any, follows_links: bool) -> None:
-        if self._protected is None or isinstance(file, int):
+        """Today's side makes the same checks, since they take time."""
+        if isinstance(file, int):
             return
         path = os.path.abspath(os.fsdecode(file))
         if follows_links:
             path = os.path.realpath(path)
         else:
             path = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
-        if (path + os.sep).startswith(self._protected) and not path.startswith(self._own_folders):
+        is_in_the_work_tree = (path + os.sep).startswith(self._work_tree) and not path.startswith(self._own_folders)
+        if is_in_the_work_tree and self._is_old:
             raise PermissionError(f"the old code may not change {path}, which is in the work tree")
 
 
