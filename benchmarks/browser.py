@@ -84,7 +84,8 @@ def bare_page(case, bundle):
 def record(folder, families):
     """A page takes long to settle, so one pytest run has all the checks. Those of a family get copies of one entry."""
     write_checks(folder, families, ["retrained"], seed=0)
-    common.gate(folder, "--ortperf-update")
+    for result in common.gate(folder, "--ortperf-update")[1]:
+        print("recorded", result["id"], result["error"] or result["notes"], flush=True)
     path = folder / "ortperf-baseline.json"
     stored = json.loads(path.read_text())
     stored["entries"] = [

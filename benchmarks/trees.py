@@ -1,11 +1,10 @@
 """A pool of four, and uvicorn with two workers: the gate's figures beside the kernel's sums. Linux only.
 
-The plain side runs the same factory in a script. It adds up the CPU time of the process tree over its calls, and what
-the tree's proportional set sizes have grown by. Then 15% more work, and 15% more memory, are planted in the children.
-The work is a fixed CPU time, since the machine's speed changes between the two readings.
+The kernel's CPU time is read from inside the measured worker, since the machine's speed changes from run to run. For
+memory, a plain script runs the same factory, and adds up what the tree's proportional set sizes have grown by. Then 15%
+more work, and 15% more memory, are planted in the children.
 """
 
-import json
 import subprocess
 import sys
 import tempfile
@@ -33,7 +32,7 @@ async def app(scope, receive, send):
     await send({"type": "http.response.body"})
 """
 FACTORIES = """
-import http.client, multiprocessing, socket, subprocess, sys
+import http.client, itertools, multiprocessing, socket, subprocess, sys, psutil, pytest
 def pool():
     import work
     workers = multiprocessing.get_context("fork").Pool(4, work.hold)
@@ -47,19 +46,28 @@ def uvicorn():
         client.request("GET", "/", headers={"Connection": "close"})
         return client.getresponse().status
     return call
-def test_pool(ortperf): ortperf.pipeline(pool)
-def test_uvicorn(ortperf): ortperf.pipeline(uvicorn)
+def tree(): return [psutil.Process(), *psutil.Process().children(recursive=True)]
+def with_the_kernels_sum(name):
+    call, numbers, readings = globals()[name](), itertools.count(1), []
+    def counted():
+        if next(numbers) % 100 == 0:
+            readings.append(sum(sum(each.cpu_times()[:2]) for each in tree()) * 1e3)
+            with open("cpu_ms", "w") as file:
+                print((readings[-1] - readings[0]) / max(1, len(readings) - 1) / 100, file=file)
+        return call()
+    return counted
+@pytest.mark.parametrize("name", ["pool", "uvicorn"])
+def test_sums(ortperf, name): ortperf.pipeline(with_the_kernels_sum, args=(name,), min_time=5)
+@pytest.mark.parametrize("name", ["pool", "uvicorn"])
+def test_plants(ortperf, name): ortperf.pipeline(globals()[name])
 """
 PLAIN = """
-import json, os, signal, sys, time, numpy, onnxruntime, psutil, test_it
-def tree(): return [psutil.Process(), *psutil.Process().children(recursive=True)]
-def cpu_ms(): return sum(sum(each.cpu_times()[:2]) for each in tree()) * 1e3
-def pss_mb(): return sum(each.memory_full_info().pss for each in tree()) / 2**20
+import os, signal, sys, time, numpy, onnxruntime, test_it
+def pss_mb(): return sum(each.memory_full_info().pss for each in test_it.tree()) / 2**20
 zero, call = pss_mb(), getattr(test_it, sys.argv[1])()
 call(); time.sleep(3)
-began = cpu_ms()
 for _ in range(200): call()
-print(json.dumps({"cpu_ms": (cpu_ms() - began) / 200, "ram_mb": pss_mb() - zero}), flush=True)
+print(pss_mb() - zero, flush=True)
 os.killpg(0, signal.SIGKILL)
 """
 
@@ -72,14 +80,16 @@ def main(folder):
     for name in ("pool", "uvicorn"):
         (folder / "work.py").write_text(WORK)
         script = [sys.executable, "-c", PLAIN, name]
-        plain = json.loads(subprocess.run(script, cwd=folder, capture_output=True, start_new_session=True).stdout)
-        _, (result,) = common.gate(folder, "-k", name)
-        for figure, of_the_kernel in plain.items():
+        ram_mb = float(subprocess.run(script, cwd=folder, capture_output=True, start_new_session=True).stdout)
+        _, (result,) = common.gate(folder, "-k", f"sums and {name}")
+        cpu_ms = float((folder / "cpu_ms").read_text())
+        (folder / "cpu_ms").unlink()
+        for figure, of_the_kernel in (("cpu_ms", cpu_ms), ("ram_mb", ram_mb)):
             ours = result["metrics"][figure]
             print(f"{name}, {figure}: {ours} against {of_the_kernel:.1f} = {ours / of_the_kernel:.2f}", flush=True)
         for old, new in (("0.00400", "0.00460"), (", 100", ", 115")):
             (folder / "work.py").write_text(WORK.replace(old, new))
-            _, (result,) = common.gate(folder, "-k", name, "--ortperf-base=HEAD")
+            _, (result,) = common.gate(folder, "-k", f"plants and {name}", "--ortperf-base=HEAD")
             worse = {check["metric"]: check["ratio"] for check in result["checks"] if check["verdict"] != "pass"}
             print(f"{name}, {old} to {new}: {result['verdict']} {worse}", result["explanation"][:1], flush=True)
 

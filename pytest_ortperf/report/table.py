@@ -116,7 +116,8 @@ def _compared(result: Result, check: Check) -> list[str]:
         limit = with_unit(check.against, unit)
         return ["", with_unit(round(check.value, 4), unit), f"{side} {limit}", plain(check.metric)]
     if check.ratio is None or check.metric not in QUANTITIES:
-        return [f"{check.against:.3g}", f"{check.value:.3g}", plain(check.metric), _REFERENCES["stored"]]
+        # Such a figure may be the baseline's or the other side's, and its message says which.
+        return [f"{check.against:.3g}", f"{check.value:.3g}", plain(check.metric), ""]
     other = _REFERENCES["stored"]
     if check.low is not None:  # Only pairs give an interval.
         other = plain(result.compared_with or _REFERENCES.get(result.reference, ""))

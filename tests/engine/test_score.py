@@ -15,7 +15,7 @@ from project import git, measure, verdicts
 
 from pytest_ortperf.baseline.history import read_history
 from pytest_ortperf.cli import main
-from pytest_ortperf.report import history
+from pytest_ortperf.report import history, table
 from pytest_ortperf.subjects.pipeline.job import CodeJob
 
 
@@ -68,6 +68,7 @@ def test_without_a_baseline_the_merge_base_is_scored(world):
     world.outputs = lambda spec: np.array([[0.8 if spec.path == str(world.folder / "model.onnx") else 0.9, 2]])
     result = world.gate(score=first_value, request={"base": "main"})
     assert (verdicts(result)["score"], result.checks[-1].against) == ("regressed", 0.9)
+    assert table.comparison(result) == [["regressed", "0.9", "0.8", "score", ""]]
 
 
 def test_a_score_that_falls_by_chance_is_no_regression(world):
