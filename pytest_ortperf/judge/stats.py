@@ -39,7 +39,7 @@ class Interval(NamedTuple):
 
 
 class Need(enum.IntEnum):
-    """For more pairs. A result that leans towards a regression is urgent, so that running out of time excuses none."""
+    """For more pairs. An open verdict is urgent, so that a slow or noisy machine still comes to one."""
 
     NONE = 0
     WANTED = 1
@@ -134,7 +134,7 @@ def need_to_decide(estimate: Estimate, bound: float) -> Need:
     only_the_reference_is_unsure = estimate.plain_margin < estimate.reference_margin / 2
     if only_the_reference_is_unsure and estimate.pairs >= PAIRS_FOR_A_REGRESSION:
         return Need.NONE
-    return Need.URGENT if estimate.log > bound / 2 else Need.WANTED
+    return Need.URGENT
 
 
 def lies_outside(estimate: Estimate, bound: float) -> bool:

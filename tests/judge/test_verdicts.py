@@ -88,9 +88,10 @@ def test_ten_percent_is_caught_however_soon_time_runs_out(pairs_in_max_time):
     assert decisions.count("regressed") >= 294
 
 
-def test_the_deadline_excuses_no_clear_result_but_ends_an_idle_one():
+def test_the_deadline_ends_no_open_verdict_before_ten_pairs():
     assert take_pairs(map(math.log, [2.0, 2.4, 2.2]).__next__, 1)[:2] == ("regressed", 3)
-    assert take_pairs(map(math.log, [1.1, 0.9] * 9).__next__, 1)[:2] == ("inconclusive", 2)
+    assert take_pairs(map(math.log, [1.1, 0.9] * 9).__next__, 1)[:2] == ("inconclusive", 10)
+    assert take_pairs(map(math.log, [1.03, 0.96] * 9).__next__, 1, error=0.02)[:2] == ("pass", 4)
 
 
 @pytest.mark.parametrize(

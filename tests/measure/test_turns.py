@@ -58,7 +58,7 @@ def test_more_turns_are_taken_where_they_save_a_pair(world):
     assert verdict == "pass" and len(turns) == 1 and turns[0] > 5
 
 
-@pytest.mark.parametrize(("compile_ms", "pairs"), [(20, 2), (3000, 1)])
+@pytest.mark.parametrize(("compile_ms", "pairs"), [(20, 3), (3000, 1)])
 def test_turns_may_take_as_long_as_a_slow_start_did(world, compile_ms, pairs):
     world.compile_ms = compile_ms
     _, turns = turns_of_each_pair(world, slower_by=0.018, scatter=0.02, max_time=1)
