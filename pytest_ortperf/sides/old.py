@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ..errors import OrtPerfError
+from ..host.links import link
 from ..host.trees import Tree
 from ..host.workspace import Workspace
 from ..worker import fence
@@ -18,6 +19,8 @@ from .ignored import IgnoredFiles
 from .inventory import Inventory
 from .project import Project
 from .side import Side
+
+_LARGE_BYTES = 2**18
 
 
 class BuildFailed(OrtPerfError):
@@ -189,12 +192,25 @@ def lie_alike(first: Path, second: Path) -> bool:
 
 
 def copy_of_today(project: Project, recipe: Recipe, used: Inventory, began: float, space: Workspace) -> Side:
-    """Today's side, made as the old one is, but with all that today's run used."""
+    """Today's side, made as the old one is, but with all that today's run used.
+
+    Behind a fence, large files that the run did not use are linked, so that the repository is not copied twice.
+    """
     everything = {*used.data, *used.written, *used.untracked}
-    wanted = Wanted(tree=project.tree, recipe=recipe, same_as_today=everything, is_todays=True)
+    unused = project.tree.keys() - used.files.keys()
+    linked = {name for name in unused if _is_large(project.root / name)} if fence.is_available() else set()
+    tree = {name: blob for name, blob in project.tree.items() if name not in linked}
+    wanted = Wanted(tree=tree, recipe=recipe, same_as_today=everything, is_todays=True)
     copy = OldSide(project, wanted, used, began, space)
+    for name in linked:
+        (copy.side.tree / name).parent.mkdir(parents=True, exist_ok=True)
+        link(project.root / name, copy.side.tree / name)
     copy.furnish(complaint_of=lambda side: "")
     return copy.side
+
+
+def _is_large(path: Path) -> bool:
+    return path.is_file() and not path.is_symlink() and path.stat().st_size > _LARGE_BYTES
 
 
 def _is_a_database(path: Path) -> bool:

@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+from pytest_ortperf.worker import fence
+
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 LOGS_ITS_PLACE = """
     import json, os, pathlib
@@ -45,6 +47,18 @@ def test_both_sides_lie_as_deep_on_one_file_system_and_are_fenced_alike(project,
     assert run.result["verdict"] == "pass", run.text
     last_places = {side: place for side, *place in map(json.loads, log.read_text().splitlines())}
     assert last_places["new"] == last_places["old"]
+
+
+@pytest.mark.skipif(not fence.is_available(), reason="needs Landlock")
+def test_a_large_file_that_is_not_used_is_copied_for_one_side_only(project, log, tmp_path, monkeypatch):
+    use_a_deep_temporary_folder(tmp_path, monkeypatch)
+    project.write("data/large.txt", "x" * 2**20)
+    project.replace("app.py", "is_fenced]", "(tree / 'data/large.txt').is_symlink()]")
+    project.commit()
+    project.replace("app.py", '"new"', '"newer"')
+    assert project.gate("--ortperf-base=main").result["verdict"] == "pass"
+    is_linked = {side: place[-1] for side, *place in map(json.loads, log.read_text().splitlines())}
+    assert is_linked == {"new": False, "newer": True}
 
 
 def test_code_that_runs_only_in_the_work_tree_is_paired_from_there(project, log, tmp_path, monkeypatch):
