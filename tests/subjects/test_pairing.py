@@ -159,6 +159,7 @@ def test_in_any_history_red_means_slower_than_what_was_accepted(repo, seed):
         else:
             change(repo, rng)
         if step.startswith("update"):
+            repo.git("add", "plugins")  # An entry may not name an untracked file that the run was not seen to use.
             repo.update()
             accepted = repo.cost
         if step == "update, then edit":
@@ -204,6 +205,19 @@ def test_what_was_made_slower_between_an_update_and_its_commit_stays_red_until_t
     repo.update()
     repo.commit()
     assert (repo.gate(), repo.result.reference) == ("green", "unchanged")
+
+
+def test_unseen_code_that_was_untracked_at_the_update_is_accepted_only_by_the_next(repo):
+    repo.write("plugins/new.py", 1.5)
+    repo.scale("app/a.py", 1)
+    repo.update()
+    assert "new.py" not in repo.world.baseline.read_text()
+    repo.commit()
+    repo.scale("app/a.py", 1)
+    assert repo.gate() == "red"
+    repo.update()
+    repo.commit()
+    assert repo.gate() == "green"
 
 
 def test_an_update_for_a_harmless_change_of_an_unused_file_leaves_the_entry_as_it_is(repo):
