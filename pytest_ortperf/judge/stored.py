@@ -78,7 +78,7 @@ def _compare(
     verdict: Verdict = "pass"
     if ratio > quantity.allowed(tolerance, before):
         verdict = "regressed"
-    elif before > now * quantity.allowed(tolerance, now):
+    elif before > max(now * (1 + tolerance), now + quantity.floor):
         verdict = "improved"
     message = quantity.sentence(ratio, before, now, than, f"tolerance {tolerance * 100:g}%", via)
     return [Check(quantity.name, verdict, message, round(ratio, 4), value=now, against=before, tolerance=tolerance)]

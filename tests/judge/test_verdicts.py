@@ -251,3 +251,9 @@ def test_a_flat_figure_does_not_grow():
 @pytest.mark.parametrize(("third", "served"), [((0, 0), 1 / 3), ((3, 1500), 1 / 3), ((250, 1500), 1 / 4)])
 def test_a_thread_that_only_yields_is_no_parallel_work(third, served):
     assert share_served([(500, 1000), (250, 500), third]) == pytest.approx(served, abs=0.005)
+
+
+@pytest.mark.parametrize(("before_mb", "verdict"), [(0, "pass"), (3, "pass"), (5, "improved")])
+def test_a_fall_to_zero_is_a_gain_only_above_the_floor(before_mb, verdict):
+    (check,) = stored.memory_checks(Metrics(ram_mb=before_mb), Metrics(ram_mb=0), Settings(), "its baseline")
+    assert check.verdict == verdict
