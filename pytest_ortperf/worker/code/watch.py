@@ -67,13 +67,13 @@ def start_in_a_child() -> None:
 
 
 class FileWatch:
-    """An audit hook. On the old side it also refuses changes to the work tree, for systems that have no fence."""
+    """An audit hook. In a checkout it also refuses changes to the work tree, for systems that have no fence."""
 
     def __init__(self, spec: Any, journal: Journal) -> None:
         self._journal = journal
         self._folders = (spec.tree + os.sep, spec.root + os.sep)
         self._work_tree = spec.root + os.sep
-        self._is_old = spec.tree != spec.root
+        self._runs_in_a_checkout = spec.tree != spec.root
         self._own_folders = tuple(spec.writable)
 
     def audit(self, event: str, arguments: tuple[Any, ...]) -> None:
@@ -117,7 +117,7 @@ class FileWatch:
                     self._journal.note("read", os.path.abspath(name))
 
     def _refuse_if_protected(self, file: Any, follows_links: bool) -> None:
-        """Today's side makes the same checks, since they take time."""
+        """A side that runs in the work tree makes the same checks, since they take time."""
         if isinstance(file, int):
             return
         path = os.path.abspath(os.fsdecode(file))
@@ -126,7 +126,7 @@ class FileWatch:
         else:
             path = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
         is_in_the_work_tree = (path + os.sep).startswith(self._work_tree) and not path.startswith(self._own_folders)
-        if is_in_the_work_tree and self._is_old:
+        if is_in_the_work_tree and self._runs_in_a_checkout:
             raise PermissionError(f"the old code may not change {path}, which is in the work tree")
 
 
