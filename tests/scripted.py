@@ -171,6 +171,7 @@ class Backend:
 
 class Worker:
     needs_sampling = False
+    family = None
 
     def __init__(self, world, runtime, recipe):
         self.recipe = recipe

@@ -137,6 +137,7 @@ class FrameConnection:
 
     def __init__(self, host: Connection, frame: m.Frame) -> None:
         self.pid = host.pid
+        self.family = host.family
         self._host = host
         self._frame = frame
         self._heap = _HeapReader()

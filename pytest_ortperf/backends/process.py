@@ -5,18 +5,13 @@ import os
 import queue
 import re
 import signal
-import sys
 import threading
 import time
 from collections.abc import Callable
 from typing import Any
 
-import psutil
-
 from ..errors import OrtPerfError
-from ..host.family import family_of
 from ..host.machine import Machine
-from ..host.reaper import end_family
 from ..host.resident import RamReader
 from ..host.spawn import Launch
 from ..host.workspace import Workspace
@@ -43,17 +38,16 @@ class ProcessConnection:
         self._idle = False
         self._was_idle = False  # when it was dismissed
         self._leaving = False
-        self._suspended: list[psutil.Process] = []
-        self._children: dict[int, psutil.Process] = {}
         self._process = space.start(launch)
         self.pid = self._process.pid
+        self.family = space.adopt(self.pid)
         self._readers = [threading.Thread(target=read, daemon=True) for read in (self._read_replies, self._drain)]
         for reader in self._readers:
             reader.start()
 
     @property
     def has_ended(self) -> bool:
-        return self._process.returncode is not None or _has_ended(self.pid)
+        return self.family.wait(0)
 
     def send(self, request: Command[Any]) -> None:
         assert self._process.stdin
@@ -73,7 +67,7 @@ class ProcessConnection:
                 break
             except queue.Empty:
                 tick()
-                if self._starts_processes and _has_ended(self.pid):  # a child of its own may hold the pipe open
+                if self._starts_processes and self.has_ended:  # a child of its own may hold the pipe open
                     self.kill()
                 if time.monotonic() > deadline:
                     hang = f"the worker gave no answer for {timeout:g} s during {phase} and was ended."
@@ -82,7 +76,7 @@ class ProcessConnection:
             raise OrtPerfError(self._describe_exit(phase))
         self._idle = bool(reply.error) or not isinstance(request, Load)
         if self._runs_code and isinstance(request, Compile | FirstRun):
-            self._family()
+            self._look_for_children()
         if reply.fatal:
             raise OrtPerfError(f"during {phase}, {reply.error}")
         if reply.error == NOT_REACHED:  # Only pytest's own output tells why.
@@ -95,8 +89,7 @@ class ProcessConnection:
         return answer
 
     def require_alive(self, phase: str) -> None:
-        _wait_for([self.pid], _CLEARING_UP)
-        if _has_ended(self.pid):
+        if self.family.wait(_CLEARING_UP):
             raise OrtPerfError(self._describe_exit(phase))
 
     def last_words(self) -> str:
@@ -108,15 +101,11 @@ class ProcessConnection:
         return machine.ram_reader(pid)
 
     def suspend(self) -> None:
-        for process in self._family():
-            with contextlib.suppress(psutil.Error):
-                process.suspend()
-                self._suspended.append(process)
+        self._look_for_children()
+        self.family.suspend()
 
     def resume(self) -> None:
-        while self._suspended:
-            with contextlib.suppress(psutil.Error):
-                self._suspended.pop().resume()
+        self.family.resume()
 
     def dismiss(self) -> None:
         """A user's code first removes its temporary files, as it would at the end of a script."""
@@ -125,49 +114,26 @@ class ProcessConnection:
         if not self._leaving:
             self.kill()
             return
-        self._family()
+        self._look_for_children()
         self._was_idle = self._idle
         if not self._idle:
-            with contextlib.suppress(OSError):
-                os.kill(self.pid, signal.SIGINT)
+            self.family.interrupt()
         self.send(Leave())
 
     def kill(self) -> None:
-        if self._process.returncode is not None:  # its number may be another's by now
-            return
-        family = self._family() if self._starts_processes else []
-        trackers = list(filter(_frees_shared_memory, family))
-        for process in reversed(family):
-            with contextlib.suppress(psutil.Error):
-                if process in trackers:
-                    process.resume()
-                else:
-                    process.kill()
-        _wait_for([tracker.pid for tracker in trackers], _CLEARING_UP)
-        if sys.platform != "win32":
-            end_family(self.pid)
-        self._process.kill()
+        self._space.kill(self.pid)
 
-    def _family(self) -> list[psutil.Process]:
-        """The reaper is told of the children, since one may have left the worker's process group."""
-        # Once the worker has gone, its children are no longer found under it.
-        found = family_of(self.pid)
-        found += [child for child in self._children.values() if child not in found and child.is_running()]
-        known = self._children
-        self._children = {child.pid: child for child in found if child.pid != self.pid}
-        for pid in known.keys() - self._children.keys():
-            self._space.release(pid)
-        for pid in self._children.keys() - known.keys():
-            self._space.adopt(pid)
-        return found
+    def _look_for_children(self) -> None:
+        """The reaper is told of them, since one may have left the worker's process group."""
+        self.family.members()
+        if not self.has_ended:
+            self._space.adopt(self.pid)
 
     def close(self) -> None:
         if self._leaving:
-            _wait_for([self.pid], _TEARING_DOWN if self._was_idle else _CLEARING_UP)
+            self.family.wait(_TEARING_DOWN if self._was_idle else _CLEARING_UP)
         self.kill()
         self._process.wait()
-        for pid in (self.pid, *self._children):
-            self._space.release(pid)
         for reader, stream in zip(self._readers, (self._process.stdout, self._process.stderr)):
             reader.join(1)
             if stream and not reader.is_alive():  # else a process that the worker started still holds the pipe
@@ -189,7 +155,7 @@ class ProcessConnection:
             self._output = (self._output + chunk)[-_KEPT_OUTPUT:]
 
     def _describe_exit(self, phase: str) -> str:
-        _wait_for([self.pid], 5)
+        self.family.wait(5)
         self.kill()
         self._process.wait()
         self._readers[1].join(1)
@@ -203,26 +169,6 @@ class ProcessConnection:
         else:
             text = f"exited with code {code} during {phase}."
         return f"the worker {text}{self.last_words()}"
-
-
-def _has_ended(pid: int) -> bool:
-    """Without reaping it."""
-    with contextlib.suppress(psutil.Error):
-        return bool(psutil.Process(pid).status() == psutil.STATUS_ZOMBIE)
-    return True
-
-
-def _wait_for(pids: list[int], seconds: float) -> None:
-    deadline = time.monotonic() + seconds
-    while not all(map(_has_ended, pids)) and time.monotonic() < deadline:
-        time.sleep(0.002)
-
-
-def _frees_shared_memory(process: psutil.Process) -> bool:
-    """Python's resource tracker does, and then ends, once the processes that use it have gone."""
-    with contextlib.suppress(psutil.Error):
-        return any("multiprocessing.resource_tracker" in word for word in process.cmdline())
-    return False
 
 
 def _shorten(complaint: str) -> str:

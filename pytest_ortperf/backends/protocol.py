@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 from ..errors import OrtPerfError
 from ..host.workspace import Workspace
 from ..settings.setup import Setup
+from ..worker.family import Family
 from ..worker.messages import Answer, Command, Hello
 
 if TYPE_CHECKING:
@@ -34,6 +35,7 @@ class Connection(Protocol):
     """To one worker."""
 
     pid: int  # of the process under which all its work is done
+    family: Family  # of that process
 
     def send(self, request: Command[Any]) -> None: ...
 

@@ -1,6 +1,5 @@
 """Workers that are forked from a warm process, in milliseconds rather than the time that an interpreter takes."""
 
-import contextlib
 import os
 import signal
 import socket
@@ -44,9 +43,10 @@ class ForkServer:
         return -signal.SIGKILL if code is None else code
 
     def close(self) -> None:
+        """Its process has been killed."""
         self._fit = False
-        with self._process, self._line:
-            self._process.kill()
+        self._line.close()
+        self._process.wait()
 
     def _ask(self, message: bytes, pipes: list[int]) -> int | None:
         with self._lock:
@@ -75,10 +75,6 @@ class Forked:
         self.stdin: IO[bytes] = os.fdopen(pipes[0], "wb")
         self.stdout: IO[bytes] = os.fdopen(pipes[1], "rb")
         self.stderr: IO[bytes] = os.fdopen(pipes[2], "rb")
-
-    def kill(self) -> None:
-        with contextlib.suppress(OSError):
-            os.kill(self.pid, signal.SIGKILL)
 
     def wait(self) -> int:
         if self.returncode is None:

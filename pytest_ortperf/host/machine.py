@@ -2,20 +2,17 @@
 
 import contextlib
 import functools
-import os
 import platform
 import random
-import sys
 import time
 from collections.abc import Sequence
 from pathlib import Path
 
 import psutil
 
-from ..worker import processes
+from ..worker.family import Family, family_of, rotate
 from .cgroups import cpu_quotas, room_in_cgroups
 from .cpu_model import cpu_model
-from .family import descendants_of, family_of
 from .resident import RamReader, ram_reader
 
 _ARCHITECTURES = {"amd64": "x86_64", "aarch64": "arm64"}  # Systems have different names for the same one.
@@ -78,53 +75,12 @@ class Machine:
                 seconds += times.user + times.system + times.children_user + times.children_system
         return 1e3 * seconds
 
-    def pin(self, pids: Sequence[int], cpu: int, several_threads: bool = False) -> None:
-        """Confine every thread of those processes, and of their descendants, to one CPU."""
-        for pid in _with_descendants(pids):
-            # Linux pins each thread by its own id. Other systems list no threads here, and pin the whole process.
-            task_ids = [_id_of(thread) for thread in processes.threads_of(pid)] or [pid]
-            for task_id in task_ids:
-                with contextlib.suppress(AttributeError, psutil.Error, ValueError, OSError):
-                    psutil.Process(task_id).cpu_affinity([cpu])
-                    if several_threads and sys.platform == "linux":
-                        # A thread that is woken then waits for its turn. Otherwise it would interrupt its waker, and
-                        # the runtime's threads would spin while they wait for one that was interrupted.
-                        os.sched_setscheduler(task_id, os.SCHED_BATCH, os.sched_param(0))
+    def pin(self, families: Sequence[Family], cpu: int, several_threads: bool = False) -> None:
+        for family in families:
+            family.pin(cpu, several_threads)
 
-    def rotate(self, pids: Sequence[int]) -> None:
-        """Move each running thread of those process trees on to the next CPU, and leave it free to go anywhere.
-
-        One core can be half as fast as the next for seconds. Pinning would even that out too, but libraries size
-        their pools by the CPUs that they may use.
-        """
-        cpus = self.cpus()
-        next_cpus = {}
-        for pid in _with_descendants(pids):
-            for thread in processes.threads_of(pid):
-                with contextlib.suppress(OSError, ValueError):
-                    cpu = processes.cpu_if_runnable(thread)
-                    # A thread that has been pinned is left where it is.
-                    if cpu is not None and os.sched_getaffinity(_id_of(thread)) == set(cpus):
-                        next_cpus[_id_of(thread)] = cpus[(cpus.index(cpu) + 1) % len(cpus)]
-        # All are moved before any is set free, so that they change places.
-        for thread_id, cpu in next_cpus.items():
-            _allow_cpus(thread_id, [cpu])
-        for thread_id in next_cpus:
-            _allow_cpus(thread_id, cpus)
-
-
-def _with_descendants(pids: Sequence[int]) -> list[int]:
-    return [member for pid in pids for member in (pid, *descendants_of(pid))]
-
-
-def _id_of(thread: str) -> int:
-    """A thread is given as its folder in /proc."""
-    return int(thread.rpartition("/")[2])
-
-
-def _allow_cpus(thread_id: int, cpus: list[int]) -> None:
-    with contextlib.suppress(OSError):  # The thread may have ended.
-        os.sched_setaffinity(thread_id, cpus)
+    def rotate(self, families: Sequence[Family]) -> None:
+        rotate(families, self.cpus())
 
 
 @functools.cache

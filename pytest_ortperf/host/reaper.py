@@ -3,31 +3,27 @@
 A worker cannot do this itself: while the runtime compiles or hangs, none of its Python code runs.
 """
 
-import contextlib
 import os
 import signal
 import sys
 import time
 
 
-def end_family(pid: int) -> None:
-    """A worker leads a process group, unless it has only just started."""
-    if sys.platform == "win32":
-        os.system(f"taskkill /F /T /PID {pid} >NUL 2>&1")
-        return
-    for kill in (os.killpg, os.kill):
-        with contextlib.suppress(OSError):
-            kill(pid, signal.SIGKILL)
-
-
-def main(folder: str) -> None:
+def main(folder: str, *search_path: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    workers: set[int] = set()
+    workers: set[str] = set()
     for line in sys.stdin:
-        (workers.add if line[0] == "+" else workers.discard)(int(line[1:]))
-    for pid in workers:
-        end_family(pid)
-    for _ in range(50):  # a dying worker may hold its files for a moment
+        (workers.add if line[0] == "+" else workers.discard)(line[1:])
+    if workers:  # That is rare, so only now is anything more imported.
+        sys.path[:] = search_path
+        from pytest_ortperf.worker.family import Family, NotOurs
+
+        for identity in workers:
+            try:
+                Family.of_an_orphan(identity).kill()
+            except NotOurs:
+                continue
+    for _ in range(50):  # A dying worker may hold its files for a moment.
         if not os.path.exists(folder):
             return
         import shutil
@@ -37,4 +33,4 @@ def main(folder: str) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Protocol
 
 import psutil
 
-from .family import descendants_of
+from ..worker.family import descendants_of
 
 _STATUS_LINE = re.compile(rb"^(\w+):\s*(\d+) kB", re.MULTILINE)
 _MAPPED_FILE = re.compile(

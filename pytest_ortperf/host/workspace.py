@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..errors import OrtPerfError
+from ..worker.family import Family, NotOurs
 from .fork_server import Forked, ForkServer
-from .reaper import end_family
 from .spawn import Launch
 
 if TYPE_CHECKING:
@@ -55,6 +55,7 @@ class Workspace:
         self._reaper = reaper
         self._folder_numbers = itertools.count()
         self._lock = threading.Lock()
+        self._adopted: dict[int, tuple[Family, set[str]]] = {}  # by pid, with the members that the reaper knows
         self._started_ahead: list[tuple[Launch, subprocess.Popen[bytes]]] = []
         self._fork_servers: list[tuple[_Inherited, ForkServer]] = []  # The least recently used comes first.
 
@@ -97,17 +98,29 @@ class Workspace:
         while self._started_ahead:
             _, process = self._started_ahead.pop()
             with process:
-                if sys.platform != "win32":
-                    end_family(process.pid)
-                process.kill()
-            self.release(process.pid)
+                self.kill(process.pid)
 
-    def adopt(self, pid: int) -> None:
-        """Have the reaper end that process if this one dies, until it is released."""
-        self._tell_reaper(f"+{pid}")
+    def adopt(self, pid: int) -> Family:
+        """Have the reaper end that process, with its descendants so far, if this one dies."""
+        if pid not in self._adopted:
+            try:
+                self._adopted[pid] = Family.of(pid), set()
+            except NotOurs as error:
+                raise OrtPerfError(f"a process could not be started: {error}.") from None
+        family, told = self._adopted[pid]
+        identities = family.identities()
+        for identity in identities - told:
+            self._tell_reaper(f"+{identity}")
+        told |= identities
+        return family
 
-    def release(self, pid: int) -> None:
-        self._tell_reaper(f"-{pid}")
+    def kill(self, pid: int) -> None:
+        """End a process that was adopted, with its descendants. It is then the caller's to wait for it."""
+        if pid in self._adopted:
+            family, told = self._adopted.pop(pid)
+            family.kill()
+            for identity in told:
+                self._tell_reaper(f"-{identity}")
 
     def _fork_server_for(self, launch: Launch) -> ForkServer | None:
         """Find or start one, or return None if that cannot be done here."""
@@ -126,15 +139,15 @@ class Workspace:
                 self._end_oldest_fork_server()
             try:
                 server = ForkServer(launch)
+                self.adopt(server.pid)
             except Exception:  # Other such plugins may raise anything. A fresh interpreter will name any real fault.
                 return None
             self._fork_servers.append((wanted, server))
-            self.adopt(server.pid)
             return server
 
     def _end_oldest_fork_server(self) -> None:
         _, oldest = self._fork_servers.pop(0)
-        self.release(oldest.pid)
+        self.kill(oldest.pid)
         oldest.close()
 
     def _spawn(self, launch: Launch) -> "subprocess.Popen[bytes]":
@@ -151,6 +164,7 @@ class Workspace:
 def reaper_for(folder: str | Path) -> "subprocess.Popen[bytes]":
     """Start a process that removes the folder when its input closes: as its context is left, or this process dies."""
     command = [sys.executable, "-I", "-S", str(Path(__file__).with_name("reaper.py")), str(folder)]
+    command += [str(Path(__file__).parents[2]), *sys.path]
     return subprocess.Popen(
         command,
         stdin=subprocess.PIPE,

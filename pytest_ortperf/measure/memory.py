@@ -4,10 +4,10 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from ..host import vram
-from ..host.family import descendants_of
 from ..host.resident import RamReader, Reading
 from ..results import PHASES, PhaseMemory, PhaseVram
 from ..units import MB, round_mb
+from ..worker.family import descendants_of
 
 _VRAM_INTERVAL = 0.05  # seconds. A driver query takes milliseconds.
 _TIMELINE_POINTS = 120

@@ -14,6 +14,7 @@ from ..report import measuring
 from ..settings.config_keys import check_config_keys
 from ..settings.runtime import CPU, CUDA
 from ..worker import messages as m
+from ..worker.family import Family
 from .job import Job
 from .memory import MemoryWatch
 
@@ -145,13 +146,13 @@ class WorkerGroup(list[Worker]):
     def __init__(self, space: Workspace) -> None:
         self._space = space
 
-    def pids(self) -> list[int]:
-        return [worker.connection.pid for worker in self if worker.job.backend.own_processes]
+    def families(self) -> list[Family]:
+        return [worker.connection.family for worker in self if worker.job.backend.own_processes]
 
     def share_one_cpu(self, cpu: int | None = None, several_threads: bool = False) -> None:
         """Cores differ by more than the tolerance from moment to moment."""
         machine = self._space.machine
-        machine.pin(self.pids(), machine.some_cpus(1)[0] if cpu is None else cpu, several_threads)
+        machine.pin(self.families(), machine.some_cpus(1)[0] if cpu is None else cpu, several_threads)
 
     def shuffled(self) -> list[Worker]:
         # Not the global generator, which the user's test may have seeded and rely on.
@@ -200,7 +201,7 @@ class WorkerGroup(list[Worker]):
         def tick() -> None:
             self.sample_memory()
             if len(self) > 1:
-                self._space.machine.rotate(self.pids())
+                self._space.machine.rotate(self.families())
 
         self._space.progress(phase)
         requests = {worker: request_for(worker) for worker in self}

@@ -5,7 +5,6 @@ import subprocess
 import sys
 import tempfile
 
-from ..host.reaper import end_family
 from ..host.spawn import child_environment
 from ..host.workspace import Workspace
 from ..worker import fence
@@ -31,16 +30,12 @@ def run_build(command: str, side: Side, folder: str, space: Workspace) -> str:
             stderr=log,
             start_new_session=True,
         )
-        space.adopt(process.pid)
         try:
-            process.wait(_MOST_SECONDS)
-        except subprocess.TimeoutExpired:
-            return f"it took over {_MOST_SECONDS} s"
+            if not space.adopt(process.pid).wait(_MOST_SECONDS):
+                return f"it took over {_MOST_SECONDS} s"
         finally:
-            if process.returncode is None:
-                end_family(process.pid)
-                process.wait()
-            space.release(process.pid)
+            space.kill(process.pid)
+            process.wait()
         log.seek(0)
         last_lines = log.read().decode(errors="replace").strip().splitlines()[-3:]
     if process.returncode == 0:

@@ -24,7 +24,7 @@ def main() -> None:
     package = types.ModuleType("ortperf_worker")
     package.__path__ = [folder]
     sys.modules[package.__name__] = package
-    importlib.import_module("ortperf_worker.family").lead_family()
+    importlib.import_module("ortperf_worker.leader").lead_family()
     if "ORTPERF_FENCE" in os.environ:
         importlib.import_module("ortperf_worker.fence").raise_if_asked()
     server = os.environ.pop("ORTPERF_SERVER", "server")

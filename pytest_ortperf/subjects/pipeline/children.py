@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 
 import psutil
 
-from ...host.family import descendants_of
 from ...units import MB
+from ...worker.family import descendants_of
 
 _INTERVAL = 0.01  # seconds
 _LONGEST_NAME = 40

@@ -10,7 +10,6 @@ import psutil
 
 from ...backends.protocol import Backend
 from ...errors import OrtPerfError
-from ...host.family import family_of
 from ...host.inotify import Opened
 from ...host.workspace import Workspace
 from ...judge.pipeline import State
@@ -20,6 +19,7 @@ from ...sides import distributions
 from ...sides.inventory import Inventory, take_inventory
 from ...sides.project import Project
 from ...sides.side import Side, declared_paths
+from ...worker.family import family_of
 from ...worker.messages import Used
 from .job import ONE_PORT, code_job
 from .launch import python_backend

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
-import signal
 import subprocess
 import sys
 import tempfile
@@ -129,9 +128,9 @@ class Command:
             ) from None
         finally:
             if child.poll() is None:
-                if sys.platform != "win32":
-                    os.killpg(child.pid, signal.SIGKILL)
-                child.kill()
+                from ..family import Family  # A side has no timeout of its own, and need not have psutil.
+
+                Family.of(child.pid).kill()
                 child.wait()
 
 

@@ -13,6 +13,7 @@ from typing import Any
 import psutil
 
 from .. import processes
+from ..family import Family
 from .site import Site
 
 _MARKER_BYTES = 2**26  # The page takes this much memory for a moment, so that its process can be told from the others.
@@ -38,6 +39,7 @@ class Tab:
         self.page.on("console", _print_if_a_problem)
         self.page.goto(self._address)
         self.pid = self._find_own_process()
+        self._family = Family.of(self.pid)
         self.has_cpu_clock = sys.platform == "linux" and os.path.exists(f"/proc/{self.pid}/schedstat")
 
     def new_frame(self) -> Any:
@@ -63,11 +65,11 @@ class Tab:
             yield
             return
         allowed = os.sched_getaffinity(0)
-        self._allow({sorted(allowed)[self.pid % len(allowed)]})
+        self._family.allow_its_main_thread({sorted(allowed)[self.pid % len(allowed)]})
         try:
             yield
         finally:
-            self._allow(allowed)
+            self._family.allow_its_main_thread(allowed)
 
     def wait_until_idle(self, deadline: float) -> bool:
         """Return True if the page's process was still at work, as it is while it compiles in the background."""
@@ -88,10 +90,6 @@ class Tab:
         while time.monotonic() < deadline and not _are_steady(readings):
             time.sleep(0.04)
             readings.append(process.memory_info().rss)
-
-    def _allow(self, cpus: set[int]) -> None:
-        with contextlib.suppress(psutil.Error):  # The page may have crashed.
-            psutil.Process(self.pid).cpu_affinity(sorted(cpus))
 
     def _is_working(self) -> bool:
         cpu_seconds_before = self._process_cpu_seconds()
