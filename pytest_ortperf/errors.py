@@ -1,6 +1,7 @@
 """Faults that end in a short message rather than a traceback."""
 
 import difflib
+import traceback
 from collections.abc import Iterable
 
 
@@ -10,6 +11,24 @@ class OrtPerfError(Exception):
 
 class OutOfTime(OrtPerfError):
     """A job's deadline has passed."""
+
+
+class LeftOut(Exception):
+    """A test that nobody has marked is not gated after all. The message says why, unless it has run no model."""
+
+
+class StartOver(Exception):
+    """A run has shown that the sides must be made or run otherwise, and the subject now knows how."""
+
+
+class RaisedByTheUser(OrtPerfError):
+    """A function that the test gave us has raised."""
+
+    @staticmethod
+    def of(name: str, error: Exception) -> "RaisedByTheUser":
+        frames = traceback.extract_tb(error.__traceback__)[1:]
+        where = f" at {frames[0].filename}:{frames[0].lineno}" if frames else ""
+        return RaisedByTheUser(f"{name} raised {type(error).__name__}{where}: {error}")
 
 
 def nearest(name: str, known: Iterable[str], cutoff: float = 0.5) -> str | None:

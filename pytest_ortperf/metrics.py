@@ -92,6 +92,15 @@ INFER = Quantity("infer", "ms", "tolerance", 0.001, "is {} slower", "takes {} le
 STARTUP = Quantity(
     "startup", "ms", "startup_tolerance", 10, "starts {} slower", "takes {} less time to start", "start-up"
 )
+FIRST_RUN = Quantity(
+    "first_run",
+    "ms",
+    "startup_tolerance",
+    2,
+    "has a first run {} slower",
+    "takes {} less time in its first run",
+    "first run",
+)
 RAM = Quantity("ram", "MB", "memory_tolerance", 4, "uses {} more RAM", "uses {} less RAM", "RAM")
 SERVING_RAM = Quantity(
     "serving_ram",
@@ -126,5 +135,6 @@ THROUGHPUT = Quantity(
 )
 CPU_USE = Quantity("cpu", "%", "tolerance", 0.5, "uses {} more CPU", "uses {} less CPU", "CPU")
 QUANTITIES = {
-    each.name: each for each in (INFER, STARTUP, RAM, SERVING_RAM, VRAM, FIRST_TOKEN, DECODE, THROUGHPUT, CPU_USE)
+    each.name: each
+    for each in (INFER, STARTUP, FIRST_RUN, RAM, SERVING_RAM, VRAM, FIRST_TOKEN, DECODE, THROUGHPUT, CPU_USE)
 }

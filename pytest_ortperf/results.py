@@ -287,6 +287,11 @@ class Result(Observation, frozen=True, kw_only=True):
             raise OrtPerfError("this result has no outputs: only one that ortperf(model) returned has")
         return dict(self._fetch_outputs())
 
+    def __await__(self) -> Any:
+        """In an async test, ortperf.call may be awaited, and need not be."""
+        yield from ()
+        return self
+
     def __repr__(self) -> str:
         return f"<Result {self.name}: {self.verdict}, p50_ms={self.p50_ms}, ram_mb={self.ram_mb}>"
 

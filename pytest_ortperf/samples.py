@@ -13,6 +13,14 @@ class Clock(enum.Enum):
     UNQUEUED = enum.auto()  # This is wall time without the share in which threads waited for a CPU.
 
 
+class Repeats(enum.Enum):
+    """How a test's later calls relate to its first."""
+
+    KEPT = enum.auto()  # They use the same fixtures.
+    RENEWED = enum.auto()  # Its own fixtures are made anew for each.
+    EMPTY = enum.auto()  # Either way they are nearly empty, so the first run is the call.
+
+
 class Part(Record, frozen=True):
     """A piece of the work that is judged on its own, such as the inputs of one size."""
 
@@ -62,11 +70,12 @@ class Side(Record, frozen=True):
     ram_mb: float | None = None
     serving_mb: float | None = None
     vram_mb: float | None = None
-    code_mb: float = 0  # of `ram_mb` and `serving_mb`, the machine code
+    code_mb: float = 0  # of `ram_mb` and `serving_mb`, what is not compared, such as machine code
     peaks: dict[str, float] = {}  # MB by phase
     latencies: list[float] = []
     runtime: str = ""
     output_shapes: dict[str, Any] = {}
+    first_run_ms: float | None = None  # if that is judged apart from start-up
 
 
 class Pair(Record, frozen=True):
@@ -78,6 +87,9 @@ class Pair(Record, frozen=True):
     same_threads: bool = True  # The two sides' sessions have pools of the same size.
     quiet: bool = True  # Other work left the cores that the turns needed.
     luck: float = 0  # How far one process differs from the next by chance, as a standard deviation of the log ratio.
+    has_a_past: bool = False  # Its processes have run other tests.
+    may_hide_memory: bool = False  # What those have left behind may serve one side better than the other.
+    repeats: Repeats = Repeats.KEPT
 
 
 class Offset(Record, frozen=True):

@@ -8,8 +8,8 @@ from scripted import World
 
 
 @pytest.fixture
-def world(tmp_path, monkeypatch):
-    return World(tmp_path, monkeypatch)
+def world(tmp_path, tmp_path_factory, monkeypatch):
+    return World(tmp_path, tmp_path_factory.mktemp("sites"), monkeypatch)
 
 
 @pytest.fixture

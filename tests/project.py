@@ -7,13 +7,15 @@ import subprocess
 import textwrap
 from pathlib import Path
 
+import msgspec
 import onnx
 import pytest
 
 from pytest_ortperf import settings
 from pytest_ortperf.engine.entry import assess
 from pytest_ortperf.request import Request
-from pytest_ortperf.subjects import model_subject
+from pytest_ortperf.service.tasks import outputs_of
+from pytest_ortperf.subjects import GivenModel
 
 # Only gross regressions are planted, so tolerances can be too wide for any noise to cross.
 QUICK = {"min_time": 0, "min_runs": 5, "tolerance": "80%", "startup_tolerance": "900%", "stored_tolerance": "9000%"}
@@ -116,7 +118,8 @@ def request(**given):
 
 
 def measure(model, against=None, **given):
-    return assess(model_subject(model, against), request(**given)).result
+    result = assess(request(**given), GivenModel(model, against)).result
+    return msgspec.structs.replace(result, _fetch_outputs=lambda: outputs_of(request(**given), GivenModel(model)))
 
 
 def runtime_is_older_than(*version):

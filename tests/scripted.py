@@ -8,9 +8,9 @@ plugins/. It is seen to use those of app/ only.
 import itertools
 import json
 import math
-import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import models
 import numpy as np
@@ -27,22 +27,19 @@ from pytest_ortperf.host.resident import Reading
 from pytest_ortperf.host.workspace import Workspace
 from pytest_ortperf.measure import memory
 from pytest_ortperf.request import Request
-from pytest_ortperf.sides import environment
-from pytest_ortperf.subjects import model_subject, pipeline_subject
+from pytest_ortperf.sides import side
+from pytest_ortperf.sides.installation import Installation
+from pytest_ortperf.subjects import GivenCode, GivenModel
 from pytest_ortperf.tuning.entry import tune
 from pytest_ortperf.worker import messages as m
 
 MB = 2**20
 
 
-def factory(*args):
-    """Scripted workers do not call it."""
-
-
 class World(Machine):
     """The machine, and a project on it. Tests change its attributes between runs."""
 
-    def __init__(self, folder, monkeypatch):
+    def __init__(self, folder, sites, monkeypatch):
         self.folder, self.baseline = folder, folder / "baseline.json"
         self.name, self.slowness, self.free, self.other_cores = "first", 1.0, 2**34, 0
         self.runtime, self.runtime_slowness = "1.0.0", {}
@@ -55,9 +52,11 @@ class World(Machine):
         self.installed = {}  # versions by distribution
         self.clock, self.busy, self.spun_ms, self.workers = 0.0, 0.0, 0.0, []
         self.recipes = {}  # of the sides' environments, by interpreter
-        monkeypatch.setenv("ORTPERF_NO_INOTIFY", "1")  # It would see what the script reads.
-        monkeypatch.setattr(environment, "make_environment", self.make_environment)
-        monkeypatch.setattr(fetch, "fetch_distribution", lambda name, wanted, *_: f"{name}=={wanted.version}")
+        self.sites = sites
+        monkeypatch.setattr(side.Side, "used_files", lambda self: [])  # It would see what the script reads.
+        monkeypatch.setattr(side, "make_environment", self.make_environment)
+        monkeypatch.setattr(Installation, "of", self.installation)
+        monkeypatch.setattr(fetch, "fetch_distribution", lambda name, wanted, *_: self.site_of(name, wanted.version))
         monkeypatch.setitem(installers.INSTALLERS, Backend, lambda backend: backend)
         monkeypatch.setattr(memory, "descendants_of", lambda pid: [])  # The numbers of its workers are made up.
         monkeypatch.setattr(Workspace, "machine", self)
@@ -67,7 +66,17 @@ class World(Machine):
 
     def make_environment(self, recipe, folder):
         self.recipes[str(folder)] = recipe
-        return environment.Environment(str(folder), (), folder)
+        return str(folder)
+
+    def site_of(self, name, version):
+        site = self.sites / f"{name}-{version}" / "site-packages"
+        (site / f"{name}-{version}.dist-info").mkdir(parents=True, exist_ok=True)
+        (site / f"{name}.py").touch()
+        return site
+
+    def installation(self, python):
+        sites = tuple(itertools.starmap(self.site_of, {**self.installed, "onnxruntime": self.runtime}.items()))
+        return Installation(python, self.sites, self.sites, sites, (3, 11), "abi")
 
     def now(self):
         return self.clock
@@ -93,10 +102,13 @@ class World(Machine):
     def cpu_ms_of(self, pids):
         return self.spun_ms
 
-    def pin(self, pids, cpu, several_threads=False):
+    def pin(self, families, cpu, several_threads=False):
         pass
 
-    def rotate(self, pids):
+    def unpin(self, families):
+        pass
+
+    def rotate(self, families):
         pass
 
     def spend(self, ms):
@@ -107,14 +119,17 @@ class World(Machine):
     def save(self, depth, seed=0, name="model.onnx", rows="n"):
         onnx.save(models.dense(depth, 16, rows, seed), self.folder / name)
 
-    def outcome(self, against=None, request=(), model="model.onnx", args=(), **given):
+    def outcome(self, against=None, request=(), model="model.onnx", **given):
         parsed, baseline = (
             settings.resolve(settings.parse(given, "test")),
             read_baseline(self.baseline, "update" in request),
         )
         asked = Request("test", "model", parsed, (self.folder,), "test", baseline, self.baseline)
-        subject = pipeline_subject(factory, args) if model is None else model_subject(model, against)
-        return (tune if "tuning" in request else assess)(subject, replace(asked, accept="accept", **dict(request)))
+        test = str(self.folder / "test_it.py")
+        invocation = m.Invocation([], str(self.folder), str(self.folder), [], [], [test])
+        code = GivenCode(m.Target("factory", "model", test, ["test"], is_read=True))
+        asked = replace(asked, **{"accept": "accept", "invocation": invocation, **dict(request)})
+        return (tune if "tuning" in request else assess)(asked, code if model is None else GivenModel(model, against))
 
     def gate(self, **given):
         return self.outcome(**given).result
@@ -153,9 +168,6 @@ class Backend:
         self.world.workers.append(Worker(self.world, self.runtime, self.world.recipes.get(self.python)))
         return self.world.workers[-1]
 
-    def start_ahead(self, how, space):
-        pass
-
     def missing_providers(self, setup, hello):
         return {}
 
@@ -171,10 +183,9 @@ class Backend:
 
 class Worker:
     needs_sampling = False
-    family = None
 
     def __init__(self, world, runtime, recipe):
-        self.recipe = recipe
+        self.recipe, self.family = recipe, self
         self.world, self.runtime, self.pid = world, runtime, len(world.workers)
         self.nodes, self.spec, self.luck, self.feeds, self.runs = [], None, next(world.noise), {}, 0
 
@@ -269,13 +280,22 @@ class Worker:
 
 class CodeWorker(Worker):
     def Load(self, request):
-        if request.spec.profile:
+        if request.spec.side.profile:
             raise OrtPerfError("a scripted pipeline has no profile")
-        self.spec, tree = request.spec, Path(request.spec.tree)
+        self.spec, tree = (
+            SimpleNamespace(**vars(request.spec.side), pace=request.spec.pace),
+            Path(request.spec.side.tree),
+        )
         self.used = sorted(tree.glob("app/*"))
-        installed = self.world.installed | dict(folder.split("==") for folder in self.recipe.fetched)
-        self.distributions = {name: v for name, v in installed.items() if name not in self.recipe.left_out}
-        self.ms = cost_of(tree, self.distributions)
+        sites = [*self.recipe.installation.sites, *map(Path, self.recipe.fetched)]
+        found = {site.parent.name.partition("-")[0]: site for site in sites}
+        self.sites = {name: site for name, site in found.items() if name not in (*self.recipe.left_out, "onnxruntime")}
+        self.ms = cost_of(tree, {name: site.parent.name.partition("-")[2] for name, site in self.sites.items()})
+
+    def EndTest(self, request):
+        pass
+
+    Repeat = EndTest
 
     def call_ms(self, feed):
         return self.ms * self.world.slowness
@@ -287,13 +307,8 @@ class CodeWorker(Worker):
         return m.FirstRan(self.world.spend(1), {}, [])
 
     def Usage(self, request):
-        site = Path(self.spec.scratch, str(self.pid), "site-packages")
-        shutil.rmtree(site, ignore_errors=True)
-        for name, version in self.distributions.items():
-            (site / f"{name}-{version}.dist-info").mkdir(parents=True)
-            (site / f"{name}.py").touch()
-        modules = {name: str(site / f"{name}.py") for name in self.distributions}
-        return m.Used(modules, opened=list(map(str, self.used)), paths=[str(site)])
+        code = [str(site / f"{name}.py") for name, site in self.sites.items()]
+        return m.Used(self.spec.tree, code, opened=list(map(str, self.used)), paths=list(map(str, self.sites.values())))
 
     def Outputs(self, request):
         return {}

@@ -11,8 +11,9 @@ import pytest_ortperf
 ROOT = Path(__file__).parent.parent
 PACKAGE = Path(pytest_ortperf.__file__).parent
 LAYERS = (
-    "errors units files json_file metrics results samples settings worker scenarios workload graphs host baseline "
-    "twins request judge report backends measure sides subjects engine growth tuning plugin cli __main__ __init__"
+    "errors redaction units files json_file metrics results samples settings worker scenarios workload graphs host "
+    "baseline twins request judge report backends measure sides subjects engine growth tuning service plugin cli "
+    "__main__ __init__"
 )
 
 
@@ -38,7 +39,7 @@ def test_imports_point_one_way():
                 assert layer != "worker" or rest[0] == "worker", path
                 assert path != PACKAGE / "baseline/schema.py", "the stored format depends on nothing"
                 assert layer != "engine" or rest[0] not in ("workload", "worker"), path
-                assert layer != "engine" or rest[0] != "subjects" or rest[1] in ("protocol", "Opener"), path
+                assert layer != "engine" or rest[0] != "subjects" or rest[1] in ("protocol", "Given"), path
                 assert layer != "judge" or rest[0] not in ("files", "host", "baseline", "request"), path
 
 

@@ -21,6 +21,7 @@ from ..settings import Settings
 from ..settings.runtime import CPU, WASM
 from ..settings.setup import Setup
 from ..worker import messages as m
+from .process import ProcessConnection
 from .protocol import Connection, Refusal, Start
 from .web_bundles import USE_GPU, bundle_file, completed_hello, require_known_options, smallest_bundle, usual_bundle
 from .web_options import require_fit_for_web, web_name, web_spec
@@ -97,11 +98,6 @@ class BrowserBackend:
         )
         return FrameConnection(self._host(timeout, space), frame)
 
-    def start_ahead(self, how: Start, space: Workspace) -> None:
-        if self._host_key not in space.lasting.kept:
-            space.lasting.kept[self._host_key] = None  # One process serves all frames.
-            space.lasting.start_ahead(_launch(space.lasting))
-
     def missing_providers(self, setup: Setup, hello: m.Hello) -> dict[str, str]:
         missing = {}
         for provider in setup.providers:
@@ -115,8 +111,6 @@ class BrowserBackend:
 
     def _host(self, timeout: float, space: Workspace) -> Connection:
         """Return the process that drives the browser. One serves the whole run, so the runtime compiles once."""
-        from .process import ProcessConnection  # This imports numpy, which is slow.
-
         lasting = space.lasting
         host = lasting.kept.get(self._host_key)
         if host is None or host.has_ended:
@@ -138,6 +132,7 @@ class FrameConnection:
     def __init__(self, host: Connection, frame: m.Frame) -> None:
         self.pid = host.pid
         self.family = host.family
+        self.timeout = host.timeout
         self._host = host
         self._frame = frame
         self._heap = _HeapReader()

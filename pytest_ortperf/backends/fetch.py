@@ -1,6 +1,7 @@
 """Installing the versions that a baseline names, into a cache and never into the user's environment."""
 
 import contextlib
+import functools
 import hashlib
 import importlib.util
 import os
@@ -9,10 +10,13 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from importlib.metadata import Distribution
 from pathlib import Path
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.version import Version
 
 from ..errors import OrtPerfError
 from ..worker.messages import Hello
@@ -41,10 +45,44 @@ def requirements(package: str, version: str) -> list[str]:
     return [f"{package}=={version}", *(["numpy<2"] if old else [])]
 
 
+class NotForThisMachine(OrtPerfError):
+    """The index has other releases for this Python and system, and not that one. The message is its name."""
+
+
 def fetch_runtime(package: str, version: str, python: str, hello: Hello) -> Path:
+    """`version` may be a range. Returns the folder to import it from."""
+    version = _newest_in(version, package, python) if package in _PACKAGES else version
     wanted = requirements(package, version)
-    name = f"{package}-{version}-{hello.abi}"
-    return _cached(name, f"{package} {version}", lambda draft: [*_installer(python), "--target", str(draft), *wanted])
+
+    def command(draft: Path) -> list[str]:
+        return [*_installer(python), "--target", str(draft / "site-packages"), *wanted]
+
+    with _telling_if_it_is_absent(package, version, python):
+        return _cached(f"runtimes/{package}-{version}-{hello.abi}", f"{package} {version}", command) / "site-packages"
+
+
+def releases_of(name: str, python: str) -> list[str]:
+    return list_releases([*pip_for(python), "index", "versions", name])
+
+
+def _newest_in(pin: str, name: str, python: str) -> str:
+    """A range gives the release that an installer would choose."""
+    with contextlib.suppress(InvalidSpecifier):
+        return max(SpecifierSet(pin).filter(releases_of(name, python)), key=Version, default=pin)
+    return pin
+
+
+@contextlib.contextmanager
+def _telling_if_it_is_absent(name: str, version: str, python: str) -> Iterator[None]:
+    try:
+        yield
+    except OrtPerfError as error:
+        releases = []
+        with contextlib.suppress(OrtPerfError):
+            releases = releases_of(name, python)
+        if releases and Version(version) not in map(Version, releases):
+            raise NotForThisMachine(f"{name} {version}") from error
+        raise
 
 
 @dataclass(frozen=True)
@@ -52,12 +90,15 @@ class Wanted:
     """A version of a distribution to fetch. Anyone can publish a private package's name, so it must be recognised."""
 
     version: str
-    known: Mapping[str, str]  # digests of its code, by version: the recorded one, and the one that is installed
+    # Digests of its code, by version: the recorded one, and the one that is installed. None accepts any.
+    known: Mapping[str, str | None]
     sources: Sequence[Source] = ()  # that the project names. They are tried before the installer's own
 
 
 def fetch_distribution(name: str, wanted: Wanted, python: str, hello: Hello) -> Path:
     """The folder to import it from."""
+    if _NAME.fullmatch(name):
+        wanted = replace(wanted, version=_newest_in(wanted.version, name, python))
     if not (_NAME.fullmatch(name) and _RELEASE.fullmatch(wanted.version)):
         raise OrtPerfError(f"{wanted.version[:50]!r} is not a plain version, so it is not fetched")
 
@@ -73,12 +114,17 @@ def fetch_distribution(name: str, wanted: Wanted, python: str, hello: Hello) -> 
     for source in (*wanted.sources, ()):
         for version, digest in wanted.known.items():
             try:
-                if _RELEASE.fullmatch(version) and digest in map(code_digest, install(version, source).glob("*-info")):
-                    return install(wanted.version, source)
-                why = f"the index's {name} {version} is not the one that this project uses, so it is not run"
+                if not _RELEASE.fullmatch(version):
+                    continue
+                if digest not in (None, *map(code_digest, install(version, source).glob("*-info"))):
+                    raise OrtPerfError(
+                        f"the index's {name} {version} is not the one that this project uses, so it is not run"
+                    )
+                return install(wanted.version, source)
             except OrtPerfError as error:
                 why = str(error)
-    raise OrtPerfError(why)
+    with _telling_if_it_is_absent(name, wanted.version, python):
+        raise OrtPerfError(why)
 
 
 def fetch_commit(name: str, url: str, commit: str, subdirectory: str | None, python: str, hello: Hello) -> Path:
@@ -93,6 +139,7 @@ def fetch_commit(name: str, url: str, commit: str, subdirectory: str | None, pyt
     return _cached(f"distributions/{name}-{commit}-{hello.abi}", f"{name} at {commit[:7]}", command) / "site-packages"
 
 
+@functools.cache
 def code_digest(record: Path) -> str | None:
     """Of the Python files of the distribution that has this dist-info folder, or of its other files if it has none."""
     files = [file for file in Distribution.at(record).files or () if ".." not in file.parts]
@@ -160,7 +207,7 @@ def _uv() -> str:
 def list_releases(command: list[str]) -> list[str]:
     with tempfile.TemporaryDirectory() as empty:
         printed = _run("the list of releases", command, Path(empty))
-    return list(dict.fromkeys(filter(_PLAIN_VERSION.fullmatch, re.split(r'[\s,"()]+', printed))))
+    return list(dict.fromkeys(filter(_RELEASE.fullmatch, re.split(r'[\s,"()]+', printed))))
 
 
 def _installer(python: str, wheels_only: bool = True) -> list[str]:

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from ..worker.messages import Hello
 from .browser import BrowserBackend
-from .fetch import fetch_runtime, fetch_web_runtime, list_releases, pip_for
+from .fetch import fetch_runtime, fetch_web_runtime, list_releases, releases_of
 from .protocol import Backend
 from .python import PythonBackend
 
@@ -25,7 +25,7 @@ class PipInstaller:
     backend: PythonBackend
 
     def releases(self, package: str) -> list[str]:
-        return list_releases([*pip_for(self.backend.python), "index", "versions", package])
+        return releases_of(package, self.backend.python)
 
     def backend_with(self, package: str, version: str, today: Hello) -> Backend:
         folder = fetch_runtime(package, version, self.backend.python, today)

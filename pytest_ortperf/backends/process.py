@@ -15,6 +15,7 @@ from ..host.machine import Machine
 from ..host.resident import RamReader
 from ..host.spawn import Launch
 from ..host.workspace import Workspace
+from ..redaction import without_secrets
 from ..worker import channel
 from ..worker.messages import NOT_REACHED, Answer, CodeSpec, Command, Compile, FirstRun, Greet, Leave, Load, Reply
 from .protocol import Refusal
@@ -82,7 +83,7 @@ class ProcessConnection:
         if reply.error == NOT_REACHED:  # Only pytest's own output tells why.
             raise Refusal(f"{reply.error}.{self.last_words()}")
         if reply.error and self._runs_code:
-            raise Refusal(f"the code failed during {phase}: {reply.error}")
+            raise Refusal(f"the code failed during {phase}: {without_secrets(reply.error)}")
         if reply.error:
             raise Refusal(f"the runtime failed during {phase}: {_shorten(reply.error)}")
         answer: Answer = reply.answer

@@ -35,6 +35,7 @@ class Connection(Protocol):
     """To one worker."""
 
     pid: int  # of the process under which all its work is done
+    timeout: float
     family: Family  # of that process
 
     def send(self, request: Command[Any]) -> None: ...
@@ -72,9 +73,6 @@ class Backend(Protocol):
         """What baseline entries are kept by: cpu, openvino:gpu, chromium:wasm."""
 
     def start(self, how: Start, timeout: float, space: Workspace) -> Connection: ...
-
-    def start_ahead(self, how: Start, space: Workspace) -> None:
-        """Prepare a worker now, for a later start()."""
 
     def missing_providers(self, setup: Setup, hello: Hello) -> dict[str, str]:
         """For each provider that the runtime lacks, how to get it."""

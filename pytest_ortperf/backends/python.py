@@ -13,6 +13,7 @@ from ..settings import Settings
 from ..settings.runtime import WASM, WEBNN, short_name
 from ..settings.setup import Setup
 from ..worker.messages import Hello
+from .process import ProcessConnection
 from .protocol import Connection, Start
 
 _PACKAGES = {"CUDA": "gpu", "Tensorrt": "gpu", "Dml": "directml", "OpenVINO": "openvino"}
@@ -42,16 +43,8 @@ class PythonBackend:
         return short_name(setup.provider) + (f":{device.lower()}" if device else "")
 
     def start(self, how: Start, timeout: float, space: Workspace) -> Connection:
-        from .process import ProcessConnection  # which imports numpy
-
-        return ProcessConnection(self._launch(how), timeout, space)
-
-    def start_ahead(self, how: Start, space: Workspace) -> None:
-        space.start_ahead(self._launch(how))
-
-    def _launch(self, how: Start) -> Launch:
         forked = how.forked and sys.platform == "linux" and not os.environ.get("ORTPERF_NO_FORK")
-        return Launch(self.python, self.runtime_folders, how.environment, forked)
+        return ProcessConnection(Launch(self.python, self.runtime_folders, how.environment, forked), timeout, space)
 
     def under_interpreter(self, python: str) -> "PythonBackend":
         return PythonBackend(python)

@@ -39,6 +39,6 @@ def _may_be_the_same(old: MeasuredEntry, today: MeasuredEntry) -> bool:
         same_model = old.model.sha256 == today.model.sha256
         return same_list and old.inputs == today.inputs and (same_name or same_model)
     if isinstance(old, PipelineEntry) and isinstance(today, PipelineEntry):
-        same_files = bool(old.files) and old.files.keys() == today.files.keys()
-        return same_name or same_files
+        same_file = old.test.partition("::")[0] == today.test.partition("::")[0]
+        return same_name or (same_file and old.form in (None, today.form))
     return False

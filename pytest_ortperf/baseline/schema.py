@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 import msgspec
 
-FORMAT = 4  # each format only adds to the one before, so all are read by the same records
+FORMAT = 5  # each format only adds to the one before, so all are read by the same records
 
 Figure = Annotated[float, msgspec.Meta(ge=0, le=1e12)]
 Factor = Annotated[float, msgspec.Meta(ge=1e-9, le=1e12)]
@@ -185,12 +185,19 @@ class PipelineEntry(Measured, frozen=True, tag="pipeline"):
     form: Literal["factory", "body", "call", "benchmark", "command"] | None = None  # None: an earlier format
     models: dict[FileName, ModelEntry] = {}  # those among `untracked`, each with its twin
     contents: dict[str, str] = {}  # a digest of each distribution's code, by which a fetched one is recognised
+    # From format 5, which writes neither `factory` nor `args`:
+    tree: str | None = None  # a digest of all that git keeps, for a clone that lacks the commit
     machines: dict[str, Figures] = {}
 
     knows_values: ClassVar[bool] = True
 
+    @property
+    def names_its_commit(self) -> bool:
+        """Format 2 did not. In a later one, an entry without `on` was recorded before the first commit."""
+        return bool(self.factory or self.tree)
+
     def work(self) -> list[Any]:
-        later = [self.on, self.edited, self.factory, self.args, self.threads] if self.factory else []
+        later = [self.on, self.edited, self.factory, self.args, self.threads] if self.names_its_commit else []
         return [self.files | self.untracked, self.distributions, self.calling, *later]
 
 

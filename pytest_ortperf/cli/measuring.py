@@ -16,7 +16,7 @@ from ..report.text import message, plain
 from ..request import Outcome, Request
 from ..results import Result
 from ..settings.tuning import tune_options
-from ..subjects import model_subject
+from ..subjects import GivenModel
 from .shared import BAD_INPUT, INTERRUPTED, OK, WORSE, Output, request_from, summary
 
 _PROFILE_ROWS = 10
@@ -105,13 +105,13 @@ def _measure(given: argparse.Namespace, candidates: Sequence[_Candidate], old: s
     for model, request in candidates:
         request = replace(request, keep_trace=bool(profiles), always_explain=bool(old) and not are_several)
         engine = tune if request.tuning else assess
-        outcomes.append(engine(model_subject(model, old), request))
+        outcomes.append(engine(request, GivenModel(model, old)))
 
     results = [_failed_if_unchecked(outcome.result) if given.fail_unchecked else outcome.result for outcome in outcomes]
     if old and are_several:
         results = choices.ranked([msgspec.structs.replace(result, candidate_of=Path(old).stem) for result in results])
     for path in given.report:
-        writing.write_report(path, results)
+        writing.write_results(path, results)
     if all(result.error for result in results):
         raise OrtPerfError(results[0].error)
     for outcome in outcomes:

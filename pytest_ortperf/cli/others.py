@@ -10,7 +10,7 @@ from ..files import require_writable
 from ..judge.verdict import fails, is_red
 from ..report import spreadsheets, terminal, writing
 from ..report.text import message, plain
-from ..subjects import model_subject
+from ..subjects import GivenModel
 from .shared import OK, WORSE, Output, numbers_in, request_from, summary, terminal_width
 
 
@@ -22,9 +22,9 @@ def bisect(given: argparse.Namespace) -> Output:
 
     writing.check_targets(given.report, None)
     request = replace(request_from(given, Path(given.model).stem), always_explain=True)
-    result, release = engine.bisect(model_subject(given.model), given.good, given.bad, request, say)
+    result, release = engine.bisect(GivenModel(given.model), given.good, given.bad, request, say)
     for path in given.report:
-        writing.write_report(path, [result])
+        writing.write_results(path, [result])
     lines = ["", message(result, given.verbose, every_check=not fails(result))]
     if release:
         return Output(OK, [*lines, f"first bad release: {release}"])
@@ -40,7 +40,7 @@ def history(given: argparse.Namespace) -> Output:
         raise OrtPerfError(f"the report {given.baseline} would overwrite the baseline. Choose another path.")
     found = read_history(given.baseline)
     for path in given.report:
-        writing.write_report(path, found, formats.WRITERS)
+        writing.write_report(path, formats.WRITERS, found)
     return Output(OK, formats.summary(found, terminal_width()))
 
 
@@ -48,7 +48,7 @@ def report(given: argparse.Namespace) -> Output:
     writing.check_targets(given.report, None)
     results = writing.read_report(given.results)
     for path in given.report:
-        writing.write_report(path, results)
+        writing.write_results(path, results)
     if not results:
         return Output(OK, ["Nothing was measured."])
     failures = [f"\n{message(result, given.verbose)}" for result in results if is_red(result)]

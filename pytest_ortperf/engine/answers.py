@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass, field
 
-import msgspec
-
 from ..host.workspace import Workspace
 from ..judge import agreement
 from ..measure.answers import Answers, agrees_with_itself, answers_of
@@ -61,11 +59,6 @@ def judge_answers(
     judged.other_work |= any(each.resized for each in found.values())
     judged.notes += subject.agreement_notes(found, comparison.after or now.job)
     return judged
-
-
-def without_gains(checks: list[Check]) -> list[Check]:
-    """Doing less work is no improvement."""
-    return [msgspec.structs.replace(c, verdict="pass") if c.verdict == "improved" else c for c in checks]
 
 
 def _answers(

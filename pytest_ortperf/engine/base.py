@@ -10,7 +10,7 @@ from ..report import coverage
 from ..request import Request
 from ..subjects.protocol import Comparison, Subject, Unavailable
 from .lookup import look_up
-from .reference import against_baseline, carry_out, changes_of
+from .reference import against_baseline, carry_out
 
 
 def against_base(
@@ -18,7 +18,7 @@ def against_base(
 ) -> tuple[Measurement, Comparison]:
     assert request.base
     entry = look_up(subject, first, request).entry
-    since_the_entry = changes_of(subject, entry, first) if entry else []
+    since_the_entry = subject.changes(entry, first) if entry else []
     try:
         changes = subject.changes_since(request.base, first)
     except (Unavailable, NoHistory) as error:
@@ -39,6 +39,7 @@ def against_base(
         comparison.notes += subject.remarks(entry, now)
     if entry is None or _is_clear(comparison):
         return now, comparison
+    since_the_entry = subject.changes(entry, now)  # Only now is it known what a user's code has used.
     if not since_the_entry:
         _accept(comparison)
     elif _updated_since(request.base, entry, request):  # The branch went on after its update.

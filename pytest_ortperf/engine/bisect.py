@@ -13,7 +13,7 @@ from ..measure.workers import start_workers
 from ..report import bisection
 from ..request import Request
 from ..results import Result
-from ..subjects import Opener
+from ..subjects import Given
 from ..subjects.protocol import Comparison, Subject
 from .comparison import against_rival
 from .gate import judged
@@ -46,13 +46,13 @@ def version_key(version: str) -> tuple[int, ...]:
 
 
 def bisect(
-    opener: Opener, good: str, bad: str, request: Request, say: Callable[[str], None]
+    given: Given, good: str, bad: str, request: Request, say: Callable[[str], None]
 ) -> tuple[Result, str | None]:
     """The comparison across the step that was found, and a line that names its release; None if `bad` is not worse."""
     if version_key(good) >= version_key(bad):
         raise OrtPerfError(f"--good {good} must be older than --bad {bad}.")
     with workspace(request.progress) as space:
-        releases = _Releases(opener.open(request, space), request, space)
+        releases = _Releases(given.open(request, space), request, space)
         say(bisection.comparing(good, bad))
         whole = releases.compare(good, bad)
         regression = next((check for check in whole.checks if check.verdict == "regressed"), None)

@@ -34,6 +34,7 @@ class _PairJudge:
             return paired.findings(pairs, pairing.after.settings, self.stand_in.offsets)
 
         need = paired.need_for_an_update if self.for_an_update else paired.need_for_a_verdict
+        pairing = replace(pairing, needs_no_past=lambda pairs: paired.needs_no_past(findings(pairs)))
         taken = take_pairs(pairing, self.space, lambda pairs: need(findings(pairs)))
         via = ", ".join(filter(None, [self.via, how]))
         return taken, checks_of(findings(taken.pairs), self.stand_in.than, via)
@@ -54,7 +55,9 @@ def in_pairs(
     today = stand_in.today or now.job
     judge = _PairJudge(stand_in, via, for_an_update, space)
     pairing = now.pairing(replace(stand_in.job, settings=today.settings), today)
-    first, checks = judge.compare(replace(pairing, compare_answers=stand_in.compare_answers))
+    first, checks = judge.compare(
+        replace(pairing, compare_answers=stand_in.compare_answers, check_start=stand_in.check_start)
+    )
     last = first
     for settings in today.scenario.also_paired():
         pairing = now.pairing(replace(stand_in.job, settings=settings), replace(today, settings=settings))
@@ -64,12 +67,13 @@ def in_pairs(
     if not last.pairs[0].same_threads:
         checks = judge.worse_on_one_thread(pairing, last.pairs[0]) + checks
 
+    repeats = last.pairs[-1].repeats
     comparison = Comparison(
         reference=reference,
         checks=checks,
-        notes=coarse_view_notes(series_of(last.pairs), today.settings.tolerance),
-        before=stand_in.job,
-        after=today,
+        notes=coarse_view_notes(series_of(last.pairs), today.settings.tolerance) + stand_in.notes,
+        before=replace(stand_in.job, repeats=repeats),
+        after=replace(today, repeats=repeats),
         pairs=last.pairs,
         observed_before=first.before,
         todays_figures=first.today,

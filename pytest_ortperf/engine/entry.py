@@ -1,36 +1,15 @@
-"""The way into the gate. It imports nothing heavy, so that the first worker starts while the rest is imported."""
-
-import contextlib
-import gc
-from collections.abc import Iterator
+"""The way into the gate. A fault comes back as a result whose verdict is `error`."""
 
 from ..errors import OrtPerfError
-from ..host.workspace import workspace
 from ..request import Outcome, Request
-from ..subjects import Opener
+from ..subjects import Given
 
 
-def assess(subject: Opener, request: Request) -> Outcome:
-    """A fault comes back as a result whose verdict is `error`."""
+def assess(request: Request, given: Given) -> Outcome:
+    from .gate import run_gate  # pytest's own process imports this module only to name its function.
+
     try:
-        with workspace(request.progress, request.lasting()) as space:
-            subject.start_ahead(request, space)
-            with _garbage_collection_paused():
-                from .gate import run_gate
-
-                opened = subject.open(request, space)
-            return run_gate(opened, request, space)
+        with request.workspace() as space:
+            return run_gate(given.open(request, space), request, space)
     except OrtPerfError as error:
         return request.failure(error)
-
-
-@contextlib.contextmanager
-def _garbage_collection_paused() -> Iterator[None]:
-    """Imports make many objects and no garbage, and a third of their time would go into looking for some."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

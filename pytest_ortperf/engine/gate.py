@@ -1,14 +1,15 @@
 """One measurement, from its subject to its verdict."""
 
-import functools
+import contextlib
 from dataclasses import dataclass, replace
 
 import msgspec
 
-from ..errors import OrtPerfError
+from ..backends.protocol import Refusal
+from ..errors import OrtPerfError, StartOver
 from ..host.spawn import interpreter
 from ..host.workspace import Workspace
-from ..judge.verdict import any_fails, worst, worst_of_each
+from ..judge.verdict import any_fails, without_gains, worst, worst_of_each
 from ..measure.figures import spread
 from ..measure.job import Job
 from ..measure.measurement import Measurement, measure, measure_or_leave_to_a_pair, remeasure
@@ -16,7 +17,7 @@ from ..measure.pairs import TodayRefused
 from ..request import Outcome, Request
 from ..results import Check, Observation, Result
 from ..subjects.protocol import Comparison, Model, Subject
-from .answers import JudgedAnswers, judge_answers, without_gains
+from .answers import JudgedAnswers, judge_answers
 from .base import against_base
 from .comparison import against_rival
 from .recording import record
@@ -36,6 +37,16 @@ class _Compared:
 def run_gate(subject: Subject, request: Request, space: Workspace) -> Outcome:
     if subject.rival_name:
         request = replace(request, baseline=None)
+    while True:
+        with contextlib.suppress(StartOver):
+            try:
+                return _run_once(subject, request, space)
+            except Refusal as error:
+                subject.recover(error)
+                raise
+
+
+def _run_once(subject: Subject, request: Request, space: Workspace) -> Outcome:
     compared = _compare(subject, _measure_today(subject, request, space), request, space)
     now = compared.now
     comparison = compared.comparison
@@ -54,8 +65,6 @@ def run_gate(subject: Subject, request: Request, space: Workspace) -> Outcome:
     result = judged(now.seen, checks + answers.checks, comparison, request)
     result = msgspec.structs.replace(result, agreement=answers.agreement, score=scored.score)
     result, trace = subject.explained(_with_paired_latencies(result, comparison), now, comparison)
-    if isinstance(subject, Model):
-        result = msgspec.structs.replace(result, _fetch_outputs=functools.cache(subject.outputs))
     return Outcome(result, update, trace)
 
 
@@ -99,6 +108,8 @@ def _against_the_rival(
     except TodayRefused:
         raise
     except OrtPerfError as error:
+        if isinstance(error, Refusal):
+            subject.recover(error)
         raise OrtPerfError(f"while comparing with {name}: {error}") from None
     now = remeasure(first.completed(comparison.todays_figures, space), space)
     return _Compared(now, comparison, rival, today)
@@ -130,7 +141,7 @@ def _with_paired_latencies(result: Result, comparison: Comparison) -> Result:
 def _measure_today(subject: Subject, request: Request, space: Workspace) -> Measurement:
     job = subject.job()
     is_compared = bool(subject.rival_name or request.base or (request.entry(job.label) and not request.update))
-    job = replace(job, brief=is_compared and job.settings.needs_steady_figures_only)
-    if isinstance(subject, Model) and (subject.rival_name or request.base or subject.looks_changed(job)):
+    job = replace(job, brief=(is_compared or job.is_code) and job.settings.needs_steady_figures_only)
+    if job.brief and not request.update and subject.looks_changed(job):
         return measure_or_leave_to_a_pair(job, space)
     return measure(job, space)

@@ -31,7 +31,18 @@ def look_up(subject: Subject, now: Measurement, request: Request) -> Found:
         return Found(next(matching, own[0]), contested=len(own) > 1)
     former = former_entries(today, baseline.entries.values(), request.is_gone)
     if not former:
-        return Found(None)
+        gone = [
+            test
+            for test, _, _ in baseline.entries
+            if request.update and _is_beside(test, request) and request.is_gone(test)
+        ]
+        return Found(None, [coverage.in_place_of(gone)] if gone else [])
     if len(former) > 1:
         return Found(None, [coverage.several_former_tests([f"{entry.test} ({entry.name})" for entry in former])])
     return Found(former[0], [coverage.former_test(former[0].test, request.update)])
+
+
+def _is_beside(test: str, request: Request) -> bool:
+    """Whether it is another test of the same file, or of one that has gone."""
+    file = test.partition("::")[0]
+    return file == request.test.partition("::")[0] or not (request.baseline_path.parent / file).exists()

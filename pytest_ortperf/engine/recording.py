@@ -14,11 +14,12 @@ from ..judge.plan import Change
 from ..judge.score import score_verdict
 from ..measure.measurement import Measurement
 from ..measure.solo import steady_ram
+from ..redaction import without_secrets
 from ..request import Request
 from ..samples import Pair, SteadyRam
 from ..subjects.protocol import Comparison, Subject
 from .lookup import look_up
-from .reference import carry_out, changes_of
+from .reference import carry_out
 from .stored import STORED, stored_memory_checks, stored_time_checks
 
 _MOST_CHARACTERS = 300  # of what was not compared
@@ -33,7 +34,7 @@ def record(
     found = look_up(subject, now, request)
     old = found.entry
     compared = None
-    if old and (changes := changes_of(subject, old, now)) and not _is_same(old, subject.identity(now)):
+    if old and (changes := subject.changes(old, now)) and not _is_same(old, subject.identity(now)):
         compared = _compared(subject, old, changes, now, request, space)
     draft = subject.draft(old, now, compared or Comparison())
 
@@ -54,7 +55,7 @@ def record(
     entry = msgspec.structs.replace(entry, test=request.test, name=request.name, score=score)
     former = old.key if old and old.key != entry.key else None
     if former:
-        entry = msgspec.structs.replace(entry, renamed_from=former[:2])
+        entry = msgspec.structs.replace(entry, renamed_from=(without_secrets(former[0]), former[1]))
 
     machine = now.seen.machine
     figures = unchanged.figures_for(machine, now.seen.runtime) if unchanged and not found.contested else None
@@ -87,8 +88,14 @@ def _figures(subject: Subject, entry: MeasuredEntry, now: Measurement, pairs: li
         code_mb=steady.code_mb if steady else None,
         values=subject.values(now),
         parts=[PartFigures(part.cpu_ms, part.p50_ms) for part in parts],
-        **{name: getattr(now.seen, name) for name in STORED},
+        **{name: getattr(now.seen, name) for name in _to_store(now)},
     )
+
+
+def _to_store(now: Measurement) -> list[str]:
+    """In a process that tests share, only the times of the calls are a test's own."""
+    shared = ("load_ms", "compile_ms", "first_run_ms", "ram_mb", "serving_mb", "total_ram_mb", "vram_mb")
+    return [name for name in STORED if now.job.needs_its_own_process or name not in shared]
 
 
 def _score_to_keep(unchanged: MeasuredEntry | None, score: float | None, now: Measurement) -> float | None:
@@ -112,9 +119,9 @@ def _compared(
 
 def _steady_ram(now: Measurement, pairs: list[Pair], space: Workspace) -> SteadyRam | None:
     """The sides of a pair run under the steady allocator too."""
-    if not now.job.settings.memory:
+    if now.seen.ram_mb is None or not now.job.needs_its_own_process:
         return None
-    if pairs and pairs[0].after.ram_mb is not None and now.job.feed_count() == 1:
+    if pairs and pairs[0].after.ram_mb is not None and now.job.feed_count() == 1 and not now.job.is_code:
         return SteadyRam(pairs[0].after.ram_mb, pairs[0].after.code_mb)
     return steady_ram(now.job, space)
 
@@ -135,7 +142,7 @@ def _with_step(entry: MeasuredEntry, comparison: Comparison) -> MeasuredEntry:
         entry,
         accepted={name: max(round(ratio.estimate, 3), 1e-3) for name, ratio in accepted.items()},
         intervals={name: (round(ratio.low, 3), round(ratio.high, 3)) for name, ratio in accepted.items()},
-        not_compared=without_folders(causes)[:_MOST_CHARACTERS] or None,
+        not_compared=without_secrets(without_folders(causes))[:_MOST_CHARACTERS] or None,
         trend=Trend(gaps=trend.gaps + (1 if gaps else 0), ratios=ratios, margins=margins),
     )
 
@@ -143,5 +150,5 @@ def _with_step(entry: MeasuredEntry, comparison: Comparison) -> MeasuredEntry:
 def _moved(then: Figures, now: Measurement, space: Workspace) -> bool:
     """Whether the stored figures would no longer pass, or lack one that is known now."""
     checks = stored_time_checks(then, now) + stored_memory_checks(then, now, space)
-    gained = any(getattr(then, name) is None and getattr(now.seen, name) is not None for name in STORED)
+    gained = any(getattr(then, name) is None and getattr(now.seen, name) is not None for name in _to_store(now))
     return gained or any(check.verdict != "pass" for check in checks)

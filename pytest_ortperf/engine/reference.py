@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from ..backends.fetch import NotForThisMachine
 from ..backends.installers import installer_for
 from ..backends.protocol import Backend, Refusal
 from ..baseline.schema import MeasuredEntry, ModelEntry
@@ -11,10 +12,10 @@ from ..host.workspace import Workspace
 from ..judge import stored
 from ..judge.plan import THE_MODEL, AvailableReferences, Change, Plan, after_pairs, plan
 from ..measure.measurement import Measurement, remeasure
-from ..measure.pairs import TodayRefused
 from ..report import coverage
 from ..request import Request
 from ..results import Check
+from ..sides.pins import admits
 from ..subjects.protocol import Comparison, StandIn, Subject, Unavailable
 from .comparison import in_pairs
 from .lookup import look_up
@@ -28,17 +29,6 @@ def unrecorded(request: Request, why: str | None = None) -> Comparison:
     return Comparison(checks=[Check("baseline", "stale", why or "has no entry in the baseline")])
 
 
-def changes_of(subject: Subject, entry: MeasuredEntry, now: Measurement) -> list[Change]:
-    then = entry.runtime
-    hello = now.hello
-    runtime = []
-    if then.release != hello.release:
-        runtime.append(Change("runtime", f"{then.release} to {hello.release}"))
-    if then.browser != hello.browser:
-        runtime.append(Change("fixed", f"{then.browser} to {hello.browser}", "both sides would run in today's browser"))
-    return runtime + subject.changes(entry, now)
-
-
 def against_baseline(
     subject: Subject, first: Measurement, request: Request, space: Workspace
 ) -> tuple[Measurement, Comparison]:
@@ -47,7 +37,7 @@ def against_baseline(
     entry = found.entry
     if entry is None:
         return remeasure(first, space), replace(unrecorded(request), notes=found.notes)
-    changes = changes_of(subject, entry, first)
+    changes = subject.changes(entry, first)
     comparison = carry_out(subject, entry, changes, first, replace(request, base=None), space)
     first = first.completed(comparison.todays_figures, space)
     comparison.notes += found.notes
@@ -64,8 +54,9 @@ def against_baseline(
 def _add_stored_figures(
     subject: Subject, entry: MeasuredEntry, comparison: Comparison, first: Measurement, space: Workspace
 ) -> Measurement:
-    if comparison.covered and comparison.todays_figures:  # Pairs have shown everything, and it has not run alone.
-        return first
+    # Pairs have shown everything. It has not run alone, or its figures are of its neighbours' imports too.
+    if comparison.covered and (comparison.todays_figures or first.job.is_code):
+        return remeasure(first, space)
     figures = entry.figures_for(first.seen.machine, first.seen.runtime)
     if not (figures and covers_the_same_processes(figures, first)):
         now = remeasure(first, space)
@@ -92,34 +83,44 @@ def carry_out(
     """Whether a stand-in is to be had shows only on trying, so each that is not leads to a new plan."""
     available = _available_references(subject, entry, changes, now, request, space)
     chosen = plan(changes, available)
+    old_runtime = next((change.key for change in changes if change.kind == "runtime"), None)
     comparison = None
     while chosen.source and comparison is None:
         source = chosen.source
-        backend = _old_backend(entry, now, request, space) if available.old_runtime else now.job.backend
         try:
-            stand_in = subject.stand_in(source, entry, now, backend)
-            chosen, comparison = _paired(stand_in, chosen, available, now, request, space)
+            backend = _old_backend(old_runtime, now, request, space) if available.old_runtime else now.job.backend
+            chosen, comparison = _paired(subject, entry, chosen, available, now, backend, request, space)
         except Unavailable as obstacle:
             available = replace(available, obstacles={**available.obstacles, source: str(obstacle)})
             chosen = plan(changes, available)
+        except NotForThisMachine as error:
+            if request.base:
+                raise
+            others = carry_out(
+                subject, entry, [each for each in changes if each.kind != "runtime"], now, request, space
+            )
+            return replace(others, notes=[*others.notes, coverage.not_for_this_machine(str(error))])
     if chosen.stale:
         return Comparison(checks=[Check("baseline", "stale", coverage.other_inputs(chosen.stale))])
 
     comparison = comparison or Comparison(chosen.reference)
+    changes = changes if comparison.all_changes is None else comparison.all_changes
     comparison.content_changed = any(change.kind in ("content", "untracked") for change in changes)
     named = [change.text for change in changes if change.text != THE_MODEL]
     comparison.changes = list(dict.fromkeys(comparison.changes + named))
     comparison.notes += coverage.plan_notes(chosen)
     comparison.unchecked += coverage.unchecked(chosen, available)
-    if entry and comparison.pairs and available.old_runtime:
-        _check_the_old_runtime(comparison, recorded=entry.runtime.release, today=now.hello.release)
+    recorded = old_runtime or (entry.runtime.release if isinstance(entry, ModelEntry) else None)
+    if recorded and comparison.pairs and request.reference_python:
+        _check_the_old_runtime(comparison, recorded, today=now.hello.release)
     return comparison
 
 
 def _check_the_old_runtime(comparison: Comparison, recorded: str, today: str) -> None:
     """The interpreter that the user named may hold another release than the recorded one."""
     ran = comparison.pairs[0].before.runtime
-    if ran == recorded:
+    (package, pin), (its_package, its_version) = recorded.split(" ", 1), ran.split(" ", 1)
+    if package == its_package and admits(pin, its_version):
         return
     if recorded == today:
         comparison.notes.append(coverage.reference_under(ran, recorded))
@@ -152,40 +153,39 @@ def _available_references(
 
 
 def _paired(
-    stand_in: StandIn,
+    subject: Subject,
+    entry: MeasuredEntry | None,
     chosen: Plan,
     available: AvailableReferences,
     now: Measurement,
+    backend: Backend,
     request: Request,
     space: Workspace,
 ) -> tuple[Plan, Comparison]:
     """The plan comes back with what the pairs turned out to leave uncovered."""
-    via = "" if chosen.reference == "commit" else chosen.source or ""
-    try:
-        comparison = in_pairs(stand_in, now, space, chosen.reference, via, request.update)
-    except Refusal as error:
-        if other := stand_in.instead(error):
-            return _paired(other, chosen, available, now, request, space)
-        if isinstance(error, TodayRefused):
+    assert chosen.source
+    via = "" if chosen.reference == "commit" else chosen.source
+
+    def pair(stand_in: StandIn) -> Comparison:
+        try:
+            return in_pairs(stand_in, now, space, chosen.reference, via, request.update)
+        except (Refusal, Unavailable):
             raise
-        if stand_in.refused:
-            return chosen, Comparison(checks=[stand_in.refused(error)])
-        raise Unavailable(f"the {chosen.source} did not run ({str(error).splitlines()[0]})") from None
-    except OrtPerfError as error:
-        raise OrtPerfError(f"while pairing with the {chosen.source}: {error}") from None
-    ran = comparison.observed_before
-    assert ran
-    chosen = after_pairs(chosen, available, stand_in.left(ran))
-    comparison.notes += stand_in.notes + stand_in.remarks(ran)
-    comparison.covered = stand_in.exact and not chosen.beyond_pairs
-    if not comparison.covered:  # Stored figures will judge too, and are of a run alone.
+        except OrtPerfError as error:
+            raise OrtPerfError(f"while pairing with the {chosen.source}: {error}") from None
+
+    comparison = subject.paired(chosen.source, entry, now, backend, pair)
+    chosen = after_pairs(chosen, available, comparison.left)
+    comparison.covered = bool(comparison.pairs) and comparison.exact and not chosen.beyond_pairs
+    if not comparison.covered and not request.base:  # Stored figures will judge too, and are of a run alone.
         comparison.todays_figures = None
     return chosen, comparison
 
 
-def _old_backend(entry: MeasuredEntry | None, now: Measurement, request: Request, space: Workspace) -> Backend:
+def _old_backend(release: str | None, now: Measurement, request: Request, space: Workspace) -> Backend:
     if request.reference_python:
         return now.job.backend.under_interpreter(interpreter(request.reference_python, request.folders))
-    assert entry
-    space.progress(f"fetching {entry.runtime.release}")
-    return installer_for(now.job.backend).backend_with(entry.runtime.package, entry.runtime.version, now.hello)
+    assert release
+    space.progress(f"fetching {release}")
+    package, _, version = release.partition(" ")
+    return installer_for(now.job.backend).backend_with(package, version, now.hello)

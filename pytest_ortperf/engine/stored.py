@@ -80,6 +80,8 @@ def stored_time_checks(figures: Figures, now: Measurement) -> list[Check]:
 def stored_memory_checks(figures: Figures, now: Measurement, space: Workspace, paired: bool = False) -> list[Check]:
     """Beside pairs only growth counts, so a gain is not worth the run that confirms it."""
     then = _metrics_of(figures)
+    if not now.job.needs_its_own_process:  # Its memory then depends on which other tests the run has.
+        return []
     if paired and (now.seen.ram_mb or 0) <= (figures.ram_mb or 0):
         return stored.memory_checks(then, now.seen, now.job.settings, THAN)
     steady = None if figures.steady_ram_mb is None else SteadyRam(figures.steady_ram_mb, figures.code_mb)

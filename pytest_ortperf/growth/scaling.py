@@ -9,7 +9,7 @@ from ..baseline.schema import RuntimeRecord, ScalingEntry, Update
 from ..engine.gate import judged
 from ..engine.reference import unrecorded
 from ..errors import OrtPerfError, unknown_name
-from ..host.workspace import Workspace, workspace
+from ..host.workspace import Workspace
 from ..judge.stats import Interval
 from ..judge.verdict import FAILING
 from ..measure.job import Job
@@ -42,7 +42,7 @@ _MOST_ROUNDS = 10
 
 
 def assess_scaling(
-    build: Any, sizes: Any, metric: Any, max_exponent: Any, dim: str | None, request: Request
+    request: Request, build: Any, sizes: Any, metric: Any, max_exponent: Any, dim: str | None
 ) -> Outcome:
     """The arguments are the user's, and are checked here."""
     try:
@@ -52,7 +52,7 @@ def assess_scaling(
             raise OrtPerfError("scaling needs a function from a size to a model, or a model and dim= to sweep.")
         ordered_sizes = _parse_sizes(sizes)
         limit = _parse_limit(max_exponent)
-        with workspace(request.progress) as space:
+        with request.workspace() as space:
             return _assess(_Sampler(build, dim, metric, request, space), ordered_sizes, limit, request, space)
     except OrtPerfError as error:
         return request.failure(error)

@@ -3,7 +3,6 @@
 import os
 import signal
 import socket
-import threading
 from typing import IO
 
 from .spawn import Launch
@@ -18,7 +17,6 @@ class ForkServer:
         with theirs:
             self._process = launch.spawn(theirs.fileno(), {"ORTPERF_SERVER": "fork_server"})
         self.pid = self._process.pid
-        self._lock = threading.Lock()
         self._fit = True  # It is not, once it has threads or has failed.
         self._greeted = False
 
@@ -49,19 +47,18 @@ class ForkServer:
         self._process.wait()
 
     def _ask(self, message: bytes, pipes: list[int]) -> int | None:
-        with self._lock:
-            try:
-                if not self._greeted:
-                    self._greeted = True
-                    self._fit = self._line.recv(64) == b"ready"
-                if self._fit:
-                    socket.send_fds(self._line, [message], pipes)
-                    return int(self._line.recv(64))
-            except (OSError, ValueError):
-                self._fit = False
-            except BaseException:  # the answer would be taken for that of the next request
-                self._fit = False
-                raise
+        try:
+            if not self._greeted:
+                self._greeted = True
+                self._fit = self._line.recv(64) == b"ready"
+            if self._fit:
+                socket.send_fds(self._line, [message], pipes)
+                return int(self._line.recv(64))
+        except (OSError, ValueError):
+            self._fit = False
+        except BaseException:  # The answer would be taken for that of the next request.
+            self._fit = False
+            raise
         return None
 
 

@@ -15,7 +15,7 @@ from typing import Any
 from ..errors import OrtPerfError
 
 _TIMEOUT = 300
-_PLAIN_INDEX = ("-c", "core.sparseCheckout=false", "-c", "core.splitIndex=false", "-c", "core.fsmonitor=false")
+PLAIN_INDEX = ("-c", "core.sparseCheckout=false", "-c", "core.splitIndex=false", "-c", "core.fsmonitor=false")
 
 
 class GitError(OrtPerfError):
@@ -142,8 +142,8 @@ class Repository:
         with tempfile.TemporaryDirectory() as scratch:
             copy = {"GIT_INDEX_FILE": shutil.copy(self.root / index, scratch)}
             listing = os.fsencode("".join(f"{path}\0" for path in paths))
-            git(self.root, *_PLAIN_INDEX, "update-index", "--info-only", "-z", "--stdin", given=listing, more=copy)
-            rows = os.fsdecode(git(self.root, *_PLAIN_INDEX, "ls-files", "-z", "--stage", more=copy)).split("\0")
+            git(self.root, *PLAIN_INDEX, "update-index", "--info-only", "-z", "--stdin", given=listing, more=copy)
+            rows = os.fsdecode(git(self.root, *PLAIN_INDEX, "ls-files", "-z", "--stage", more=copy)).split("\0")
         staged = {row.partition("\t")[2]: row.split()[1] for row in rows if row}
         return {path: staged[path] for path in paths}
 
@@ -154,7 +154,7 @@ class Repository:
             # A partial clone would fetch each missing file by itself. For a pack it fetches them all at once.
             blobs = "".join(f"{blob}\n" for mode, blob in entries.values() if mode != "160000").encode()
             git(self.root, "pack-objects", "--quiet", "--window=0", "--stdout", given=blobs, into=subprocess.DEVNULL)
-        options = [*_PLAIN_INDEX, "-c", "checkout.workers=0", f"--work-tree={folder}"]
+        options = [*PLAIN_INDEX, "-c", "checkout.workers=0", f"--work-tree={folder}"]
         if any(name.startswith("filter.lfs.") for name in settings):  # It may be set up to leave pointers.
             options += ["-c", "filter.lfs.process=git-lfs filter-process"]
         listing = os.fsencode("".join(f"{mode} {blob}\t{path}\0" for path, (mode, blob) in entries.items()))

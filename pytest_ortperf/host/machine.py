@@ -79,6 +79,10 @@ class Machine:
         for family in families:
             family.pin(cpu, several_threads)
 
+    def unpin(self, families: Sequence[Family]) -> None:
+        for family in families:
+            family.unpin()
+
     def rotate(self, families: Sequence[Family]) -> None:
         rotate(families, self.cpus())
 

@@ -108,10 +108,13 @@ class Trees:
         return left
 
     def ignored(self) -> list[str]:
-        """A folder stands for all that is in it."""
-        listing = ("ls-files", "-z", "--others", "--exclude-standard", "--ignored", "--directory")
+        """With the empty folders, which git cannot keep. A folder stands for all that is in it."""
+        listing = ("ls-files", "-z", "--others", "--exclude-standard", "--directory")
+        empty = sorted(
+            set(self.repository.lines(*listing)) - set(self.repository.lines(*listing, "--no-empty-directory"))
+        )
         inner = [f"{top}/{path}" for top, trees in self._submodules.items() for path in trees.ignored()]
-        return [path.rstrip("/") for path in self.repository.lines(*listing)] + inner
+        return [path.rstrip("/") for path in self.repository.lines(*listing, "--ignored") + empty] + inner
 
     def _submodule(self, path: str) -> "Trees | None":
         if path not in self._submodules and (self.repository.root / path / ".git").exists():

@@ -1,12 +1,13 @@
 """What the pairs show against the tolerances, and whether they are enough."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from ..samples import Offset, Pair
+from ..metrics import FIRST_RUN
+from ..samples import Offset, Pair, Repeats
 from ..settings import Settings
 from . import stats
-from .series import Series, View, series_of
+from .series import Series, View, series_of_amounts, series_of_calls
 from .stats import Need
 
 # Once one cost has regressed, the verdict stands. Another that looks worse gets up to this many pairs to be named too.
@@ -23,6 +24,7 @@ class Finding:
     estimate: stats.Estimate
     tolerance: float
     bound: float
+    fixed_need: Need | None = None  # where more pairs of its kind would not help
 
     @property
     def decision(self) -> stats.Decision:
@@ -30,7 +32,7 @@ class Finding:
 
     @property
     def need(self) -> Need:
-        return stats.need_to_decide(self.estimate, self.bound)
+        return stats.need_to_decide(self.estimate, self.bound) if self.fixed_need is None else self.fixed_need
 
     @property
     def looks_worse(self) -> bool:
@@ -39,10 +41,8 @@ class Finding:
 
 def findings(pairs: Sequence[Pair], settings: Settings, offsets: Mapping[str, Offset] = {}) -> list[Finding]:
     """Those that count."""
-    found = [
-        Finding(series, series.estimate, series.tolerance(settings), series.bound(settings))
-        for series in series_of(pairs, offsets)
-    ]
+    found = [_finding(series, settings) for series in series_of_calls(pairs, offsets)]
+    found += _of_amounts(pairs, settings, offsets)
     counted = []
     for finding in found:
         of_its_part = {other.series.view: other for other in found if other.series.part == finding.series.part}
@@ -51,11 +51,22 @@ def findings(pairs: Sequence[Pair], settings: Settings, offsets: Mapping[str, Of
     return counted
 
 
+def needs_no_past(found: Sequence[Finding]) -> bool:
+    """Whether the next pair is to be one that has run no other test."""
+    amounts = [each for each in found if each.series.view is View.AMOUNT and each.need]
+    if any(each.series.view is not View.AMOUNT and each.looks_worse for each in found):  # The calls are settled first.
+        return need_for_a_verdict(found) is Need.WANTED and any(each.looks_worse for each in amounts)
+    return bool(amounts)
+
+
 def need_for_a_verdict(found: Sequence[Finding]) -> Need:
     regressed = {each.series.quantity for each in found if each.decision == "regressed" and not each.need}
     if not regressed:
         return max(each.need for each in found)
     unnamed = [each for each in found if each.looks_worse and each.series.quantity not in regressed]
+    # A slower call makes a slower first run, and a time that only a pair with a past has seen is not worth new ones.
+    unnamed = [each for each in unnamed if each.series.quantity is not FIRST_RUN]
+    unnamed = [each for each in unnamed if each.fixed_need is None or each.series.quantity.unit == "MB"]
     if any(each.decision != "regressed" and each.estimate.pairs < _MOST_PAIRS_ONCE_SETTLED for each in unnamed):
         return Need.WANTED
     return Need.NONE
@@ -71,6 +82,42 @@ def need_for_an_update(found: Sequence[Finding]) -> Need:
     if any(each.need and each.estimate.pairs < stats.PAIRS_FOR_A_REGRESSION for each in found):
         return Need.WANTED
     return Need.NONE
+
+
+def _finding(series: Series, settings: Settings) -> Finding:
+    return Finding(series, series.estimate, series.tolerance(settings), series.bound(settings))
+
+
+def _of_amounts(pairs: Sequence[Pair], settings: Settings, offsets: Mapping[str, Offset]) -> list[Finding]:
+    """What a process spends once depends on the tests that it has run before.
+
+    So the first pair may pass such a cost, which is all that this test adds to the suite. Whatever it leaves open is
+    judged by the pairs that have run nothing else.
+    """
+    first = pairs[0]
+    alone = {
+        each.quantity: each for each in series_of_amounts([pair for pair in pairs if not pair.has_a_past], offsets)
+    }
+    found = []
+    for series in series_of_amounts([first], offsets):
+        finding = _of_an_amount(series, first, settings)
+        is_hidden = first.may_hide_memory and series.quantity.unit == "MB"
+        if first.has_a_past and finding.decision == "pass" and not is_hidden:
+            found.append(replace(finding, fixed_need=Need.NONE))
+        elif series.quantity in alone:
+            found.append(_of_an_amount(alone[series.quantity], first, settings))
+        else:
+            found.append(replace(finding, fixed_need=Need.URGENT))
+    return found
+
+
+def _of_an_amount(series: Series, first: Pair, settings: Settings) -> Finding:
+    """A first run that is the call is far noisier than one, so `tolerance` holds once it looks worse than that."""
+    if series.quantity is FIRST_RUN and first.repeats is Repeats.EMPTY:
+        as_the_call = _finding(series, replace(settings, startup_tolerance=settings.tolerance))
+        if as_the_call.looks_worse:
+            return as_the_call
+    return _finding(series, settings)
 
 
 def _counts(finding: Finding, of_its_part: Mapping[View, Finding]) -> bool:

@@ -1,4 +1,4 @@
-"""When a pipeline is paired: always, unless it is proved the same. Paths are relative to the project's root."""
+"""When a user's code is paired: always, unless it is proved the same. Paths are relative to the project's root."""
 
 import fnmatch
 import re
@@ -8,26 +8,26 @@ from dataclasses import dataclass, field
 from ..units import listed
 from .plan import Change
 
-# Both sides run today's test, so no pair shows a change in these.
-FACTORY = Change("fixed", "the factory")
-ARGS = Change("fixed", "its args")
+UNKNOWN = "unknown"  # in place of a blob id
 
 
 @dataclass(frozen=True)
 class State:
-    """All that decides what a pipeline runs, as it was recorded or as it is. None is unknown."""
+    """All that decides what the code runs, as it was recorded or as it is. None is unknown."""
 
     tree: Mapping[str, str] = field(default_factory=dict)  # blob ids of what git keeps
     used: Collection[str] = ()  # those of its files that the run was seen to use
     untracked: Mapping[str, str] = field(default_factory=dict)  # blob ids of other models and programs
-    distributions: Mapping[str, str] = field(default_factory=dict)  # the versions that it imported
-    installed: Mapping[str, str] = field(default_factory=dict)
-    factory: str | None = None
-    args: str | None = None
+    distributions: Mapping[str, str] = field(default_factory=dict)  # the versions that it imported, or asked for
     threads: int | None = None
     python: str | None = None
     systems: Collection[str] = ()
+    # These are of today alone:
+    installed: Mapping[str, str] = field(default_factory=dict)
     strays: Collection[str] = ()  # untracked files that the run did not use, which no baseline may name
+    # And these of the past. Tests share a process, so one may be seen to use what another test's entry records.
+    lacked: Collection[str] = ()  # installed distributions that it is known to have been without
+    known_elsewhere: Collection[str] = ()  # the blob ids of other tests' models and programs
     contents: Mapping[str, str] = field(default_factory=dict)  # digests of the distributions' code
 
 
@@ -71,17 +71,13 @@ def differences(then: State, today: State, ignored: Sequence[str] = ()) -> Diffe
         named = used or [path for path in found.files if path not in today.strays] or ["untracked files"]
         found.named_files = named
         found.changes.append(Change("content", listed(named)))
-    if _known_to_differ(then.factory, today.factory):
-        found.changes.append(FACTORY)
-    if found.files and _known_to_differ(then.args, today.args):  # in the same tree, they can only be random
-        found.changes.append(ARGS)
     if then.threads != today.threads:
         counts = ("as the code sets them" if side.threads is None else side.threads for side in (then, today))
         found.changes.append(Change("options", "threads {} to {}".format(*counts)))
 
-    if other_python := _known_to_differ(then.python, today.python):
+    if _known_to_differ(then.python, today.python):
         found.remarks.append(OtherPython(recorded=str(then.python), today=str(today.python)))
-    elsewhere = other_python or bool(then.systems and set(then.systems).isdisjoint(today.systems))
+    elsewhere = is_from_elsewhere(then, today)
     for change in [*_untracked_changes(then, today), *_dependency_changes(then, today)]:
         comes_or_goes = change.kind == "dependency" and not (
             change.key in then.distributions and change.key in today.installed
@@ -95,11 +91,9 @@ def differences(then: State, today: State, ignored: Sequence[str] = ()) -> Diffe
     return found
 
 
-def shows_a_dependency(name: str, then: State, today: State, old_side: State) -> bool:
-    """Whether the old side had the recorded version of a distribution, or did without one that has come since."""
-    if name not in old_side.distributions and name in today.distributions:
-        return True
-    return name in then.distributions and old_side.installed.get(name) == then.distributions[name]
+def is_from_elsewhere(then: State, today: State) -> bool:
+    is_another_system = bool(then.systems) and set(then.systems).isdisjoint(today.systems)
+    return is_another_system or _known_to_differ(then.python, today.python)
 
 
 def is_a_model(name: str) -> bool:
@@ -107,12 +101,16 @@ def is_a_model(name: str) -> bool:
 
 
 def predecessors(recorded: Collection[str], todays: Collection[str]) -> dict[str, str]:
-    """For each of today's models, the recorded one in its place. Those that were renamed are matched in order."""
-    by_place = {place_of(name): name for name in recorded}
-    found = {name: by_place[place_of(name)] for name in todays if place_of(name) in by_place}
-    come = sorted(name for name in todays if name not in found)
-    gone = sorted(name for name in recorded if name not in found.values())
-    return found | dict(zip(come, gone)) if len(come) == len(gone) else found
+    """For each of today's files, the recorded one in its place. Models that were renamed are matched in order."""
+    found = {name: name for name in todays if name in recorded}
+    for key in (_title_of, is_a_model):
+        come = sorted(name for name in todays if name not in found and is_a_model(name))
+        gone = sorted(name for name in recorded if name not in found.values() and is_a_model(name))
+        for name in come:
+            alike = [[each for each in names if key(each) == key(name)] for names in (come, gone)]
+            if len(alike[0]) == len(alike[1]):
+                found[name] = alike[1][alike[0].index(name)]
+    return found
 
 
 @dataclass(frozen=True)
@@ -152,14 +150,18 @@ def rebuilt(
 
 
 def _untracked_changes(then: State, today: State) -> list[Change]:
-    before, after = _by_place(then.untracked), _by_place(today.untracked)
-    names = {place_of(name): name for name in [*then.untracked, *today.untracked]}
-    return [Change("untracked", names[place], key=place) for place in _differing(before, after)]
+    """A file that is no longer used costs nothing."""
+    before = predecessors(then.untracked, today.untracked)
+    found = []
+    for name, blob in today.untracked.items():
+        if blob not in then.untracked.values() and (name in before or blob not in then.known_elsewhere):
+            found.append(Change("untracked", name, key=name))
+    return found
 
 
 def _dependency_changes(then: State, today: State) -> list[Change]:
     found = []
-    for name in sorted({*then.distributions, *today.distributions}):
+    for name in sorted({*then.distributions, *(name for name in today.distributions if name in then.lacked)}):
         before = then.distributions.get(name)
         after = today.distributions.get(name) or today.installed.get(name)
         if before == after:
@@ -174,13 +176,9 @@ def _dependency_changes(then: State, today: State) -> list[Change]:
     return found
 
 
-def _by_place(untracked: Mapping[str, str]) -> dict[str, str]:
-    return {place_of(name): blob for name, blob in untracked.items()}
-
-
-def place_of(name: str) -> str:
-    """A model outside the project, "(model 1: name)", is known by its place in the order of loading."""
-    return f"{name.partition(': ')[0]})" if name.startswith("(model ") else name
+def _title_of(model: str) -> str:
+    """One outside the project has a number too, as in "(model 1: encoder.onnx)"."""
+    return model.rpartition(": ")[2]
 
 
 def _differing(before: Mapping[str, str], after: Mapping[str, str]) -> list[str]:

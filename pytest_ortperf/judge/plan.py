@@ -63,6 +63,7 @@ def plan(changes: Sequence[Change], available: AvailableReferences) -> Plan:
 def after_pairs(chosen: Plan, available: AvailableReferences, left: Sequence[Change]) -> Plan:
     """Whether the old side had the old dependencies shows only once it has run. `left` is what it did not cover."""
     beyond = [*(change for change in chosen.beyond_pairs if change.kind != "dependency"), *left]
+    beyond = list(dict.fromkeys(beyond))
     return replace(chosen, beyond_pairs=beyond, uncovered=() if available.figures_suffice else beyond)
 
 

@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from ..metrics import QUANTITIES, RAM, SERVING_RAM, STARTUP, VRAM, Quantity
+from ..metrics import FIRST_RUN, QUANTITIES, RAM, SERVING_RAM, STARTUP, VRAM, Quantity
 from ..samples import Clock, Offset, Pair, Part, Ratio, Timing
 from ..settings import Settings
 from . import stats
@@ -55,15 +55,27 @@ class Series:
         return max(settings.tolerance_of(self.quantity), self.least_tolerance)
 
     def bound(self, settings: Settings, at_least: float = 0) -> float:
+        if self.quantity.unit == "ms":
+            at_least = max(at_least, settings.floor_ms / max(self.before, 1e-9))
         return math.log(self.quantity.allowed(max(self.tolerance(settings), at_least), self.before))
 
 
 def series_of(pairs: Sequence[Pair], offsets: Mapping[str, Offset] = {}) -> list[Series]:
+    return series_of_calls(pairs, offsets) + series_of_amounts(pairs, offsets)
+
+
+def series_of_calls(pairs: Sequence[Pair], offsets: Mapping[str, Offset]) -> list[Series]:
     found = []
     for timings in zip(*(pair.timings for pair in pairs)):
         found += _of_a_part(pairs, timings, offsets.get(timings[0].part.quantity, Offset()))
+    return found
+
+
+def series_of_amounts(pairs: Sequence[Pair], offsets: Mapping[str, Offset]) -> list[Series]:
+    found = []
     amounts: list[tuple[Quantity, float, list[tuple[float | None, float | None]]]] = [
         (STARTUP, STARTUP_LUCK, [(sum(p.before.startup.values()), sum(p.after.startup.values())) for p in pairs]),
+        (FIRST_RUN, STARTUP_LUCK, [(pair.before.first_run_ms, pair.after.first_run_ms) for pair in pairs]),
         (RAM, MEMORY_LUCK, [(_with_todays_code(p.before.ram_mb, p), p.after.ram_mb) for p in pairs]),
         (SERVING_RAM, MEMORY_LUCK, [(_with_todays_code(p.before.serving_mb, p), p.after.serving_mb) for p in pairs]),
         (VRAM, MEMORY_LUCK, [(pair.before.vram_mb, pair.after.vram_mb) for pair in pairs]),

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import Literal
 
+import msgspec
+
 from ..results import Check, Result, Verdict
 
 FAILING: tuple[Verdict, ...] = ("error", "over-limit", "regressed", "stale")
@@ -29,6 +31,11 @@ def worst_of_each(checks: Iterable[Check]) -> list[Check]:
             first_by_part.pop("", None)
         kept += sorted(first_by_part.values(), key=lambda check: -(check.ratio or 0))
     return kept
+
+
+def without_gains(checks: list[Check]) -> list[Check]:
+    """Doing less work is no improvement."""
+    return [msgspec.structs.replace(c, verdict="pass") if c.verdict == "improved" else c for c in checks]
 
 
 def any_fails(checks: Iterable[Check]) -> bool:

@@ -62,8 +62,14 @@ def figures_of(
     times |= {"min_ms": latencies[0], "mean_ms": latencies.mean(), "max_ms": latencies[-1], "cpu_ms": min(feed_ms)}
     times |= job.scenario.figures(answers)
     times |= job.token_figures(median_by_feed)
+    if worker.has_a_past:  # Earlier tests have paid for a part of its start-up and of its memory.
+        worker.watch = None
+        del times["load_ms"], times["compile_ms"]
+    elif worker.runtime_ms:
+        times["load_ms"] = max(0, times["load_ms"] - worker.runtime_ms)
     values: dict[str, Any] = {name: round_ms(float(value)) for name, value in times.items()}
     if watch := worker.watch:
+        watch.set_aside(observed.set_aside_mb)
         values |= {"ram_mb": watch.ram_mb, "serving_mb": watch.serving_mb, "vram_mb": watch.vram_mb}
         values["total_ram_mb"] = round_mb(watch.idle_mb + (watch.ram_mb or 0))
     worker.notes += [*job.scenario.notes(answers), *observed.notes]

@@ -1,21 +1,23 @@
 """The recipe for what a worker runs. Each kind of subject has its own kind of job."""
 
+import contextlib
+import enum
 import hashlib
 import math
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from ..backends.protocol import Backend, Start
+from ..backends.protocol import Backend, Connection, Start
 from ..host.workspace import Workspace
 from ..results import InputInfo
-from ..samples import Part
+from ..samples import Part, Repeats
 from ..scenarios import Scenario, scenario_of
 from ..settings import Settings
 from ..settings.setup import Setup
-from ..worker.messages import Command, Feed, Load, Used
+from ..worker.messages import Command, Feed, Hello, Load, Used
 from .allocator import environment_for_comparing
 
 SomeJob = TypeVar("SomeJob", bound="Job")
@@ -25,6 +27,19 @@ NO_SPINNING = {
     "session.inter_op.allow_spinning": "0",
     "session.force_spinning_stop": "1",
 }
+
+
+class Sharing(enum.Enum):
+    """Whether the workers of a user's code serve other tests too."""
+
+    NONE = enum.auto()
+    AFTERWARDS = enum.auto()  # They start with this test.
+    FULL = enum.auto()
+
+
+class Connections(NamedTuple):
+    each: list[Connection]
+    have_a_past: bool = False  # They have run other tests.
 
 
 @dataclass(frozen=True)
@@ -37,6 +52,16 @@ class Observed:
     used: Used | None = None  # by a user's code
     notes: Sequence[str] = ()
 
+    @property
+    def collection_mb(self) -> float:
+        """pytest's own memory for the tests of a file is never counted."""
+        return self.used.collection_mb if self.used else 0
+
+    @property
+    def set_aside_mb(self) -> float:
+        """Nor does a figure count numpy and the runtime. A model's worker starts with those."""
+        return self.used.runtime_mb + self.collection_mb if self.used else 0
+
 
 @dataclass(frozen=True, kw_only=True)
 class Job(ABC):
@@ -48,6 +73,8 @@ class Job(ABC):
     brief: bool = False  # Its figures are only shown, so it need not run for long.
     compared: bool = False  # It is one side of a comparison.
     keeps_spinning: bool = False  # In pairs, its pools spin as they do when deployed.
+    runs_apart: bool = False  # The two sides of a pair never run at the same time.
+    repeats: Repeats | None = Repeats.KEPT  # None: its first calls are to tell.
     deadline: float = math.inf  # At this time.monotonic(), waiting for its worker ends in OutOfTime.
 
     @property
@@ -77,6 +104,18 @@ class Job(ABC):
     def for_a_pair(self: SomeJob) -> SomeJob:
         return self.for_comparing({} if self.spins else NO_SPINNING)
 
+    @contextlib.contextmanager
+    def connect(self, jobs: Sequence["Job"], space: Workspace, sharing: Sharing) -> Iterator[Connections]:
+        """To a worker for each of `jobs`, which are of this job's kind."""
+        with contextlib.ExitStack() as stack:
+            found = []
+            for job in jobs:
+                found.append(job.backend.start(job.start, job.settings.timeout, space))
+                stack.callback(found[-1].close)
+            for connection in found:  # All are dismissed before any is waited for, so that they exit together.
+                stack.callback(connection.dismiss)
+            yield Connections(found)
+
     def engines_folder(self, scratch: str | os.PathLike[str], *identity: object) -> str:
         """Each side keeps its own, from one pair to the next. Alone, a job uses the user's cache, as when deployed."""
         if not self.compared:
@@ -97,6 +136,29 @@ class Job(ABC):
 
     def does_the_same_as(self, other: "Job") -> bool:
         return self.backend == other.backend and repr(self.load()) == repr(other.load())
+
+    @property
+    def is_code(self) -> bool:
+        """Then its first run is judged apart from its start-up, and its fixtures can be made anew."""
+        return False
+
+    @property
+    def brief_seconds(self) -> tuple[float, float]:
+        """How long calls whose figures are only shown go on: at least, and at most for the sake of min_runs."""
+        return 0.1, 1.5
+
+    @property
+    def tail_seconds(self) -> float:
+        """How long a pair looks for rare slow calls, where no run alone has done so."""
+        return 0.1
+
+    @property
+    def needs_its_own_process(self) -> bool:
+        return True
+
+    def hello(self) -> Hello | None:
+        """What its worker would say of itself, if that is known without one."""
+        return None
 
     def may_be_forked(self) -> bool:
         return False

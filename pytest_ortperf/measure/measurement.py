@@ -23,10 +23,10 @@ from .job import Job
 from .leaks import measure_leak
 from .pairs import Pairing
 from .solo import measure_alone
-from .workers import Worker, start_workers
+from .workers import start_workers
 
 _HEADROOM = 1.2
-_IDLE_WORKERS_MB = 200  # for a pair's own interpreters, and those that are started ahead
+_IDLE_WORKERS_MB = 200  # for a pair's own interpreters
 # A model that has not run yet is taken to fit twice only if this many times its files are free, and this much more.
 _AMPLE_FACTOR, _AMPLE_BYTES = 8, 2**31
 _REMEASURED_SECONDS = 0.5
@@ -62,7 +62,8 @@ class Measurement:
             return self
         if from_a_pair is None:
             return measure(self.job, space)
-        return _measured(self.job, from_a_pair, Observation(notes=self.job.notes() + from_a_pair.worker.notes), space)
+        job = replace(self.job, repeats=from_a_pair.worker.job.repeats)
+        return _measured(job, from_a_pair, Observation(notes=self.job.notes() + from_a_pair.worker.notes), space)
 
     def no_room_for_two(self, space: Workspace, other_bytes: int | None = None) -> str | None:
         free_vram = vram.free_bytes(_device_id(self.job.setup)) if self.on_nvidia else None
@@ -80,18 +81,18 @@ class Measurement:
 
 def measure_or_leave_to_a_pair(job: Job, space: Workspace) -> Measurement:
     """For a job that is about to be paired. It runs alone only if its first pair could not give the same figures."""
-    for _ in range(2):
-        job.backend.start_ahead(job.for_a_pair().start, space)
     scenario = job.scenario
     settings = job.settings
-    is_plain = job.serial and job.backend.own_processes and not scenario.is_paced
+    is_plain = (job.serial or not job.needs_its_own_process) and job.backend.own_processes and not scenario.is_paced
     times_every_feed = job.feed_count() == 1 or bool(settings.generate)
     has_limits = any(LIMITS[name] != "size_mb" for name in settings.limits)
     surely_fits = space.machine.free_memory() > _AMPLE_FACTOR * job.file_bytes() + _AMPLE_BYTES
     if not (job.brief and is_plain and times_every_feed and surely_fits) or has_limits:
         return measure(job, space)
-    with start_workers([job.for_a_pair()], space) as (worker,):
-        return Measurement(job, worker.hello, _placed(Observation(), job, worker, space))
+    if (hello := job.hello()) is None:
+        with start_workers([job.for_a_pair()], space) as (worker,):
+            hello = worker.hello
+    return Measurement(job, hello, _placed(Observation(), job, hello, space))
 
 
 def measure(job: Job, space: Workspace) -> Measurement:
@@ -172,10 +173,10 @@ def _measured(job: Job, figures: Figures, rest: Observation, space: Workspace) -
         seen = msgspec.structs.replace(
             seen, memory=watch.ram, vram=watch.vram, idle_mb=watch.idle_mb, timeline=watch.timeline
         )
-    return Measurement(job, worker.hello, _placed(seen, job, worker, space), figures)
+    return Measurement(job, worker.hello, _placed(seen, job, worker.hello, space), figures)
 
 
-def _placed(seen: Observation, job: Job, worker: Worker, space: Workspace) -> Observation:
+def _placed(seen: Observation, job: Job, hello: Hello, space: Workspace) -> Observation:
     """With what ran, and where."""
     return msgspec.structs.replace(
         seen,
@@ -183,8 +184,8 @@ def _placed(seen: Observation, job: Job, worker: Worker, space: Workspace) -> Ob
         size_mb=round(job.file_bytes() / MB, 3) if job.file_bytes() else None,
         provider=job.label,
         on_device=job.setup.on_device,
-        runtime=worker.hello.runtime,
-        machine=space.machine.kind(_device_name(job.setup, worker.hello, seen.vram_mb)),
+        runtime=hello.runtime,
+        machine=space.machine.kind(_device_name(job.setup, hello, seen.vram_mb)),
     )
 
 

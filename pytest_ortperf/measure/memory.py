@@ -99,6 +99,8 @@ class MemoryWatch:
 
     def end_phase(self) -> None:
         now = self.read()
+        if len(self.ram) == len(PHASES):  # Its calls have begun again, in another way.
+            return
         phase = PHASES[len(self.ram)]
         committed = None
         if now.committed is not None:
@@ -115,6 +117,17 @@ class MemoryWatch:
         last = self.ram[PHASES[-1]]
         self.ram[PHASES[-1]] = PhaseMemory(max(last.peak_mb, self._mb(kept)), self._mb(kept), last.committed_mb)
         self._serving_peak = max(self._serving_peak or 0, kept)
+
+    def set_aside(self, mb: float) -> None:
+        """Raise the zero by so much, in all that has been read."""
+        self._zero = self._zero._replace(resident=self._zero.resident + int(mb * MB))
+
+        def lowered(figure: float) -> float:
+            return round_mb(max(0, figure - mb)) if mb else figure
+
+        self._points = [(seconds, lowered(held), phase) for seconds, held, phase in self._points]
+        for phase, held in self.ram.items():
+            self.ram[phase] = PhaseMemory(lowered(held.peak_mb), lowered(held.kept_mb), held.committed_mb)
 
     def _phase_vram(self, last: vram.VramReading) -> PhaseVram:
         zero = self._vram_zero

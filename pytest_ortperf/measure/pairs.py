@@ -1,5 +1,6 @@
 """Two jobs in fresh processes, turn by turn, so that whatever the machine does it does to both."""
 
+import dataclasses
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -11,12 +12,13 @@ from ..backends.protocol import Refusal
 from ..host.machine import Machine
 from ..host.workspace import Workspace
 from ..judge.stats import Need
-from ..samples import Clock, Pair, Part, Side
+from ..samples import Clock, Pair, Part, Repeats, Side
 from ..worker import messages as m
 from .answers import Answers, answers_in
 from .calls import Calls
 from .figures import Figures, figures_of
-from .job import Job, Observed
+from .job import Job, Observed, Sharing
+from .repeats import by_pytest_s_rules
 from .timing import PairTimer
 from .workers import Worker, WorkerGroup, settle_engine, start_workers
 
@@ -26,7 +28,6 @@ _PATIENCE = {Need.WANTED: (1, 2), Need.URGENT: (3, 10)}
 # A side should meet this many of its rare slow calls in one pair, if they come within this many seconds.
 _SLOW_CALLS = 4
 _MOST_TAIL_SECONDS = 2
-_UNSEEN_TAIL_SECONDS = 0.1  # This is spent looking for them, where no run alone has done so.
 _SPARE_CORES = 0.25  # The system's counters tick too coarsely to tell less other work from none.
 
 NeedOf = Callable[[Sequence[Pair]], Need]
@@ -42,7 +43,10 @@ class Pairing:
     after: Job
     alone: Figures | None = None  # of `after`, if it has run alone
     compare_answers: bool = False
-    check_start: Callable[[WorkerGroup], None] = lambda pair: None  # It may refuse the first pair before its turns.
+    # It may refuse the first pair before its turns, or have it started over.
+    check_start: Callable[[WorkerGroup, Sequence[Observed]], None] = lambda pair, observed: None
+    # Whether the next pair of a user's code must be one that has run no other test.
+    needs_no_past: Callable[[Sequence[Pair]], bool] = lambda pairs: False
 
 
 @dataclass
@@ -77,8 +81,12 @@ def goes_on(need: Need, pairs: int, share_of_max_time: float) -> bool:
 
 def _take_pair(pairing: Pairing, taken: Paired, need: NeedOf, space: Workspace) -> None:
     jobs = [pairing.before.for_a_pair(), pairing.after.for_a_pair()]
+    sharing = Sharing.FULL
+    if taken.pairs:
+        jobs = [dataclasses.replace(job, repeats=taken.pairs[-1].repeats) for job in jobs]
+        sharing = Sharing.AFTERWARDS if pairing.needs_no_past(taken.pairs) else Sharing.FULL
     began = space.machine.now()
-    with start_workers(jobs, space) as pair:
+    with start_workers(jobs, space, sharing) as pair:
         try:
             _run_pair(pair, pairing, taken, need, began, space)
         except Refusal as error:
@@ -94,37 +102,44 @@ def _run_pair(pair: WorkerGroup, pairing: Pairing, taken: Paired, need: NeedOf, 
     if job.settings.memory:
         pair.watch_memory()
     pair.start()
+    at_the_start = [worker.job.observe(worker.ask) for worker in pair]
     if is_first:
         job.check_outputs(pair[1].output_shapes)
-        pairing.check_start(pair)
-    at_the_start = [worker.job.observe(worker.ask) for worker in pair]
+        pairing.check_start(pair, at_the_start)
     same_threads = _have_same_threads(at_the_start, machine)
     same_threads |= job.setup.on_device or job.scenario.spins  # These are not judged by what their pools gain.
-    timer = PairTimer(pair, _feeds_to_time(pairing), space)
 
-    def would_settle(most_error: float) -> bool:
-        so_far = _pair_of(pair, timer, at_the_start, same_threads, machine)
-        return need([*taken.pairs, _as_sure_as(so_far, most_error)]) is Need.NONE
+    def time_it() -> PairTimer:
+        timer = PairTimer(pair, _feeds_to_time(pairing), same_threads, space)
+
+        def would_settle(most_error: float) -> bool:
+            so_far = _pair_of(pair, timer, at_the_start, same_threads, machine)
+            return need([*taken.pairs, _as_sure_as(so_far, most_error)]) is Need.NONE
+
+        timer.warm_up()
+        for worker in pair:
+            worker.end_phase()
+        pair.ask(m.RelaxAllocator(), "warm-up")
+        timer.time(max(machine.now() - began, 1e-3), _least_calls(pairing, timer), would_settle)
+        return timer
 
     pair.begin_serving()
     _call_the_largest_feed(pair, pairing)
-    timer.warm_up()
-    for worker in pair:
-        worker.end_phase()
-    pair.ask(m.RelaxAllocator(), "warm-up")
-    timer.time(same_threads, max(machine.now() - began, 1e-3), _least_calls(pairing, timer), would_settle)
+    timer = by_pytest_s_rules(pair, time_it)
     if job.settings.memory:
         pair.ask(m.ReleaseFreeMemory(), "infer")
         for watch in pair.watches():
             watch.count_what_is_kept()
 
     observed = [worker.job.observe(worker.ask) for worker in pair]
-    taken.pairs.append(_with_their_code(_pair_of(pair, timer, observed, same_threads, machine), pair))
+    taken.pairs.append(_with_their_code(_pair_of(pair, timer, observed, same_threads, machine), pair, observed))
     if is_first:
         taken.before = observed[0]
         if pairing.alone is None:
             busy = min(1.0, timer.other_cores / len(machine.cpus()))
-            taken.today = figures_of(pair[1], observed[1], timer.work.sides()[1], busy, shared_its_cpu=True)
+            pair[1].job = dataclasses.replace(job, repeats=taken.pairs[0].repeats)
+            timed, shared_its_cpu = timer.latencies()
+            taken.today = figures_of(pair[1], observed[1], timed, busy, shared_its_cpu)
         if pairing.compare_answers:
             taken.answers = answers_in(pair)
 
@@ -157,8 +172,8 @@ def _least_calls(pairing: Pairing, timer: PairTimer) -> int:
         seconds: float = _MOST_TAIL_SECONDS
     else:
         wanted = pairing.after.settings.min_runs
-        seconds = _UNSEEN_TAIL_SECONDS
-    return min(wanted, math.ceil(seconds * 1e3 / max(timer.call_ms.values())))
+        seconds = pairing.after.tail_seconds
+    return min(wanted, math.floor(seconds * 1e3 / max(timer.call_ms.values())))
 
 
 def _have_same_threads(observed: Sequence[Observed], machine: Machine) -> bool:
@@ -182,11 +197,23 @@ def _pair_of(
         same_threads=same_threads,
         quiet=timer.other_cores <= max(0, len(machine.cpus()) - needed_cores) + _SPARE_CORES,
         luck=timer.luck,
+        has_a_past=pair[1].has_a_past,
+        may_hide_memory=pair[1].has_a_past and _work_of_models(observed[0]) != _work_of_models(observed[1]),
+        repeats=pair.repeats or Repeats.KEPT,
     )
 
 
-def _with_their_code(pair: Pair, workers: WorkerGroup) -> Pair:
-    before_mb, after_mb = (worker.watch.read_code_mb() if worker.watch else 0 for worker in workers)
+def _work_of_models(observed: Observed) -> object:
+    """An arena that an earlier test has grown hides what other sessions, options or shapes would add."""
+    used = observed.used or m.Used()
+    return {use.label: use.settings for use in used.sessions}, used.shapes
+
+
+def _with_their_code(pair: Pair, workers: WorkerGroup, observed: Sequence[Observed]) -> Pair:
+    before_mb, after_mb = (
+        worker.watch.read_code_mb() + each.collection_mb if worker.watch else 0
+        for worker, each in zip(workers, observed)
+    )
     return replace(pair, before=replace(pair.before, code_mb=before_mb), after=replace(pair.after, code_mb=after_mb))
 
 
@@ -199,8 +226,13 @@ def _side_of(worker: Worker, timed: Sequence[Calls], clock: Clock) -> Side:
     startup = {}
     for phase, taken in worker.taken.items():
         startup[phase] = taken.wall_ms if job.setup.on_device else job.scenario.startup_ms(taken)
+        # A fixture may wait for a server, and where the scheduler does not tell, that shows only in wall time.
+        is_judged_by_the_calls_too = phase == "first_run" and worker.hello.sees_children
+        if job.is_code and taken.served is None and not is_judged_by_the_calls_too:
+            startup[phase] = max(startup[phase], taken.wall_ms)
     batches = [calls.wall_of_batches if clock is Clock.WALL else calls.cost_of_batches for calls in timed]
     return Side(
+        first_run_ms=startup.pop("first_run") if job.is_code else None,
         startup=startup,
         latencies=[float(ms) for each in batches for ms in each],
         runtime=worker.hello.release,

@@ -1,10 +1,9 @@
-"""Calling the user's `score` function, in this process, on the answers that a worker gives."""
+"""Calling the user's `score` function on the answers that a worker gives."""
 
 import math
-import traceback
 from typing import Any
 
-from ..errors import OrtPerfError
+from ..errors import OrtPerfError, RaisedByTheUser
 from ..host.workspace import Workspace
 from ..worker import messages as m
 from .job import Job
@@ -23,7 +22,9 @@ def measure_score(job: Job, space: Workspace) -> float:
     try:
         returned = function(answers)
     except Exception as error:  # The user's function may raise anything.
-        raise OrtPerfError(_describe_failure(name, error, job)) from None
+        raised = error if isinstance(error, RaisedByTheUser) else RaisedByTheUser.of(name, error)
+        gets = "a list, with a dict of outputs by name for each set of inputs"
+        raise OrtPerfError(f"score: {raised}\nIt gets {gets if job.feeds() else 'what the call returned'}.") from None
     try:
         score = math.nan if isinstance(returned, str | bytes) else float(returned)
     except (TypeError, ValueError, OverflowError):
@@ -51,10 +52,3 @@ def _answers(job: Job, space: Workspace) -> Any:
         return answers
     (value,) = answers[0].values()
     return value
-
-
-def _describe_failure(name: str, error: Exception, job: Job) -> str:
-    frames = traceback.extract_tb(error.__traceback__)[1:]
-    where = f" at {frames[0].filename}:{frames[0].lineno}" if frames else ""
-    gets = "a list, with a dict of outputs by name for each set of inputs" if job.feeds() else "what the call returned"
-    return f"score: {name} raised {type(error).__name__}{where}: {error}\nIt gets {gets}."

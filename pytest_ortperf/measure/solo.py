@@ -1,39 +1,44 @@
 """Running a job alone, as it would be deployed."""
 
+from dataclasses import replace
+
 from ..host.machine import LoadMeter
 from ..host.workspace import Workspace
 from ..metrics import LIMITS, METRICS
 from ..report import measuring
-from ..samples import SteadyRam
+from ..samples import Repeats, SteadyRam
 from ..scenarios.loop import BATCH_MS
 from ..worker import messages as m
 from .allocator import STEADY_MEMORY
 from .calls import Calls
 from .figures import Figures, figures_of
-from .job import Job
+from .job import Job, Sharing
+from .repeats import by_pytest_s_rules, settle_repeats
 from .workers import WorkerGroup, settle_engine, started
 
 # Times leave the worker this many at a time, so that they never add to its memory.
 _MOST_CALLS = 2**13
-# A run whose figures are only shown takes this many seconds at least, and at most.
-_BRIEF_LEAST_SECONDS = 0.1
-_BRIEF_MOST_SECONDS = 1.5
 
 
 def measure_alone(job: Job, space: Workspace, cpu: int | None = None) -> Figures:
     settle_engine(job, space)
-    with started(job, space, memory=job.settings.memory) as group:
+    sharing = Sharing.NONE if job.needs_its_own_process else Sharing.FULL
+    with started(job, space, memory=job.settings.memory, sharing=sharing) as group:
         (worker,) = group
         job.check_outputs(worker.output_shapes)
         if cpu is not None and job.serial:
             group.share_one_cpu(cpu)
-        call_ms = _warm_up(group, space)
-        group.begin_serving()
-        meter = LoadMeter(space.machine, [worker.connection.pid])
-        timed = _time_calls(group, call_ms, space)
+
+        def time_it() -> tuple[LoadMeter, list[Calls]]:
+            call_ms = _warm_up(group, space)
+            group.begin_serving()
+            return LoadMeter(space.machine, [worker.connection.pid]), _time_calls(group, call_ms, space)
+
+        meter, timed = by_pytest_s_rules(group, time_it)
         other_cores = meter.other_cores(sum(calls.ran.taken.cpu_ms for calls in timed))
         worker.end_phase()
         observed = worker.job.observe(worker.ask)
+    worker.job = replace(worker.job, repeats=group.repeats or Repeats.KEPT)
     return figures_of(worker, observed, timed, busy=min(1.0, other_cores / len(space.machine.cpus())))
 
 
@@ -44,7 +49,10 @@ def steady_ram(job: Job, space: Workspace) -> SteadyRam | None:
         group.warm_up()
         worker.end_phase()
         watch = worker.watch
-        return SteadyRam(watch.ram_mb, watch.read_code_mb()) if watch and watch.ram_mb is not None else None
+        if watch is None:
+            return None
+        watch.set_aside(job.observe(worker.ask).set_aside_mb)
+        return SteadyRam(watch.ram_mb or 0, watch.read_code_mb())
 
 
 def _ms_for_a_call(ran: m.Ran) -> float:
@@ -57,9 +65,11 @@ def _warm_up(group: WorkerGroup, space: Workspace) -> float:
     (worker,) = group
     job = worker.job
     call_ms = worker.taken["first_run"].wall_ms
-    deadline = space.machine.now() + (_BRIEF_LEAST_SECONDS if job.brief else job.settings.max_time / 4)
-    for done in range(job.scenario.warm_ups):
+    deadline = space.machine.now() + (job.brief_seconds[0] if job.brief else job.settings.max_time / 4)
+    for done in range(max(job.scenario.warm_ups, group.repeats is None)):
         (ran,) = group.warm_up()
+        if settle_repeats(group, [ran]):
+            (ran,) = group.warm_up()
         call_ms = _ms_for_a_call(ran)
         if done == 0 and not job.brief and worker.ask(m.OutputShapes(), "warm-up") != worker.output_shapes:
             worker.notes.append(measuring.VARYING_WORK)
@@ -73,8 +83,8 @@ def _time_calls(group: WorkerGroup, call_ms: float, space: Workspace) -> list[Ca
     job = worker.job
     scenario = job.scenario
     feeds = list(range(job.feed_count()))
-    least_seconds = _BRIEF_LEAST_SECONDS if job.brief else job.settings.min_time
-    most_seconds = min(_BRIEF_MOST_SECONDS, job.settings.max_time) if job.brief else job.settings.max_time
+    least_seconds = job.brief_seconds[0] if job.brief else job.settings.min_time
+    most_seconds = min(job.brief_seconds[1], job.settings.max_time) if job.brief else job.settings.max_time
     wanted = job.settings.min_runs if job.brief else scenario.least_runs(len(feeds))
     wanted = max([wanted, *(METRICS[LIMITS[limit]].runs for limit in job.settings.limits)])
 

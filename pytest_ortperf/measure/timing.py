@@ -14,12 +14,14 @@ from ..host.workspace import Workspace
 from ..judge import stats
 from ..samples import Clock, Part, Ratio, Timing
 from .calls import Calls, is_concurrent
-from .turns import SLICED_TURN_MS, Turns
+from .repeats import settle_repeats
+from .turns import LONG_CALL_MS, SLICED_TURN_MS, Turns
 from .workers import WorkerGroup
 
 # How far a pair's ratio is off by its processes' luck, as a standard deviation. benchmarks/luck.py measures these.
 _LUCK_OF_A_MODEL = 0.008  # on one thread
-_LUCK_OTHERWISE = 0.011
+_LUCK_OF_THREADS = 0.011
+_LUCK_OF_CODE = 0.016
 _LUCK_OF_PARALLELISM = 0.03
 _WARM_UP_ROUNDS = 3
 _WARM_UP_SECONDS = 0.05
@@ -32,13 +34,20 @@ _WAITING_THAT_SHOWS = 0.02  # of the CPU time
 class PairTimer:
     """`feeds` has those that are timed of each part."""
 
-    def __init__(self, pair: WorkerGroup, feeds: Mapping[Part, list[int]], space: Workspace) -> None:
+    def __init__(
+        self, pair: WorkerGroup, feeds: Mapping[Part, list[int]], same_threads: bool, space: Workspace
+    ) -> None:
         self._pair = pair
         self._feeds = feeds
         self._space = space
         self._job = pair[1].job
+        job = self._job
+        self._same_threads = same_threads
+        # Pools that spin, pools of different sizes, devices and browsers are not what they are on one CPU.
+        is_the_same_there = job.backend.own_processes and same_threads and not (job.spins or job.setup.on_device)
+        self._may_pin = space.machine.pins and is_the_same_there
         self._known_serial = all(worker.job.serial for worker in pair)
-        self.luck = _LUCK_OF_A_MODEL if self._known_serial else _LUCK_OTHERWISE
+        self.luck = _LUCK_OF_A_MODEL if self._known_serial else _LUCK_OF_CODE if job.is_code else _LUCK_OF_THREADS
         self.call_ms = dict.fromkeys(feeds, max(1e-3, *(worker.taken["first_run"].cpu_ms for worker in pair)))
         self.clock = Clock.CPU
         self.concurrent = False  # Other threads or processes take part in a call.
@@ -46,6 +55,7 @@ class PairTimer:
         self._sees_every_thread = all(worker.taken["first_run"].served is not None for worker in pair)
         self._work: Turns | None = None
         self._free: Turns | None = None
+        self._meter = self._new_meter()
 
     @property
     def work(self) -> Turns:
@@ -56,46 +66,59 @@ class PairTimer:
         """Each round tells better how long the calls take. The first makes one call with each feed."""
         began = self._space.machine.now()
         self._space.progress("warm-up")
-        if self._known_serial:
+        first_runs = [worker.taken["first_run"] for worker in self._pair]
+        # A long call is dear, so its first round is taken in the way that the first run suggests, and then counts.
+        is_long = self._job.is_code and min(self.call_ms.values()) > LONG_CALL_MS and self._may_pin
+        is_pinned = self._known_serial or (is_long and self._sees_every_thread and not is_concurrent(first_runs))
+        if is_pinned:
             self._pair.share_one_cpu()
         turns = Turns(
             self._pair,
             self._feeds,
             self.call_ms,
-            share_a_cpu=self._may_overlap(pinned=self._known_serial),
+            share_a_cpu=self._may_overlap(is_pinned),
+            several_threads=is_long and not is_pinned,
             turn_ms=1e-3,
         )
         for _ in range(_WARM_UP_ROUNDS):
             turns.take_round("warm-up", self._pair.sample_memory)
-            self.call_ms = turns.call_ms()
-            self._classify(turns)
-            if turns.at_once and turns.cpu_ms() > _MS_OF_A_WARM_ROUND:
-                self._work = turns
-            if self._space.machine.now() - began > _WARM_UP_SECONDS:
-                return
-            turns = Turns(self._pair, self._feeds, self.call_ms)
+            calls_have_changed = settle_repeats(self._pair, [side[0].ran for side in turns.sides()])
+            if not calls_have_changed:
+                self.call_ms = turns.call_ms()
+                self._classify(turns)
+                self._count_if_long(turns, is_long, is_pinned)
+                if self._space.machine.now() - began > _WARM_UP_SECONDS:
+                    break
+            is_long = False
+            turns = Turns(self._pair, self._feeds, self.call_ms, turn_ms=1e-3 if calls_have_changed else None)
+        if is_pinned and self.concurrent:
+            self._pair.use_all_cpus()
 
-    def time(
-        self, same_threads: bool, start_seconds: float, least_calls: int, would_settle: Callable[[float], bool]
-    ) -> None:
+    def _count_if_long(self, turns: Turns, is_long: bool, is_pinned: bool) -> None:
+        if is_long and min(self.call_ms.values()) > LONG_CALL_MS and self.concurrent and not is_pinned:
+            self._free = turns
+        elif turns.at_once and turns.cpu_ms() > _MS_OF_A_WARM_ROUND and not self.concurrent:
+            self._work = turns
+
+    def time(self, start_seconds: float, least_calls: int, would_settle: Callable[[float], bool]) -> None:
         job = self._job
-        machine = self._space.machine
         self._space.progress("infer")
-        meter = LoadMeter(machine, [worker.connection.pid for worker in self._pair])
-        # Pools that spin, pools of different sizes, devices and browsers are not what they are on one CPU.
-        pins = machine.pins and job.backend.own_processes and same_threads and not (job.spins or job.setup.on_device)
-        restless = self.concurrent and not job.setup.on_device
+        meter = self._meter if self._free else self._new_meter()
+        pins = self._may_pin
+        keeps_working = self.concurrent and not job.setup.on_device
         if pins and self.concurrent:
-            self._free = Turns(self._pair, self._feeds, self.call_ms, several_threads=True, turn_ms=SLICED_TURN_MS)
+            self._free = self._free or Turns(
+                self._pair, self._feeds, self.call_ms, several_threads=True, turn_ms=SLICED_TURN_MS
+            )
             self._free.take_until_sure(self._wall_for_each_ms_of_work, _LUCK_OF_PARALLELISM, start_seconds, self._space)
             self.other_cores = meter.other_cores(self._free.cpu_ms())
         if pins and not self._known_serial:
             self._pair.share_one_cpu(several_threads=self.concurrent)
         warm_up_ms = self._work.cpu_ms() if self._work else 0
         self._work = self._work or Turns(
-            self._pair, self._feeds, self.call_ms, share_a_cpu=self._may_overlap(pins), several_threads=restless
+            self._pair, self._feeds, self.call_ms, share_a_cpu=self._may_overlap(pins), several_threads=keeps_working
         )
-        figure = self._typical if same_threads else _wall_ms
+        figure = self._typical if self._same_threads else _wall_ms
         self._work.take_until_sure(figure, self.luck, start_seconds, self._space, least_calls, would_settle)
         if self._free and _ms_for_each_call(self._work) > _SPINS_ON_ONE_CPU * _ms_for_each_call(self._free):
             self._work = self._free
@@ -111,6 +134,13 @@ class PairTimer:
             wall, unqueued = self._elapsed(part, typical)
             found.append(Timing(part, typical, Ratio(before, stats.log_ratio(before, after)), wall, unqueued))
         return found
+
+    def _new_meter(self) -> LoadMeter:
+        return LoadMeter(self._space.machine, [worker.connection.pid for worker in self._pair])
+
+    def latencies(self) -> tuple[list[Calls], bool]:
+        """Today's calls that come nearest to a run alone, and whether they shared their CPU."""
+        return (self._free or self.work).sides()[1], self._free is None
 
     def _classify(self, turns: Turns) -> None:
         spent = [calls.ran.taken for calls in turns.all_calls()]
@@ -134,7 +164,12 @@ class PairTimer:
     def _may_overlap(self, pinned: bool) -> bool:
         """Whether the two sides can run at once on their CPU, and each be told its own time."""
         tells_own_time = all(worker.hello.sees_children and worker.hello.fine_clock for worker in self._pair)
-        return pinned and self._job.backend.own_processes and tells_own_time and not self._job.scenario.is_paced
+        return (
+            pinned
+            and self._job.backend.own_processes
+            and tells_own_time
+            and not (self._job.scenario.is_paced or self._job.runs_apart)
+        )
 
     def _typical(self, calls: Calls) -> float:
         """Other work only adds to wall time, so there the least counts. CPU time scatters both ways."""

@@ -23,6 +23,7 @@ _SURE_ENOUGH = 0.7
 # With fewer rounds, no turn that was disturbed is left out. Within a long serial call, disturbances average out.
 _FEWEST_ROUNDS = 5
 _LONG_ENOUGH_MS = 150
+LONG_CALL_MS = 150  # Those of several threads average out too, in a call that is this long.
 # Short turns scatter most, and a few of them can agree by chance. So each side's turns take at least this long.
 _LEAST_MS = 100
 # A ratio this many standard errors from the tolerance needs no more turns, though it may need more pairs.
@@ -65,7 +66,7 @@ class Turns:
             turn_ms = SLICED_TURN_MS if self.at_once else _TURN_MS
         self._scatter = _SCATTER
         self._fewest_rounds = max(_FEWEST_ROUNDS, math.ceil(_LEAST_MS / max(turn_ms, pass_ms)))
-        if self.at_once and not several_threads and pass_ms > SLICED_TURN_MS:
+        if (self.at_once and not several_threads and pass_ms > SLICED_TURN_MS) or pass_ms > LONG_CALL_MS:
             self._scatter *= math.sqrt(SLICED_TURN_MS / pass_ms)
             self._fewest_rounds = min(_FEWEST_ROUNDS, math.ceil(_LONG_ENOUGH_MS / pass_ms))
         scenario = pair[1].job.scenario
@@ -149,8 +150,7 @@ class Turns:
         groups = [workers] if self.at_once else [[worker] for worker in workers]
         for together in groups:
             for worker in together:
-                worker.connection.resume()
-                worker.connection.send(turn.run)
+                worker.send(turn.run)
             for worker in together:
                 answers[worker] = Calls(turn.run, worker.receive(turn.run, phase, tick))
                 if self._suspends:

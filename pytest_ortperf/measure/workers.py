@@ -7,15 +7,16 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NoReturn
 
-from ..backends.protocol import Refusal
+from ..backends.protocol import Connection, Refusal
 from ..errors import OrtPerfError, OutOfTime
 from ..host.workspace import Workspace
 from ..report import measuring
+from ..samples import Repeats
 from ..settings.config_keys import check_config_keys
 from ..settings.runtime import CPU, CUDA
 from ..worker import messages as m
 from ..worker.family import Family
-from .job import Job
+from .job import Job, Sharing
 from .memory import MemoryWatch
 
 # Seconds between looks at a worker that is busy: if only to see that it lives, and if it is sampled.
@@ -28,9 +29,12 @@ class Worker:
 
     hello: m.Hello
 
-    def __init__(self, job: Job, space: Workspace) -> None:
+    def __init__(self, job: Job, connection: Connection, space: Workspace, has_a_past: bool = False) -> None:
         self.job = job
-        self.connection = job.backend.start(job.start, job.settings.timeout, space)
+        self.connection = connection
+        self.has_a_past = has_a_past
+        self.runtime_ms = 0.0  # of its loading
+        self.unanswered: m.Command[Any] | None = None
         self.watch: MemoryWatch | None = None
         self.taken: dict[str, m.Taken] = {}  # by phase
         self.nodes: dict[str, int] | None = None  # by provider
@@ -42,13 +46,19 @@ class Worker:
 
     def ask(self, request: m.Command[m.Answer], phase: str = "infer") -> m.Answer:
         """Memory is sampled meanwhile only where a peak could be missed, since sampling disturbs timed calls."""
-        self.connection.send(request)
+        self.send(request)
         needs_sampling = self.watch and self.watch.needs_sampling
         return self.receive(request, phase, self.watch.sample if self.watch and needs_sampling else None)
+
+    def send(self, request: m.Command[Any]) -> None:
+        self.connection.resume()
+        self.connection.send(request)
+        self.unanswered = request
 
     def receive(self, request: m.Command[m.Answer], phase: str, tick: Callable[[], object] | None = None) -> m.Answer:
         """`tick` is called often while it works."""
         self._phase = phase
+        self.unanswered = None
         self._keep_the_deadline()
 
         def while_waiting() -> None:
@@ -105,6 +115,7 @@ class Worker:
             self.taken["load"] = compiled.load
         self.taken["compile"] = compiled.taken
         self.nodes = compiled.nodes
+        self.runtime_ms = compiled.runtime_ms
         active = [name.lower() for name in compiled.providers or self.job.setup.providers]
         if failed := [name for name in self.job.setup.providers if name.lower() not in active]:
             self._fall_back(f"{failed[0]} failed to start.{self.connection.last_words()}\n", failed)
@@ -145,6 +156,7 @@ class WorkerGroup(list[Worker]):
 
     def __init__(self, space: Workspace) -> None:
         self._space = space
+        self.repeats: Repeats | None = None  # until that is known
 
     def families(self) -> list[Family]:
         return [worker.connection.family for worker in self if worker.job.backend.own_processes]
@@ -153,6 +165,9 @@ class WorkerGroup(list[Worker]):
         """Cores differ by more than the tolerance from moment to moment."""
         machine = self._space.machine
         machine.pin(self.families(), machine.some_cpus(1)[0] if cpu is None else cpu, several_threads)
+
+    def use_all_cpus(self) -> None:
+        self._space.machine.unpin(self.families())
 
     def shuffled(self) -> list[Worker]:
         # Not the global generator, which the user's test may have seeded and rely on.
@@ -173,6 +188,9 @@ class WorkerGroup(list[Worker]):
             return
         for worker, first in zip(self, self.ask_each(lambda worker: m.FirstRun(worker.unsent_feeds), "first run")):
             worker.ran_once(first)
+        self.repeats = self[-1].job.repeats
+        if self.repeats is Repeats.RENEWED:
+            self.ask(m.Repeat(renewed=True), "warm-up")
 
     def warm_up(self) -> list[m.Ran]:
         """Call with every feed once."""
@@ -205,34 +223,37 @@ class WorkerGroup(list[Worker]):
 
         self._space.progress(phase)
         requests = {worker: request_for(worker) for worker in self}
+        if self[0].job.runs_apart:
+            answers = {worker: worker.ask(requests[worker], phase) for worker in self.shuffled()}
+            return [answers[worker] for worker in self]
         for worker in self.shuffled():
-            worker.connection.send(requests[worker])
+            worker.send(requests[worker])
         return [worker.receive(requests[worker], phase, tick) for worker in self]
 
 
 @contextlib.contextmanager
-def start_workers(jobs: Sequence[Job], space: Workspace) -> Iterator[WorkerGroup]:
-    """Fresh workers that have imported the runtime, and loaded nothing."""
-    with contextlib.ExitStack() as stack:
+def start_workers(jobs: Sequence[Job], space: Workspace, sharing: Sharing = Sharing.NONE) -> Iterator[WorkerGroup]:
+    """Workers that have loaded nothing of these jobs."""
+    with jobs[0].connect(jobs, space, sharing) as connections:
         group = WorkerGroup(space)
-        for job in jobs:
-            group.append(Worker(job, space))
-            stack.callback(group[-1].connection.close)
-        for worker in group:  # All are dismissed before any is waited for, so that they exit at the same time.
-            stack.callback(worker.connection.dismiss)
+        group += [Worker(job, each, space, connections.have_a_past) for job, each in zip(jobs, connections.each)]
         for worker, hello in zip(group, group.ask_each(Worker.greeting, "start-up")):
             worker.greeted(hello)
         yield group
+        if sharing is not Sharing.NONE and jobs[0].is_code:
+            group.use_all_cpus()
         for worker in group:
-            if worker.job.setup.provider != CPU and "compile" in worker.taken:
+            if worker.job.setup.provider != CPU and "compile" in worker.taken and not worker.job.is_code:
                 with contextlib.suppress(OrtPerfError):  # The figures stand, even if it crashes on the way out.
                     worker.ask(m.Release(), "closing")
 
 
 @contextlib.contextmanager
-def started(job: Job, space: Workspace, *, memory: bool = False, until: str = "first run") -> Iterator[WorkerGroup]:
-    """One fresh worker that has finished the phase `until`."""
-    with start_workers([job], space) as group:
+def started(
+    job: Job, space: Workspace, *, memory: bool = False, until: str = "first run", sharing: Sharing = Sharing.NONE
+) -> Iterator[WorkerGroup]:
+    """One worker that has finished the phase `until`."""
+    with start_workers([job], space, sharing) as group:
         if memory:
             group.watch_memory()
         group.start(until)

@@ -1,21 +1,40 @@
 """Which tests exist, whether or not this run selected them. Pruning and renames go by this alone."""
 
+import os
+import re
 from collections.abc import Generator, Mapping
 from pathlib import Path
 from typing import Any
 
 import pytest
 
+from ..redaction import may_hold_a_secret, secret_variables
+from ..worker.code.collection import by_function, names_within_its_file
 from .handover import relative
 
 Children = Mapping[str, frozenset[str]]  # of each file and class that was collected in full
 
+_PLACE = pytest.StashKey[tuple[list[int], bool]]()
+_UNSTABLE = re.compile(r" at 0x[0-9a-fA-F]{6,}| id='\d{8,}'")  # the address of an object, or of a mock
+
 
 def key_of(node: Any, start: Path) -> str:
     """Like a node id, but relative to `start`, so that neither rootdir nor the working folder changes it."""
-    chain = node.listchain()
-    file = next((index for index, parent in enumerate(chain) if isinstance(parent, pytest.File)), len(chain) - 2)
-    return "::".join([relative(node.path, start), *(parent.name for parent in chain[file + 1 :])])
+    names = names_within_its_file(node)
+    if place := place_if_its_id_is_unfit(node):
+        names[-1] = f"{node.originalname}[#{place[0]}]"
+    return "::".join([relative(node.path, start), *names])
+
+
+def place_of(item: pytest.Item) -> list[int]:
+    """Its index among its function's parameters, and their count. Empty if it has none."""
+    return item.stash.get(_PLACE, ([], False))[0]
+
+
+def place_if_its_id_is_unfit(node: Any) -> list[int]:
+    """An id that differs between processes, or holds a password, can go into no baseline or report."""
+    place, is_unfit = node.stash.get(_PLACE, ([], False))
+    return place if is_unfit else []
 
 
 def no_longer_exists(test: str, home: Path, children: Children) -> bool:
@@ -43,6 +62,12 @@ class CollectedTests:
         self, collector: pytest.Collector
     ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
         report = yield
+        secrets = secret_variables(os.environ)
+        for alike in by_function([node for node in report.result if hasattr(node, "callspec")]).values():
+            for index, item in enumerate(alike):
+                its_id = item.callspec.id
+                is_unfit = _UNSTABLE.search(its_id) or may_hold_a_secret(its_id, item.callspec.params, secrets)
+                item.stash[_PLACE] = [index, len(alike)], bool(is_unfit)
         # --lf reports files without failures as empty.
         trusted = report.passed and not self._config.getoption("lf", False)
         if trusted and isinstance(collector, pytest.File | pytest.Class):

@@ -1,10 +1,12 @@
 """The one process that gathers results, prints the summary and writes files."""
 
 import contextlib
+import os
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from time import monotonic
 from typing import Any
 
 import msgspec
@@ -15,15 +17,17 @@ from ..baseline.merge import store
 from ..baseline.schema import Key, Update
 from ..errors import OrtPerfError
 from ..files import require_writable
-from ..host.workspace import reaper_for
 from ..report import table, terminal, writing
 from ..report.text import plain
 from ..results import Result
+from ..service.client import ADDRESS_VARIABLE
 from . import handover
 from .collected import CollectedTests, no_longer_exists
 from .junit import SuiteProperties
 from .nearby import missing_baseline_note
 from .options import Options
+
+_PROGRESS_SECONDS = 30
 
 
 @dataclass
@@ -36,13 +40,15 @@ class _TestRun:
 
 
 class Controller:
-    def __init__(self, config: pytest.Config, options: Options) -> None:
+    def __init__(self, config: pytest.Config, options: Options, gate: str) -> None:
+        """`gate` is the address of the gate's process."""
+        self._gate = gate
         self._config = config
         self._options = options
         writing.check_targets(options.reports, options.profiles)
         if options.baseline in options.reports:
             raise OrtPerfError(f"the report {options.baseline} would overwrite the baseline. Choose another path.")
-        self.briefing = handover.Briefing(
+        self.run = handover.Run(
             read_baseline(options.baseline, options.update), options.baseline.parent, uuid.uuid4().hex
         )
         if options.update:
@@ -55,17 +61,37 @@ class Controller:
         self._reaper: object = None
         self._cleanup = contextlib.ExitStack()
         config.add_cleanup(self._cleanup.close)
+        self._recorded = {test for test, _, _ in self.run.baseline.entries}
+        self._not_gated: dict[str, str] = {}  # why, by test
+        self._done: set[object] = set()
+        self._total = 0
+        self._progress_due = monotonic() + _PROGRESS_SECONDS
         self._interrupted = False
         self._written: list[str] = []
         self._faults: list[str] = []
 
     @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_setupnodes(self) -> None:
+        """Workers on this host inherit it, and so share one pair of sides."""
+        os.environ[ADDRESS_VARIABLE] = self._gate
+        self._cleanup.callback(os.environ.pop, ADDRESS_VARIABLE, None)
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        self._total = len(session.items)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_node_collection_finished(self, ids: list[str]) -> None:
+        self._total = len(ids)
+
+    @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
+        from ..host.workspace import reaper_for
+
         if self._reaper is None:
-            self._reaper = self._cleanup.enter_context(reaper_for(self.briefing.lock_folder))
+            self._reaper = self._cleanup.enter_context(reaper_for(self.run.lock_folder))
         spec = node.gateway.spec
         remote = not spec.popen or bool(spec.via)
-        node.workerinput["ortperf"] = handover.pack_briefing(self.briefing, self._config.rootpath, remote)
+        node.workerinput["ortperf"] = handover.pack_run(self.run, self._config.rootpath, remote)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
@@ -81,7 +107,9 @@ class Controller:
         run.passing &= report.passed or (report.skipped and hasattr(report, "context"))  # a subtest may be skipped
         run.finished = report.when == "teardown"
         if packed := report.__dict__.pop("ortperf", None):
-            run.test, outcomes = handover.unpack_outcomes(packed)
+            news, outcomes = handover.unpack_news(packed)
+            run.test = news.test
+            self._note_what_was_not_gated(news, report, was_measured=bool(run.results or outcomes))
             for outcome in outcomes:
                 result = outcome.result
                 if outcome.update:
@@ -90,8 +118,34 @@ class Controller:
                     with self._noting_faults():
                         writing.write_profile(self._options.profiles, result, outcome.trace)
                 run.results.append(result if self._options.reports else msgspec.structs.replace(result, profile=None))
-        if run.finished and not run.results:
-            del self._runs[key]
+        if run.finished:
+            self._done.add(key)
+            self._show_progress()
+            if not run.results:
+                del self._runs[key]
+
+    def _note_what_was_not_gated(self, news: handover.TestNews, report: pytest.TestReport, was_measured: bool) -> None:
+        is_recorded = news.test in self._recorded
+        if was_measured:
+            self._not_gated.pop(news.label, None)
+        elif news.left_out:
+            self._not_gated[news.label] = f"a side could not repeat it: {news.left_out}"
+        elif report.skipped and (news.is_gated or is_recorded):
+            self._not_gated[news.label] = "it was expected to fail" if hasattr(report, "wasxfail") else "it was skipped"
+        elif report.when == "call" and report.passed and is_recorded:
+            self._not_gated[news.label] = "the baseline has it, and this run does not gate it"
+
+    def _show_progress(self) -> None:
+        """A log shows nothing of a line until it is full."""
+        reporter: Any = self._config.pluginmanager.get_plugin("terminalreporter")
+        if monotonic() > self._progress_due and reporter and not reporter.isatty:
+            self._progress_due = monotonic() + _PROGRESS_SECONDS
+            if self._config.get_terminal_writer().width_of_current_line:
+                reporter.write("\n")
+            reporter.write_line(
+                f"ortperf: {len(self._done)} of {self._total} tests done; {table.headline(self._results())}"
+            )
+            reporter.flush()
 
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
         self._interrupted = excinfo.type is KeyboardInterrupt  # -x under xdist raises a subclass
@@ -103,11 +157,11 @@ class Controller:
         if self._options.update:
             with self._noting_faults():
                 self._update_baseline()
-        elif not (self.briefing.baseline.exists or self._options.base):
+        elif not (self.run.baseline.exists or self._options.base):
             self._note_missing_baseline()
         for path in self._options.reports:
             with self._noting_faults():
-                writing.write_report(path, self._results())
+                writing.write_results(path, self._results(), self._not_gated)
                 self._written.append(f"Report: {self._shown(path)}")
         if self._options.profiles and self._options.profiles.exists():
             self._written.append(f"Profiles: {self._shown(self._options.profiles)}")
@@ -116,15 +170,15 @@ class Controller:
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         results = self._results()
-        if not (results or self._written or self._faults):
+        if self._config.getoption("collectonly"):
             return
-        terminalreporter.section(f"ortperf: {table.headline(results)}" if results else "ortperf")
+        terminalreporter.section(f"ortperf: {table.headline(results)}")
         writer = self._config.get_terminal_writer()
         verbose = self._config.getoption("verbose", 0) > 0
         if results:
             for line in terminal.summary(results, writer.fullwidth, writer.hasmarkup, verbose):
                 terminalreporter.write_line(line)
-        for line in self._written:
+        for line in [*table.not_gated(self._not_gated), *self._written]:
             terminalreporter.write_line(plain(line))
         for fault in dict.fromkeys(self._faults):
             terminalreporter.write_line(f"ERROR: {plain(fault)}", red=True)
@@ -151,7 +205,7 @@ class Controller:
         updates = [update for run in passed for update in run.updates]
         is_gone = self._gone_test(passed) if self._options.prune else None
         changes = []
-        if updates or is_gone or self.briefing.baseline.exists:
+        if updates or is_gone or self.run.baseline.exists:
             changes = store(self._options.baseline, updates, is_gone)
         self._written.append(f"Updated {path}:" if changes else f"Nothing to change in {path}.")
         self._written += [f"  {line}" for change in changes for line in plain(change, keep="\n").split("\n")]
@@ -169,7 +223,7 @@ class Controller:
         def is_gone(key: Key) -> bool:
             test, name, provider = key
             renamed = (test, provider) in names and name not in names[test, provider]
-            return renamed or no_longer_exists(test, self.briefing.home, children)
+            return renamed or no_longer_exists(test, self.run.home, children)
 
         return is_gone
 

@@ -1,11 +1,11 @@
-"""The object that the ortperf fixture gives a test."""
+"""The object that the ortperf fixture gives a test. It only passes requests on: the gate runs in another process."""
 
-import inspect
+import dis
+import functools
 import os
-import tempfile
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import msgspec
@@ -15,51 +15,52 @@ from .. import settings as declared
 from ..engine.entry import assess
 from ..errors import OrtPerfError
 from ..files import default_name
-from ..report.progress import Progress
+from ..growth.entry import scale
 from ..report.text import message
 from ..request import Outcome, Request
 from ..results import Result
-from ..subjects import code_subject, model_subject, pipeline_subject
-from ..subjects.pipeline.targets import Form
+from ..service.tasks import outputs_of, run_a_command
+from ..subjects import GivenCode, GivenModel
 from ..tuning.entry import tune
-from ..worker.code.commands import Command, CommandFailed
-from ..worker.code.stand_ins import name_of_a_call
+from ..worker.code.collection import names_within_its_file
+from ..worker.code.event_loop import EventLoop
+from ..worker.code.fixtures import name_of_a_call, name_of_a_factory
+from ..worker.messages import Target
+from .collected import place_of
 from .marks import own_markers
-from .replay import target_in
 
 if TYPE_CHECKING:
     from onnx import ModelProto
 
+    from .line import Line
+
     ModelSource = str | os.PathLike[str] | bytes | ModelProto
+
+_AUTO_FLOOR_MS = 1
 
 
 class OrtPerf:
     """Call it to measure a model. A regression fails the test when the test ends; a fault fails it at once."""
 
-    def __init__(
-        self,
-        item: pytest.Item,
-        template: Request,
-        layers: list[dict[str, Any]],
-        progress: Progress,
-        outcomes: list[Outcome],
-    ) -> None:
+    def __init__(self, item: pytest.Item, line: "Line", layers: list[dict[str, Any]], outcomes: list[Outcome]) -> None:
         self._item = item
-        self._template = template
+        self._line = line
         self._layers = layers
-        self._progress = progress
         self._outcomes = outcomes
         self._results: dict[str, Result] = {}
         self._from_an_earlier_run: dict[str, Result] = {}  # of the test's body
-        self._engine = tune if template.tuning else assess
+        self._engine = tune if line.template.tuning else assess
 
     def __call__(
         self, model: "ModelSource", *, name: str | None = None, against: "ModelSource | None" = None, **settings: Any
     ) -> Result:
         """Measure `model`, and judge it against its limits and against the baseline or the model `against`."""
-
         name = default_name(model) if name is None else name
-        return self._run(name, settings, partial(self._engine, model_subject(model, against)))
+        given = GivenModel(model, against)
+        result = self._run(name, settings, self._engine, given)
+        resolved = self._settings(settings, is_code=False)
+        outputs = functools.partial(self._line.ask, outputs_of, given, name=name, settings=resolved, for_a_model=True)
+        return msgspec.structs.replace(result, _fetch_outputs=functools.cache(outputs))
 
     def pipeline(
         self,
@@ -71,10 +72,16 @@ class OrtPerf:
         **settings: Any,
     ) -> Result:
         """Measure the call that `factory(*args)` returns, and judge it against the code as it was, or `against`."""
-        name = getattr(factory, "__name__", "pipeline") if name is None else name
-        subject = pipeline_subject(factory, args, against)
+        name = name_of_a_factory(factory) if name is None else name
+        if not isinstance(args, tuple | list):
+            self._fail(name, f"args must be a tuple, not {type(args).__name__}. For one argument, write args=(value,).")
+        target = self._target("factory", name, is_read=_is_kept_by_the_caller())
+        rival = None if against is None else replace(target, is_rival=True)
+        if not args:  # The sides then need not run the test, nor its fixtures.
+            target.factory = self._place_of(factory, name)
+            rival = rival and replace(rival, factory=self._place_of(against, name))
         settings = {key: value for key, value in settings.items() if (key, value is None) != ("threads", True)}
-        return self._run(name, settings, partial(self._engine, subject), declared.for_pipeline)
+        return self._run(name, settings, self._engine, GivenCode(target, rival))
 
     def call(self, function: Callable[[], Any], *, name: str | None = None, **settings: Any) -> Result:
         """Measure `function()` as it is called at this place of the test, and judge it against the code as it was."""
@@ -82,10 +89,9 @@ class OrtPerf:
             kind = type(function).__name__
             self._fail("call", f"ortperf.call takes a function, not {kind}. Write ortperf.call(lambda: ...).")
         name = name_of_a_call(function) if name is None else name
-        value = function()
-        if inspect.isawaitable(value):
-            value = self._awaited(value, name)
-        return msgspec.structs.replace(self._measure("call", name, settings), _value=value)
+        value = EventLoop().run(function())
+        result = self._measure(self._target("call", name, is_read=_is_kept_by_the_caller()), settings)
+        return msgspec.structs.replace(result, _value=value)
 
     def command(
         self,
@@ -104,15 +110,17 @@ class OrtPerf:
             if not _are_words(given):
                 example = '["node", "cli.js"]'
                 self._fail(name, f"a command is a list of words, such as {example}, and has no shell. Got {given!r}.")
+        folder = os.path.join(os.getcwd(), cwd or "")
         try:
-            timeout = declared.resolve(*self._layers, declared.parse(settings, "ortperf()")).timeout
-            with tempfile.TemporaryDirectory() as folder:
-                command = Command(words, cwd, env, stdin, folder)
-                command.run(timeout)
-        except (OrtPerfError, CommandFailed) as error:
+            resolved = self._settings(settings, is_code=False)
+            output = self._line.ask(
+                run_a_command, words, folder, {**os.environ, **(env or {})}, stdin, settings=resolved
+            )
+        except OrtPerfError as error:
             self._fail(name, str(error))
-        result = self._measure("command", name, settings, has_a_rival=against is not None)
-        return msgspec.structs.replace(result, _value=command.output)
+        target = self._target("command", name, is_read=_is_kept_by_the_caller())
+        result = self._measure(target, settings, None if against is None else replace(target, is_rival=True))
+        return msgspec.structs.replace(result, _value=output)
 
     def scaling(
         self,
@@ -126,59 +134,64 @@ class OrtPerf:
         **settings: Any,
     ) -> Result:
         """Judge how `metric` grows over `sizes`: of the models `build(size)`, or of one model's dimension `dim`."""
-        from ..growth.scaling import assess_scaling
-
         if name is None:
             name = getattr(build, "__name__", default_name(build)).replace("<lambda>", "model")
-        return self._run(
-            name, settings, lambda request: assess_scaling(build, sizes, metric, max_exponent, dim, request)
-        )
+        source = self._line.callback(build) if callable(build) else build
+        listed = list(sizes) if isinstance(sizes, Iterable) else sizes
+        return self._run(name, settings, scale, source, listed, metric, max_exponent, dim)
 
     def __repr__(self) -> str:
         return "<ortperf fixture>"
 
-    def _measure(self, form: Form, name: str, given: Mapping[str, Any] = {}, has_a_rival: bool = False) -> Result:
+    def _target(self, form: str, name: str, **more: Any) -> Target:
+        item = self._item
+        earlier = [_plain_fields(result) for result in self._results.values()]
+        return Target(form, name, str(item.path), names_within_its_file(item), place_of(item), earlier=earlier, **more)
+
+    def _measure(self, target: Target, given: Mapping[str, Any] = {}, rival: Target | None = None) -> Result:
         """Each side runs the test up to this point."""
-        earlier = list(self._results.values())
-        target = target_in(self._item, form, name, earlier)
-        rival = target_in(self._item, form, name, earlier, is_rival=True) if has_a_rival else None
         layers = [*(marker.kwargs for marker in own_markers(self._item)), given]
         threads = [layer["threads"] for layer in layers if "threads" in layer]
         settings = {key: value for key, value in given.items() if key != "threads"}
         if threads and threads[-1] is not None:
             settings["threads"] = threads[-1]
-        return self._run(name, settings, partial(self._engine, code_subject(target, rival)), declared.for_pipeline)
+        return self._run(target.name, settings, self._engine, GivenCode(target, rival))
+
+    def _place_of(self, factory: Any, name: str) -> list[str]:
+        """Its file, its module and its name in there."""
+        module = sys.modules.get(getattr(factory, "__module__", ""))
+        qualified_name = getattr(factory, "__qualname__", "")
+        found: Any = module
+        for part in qualified_name.split("."):
+            found = getattr(found, part, None)
+        if callable(factory) and found == factory and (file := getattr(module, "__file__", None)):
+            return [file, factory.__module__, qualified_name]
+        what = "a lambda" if qualified_name.endswith("<lambda>") else qualified_name or type(factory).__name__
+        self._fail(
+            name,
+            f"the factory must be a function at the top of a module, since a fresh process imports it, and {what} "
+            "is not. Move it there and pass what it needs as args=, or use ortperf.call.",
+        )
 
     def _end_the_body(self) -> None:
         """If a plugin runs it again, it gets the same results."""
         self._from_an_earlier_run = dict(self._results)
 
-    def _awaited(self, value: Any, name: str) -> Any:
-        import asyncio
-
-        async def awaiting() -> Any:
-            return await value
-
-        try:
-            asyncio.get_running_loop()
-        except RuntimeError:
-            return asyncio.run(awaiting())
-        getattr(value, "close", lambda: None)()
-        self._fail(name, "ortperf.call cannot await inside an async test. Give the test the marker, and no fixture.")
-
     def _fail(self, name: str, why: str) -> NoReturn:
-        outcome = replace(self._template, name=str(name)).failure(OrtPerfError(why))
+        outcome = self._failure(name, OrtPerfError(why))
         self._outcomes.append(outcome)
         raise pytest.fail.Exception(message(outcome.result), pytrace=False) from None
 
-    def _run(
-        self,
-        name: Any,
-        given: dict[str, Any],
-        engine: Callable[[Request], Outcome],
-        resolve: Callable[..., declared.Settings] = lambda layers, call: declared.resolve(*layers, call),
-    ) -> Result:
-        request = replace(self._template, name=str(name).encode(errors="backslashreplace").decode())
+    def _failure(self, name: Any, error: OrtPerfError) -> Outcome:
+        request: Request = replace(self._line.template, id=self._line.test["id"], name=_printable(name))
+        return request.failure(error)
+
+    def _settings(self, given: Mapping[str, Any], is_code: bool) -> declared.Settings:
+        parsed = declared.parse(given, "ortperf()")
+        settings = declared.for_code(self._layers, parsed) if is_code else declared.resolve(*self._layers, parsed)
+        return replace(settings, score=settings.score and self._line.callback(settings.score))
+
+    def _run(self, name: Any, given: Mapping[str, Any], engine: Callable[..., Outcome], *arguments: Any) -> Result:
         try:
             if not isinstance(name, str) or not name:
                 raise OrtPerfError(f"name={name!r} is not valid: expected some text.")
@@ -186,18 +199,37 @@ class OrtPerf:
                 return self._from_an_earlier_run.pop(name)
             if name in self._results:
                 raise OrtPerfError("this test has two measurements of that name. Tell them apart with name=.")
-            settings = resolve(self._layers, declared.parse(given, "ortperf()"))
+            is_code = isinstance(arguments[0], GivenCode)
+            settings = self._settings(given, is_code)
+            if is_code and arguments[0].target.is_auto:
+                settings = replace(settings, floor_ms=_AUTO_FLOOR_MS)
+            changes: dict[str, Any] = {} if settings.baseline else {"baseline": None}
+            outcome: Outcome = self._line.ask(
+                engine, *arguments, name=_printable(name), settings=settings, for_a_model=not is_code, **changes
+            )
         except OrtPerfError as error:
-            outcome = request.failure(error)
-        else:
-            baseline = request.baseline if settings.baseline else None
-            with self._progress.showing(name) as progress:
-                outcome = engine(replace(request, settings=settings, baseline=baseline, progress=progress))
+            outcome = self._failure(name, error)
         self._outcomes.append(outcome)
-        if outcome.result.error:  # there are no figures to return
+        if outcome.result.error:  # There are no figures to return.
             pytest.fail(message(outcome.result), pytrace=False)
         self._results[name] = outcome.result
         return outcome.result
+
+
+def _is_kept_by_the_caller() -> bool:
+    """Whether the test does anything with the result. Only then must its figures be those of a process of its own."""
+    frame = sys._getframe(2)
+    following = (each for each in dis.get_instructions(frame.f_code) if each.offset > frame.f_lasti)
+    return next(following).opname != "POP_TOP"
+
+
+def _printable(name: Any) -> str:
+    return str(name).encode(errors="backslashreplace").decode()
+
+
+def _plain_fields(result: Result) -> dict[str, Any]:
+    fields = msgspec.structs.asdict(result)
+    return {name: value for name, value in fields.items() if value is None or type(value) in (str, bool, int, float)}
 
 
 def _are_words(words: Any) -> bool:

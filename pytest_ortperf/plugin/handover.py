@@ -1,9 +1,9 @@
 """What passes between the controller and the processes that run tests. They need share no disk."""
 
-import json
 import os
 import tempfile
 from dataclasses import dataclass
+from json import dumps, loads
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,9 @@ from ..results import from_json, to_json
 
 
 @dataclass(frozen=True)
-class Briefing:
+class Run:
+    """What all processes of a run must know."""
+
     baseline: Baseline
     home: Path  # the baseline's folder, which test names are relative to
     run_id: str
@@ -33,8 +35,8 @@ def relative(path: Path, start: Path) -> str:
         return path.as_posix()
 
 
-def pack_briefing(briefing: Briefing, root: Path, remote: bool) -> dict[str, Any]:
-    baseline = briefing.baseline
+def pack_run(run: Run, root: Path, remote: bool) -> dict[str, Any]:
+    baseline = run.baseline
     twins: str | dict[str, bytes] = str(baseline.twins)
     if remote:
         found = {name: baseline.raw_twin(name) or baseline.twin_from_git(name) for name in baseline.twin_names}
@@ -44,24 +46,34 @@ def pack_briefing(briefing: Briefing, root: Path, remote: bool) -> dict[str, Any
         "contested": dump(baseline.contested.values()),
         "exists": baseline.exists,
         "twins": twins,
-        "home": relative(briefing.home, root),
-        "run_id": briefing.run_id,
+        "home": relative(run.home, root),
+        "run_id": run.run_id,
     }
 
 
-def unpack_briefing(packed: dict[str, Any], root: Path) -> Briefing:
+def unpack_run(packed: dict[str, Any], root: Path) -> Run:
     twins = Path(packed["twins"]) if isinstance(packed["twins"], str) else packed["twins"]
     entries, contested = (parse(packed[key], "the baseline") for key in ("entries", "contested"))
     baseline = Baseline(entries, packed["exists"], twins, contested)
-    return Briefing(baseline, Path(os.path.abspath(root / packed["home"])), packed["run_id"])
+    return Run(baseline, Path(os.path.abspath(root / packed["home"])), packed["run_id"])
 
 
-def pack_outcomes(test: str, outcomes: list[Outcome]) -> str:
+class TestNews(msgspec.Struct):
+    """What one report of a test has to tell the controller."""
+
+    test: str  # the baseline's name for it
+    label: str
+    outcomes: list[tuple[dict[str, Any], Update | None, bytes | None]] = []
+    is_gated: bool = False
+    left_out: str = ""  # why a test that nobody has marked could not be gated
+
+
+def pack_news(news: TestNews, outcomes: list[Outcome]) -> str:
     """A string, since a report attribute must be plain data to cross xdist."""
-    return json.dumps([test, [[to_json(o.result), *msgspec.to_builtins([o.update, o.trace])] for o in outcomes]])
+    news.outcomes = [(to_json(each.result), each.update, each.trace) for each in outcomes]
+    return dumps(msgspec.to_builtins(news))
 
 
-def unpack_outcomes(packed: str) -> tuple[str, list[Outcome]]:
-    test, listed = json.loads(packed)
-    rest = tuple[Update | None, bytes | None]
-    return test, [Outcome(from_json(result), *msgspec.convert(others, rest)) for result, *others in listed]
+def unpack_news(packed: str) -> tuple[TestNews, list[Outcome]]:
+    news = msgspec.convert(loads(packed), TestNews)
+    return news, [Outcome(from_json(result), update, trace) for result, update, trace in news.outcomes]

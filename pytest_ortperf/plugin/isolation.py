@@ -12,19 +12,20 @@ from pathlib import Path
 import pytest
 from filelock import FileLock
 
-from .marks import measures
+from .marks import is_marked
 
 _POLL = 0.02
 
 
 class Isolation:
-    def __init__(self, folder: Path, worker: str) -> None:
+    def __init__(self, folder: Path, worker: str, is_auto: bool) -> None:
+        self._is_auto = is_auto
         self._folder = folder
         self._badge = folder / f"{worker}.present"
         self._locks: tuple[FileLock, FileLock] | None = None  # the gate, and this worker's seat
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        if any(map(measures, session.items)):
+        if self._is_auto or any(map(is_marked, session.items)):
             self._folder.mkdir(mode=0o700, exist_ok=True)
             self._badge.touch()
             self._locks = FileLock(self._folder / "gate"), FileLock(self._badge.with_suffix(".seat"))
@@ -36,7 +37,7 @@ class Isolation:
             return (yield)
         gate, seat = self._locks
         try:
-            if measures(item):
+            if is_marked(item):
                 self.be_alone()
             else:
                 with gate.acquire(poll_interval=_POLL):

@@ -18,6 +18,16 @@ def takes(item: pytest.Item, fixture: str) -> bool:
     return fixture in getattr(item, "fixturenames", ())
 
 
-def measures(item: pytest.Item) -> bool:
-    """A test that takes the fixture is given the marker too. One on a class or a module only gives settings."""
-    return isinstance(item, pytest.Function) and bool(own_markers(item))
+def closest(item: pytest.Item) -> str | None:
+    """The name of whichever of our two markers is closest to the test. On one node, no_ortperf wins."""
+    for node in reversed(item.listchain()):
+        names = {marker.name for marker in node.own_markers}
+        for name in ("no_ortperf", "ortperf"):
+            if name in names:
+                return name
+    return None
+
+
+def is_marked(item: pytest.Item) -> bool:
+    """A test that takes the fixture is given the marker too."""
+    return isinstance(item, pytest.Function) and closest(item) == "ortperf"

@@ -25,6 +25,7 @@ _SWITCHES = {
     "strict": "Fail new and inconclusive measurements too.",
     "fail_unchecked": "Fail if there is no baseline, or a change was not compared. Default: true.",
     "fetch": "Install the recorded runtime and dependencies into a cache, to pair with them.",
+    "auto": "Gate every test in which a model runs.",
     "benchmarks": "Gate every test that takes the benchmark fixture.",
 }
 _INI_KEYS |= {f"ortperf_{name}": text for name, text in {"baseline": "The baseline file.", **_SWITCHES}.items()}
@@ -41,6 +42,7 @@ class Options:
     base: str | None
     reference_python: str | None
     fetch: bool
+    auto: bool
     benchmarks: bool
     reports: list[Path]
     profiles: Path | None
@@ -58,6 +60,7 @@ def add(parser: pytest.Parser) -> None:
         "-fail-unchecked": "Fail what was not compared, whatever the ini file says. This is the default.",
         "-no-fail-unchecked": "Let a missing baseline pass, and a change that was not compared.",
         "-fetch": _SWITCHES["fetch"],
+        "-auto": "Measure, and gate every test in which a model runs.",
         "-benchmarks": _SWITCHES["benchmarks"],
     }.items():
         group.addoption(f"--ortperf{flag}", action="store_true", help=text)
@@ -74,11 +77,15 @@ def add(parser: pytest.Parser) -> None:
         parser.addini(key, text, default=None)
 
 
+def measures(given: Any) -> bool:
+    return any(getattr(given, f"ortperf{name}", None) for name in ("", "_update", "_base", "_tune", "_auto"))
+
+
 def read(config: pytest.Config) -> Options | None:
     """None unless this run measures."""
     given = config.option
     _refuse_what_does_not_go_together(given)
-    if not (given.ortperf or given.ortperf_update or given.ortperf_base or given.ortperf_tune):
+    if not measures(given):
         return None
     here = config.invocation_params.dir
     ini_home = config.inipath.parent if config.inipath else config.rootpath

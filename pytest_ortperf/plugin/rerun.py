@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from .. import settings
-from .collected import key_of
+from .collected import key_of, place_if_its_id_is_unfit
 from .handover import relative
 
 # They decide what an entry holds.
@@ -60,13 +60,13 @@ def update_command(config: pytest.Config, baseline: Path, item: pytest.Item) -> 
             words += ["-o", setting]
     if given.ortperf_fetch:
         words.append("--ortperf-fetch")
-    if given.ortperf_benchmarks:
-        words.append("--ortperf-benchmarks")
+    words += [f"--ortperf-{name}" for name in ("auto", "benchmarks") if getattr(given, f"ortperf_{name}")]
     for flag, keywords in settings.command_line_flags("ortperf-").items():
         value = getattr(given, keywords["dest"])
         if value is not None and keywords["dest"].removeprefix("ortperf_") in _RECORDED:
             words.append(flag if "const" in keywords else f"{flag}={value}")
-    return command_line([*words, key_of(item, here)], os.name == "nt")
+    test = key_of(item, here)
+    return command_line([*words, test.rpartition("[")[0] if place_if_its_id_is_unfit(item) else test], os.name == "nt")
 
 
 def command_line(words: list[str], windows: bool) -> str:

@@ -1,11 +1,10 @@
 """Where tests run: builds the fixture, fails tests, and puts what was measured on their reports."""
 
 import contextlib
-import functools
-import glob
+import inspect
 import unittest
 import warnings
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -13,19 +12,21 @@ import msgspec
 import pytest
 
 from .. import settings
-from ..errors import OrtPerfError
-from ..host.workspace import workspace
+from ..errors import LeftOut, OrtPerfError
 from ..judge.verdict import failing_flag, is_red
 from ..metrics import COLUMNS
-from ..report.progress import Progress
 from ..report.text import message, plain
 from ..request import Outcome, Request
+from ..service.client import Gate
+from ..service.tasks import begin
+from ..worker.code.event_loop import EventLoop, around
 from . import handover
+from .auto import ModelWatch
 from .collected import CollectedTests, key_of, no_longer_exists
 from .fixture import OrtPerf
-from .marks import measures, own_markers, takes
+from .line import TIMER, Line, template_of
+from .marks import closest, is_marked, own_markers, takes
 from .options import Options
-from .rerun import update_command
 
 _JUNIT = ("verdict", "reference", *COLUMNS.values())
 
@@ -34,76 +35,85 @@ _JUNIT = ("verdict", "reference", *COLUMNS.values())
 class _Attempt:
     """One run of one test. A rerun gets another."""
 
+    line: Line | None = None  # unless nothing of it can be gated
     layers: list[dict[str, Any]] = field(default_factory=list)
     pending: list[Outcome] = field(default_factory=list)
     judged: list[Outcome] = field(default_factory=list)  # and not yet on a report
     fixture: OrtPerf | None = None  # once the test has asked for it
+    left_out: str = ""
 
 
 _ATTEMPT = pytest.StashKey[_Attempt]()
 
 
 class Runner:
-    def __init__(self, config: pytest.Config, options: Options, briefing: handover.Briefing) -> None:
+    """`path` is sys.path as it was before any conftest.py."""
+
+    def __init__(
+        self, config: pytest.Config, options: Options, run: handover.Run, gate: Gate, path: Sequence[str]
+    ) -> None:
         self._config = config
         self._options = options
-        self._briefing = briefing
-        on_worker = hasattr(config, "workerinput")
-        self._progress = Progress(1, wanted=not on_worker and config.pluginmanager.has_plugin("terminal"))
-        config.add_cleanup(self._progress.close)
-        kept = contextlib.ExitStack()
-        config.add_cleanup(kept.close)
-        self._lasting = functools.cache(lambda: kept.enter_context(workspace()))
-        self._collected = CollectedTests(config, briefing.home)
+        self._run = run
+        self._gate = gate
+        self._path = path
+        self._template: Request
+        self._recorded = {test for test, _, _ in run.baseline.entries}
+        self._collected = CollectedTests(config, run.home)
         config.pluginmanager.register(self._collected, CollectedTests.NAME)
-        self._isolation = None
-        if on_worker:
+        self._watch = ModelWatch(gate.pid) if options.auto else None
+        self._be_alone = lambda: None
+        if hasattr(config, "workerinput"):
             from .isolation import Isolation
 
-            self._isolation = Isolation(briefing.lock_folder, config.workerinput["workerid"])  # type: ignore[attr-defined]
-            config.pluginmanager.register(self._isolation, "ortperf-isolation")
+            isolation = Isolation(run.lock_folder, config.workerinput["workerid"], options.auto)
+            config.pluginmanager.register(isolation, "ortperf-isolation")
+            self._be_alone = isolation.be_alone
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
-        if self._options.benchmarks and takes(item, "benchmark") and not own_markers(item):
+        if self._options.benchmarks and takes(item, "benchmark") and not closest(item):
             item.add_marker("ortperf")
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        files = list(dict.fromkeys(str(item.path) for item in session.items if self._may_be_gated(item)))
+        is_gone = self._gate.callback(lambda test: no_longer_exists(test, self._run.home, self._collected.children))
+        self._template = template_of(self._config, self._options, self._run, files, self._path, is_gone)
+        self._gate.ask(begin, bool(files), template=self._template)
+
+    @pytest.hookimpl(wrapper=True, optionalhook=True)
+    def pytest_timeout_set_timer(self, item: pytest.Item, settings: Any) -> Generator[None, Any, Any]:
+        item.stash[TIMER] = settings
+        return (yield)
+
+    @pytest.hookimpl(wrapper=True, optionalhook=True)
+    def pytest_timeout_cancel_timer(self, item: pytest.Item) -> Generator[None, Any, Any]:
+        item.stash[TIMER] = None
+        return (yield)
 
     def fixture_for(self, item: pytest.Item) -> OrtPerf:
         fixture = item.stash[_ATTEMPT].fixture = self._new_fixture(item)
         return fixture
 
+    def _may_be_gated(self, item: pytest.Item) -> bool:
+        is_found_by_itself = self._options.auto and isinstance(item, pytest.Function) and not closest(item)
+        return is_marked(item) or is_found_by_itself
+
+    def _new_line(self, item: pytest.Item) -> Line:
+        return Line(self._gate, self._template, item, self._options, self._run.home, self._be_alone)
+
     def _new_fixture(self, item: pytest.Item) -> OrtPerf:
         attempt = item.stash[_ATTEMPT]
-        if self._isolation:  # a test can ask for the fixture by name, unseen until now
-            self._isolation.be_alone()
-        options = self._options
-        template = Request(
-            id=key_of(item, self._config.rootpath) if "@" in item.nodeid else item.nodeid,
-            name="",
-            settings=settings.Settings(),
-            folders=(item.path.parent, self._config.rootpath),
-            test=key_of(item, self._briefing.home),
-            baseline=None if options.tuning else self._briefing.baseline,
-            baseline_path=self._briefing.home / options.baseline.name,
-            base=options.base,
-            test_files=("conftest.py", glob.escape(item.path.name), *self._config.getini("python_files")),
-            test_file=str(item.path),
-            outputs=(*options.reports, *filter(None, [options.profiles])),
-            verbose=self._config.getoption("verbose", 0) > 0,
-            accept=update_command(self._config, options.baseline, item),
-            is_gone=lambda test: no_longer_exists(test, self._briefing.home, self._collected.children),
-            lasting=self._lasting,
-            update=options.update,
-            reference_python=options.reference_python,
-            fetch=options.fetch,
-            keep_trace=options.profiles is not None,
-            tuning=options.tuning,
-        )
-        return OrtPerf(item, template, attempt.layers, self._progress, attempt.pending)
+        attempt.line = attempt.line or self._new_line(item)  # A test can ask for the fixture by name, unseen until now.
+        return OrtPerf(item, attempt.line, attempt.layers, attempt.pending)
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, None, None]:
-        attempt = item.stash[_ATTEMPT] = _Attempt([self._options.suite])
+        needs_a_line = self._may_be_gated(item) or (self._recorded and key_of(item, self._run.home) in self._recorded)
+        attempt = item.stash[_ATTEMPT] = _Attempt(self._new_line(item) if needs_a_line else None, [self._options.suite])
         item.user_properties[:] = [pair for pair in item.user_properties if not str(pair[0]).startswith("ortperf.")]
+        if self._watch:
+            self._watch.begin_a_test()
         refusal = None
         try:
             for marker in (mark for node in item.listchain() for mark in own_markers(node)):
@@ -122,7 +132,8 @@ class Runner:
         attempt = item.stash[_ATTEMPT]
         try:
             with self._despite_a_skip(item):
-                yield
+                with _able_to_await(item):
+                    yield
                 self._measure_the_test_itself(item)
         finally:
             outcomes = self._collect(item)
@@ -144,16 +155,24 @@ class Runner:
         """It has just passed in this process."""
         attempt = item.stash[_ATTEMPT]
         has_failed = bool(getattr(item, "_excinfo", None))  # unittest's failures and skips are not raised.
-        if has_failed or not measures(item):
+        if has_failed or not self._may_be_gated(item):
             return
         assert isinstance(item, pytest.Function)
-        if takes(item, "benchmark") and (self._options.benchmarks or not attempt.fixture):
-            if _was_called(item.funcargs.get("benchmark")):
-                self._new_fixture(item)._measure("benchmark", item.originalname)
-            elif not self._options.benchmarks:
+        form = "benchmark" if takes(item, "benchmark") else "body"
+        if attempt.fixture and not (form == "benchmark" and self._options.benchmarks):
+            return
+        fixture = self._new_fixture(item)
+        if form == "benchmark" and not _was_called(item.funcargs.get("benchmark")):
+            if own_markers(item) and not self._options.benchmarks:
                 pytest.fail("this test has the marker, but did not call its benchmark fixture.", pytrace=False)
-        elif not attempt.fixture:
-            self._new_fixture(item)._measure("body", item.originalname)
+        elif is_marked(item):
+            fixture._measure(fixture._target(form, item.originalname))
+        elif self._watch and (self._watch.has_seen_a_run or self._watch.may_have_missed_a_run()):
+            is_unsure = not self._watch.has_seen_a_run
+            try:
+                fixture._measure(fixture._target(form, item.originalname, is_auto=True, may_run_no_model=is_unsure))
+            except LeftOut as reason:
+                attempt.left_out = str(reason)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_teardown(self, item: pytest.Item) -> Generator[None, None, None]:
@@ -170,8 +189,10 @@ class Runner:
         if report.when == "setup" and not report.passed:
             self._collect(item)
         attempt = item.stash.get(_ATTEMPT, None)
-        if attempt and attempt.judged:
-            report.ortperf = handover.pack_outcomes(key_of(item, self._briefing.home), attempt.judged)  # type: ignore[attr-defined]
+        if attempt and attempt.line:
+            test = attempt.line.test
+            news = handover.TestNews(test["test"], test["id"], is_gated=is_marked(item), left_out=attempt.left_out)
+            report.ortperf = handover.pack_news(news, attempt.judged)  # type: ignore[attr-defined]
             attempt.judged.clear()
         return report
 
@@ -203,7 +224,9 @@ class Runner:
 
     def _under_the_flags(self, outcome: Outcome) -> Outcome:
         options = self._options
-        if options.update or not (flag := failing_flag(outcome.result, options.strict, options.fail_unchecked)):
+        # What the base does not have cannot have got slower.
+        fail_unchecked = options.fail_unchecked and not (options.base and outcome.result.verdict == "new")
+        if options.update or not (flag := failing_flag(outcome.result, options.strict, fail_unchecked)):
             return outcome
         return replace(outcome, result=msgspec.structs.replace(outcome.result, failed_by=flag))
 
@@ -222,6 +245,20 @@ class Runner:
                 record = warnings.WarningMessage(warning, UserWarning, str(item.path), (item.location[1] or 0) + 1)
                 recorded = {"warning_message": record, "when": "runtest", "nodeid": item.nodeid, "location": None}
                 item.ihook.pytest_warning_recorded.call_historic(kwargs=recorded)
+
+
+@contextlib.contextmanager
+def _able_to_await(item: Any) -> Iterator[None]:
+    """ortperf.call is a plain method, and may be given a coroutine function inside an async test."""
+    body = item.obj if takes(item, "ortperf") else None
+    if not (body and inspect.iscoroutinefunction(body)):
+        yield
+        return
+    item.obj = around(body, lambda run: EventLoop().wait_for(run()))
+    try:
+        yield
+    finally:
+        item.obj = body
 
 
 def _was_called(benchmark: Any) -> bool:

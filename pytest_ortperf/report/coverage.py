@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from ..judge.plan import STORED_ONLY, AvailableReferences, Change, Plan
+from ..redaction import without_secrets
 from ..results import Check
 from ..units import listed
 
@@ -34,19 +35,31 @@ def baseline_in_place_of(ref: str, why: str) -> str:
 
 
 def former_test(test: str, is_update: bool) -> str:
-    note = f"compared with the entry of {test}, which no longer exists"
+    note = f"compared with the entry of {without_secrets(test)}, which no longer exists"
     return note if is_update else f"{note}; --ortperf-update moves the entry"
+
+
+def in_place_of(gone: list[str]) -> str:
+    return f"it is recorded afresh, and nothing was compared with the vanished {without_secrets(listed(gone))}"
+
+
+def not_for_this_machine(release: str) -> str:
+    return f"{release} was recorded elsewhere and cannot be installed here, so both sides run today's"
 
 
 def several_former_tests(names: list[str]) -> str:
     return (
-        f"it may be any of these entries, whose tests no longer exist: {listed(names)}. "
-        'To choose, edit that entry\'s "test"'
+        f"it may be any of these entries, whose tests no longer exist: {without_secrets(listed(names))}. "
+        'Nothing was compared. To choose, edit that entry\'s "test"'
     )
 
 
 def unchecked(plan: Plan, available: AvailableReferences) -> list[str]:
-    return [f"{_what(change)}, and {_why(change, plan, available)}" for change in plan.uncovered]
+    """Changes that share their reason share a sentence."""
+    by_reason: dict[str, list[Change]] = {}
+    for change in plan.uncovered:
+        by_reason.setdefault(_why(change, plan, available), []).append(change)
+    return [f"{'; '.join(_what(changes))}, and {why}" for why, changes in by_reason.items()]
 
 
 def crowded(why: str) -> str:
@@ -80,10 +93,11 @@ def other_runtime(recorded: str, today: str, ran: str) -> str:
     )
 
 
-def _what(change: Change) -> str:
-    if change.kind == "runtime":
-        return f"the runtime changed from {change.text}"
-    return f"{change.text} changed" if change.kind == "content" else f"changed: {change.text}"
+def _what(changes: Sequence[Change]) -> list[str]:
+    found = [f"the runtime changed from {change.text}" for change in changes if change.kind == "runtime"]
+    found += [f"{change.text} changed" for change in changes if change.kind == "content"]
+    others = [change.text for change in changes if change.kind not in ("runtime", "content")]
+    return [*found, f"changed: {', '.join(others)}"] if others else found
 
 
 def _why(change: Change, plan: Plan, available: AvailableReferences) -> str:

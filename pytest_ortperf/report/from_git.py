@@ -6,9 +6,8 @@ from ..units import listed
 
 NO_HISTORY = "there is no history in git. Commit the recorded code together with its baseline"
 USED_FILES_WITHOUT_HISTORY = "there is no history in git, so only the files that its run was seen to use were compared"
-USED_FILES_IN_A_SHALLOW_CLONE = (
-    "this clone is shallow, so of earlier commits only the files that its run used were compared"
-)
+OTHER_FILES = "a file that its run did not use"
+COMMIT_NOT_FETCHED = "this shallow clone lacks the recorded commit. Fetch the history (fetch-depth: 0)"
 
 
 def model_not_kept(file: str) -> str:

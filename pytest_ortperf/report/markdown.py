@@ -1,7 +1,7 @@
 """A report for a pull request or a job summary."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from ..judge.verdict import is_red
 from ..results import Result
@@ -9,14 +9,18 @@ from . import choices, table, tuning
 from .text import message
 
 
-def markdown_report(results: Sequence[Result]) -> str:
-    results = table.failures_first(results)
-    labels = table.labels(results)
+def markdown_report(all_results: Sequence[Result], not_gated: Mapping[str, str] = {}) -> str:
+    results, rest = table.worth_a_row(all_results)
+    labels = table.labels(all_results, results)
     named = list(zip(labels, results))
-    lines = [f"## ortperf: {table.headline(results)}", "", *_overview(named)]
-    for label, result in named:
-        if is_red(result):
-            lines += [f"### {escaped(label)} failed: {result.verdict}", "", *_block(message(result))]
+    lines = [f"## ortperf: {table.headline(all_results)}", "", *(_overview(named) if named else ())]
+    for sentence in (*rest, *table.not_gated(not_gated)):
+        lines += [escaped(sentence), ""]
+    for first, *others in table.by_cause(results):
+        label, *other_labels = map(escaped, table.labels(all_results, [first, *others]))
+        lines += [f"### {label} failed: {first.verdict}", "", *_block(message(first))]
+        if others:
+            lines += [f"The same cause fails {len(others)} more: {', '.join(other_labels)}", ""]
     lines += text_table(choices.ranking(results), choices.TEXT_COLUMNS)
     for result in results:
         if result.tuning:
@@ -25,7 +29,7 @@ def markdown_report(results: Sequence[Result]) -> str:
         if not is_red(result) and (said := message(result)):
             lines += [f"### {escaped(label)}: {result.verdict}", "", *_block(said)]
     if figures := table.figures(results, labels):
-        lines += ["### On this machine", "", table.ABOUT_FIGURES, ""]
+        lines += ["### On this machine", "", escaped(table.ABOUT_FIGURES), ""]
         for rows in figures:
             lines += text_table(rows, left=(0,))
     return "\n".join(lines)

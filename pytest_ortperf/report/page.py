@@ -1,6 +1,6 @@
 """One self-contained HTML page: no script, and nothing from the network."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from html import escape
 from importlib.resources import files
 
@@ -13,18 +13,30 @@ from .text import message, plain
 _ROWS = 15
 
 
-def html_report(results: Sequence[Result]) -> str:
-    results = table.failures_first(results)
-    labels = table.labels(results)
-    sections = [_section(f"m{index}", label, result) for index, (label, result) in enumerate(zip(labels, results))]
-    return document(f"ortperf: {table.headline(results)}", [*_overview(labels, results), *_choices(results), *sections])
+def html_report(all_results: Sequence[Result], not_gated: Mapping[str, str] = {}) -> str:
+    results, rest = table.worth_a_row(all_results)
+    labels = table.labels(all_results, results)
+    told_by = {id(result): group for group in table.by_cause(results) for result in group}
+    anchors = {id(result): f"m{index}" for index, result in enumerate(results)}
+    anchors |= {key: anchors[id(group[0])] for key, group in told_by.items()}
+    parts = _overview(labels, results, anchors) if results else []
+    parts += [f"<p>{escape(sentence)}</p>" for sentence in (*rest, *table.not_gated(not_gated))]
+    parts += _choices(results)
+    for label, result in zip(labels, results):
+        first, *others = told_by.get(id(result), [result])
+        if result is first:
+            parts.append(_section(anchors[id(result)], label, result))
+        if result is first and others:
+            names = ", ".join(table.labels(all_results, others))
+            parts.append(f"<p>The same cause fails {len(others)} more: {escape(names)}</p>")
+    return document(f"ortperf: {table.headline(all_results)}", parts)
 
 
-def _overview(labels: Sequence[str], results: Sequence[Result]) -> list[str]:
+def _overview(labels: Sequence[str], results: Sequence[Result], anchors: Mapping[int, str]) -> list[str]:
     rows = [list(table.COMPARISON)]
-    for index, (label, result) in enumerate(zip(labels, results)):
+    for label, result in zip(labels, results):
         (_, *first), *more = [list(map(escape, row)) for row in table.comparison(result)]
-        rows.append([f'<a href="#m{index}">{escape(label)}</a>', _verdict(result), *first])
+        rows.append([f'<a href="#{anchors[id(result)]}">{escape(label)}</a>', _verdict(result), *first])
         rows += [["", *row] for row in more]
     parts = [markup_table(rows, "comparison")]
     has_two_sides = any(row[2] for row in rows[1:])

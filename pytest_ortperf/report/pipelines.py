@@ -4,12 +4,22 @@ from collections.abc import Mapping, Sequence
 
 from ..judge.agreement import in_brief
 from ..judge.pipeline import IgnoredChange, OtherPython, OtherSystem, Remark
+from ..judge.plan import Change
 from ..results import Agreement
 from ..units import listed
 
 THREADS_LEFT_ALONE = "threads in a marker, flag or ini key leaves a pipeline alone. Pass threads= in its call"
 NO_MODEL_RAN = "no model ran in its timed calls. If a cache answers them, give each call another input"
-TODAYS_ARGS = "both sides get today's args, so a change in those is not seen"
+TODAYS_TEST = "its test has changed too, so these figures are of today's test on both versions of the code"
+OTHER_TESTS = "its test has changed too, and the old code cannot run today's, so the two sides ran different tests"
+
+# These are the remedies for a side that fails.
+ONE_PORT = "Two sides run at once, beside the test itself, so have the fixture take a free port, such as port 0."
+WRITES_TO_THE_WORK_TREE = "Each side runs in a checkout of its own, so find that file relative to __file__."
+NOT_REPEATABLE = (
+    "It passed once, and fails when it is run again with new fixtures. Have it leave global state and wider fixtures "
+    "as it found them, or measure a part that can be repeated with ortperf.call."
+)
 
 # These say why a model was not compared with its twin.
 NO_TWIN_STORED = "the baseline has no twin of it"
@@ -24,6 +34,22 @@ def describe(remark: Remark) -> str:
             return f"not compared, as ignore_dependencies asks: {change.text}"
         case OtherSystem(change):
             return f"recorded on another system or Python, which may be why: {change.text}"
+
+
+def shared_port(port: int) -> str:
+    return f"it talks to port {port}, which the test's own run holds. {ONE_PORT}"
+
+
+def left_behind(names: Sequence[str]) -> str:
+    return f"its sides lack {listed(names)}, too large to copy and ignored by git. If needed, name it with uses="
+
+
+def both_read(names: Sequence[str]) -> str:
+    return f"both sides read today's {listed(names)}, which git does not keep"
+
+
+def is_new(than: str) -> str:
+    return f"the code {than} lacks this test and cannot run it, so nothing can have got slower"
 
 
 def work_finished(returned: str) -> str:
@@ -42,8 +68,10 @@ def build_failed(than: str, error: Exception) -> str:
     return f"the build failed on the code {than} ({error}). Mend the setting build"
 
 
-def old_code_lacks_dependencies(than: str, complaint: str, why: str) -> str:
-    return f"the code {than} does not run ({complaint}), and {why}"
+def old_code_lacks_dependencies(than: str, complaint: str, missing: Sequence[Change]) -> str:
+    """Name them all, with the reason and the remedy of the first."""
+    texts = listed([change.text for change in missing])
+    return f"the code {than} does not run ({complaint}), and {texts}: {missing[0].why_fixed}. {missing[0].remedy}"
 
 
 def old_code_lacks_a_module(than: str, module: str) -> str:

@@ -17,13 +17,52 @@ ABOUT_COMPARISON = (
     "Before and after are the two sides of one comparison. Times in it are mostly the best CPU time of a call. "
     "The margin is half of the 95% interval. A twin is the old model's graph, with random weights."
 )
-ABOUT_FIGURES = "These are of today's side, on this machine. Limits are held against them."
+ABOUT_FIGURES = "Times and memory of the current version on this machine. Limits such as p95_ms apply to these."
+_MOST_SHOWN_IN_FULL = 12
+_KINDS_OF_PASS = {"unchanged": "are unchanged", "none": "had nothing to be compared with"}
 _CALLS = ("infer", "decode", "throughput", "cpu")
 _REFERENCES = {"twin": "its twin", "model": "another model", "commit": "its old commit", "stored": "stored figures"}
 
 
 def failures_first(results: Sequence[Result]) -> list[Result]:
     return sorted(results, key=lambda result: (not is_red(result), WORST_FIRST.index(result.verdict)))
+
+
+def is_long(results: Sequence[Result]) -> bool:
+    return len(results) > _MOST_SHOWN_IN_FULL and not any(result.tuning or result.candidate_of for result in results)
+
+
+def worth_a_row(results: Sequence[Result]) -> tuple[list[Result], list[str]]:
+    """All of a short run. Of a long one, what failed or moved, with a sentence that counts the rest."""
+    if not is_long(results):
+        return failures_first(results), []
+    is_recorded_afresh = all(result.verdict == "new" and not is_red(result) for result in results)
+    shown = [] if is_recorded_afresh else [result for result in failures_first(results) if result.verdict != "pass"]
+    rest = [result for result in results if result.verdict == "pass" or is_recorded_afresh]
+    kinds = Counter(_KINDS_OF_PASS.get(result.reference, "were compared") for result in rest)
+    counts = ", ".join(f"{count} {kind}" for kind, count in kinds.items())
+    return shown, [f"{len(rest)}{' more' if shown else ''} passed: {counts}."] if rest else []
+
+
+def by_cause(results: Sequence[Result]) -> list[list[Result]]:
+    """The failures, with those together that have one cause."""
+    groups: dict[object, list[Result]] = {}
+    for index, result in enumerate(filter(is_red, results)):
+        groups.setdefault(cause_of(result) or index, []).append(result)
+    return list(groups.values())
+
+
+def cause_of(result: Result) -> str:
+    causes = [line.removeprefix("cause: ") for line in result.explanation if line.startswith("cause: ")]
+    return next(iter(causes or result.unchecked), "")
+
+
+def not_gated(reasons: Mapping[str, str]) -> list[str]:
+    """`reasons` are by test. Tests that share one share a sentence."""
+    tests: dict[str, list[str]] = {}
+    for test, reason in sorted(reasons.items()):
+        tests.setdefault(reason, []).append(test)
+    return [plain(f"Not gated, since {reason.rstrip('.')}: {', '.join(names)}") for reason, names in tests.items()]
 
 
 def headline(results: Sequence[Result]) -> str:
@@ -39,8 +78,8 @@ def headline(results: Sequence[Result]) -> str:
     return ", ".join(parts) or "nothing was measured"
 
 
-def labels(results: Sequence[Result]) -> list[str]:
-    """As short as still tells the measurements apart."""
+def labels(results: Sequence[Result], shown: Sequence[Result] | None = None) -> list[str]:
+    """As short as still tells the measurements apart. With `shown`, only theirs."""
 
     def label(result: Result, test: str) -> str:
         obvious = per_test[result.id] == 1 and (result.name == "model" or result.name in test)
@@ -49,7 +88,8 @@ def labels(results: Sequence[Result]) -> list[str]:
     per_test = Counter(result.id for result in results)
     short = [label(result, result.id.partition("::")[2] or result.id) for result in results]
     uses = Counter(short)
-    return [text if uses[text] == 1 else label(result, result.id) for text, result in zip(short, results)]
+    found = {id(result): text if uses[text] == 1 else label(result, result.id) for text, result in zip(short, results)}
+    return [found[id(result)] for result in (results if shown is None else shown)]
 
 
 def comparison(result: Result) -> Table:

@@ -34,7 +34,15 @@ _LAYOUTS = (_Layout("  ", 6), _Layout(" ", 6), _Layout(" ", 5))  # from the wide
 def summary(results: Sequence[Result], width: int, colour: bool, verbose: bool, remarks: bool = True) -> list[str]:
     """What a failure has said is not said again."""
     named = list(zip(table.labels(results), results))
-    lines = _overview(results, width, colour)
+    if table.is_long(results) and not verbose:
+        shown, rest = table.worth_a_row(results)
+        rows = _comparison(shown, table.labels(results, shown), colour)
+        lines = [*(render(rows, width, left=(0, 1, 4, 5)) if shown else ()), *rest]
+    else:
+        lines = _overview(results, width, colour)
+    for group in table.by_cause(results):
+        if len(group) > 1:
+            lines += ["", *_wrap(plain(f"{len(group)} failures have one cause: {table.cause_of(group[0])}"), width)]
     for label, result in named:
         lines += _scaling(label, result, width)
     if choices.ranked(results):

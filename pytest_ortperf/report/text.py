@@ -41,7 +41,11 @@ def findings(result: Result, every_check: bool = False, brief: bool = False) -> 
 
 def next_step(result: Result) -> list[str]:
     reason = _reason_to_update(result)
-    return [f"{reason}: {plain(result.accept)}"] if reason and result.accept else []
+    if not (reason and result.accept):
+        return []
+    is_fetchable = any("--ortperf-fetch" in sentence for sentence in result.unchecked)
+    fetch = "To compare it: add --ortperf-fetch. " if is_fetchable else ""
+    return [f"{fetch}{reason}: {plain(result.accept)}"]
 
 
 def message(result: Result, verbose: bool = False, every_check: bool = False) -> str:

@@ -3,11 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ..judge.pipeline import ARGS, FACTORY
 from ..judge.plan import Change
 from ..units import listed
 
-_TODAYS_TEST = "both sides run today's test"
 _NEEDS_A_BUILD = "git does not keep it, so the old side had today's"
 _PREPARE = "Give --ortperf-reference-python the recorded environment"
 
@@ -36,13 +34,14 @@ def not_replayed(text: str) -> Change:
     return Change("fixed", text, why)
 
 
-def explained_if_in_the_test(change: Change) -> Change:
-    """Give the reason for a change of the factory or of its args. Any other change is returned as it is."""
-    if change == FACTORY:
-        return replace(change, why_fixed=_TODAYS_TEST)
-    if change == ARGS:
-        return replace(change, why_fixed=_TODAYS_TEST, remedy="If they are random, seed them")
-    return change
+def not_installed(name: str, pin: str, version: str) -> Change:
+    why = f"{name} {version} is installed, which both sides then ran"
+    return Change("fixed", f"the pin of {name}, to {pin}", why, remedy="Install what the project's files ask for")
+
+
+def pinned_file(name: str, pins: Sequence[str]) -> Change:
+    why = f"git does not keep it, so both sides read today's, and {listed(pins)} says that it was another"
+    return Change("fixed", name, why, remedy="Record a baseline before the change, or check it yourself")
 
 
 def todays_files_loaded(files: Sequence[str]) -> Change:
@@ -57,11 +56,9 @@ def untracked_model(change: Change, obstacle: str | None) -> Change:
     return replace(change, why_fixed=f"git does not keep it, and {obstacle}")
 
 
-def outside_program(change: Change) -> Change:
-    return replace(change, why_fixed="it lies outside the repository, so the old side had today's")
-
-
 def unbuilt_program(change: Change, has_a_build: bool) -> Change:
+    if change.key.startswith("(") and "/" not in change.key and not change.key.endswith((".so)", ".pyd)")):
+        return replace(change, why_fixed="it lies outside the repository, so the old side had today's")
     if has_a_build:
         return replace(change, why_fixed=_NEEDS_A_BUILD, remedy="Have the command in build make it")
     return replace(change, why_fixed=_NEEDS_A_BUILD, remedy="Give the command that makes it as build=")
@@ -88,9 +85,3 @@ def fetched_in_vain(dependency: Change) -> Change:
 def not_fetched(dependency: Change) -> Change:
     why = "the old side did not have the recorded version"
     return replace(dependency, why_fixed=why, remedy="Pass --ortperf-fetch, list it in ignore_dependencies")
-
-
-def missing_dependencies(dependencies: Sequence[Change]) -> str:
-    """Name them all, with the reason and the remedy of the first."""
-    first = dependencies[0]
-    return f"{listed([change.text for change in dependencies])}: {first.why_fixed}. {first.remedy}"

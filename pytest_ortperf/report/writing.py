@@ -22,17 +22,17 @@ FORMAT = 1
 _MOST_BYTES = 256 * 2**20
 
 
-def json_report(results: Sequence[Result]) -> str:
+def json_report(results: Sequence[Result], not_gated: Mapping[str, str] = {}) -> str:
     listed = [to_json(result) for result in results]
-    report = {"format": FORMAT, "results": listed}
+    report = {"format": FORMAT, "results": listed, "not_gated": not_gated}
     if tuned := [{"id": each["id"], "name": each["name"], **each["tuning"]} for each in listed if each["tuning"]]:
         report["tuning"] = tuned
     return json.dumps(report, indent=1) + "\n"
 
 
-_WRITERS: dict[str, Callable[[Sequence[Result]], str]] = {
+_WRITERS: dict[str, Callable[[Sequence[Result], Mapping[str, str]], str]] = {
     ".json": json_report,
-    ".csv": spreadsheets.results_csv,
+    ".csv": lambda results, not_gated: spreadsheets.results_csv(results),
     ".md": markdown_report,
     ".html": html_report,
 }
@@ -47,8 +47,12 @@ def check_targets(reports: Sequence[Path], profiles: Path | None) -> None:
         require_writable(profiles, "profile folder", folder=True)
 
 
-def write_report(path: Path, results: Any, writers: Mapping[str, Callable[[Any], str]] = _WRITERS) -> None:
-    write(path, writers[path.suffix.lower()](results).encode(errors="backslashreplace"))
+def write_results(path: Path, results: Sequence[Result], not_gated: Mapping[str, str] = {}) -> None:
+    write_report(path, _WRITERS, results, not_gated)
+
+
+def write_report(path: Path, writers: Mapping[str, Callable[..., str]], *content: Any) -> None:
+    write(path, writers[path.suffix.lower()](*content).encode(errors="backslashreplace"))
 
 
 def write_profile(folder: Path, result: Result, trace: bytes) -> None:

@@ -29,6 +29,7 @@ class Settings:
     limits: dict[str, float] = field(default_factory=dict)  # by the names in metrics.LIMITS
     own_timing: bool = False  # The user gave warmup, min_runs or min_time.
     session_threads: int | None = None  # For a user's code: `threads`, if its own call gave that.
+    floor_ms: float = 0  # A smaller change of a time never counts.
     threads_aside: bool = False  # For a user's code: something else gave `threads`, and it is ignored.
 
     tolerance: float = _setting("5%", values.share, "How much slower inference may get.", suite=True)
@@ -188,15 +189,15 @@ def resolve(*layers: Mapping[str, Any]) -> Settings:
     return Settings(limits=limits, own_timing=own_timing, **others)
 
 
-def for_pipeline(layers: Sequence[Mapping[str, Any]], call: Mapping[str, Any]) -> Settings:
+def for_code(layers: Sequence[Mapping[str, Any]], call: Mapping[str, Any]) -> Settings:
     """A setting of models is refused in the call, and ignored where it may be meant for other tests too."""
     for name in call:
         if DECLARED[name].models_only and name != "threads":
             raise OrtPerfError(
                 f"{name}= means nothing for a pipeline or a test, whose own code makes its sessions and inputs."
             )
-    for_code = [{name: value for name, value in layer.items() if not DECLARED[name].models_only} for layer in layers]
-    found = resolve(*for_code, call)
+    applying = [{name: value for name, value in layer.items() if not DECLARED[name].models_only} for layer in layers]
+    found = resolve(*applying, call)
     return replace(found, session_threads=call.get("threads"), threads_aside=any("threads" in each for each in layers))
 
 

@@ -1,4 +1,4 @@
-"""The two sides on which a user's code runs: today's, and an old commit with its own checkout, environment and build.
+"""The sides on which a user's code runs: checkouts of today's tree and of an old one, each with its own environment.
 
-Nothing here knows what is run on a side.
+One routine makes both, from what is known before anything has run. Nothing here knows what is run on a side.
 """

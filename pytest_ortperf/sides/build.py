@@ -15,7 +15,6 @@ _MOST_SECONDS = 3600
 
 def run_build(command: str, side: Side, folder: str, space: Workspace) -> str:
     """Run it in a shell, in that folder of the side's tree. Returns why it failed, or nothing."""
-    space.progress("building the old code")
     variables = {**child_environment(), **side.variables}
     variables["PATH"] = os.path.dirname(side.python) + os.pathsep + variables.get("PATH", os.defpath)
     is_fenced = fence.VARIABLE in variables

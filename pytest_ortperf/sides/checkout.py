@@ -1,96 +1,132 @@
-"""A folder that holds the files of an old tree."""
+"""A folder that holds a side's files, and tells which of them were used."""
 
+import contextlib
 import os
-import shutil
 import stat
-from collections.abc import Iterable, Mapping
+import time
 from pathlib import Path
 
-from ..host.links import link
-from ..host.trees import Tree
-from .project import Project
+from ..host.links import copy, is_a_link, link
+from ..worker.code.tree import moved
+from .layout import Layout, Placed
 
 Stamp = tuple[int, int, int]  # By this a file is known not to have been changed.
 
 
 class Checkout:
-    """One folder serves all the tests of a run. Going to another tree writes only the files that differ."""
+    """One folder serves one process after another. Filling it again writes only what differs."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, root: Path) -> None:
         self.folder = folder
-        self._written: dict[str, tuple[str, Stamp]] = {}  # each with its blob id
-        self._built: set[str] = set()
+        self._root = root
+        self._placed: dict[str, tuple[Placed, Stamp]] = {}
+        self._unused: list[str] = []
+        self._used: list[str] = []
         folder.mkdir(parents=True)
 
-    def switch(self, project: Project, tree: Tree, sources: Mapping[str, Path]) -> None:
-        """Hold `tree` and what a build made of it, and nothing else. `sources` has files outside the work tree."""
-        kept = {name for name, (blob, _) in self._written.items() if tree.get(name) == blob}
-        self._clear(self.folder, "", kept)
-        wanted = {name: blob for name, blob in tree.items() if not os.path.lexists(self.folder / name)}
-        # A sparse checkout has left these out, so no code can need them.
-        absent = {name for name in wanted if name in project.tree and not os.path.lexists(project.root / name)}
-        # The work tree has what has not changed, with its filters applied, and git may not even have fetched it.
-        unchanged = [name for name, blob in wanted.items() if project.tree.get(name) == blob and name not in absent]
-        older = {name: blob for name, blob in wanted.items() if project.tree.get(name) != blob and name not in absent}
-        for name in unchanged:
-            self._copy(project.root / name, name)
-        if older:
-            rules = {
-                name: blob for name, blob in tree.items() if name.endswith(".gitattributes") and name not in absent
-            }
-            for name in project.trees.write(rules | older, self.folder):  # It was recorded, and is not yet committed.
-                self._copy(sources.get(name, project.root / name), name)
-        for name in wanted:
-            repoint(self.folder, name, project.root)
-        present = (name for name in tree if os.path.lexists(self.folder / name))
-        self._written = {name: (tree[name], _stamp(os.lstat(self.folder / name))) for name in present}
+    def fill(self, layout: Layout) -> None:
+        """Hold `layout`, and nothing else."""
+        self._clear(str(self.folder), "", layout)
+        self._placed = {}
+        real_folders = {""}
+        for name, placed in layout.items():
+            target = os.path.join(self.folder, name)
+            with contextlib.suppress(FileNotFoundError):  # The user's own run may have removed its source.
+                if not self._make_folder(name.rpartition("/")[0], real_folders):
+                    continue
+                if not os.path.lexists(target):
+                    self._place(placed, name, target)
+                status = os.lstat(target)
+                if not stat.S_ISDIR(status.st_mode):
+                    self._placed[name] = placed, _stamp(status)
+                    _forget_its_use(target, status)
+        self._unused = list(self._placed)
+        self._used = []
 
-    def keep_what_was_built(self, borrowed: Mapping[str, Stamp]) -> None:
-        """Later switches leave all files in place, but for those that were `borrowed` from today and not changed."""
-        for folder, inner, files in os.walk(self.folder):
-            for path in (Path(folder, name) for name in (*inner, *files)):
-                name = path.relative_to(self.folder).as_posix()
-                is_a_folder = path.is_dir() and not path.is_symlink()
-                if not is_a_folder and borrowed.get(name) != _stamp(path.lstat()):
-                    self._built.add(name)
+    def used(self) -> list[str]:
+        """The names of the files that any process has read since it was filled, by their time of access."""
+        unused: list[str] = []
+        for name in self._unused:
+            with contextlib.suppress(OSError):
+                was_read = os.lstat(os.path.join(self.folder, name)).st_atime_ns > 0
+                (self._used if was_read else unused).append(name)
+        self._unused = unused
+        return self._used
 
-    def stamps(self, names: Iterable[str]) -> dict[str, Stamp]:
-        return {name: _stamp(os.lstat(self.folder / name)) for name in names}
+    def made(self) -> list[str]:
+        """The names of the files that have come or changed since it was filled."""
+        found = []
+        folders = [""]
+        for prefix in folders:
+            for entry in os.scandir(self.folder / prefix):
+                status = entry.stat(follow_symlinks=False)
+                name = prefix + entry.name
+                if stat.S_ISDIR(status.st_mode) and not is_a_link(status):
+                    folders.append(f"{name}/")
+                elif name not in self._placed or self._placed[name][1] != _stamp(status):
+                    found.append(name)
+        return found
 
-    def _clear(self, folder: Path, prefix: str, kept: set[str]) -> None:
-        folder.chmod(0o755)  # Old code may have locked it.
+    def _clear(self, folder: str, prefix: str, layout: Layout) -> None:
+        os.chmod(folder, 0o755)  # The code may have locked it.
         for entry in list(os.scandir(folder)):
             name = prefix + entry.name
-            if entry.is_dir(follow_symlinks=False):
-                self._clear(Path(entry.path), f"{name}/", kept)
+            status = entry.stat(follow_symlinks=False)
+            if stat.S_ISDIR(status.st_mode) and not is_a_link(status):
+                self._clear(entry.path, f"{name}/", layout)
                 if not os.listdir(entry.path):
                     os.rmdir(entry.path)
-            elif name in self._built:
-                continue
-            elif name not in kept or self._written[name][1] != _stamp(os.lstat(entry.path)):
-                os.unlink(entry.path)
+            elif self._placed.get(name) != (layout.get(name), _stamp(status)):
+                _remove(entry.path, status)
 
-    def _copy(self, source: Path, name: str) -> None:
-        """Its time is now, as after git's checkout, so that a build takes it for newer than anything that it made."""
-        target = self.folder / name
-        if source.is_symlink() or source.is_file():
-            target.parent.mkdir(parents=True, exist_ok=True)
-            target.unlink(missing_ok=True)
-            shutil.copy(source, target, follow_symlinks=False)
+    def _make_folder(self, name: str, real_folders: set[str]) -> bool:
+        """Not if a link is on the way to it, since a write would then land outside the checkout."""
+        if name in real_folders:
+            return True
+        path = os.path.join(self.folder, name)
+        if not self._make_folder(name.rpartition("/")[0], real_folders):
+            return False
+        with contextlib.suppress(FileExistsError):
+            os.mkdir(path)
+        status = os.lstat(path)
+        if stat.S_ISDIR(status.st_mode) and not is_a_link(status):
+            real_folders.add(name)
+        return name in real_folders
+
+    def _place(self, placed: Placed, name: str, target: str) -> None:
+        status = os.lstat(placed.source)
+        if is_a_link(status):  # It leads where it would from the work tree: into the checkout, or to the same outside.
+            leads_to = os.path.join(os.path.dirname(self._root / name), os.readlink(placed.source))
+            link(moved(os.path.normpath(leads_to), str(self._root), str(self.folder)), target)
+        elif placed.is_linked:
+            link(placed.source, target)
+        elif stat.S_ISDIR(status.st_mode):
+            os.mkdir(target)
+        else:
+            copy(placed.source, target)
+            os.utime(target, ns=(0, time.time_ns() if placed.is_new else status.st_mtime_ns))
 
 
-def repoint(folder: Path, name: str, root: Path) -> None:
-    """Have a link lead where it would from the work tree: into `folder`, or to the same place outside."""
-    place = folder / name
-    if not place.is_symlink():
-        return
-    target = Path(os.path.normpath((root / name).parent / os.readlink(place)))
-    for spelling in (target, Path(os.path.realpath(target))):
-        if spelling.is_relative_to(root):
-            target = folder / spelling.relative_to(root)
-            break
-    place.unlink()
-    link(target, place)
+def tells_what_is_read(folder: Path) -> bool:
+    """A file system may be mounted so that it keeps no times of access."""
+    probe = folder / "probe"
+    probe.write_bytes(b"?")
+    _forget_its_use(str(probe), probe.stat())
+    probe.read_bytes()
+    return probe.stat().st_atime_ns > 0
+
+
+def _forget_its_use(path: str, status: os.stat_result) -> None:
+    if status.st_atime_ns and os.utime in os.supports_follow_symlinks:
+        os.utime(path, ns=(0, status.st_mtime_ns), follow_symlinks=False)
+    elif status.st_atime_ns and not is_a_link(status):
+        os.utime(path, ns=(0, status.st_mtime_ns))
+
+
+def _remove(path: str, status: os.stat_result) -> None:
+    if not is_a_link(status) and not status.st_mode & stat.S_IWRITE:  # Windows would refuse.
+        os.chmod(path, stat.S_IWRITE)
+    os.unlink(path)
 
 
 def _stamp(status: os.stat_result) -> Stamp:

@@ -1,10 +1,10 @@
-"""What is installed, and what a commit says that it depends on."""
+"""Installed distributions: their names, versions, origins and files."""
 
 import functools
 import hashlib
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from importlib.metadata import Distribution
 from pathlib import Path
 from typing import Any
@@ -13,11 +13,6 @@ from urllib.request import url2pathname
 
 from ..backends.fetch import code_digest
 from ..worker.code.tree import SITES
-
-_DEPENDENCY_FILES = re.compile(
-    r"(requirements|constraints)[^/]*(/[^/]+)?\.(txt|in)$|(^|/)(pyproject\.toml|setup\.(py|cfg)|Pipfile(\.lock)?"
-    r"|(uv|poetry|pdm|pixi)\.lock|pylock[^/]*\.toml|environment[^/]*\.ya?ml)$"
-)
 
 
 def canonical(name: str) -> str:
@@ -29,16 +24,17 @@ def records_in(site: Path) -> list[Path]:
     return sorted(site.glob("*-info"))
 
 
-def installed(paths: Sequence[str]) -> dict[str, Path]:
+def installed(paths: Iterable[str | Path]) -> dict[str, Path]:
     """The records by name. The first of `paths` wins, as it does for an import."""
-    sites = [Path(path) for path in reversed(paths) if Path(path).name in SITES]
-    return {name_of(record): record for site in sites for record in records_in(site)}
+    sites = [Path(path) for path in paths if Path(path).name in SITES]
+    return {name_of(record): record for site in reversed(sites) for record in records_in(site)}
 
 
 def name_of(record: Path) -> str:
     return canonical(record.stem.partition("-")[0])
 
 
+@functools.cache
 def version_of(record: Path) -> str:
     """One that no index gave is told apart by a mark: its commit, or a digest. Its address may be a secret."""
     version = record.stem.partition("-")[2] if record.suffix == ".dist-info" else Distribution.at(record).version
@@ -70,6 +66,7 @@ class Versions(Mapping[str, str]):
         return len(self._records)
 
 
+@functools.cache
 def origin_of(record: Path) -> dict[str, Any]:
     """Its direct_url.json. In a conda package, that tells only where the package was built."""
     text = Distribution.at(record).read_text("direct_url.json")
@@ -84,34 +81,18 @@ def comes_from(record: Path, root: Path) -> bool:
     return url.scheme == "file" and Path(url2pathname(url.path)).resolve().is_relative_to(root)
 
 
-def owners(site: Path, files: Sequence[str]) -> dict[Path, list[str]]:
-    """By record, its files among those of one top-level package. A namespace package has several owners."""
-    top = canonical(files[0].partition("/")[0].partition(".")[0])
-    left = set(files)
-    found = {}
-    # Most are named as their package is, which spares reading every record.
+@functools.cache
+def owner_of(site: Path, file: str) -> Path | None:
+    """The record that lists a file. Most are named as their package is, which spares reading every one."""
+    top = canonical(file.partition("/")[0].partition(".")[0])
     for record in sorted(records_in(site), key=lambda record: top not in canonical(record.name)):
-        owned = left & files_of(record)
-        if not files_of(record) and name_of(record) == top:  # A system's own packages list no files.
-            owned = set(left)
-        if owned:
-            found[record] = sorted(owned)
-            left -= owned
-        if not left:
-            break
-    return found
+        lists_nothing = not files_of(record)  # A system's own packages do not.
+        if file in files_of(record) or (lists_nothing and name_of(record) == top):
+            return record
+    return None
 
 
 @functools.cache
 def files_of(record: Path) -> frozenset[str]:
     lines = (Distribution.at(record).read_text("RECORD") or "").splitlines()
     return frozenset(line.rsplit(",", 2)[0].strip('"') for line in lines)
-
-
-def declared(files: Iterable[str], read: Callable[[str], bytes]) -> set[str]:
-    """Every word of the dependency files among `files` that could be a distribution's name, or a commit."""
-    words = set()
-    for name in filter(_DEPENDENCY_FILES.search, files):
-        text = re.sub(r"(^|\s)#.*", "", read(name).decode(errors="replace"))
-        words.update(re.findall(r"[A-Za-z0-9][\w.-]*", text))
-    return set(map(canonical, words))

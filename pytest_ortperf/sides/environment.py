@@ -1,7 +1,6 @@
-"""A side's Python environment: a bare virtual environment whose packages are links to today's, but for a few.
+"""A side's Python environment: a bare virtual environment whose packages are links to the user's, but for a few.
 
-It is a real one, so every child process finds the same code as its parent. Today's side has one too, so that both
-start alike, and so that one .pth file can watch each Python child.
+It is a real one, so every child process finds the same code as its parent, and one .pth file can watch each of them.
 """
 
 import ast
@@ -9,19 +8,17 @@ import json
 import os
 import re
 import shutil
-import subprocess
 import sys
-from collections.abc import Iterable
-from dataclasses import dataclass
+import tempfile
+import zipfile
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
-from ..errors import OrtPerfError
 from ..host.links import link
-from ..host.workspace import Workspace
-from ..worker.code.pickling import moved
-from ..worker.code.tree import SITES
+from ..worker.code.tree import moved
 from . import bare_venv, distributions
+from .installation import Installation, meson_loaders, run_bare_venv
 
 _WORKER = Path(__file__).parents[1] / "worker"
 # It runs after all others, since the project may be installed by one of them.
@@ -38,105 +35,64 @@ _DATA_FOLDERS = ("share", "etc", "include", "Library")  # Packages look for thes
 
 @dataclass(frozen=True)
 class Recipe:
-    """How an environment differs from that of `python`."""
+    """How an environment differs from the one that it mirrors."""
 
-    python: str
-    root: str = ""  # What is installed from this folder...
-    tree: str = ""  # ...is installed from this one.
-    fetched: tuple[str, ...] = ()  # folders whose distributions take the place of today's
+    installation: Installation
+    root: str  # What is installed from this folder...
+    tree: str  # ...is installed from this one.
+    homes: Mapping[str, str | None] = field(default_factory=dict)  # of the project's packages, if the tree has them
+    fetched: tuple[str, ...] = ()  # folders whose distributions take the place of the user's
     left_out: frozenset[str] = frozenset()  # the names of distributions
-    packages: tuple[tuple[str, str], ...] = ()  # each takes the place of today's: its name, and its path or ""
+    is_for_a_build: bool = False  # It lacks the project's compiled modules, which the build is to install.
 
 
-@dataclass(frozen=True)
-class Environment:
-    python: str
-    todays_sites: tuple[Path, ...]
-    todays_scripts: Path
-
-    def variables(self, recipe: Recipe) -> dict[str, str]:
-        """The environment variables that must differ from this process's."""
-        found = {}
-        for key, value in os.environ.items():
-            entries = [moved(entry, recipe.root, recipe.tree) for entry in value.split(os.pathsep)]
-            if key == "PATH":
-                entries = self._with_own_scripts(entries)
-            elif key == "PYTHONPATH":
-                entries = [entry for entry in entries if Path(os.path.abspath(entry)) not in self.todays_sites]
-            elif key == "VIRTUAL_ENV":
-                entries = [str(Path(self.python).parents[1])]
-            if os.pathsep.join(entries) != value:
-                found[key] = os.pathsep.join(entries)
-        return found
-
-    def _with_own_scripts(self, path: list[str]) -> list[str]:
-        for index, entry in enumerate(path):
-            if os.path.realpath(entry) == os.path.realpath(self.todays_scripts):
-                return [*path[:index], os.path.dirname(self.python), *path[index:]]
-        return path
-
-
-def environment_for(recipe: Recipe, space: Workspace) -> Environment:
-    """One serves all the tests of a run."""
-    key = (environment_for, recipe, os.environ.get("PYTHONPATH"))
-    if key not in space.lasting.kept:
-        space.lasting.kept[key] = make_environment(recipe, space.lasting.new_folder().resolve())
-    found: Environment = space.lasting.kept[key]
-    return found
-
-
-def make_environment(recipe: Recipe, folder: Path) -> Environment:
-    facts = _create(recipe.python, folder)
-    searched = [*os.environ.get("PYTHONPATH", "").split(os.pathsep), *facts["paths"]]
-    paths = dict.fromkeys(Path(os.path.abspath(path)) for path in searched)
-    sites = tuple(path for path in paths if path.name in SITES and path.is_dir())
-    site = Path(facts["new_site"])
-    _fill_site(site, sites, recipe)
+def make_environment(recipe: Recipe, folder: Path) -> str:
+    """Returns its interpreter."""
+    original = recipe.installation
+    is_this_one = original.python == sys.executable
+    python, site = (
+        bare_venv.create(str(folder)) if is_this_one else json.loads(run_bare_venv(original.python, str(folder)))
+    )
+    _fill_site(Path(site), recipe)
     name, line = _WATCHING_PTH
-    (site / name).unlink(missing_ok=True)  # The user's run may itself be a side.
-    (site / name).write_text(line.format(folder=ascii(str(_WORKER))))
-    _fill_scripts(Path(facts["scripts"]), facts["python"], facts["new_python"])
+    Path(site, name).unlink(missing_ok=True)  # What is mirrored may itself be a side's.
+    Path(site, name).write_text(line.format(folder=ascii(str(_WORKER))))
+    _fill_scripts(original, python)
     for name in _DATA_FOLDERS:
-        if Path(facts["prefix"], name).is_dir() and not (folder / name).exists():
-            link(Path(facts["prefix"], name), folder / name)
-    return Environment(facts["new_python"], sites, Path(facts["scripts"]))
+        if (original.prefix / name).is_dir() and not (folder / name).exists():
+            link(original.prefix / name, folder / name)
+    return str(python)
 
 
-def _create(python: str, folder: Path) -> dict[str, Any]:
-    if python == sys.executable:
-        return bare_venv.create(str(folder))
-    try:
-        done = subprocess.run([python, bare_venv.__file__, folder], capture_output=True, text=True, errors="replace")
-        return dict(json.loads(done.stdout.splitlines()[-1]))
-    except OSError as error:
-        raise OrtPerfError(f"cannot start the interpreter {python}: {error.strerror}.") from None
-    except (ValueError, IndexError):
-        raise OrtPerfError(f"{python} could not make a virtual environment: {done.stderr.strip()[-300:]}") from None
-
-
-def _fill_site(site: Path, todays_sites: Iterable[Path], recipe: Recipe) -> None:
-    for package, place in recipe.packages:
-        if place:
+def _fill_site(site: Path, recipe: Recipe) -> None:
+    for package, home in recipe.homes.items():
+        if home:
             (site / package).parent.mkdir(parents=True, exist_ok=True)
-            link(Path(place), site / package)
+            link(Path(recipe.tree, home), site / package)
     replaced = set(recipe.left_out)
     for folder in map(Path, recipe.fetched):
-        _link_entries(folder, site, {package for package, _ in recipe.packages})
+        _link_entries(folder, site, set(recipe.homes))
         replaced.update(map(distributions.name_of, distributions.records_in(folder)))
-    for todays in todays_sites:
-        skipped = {package for package, _ in recipe.packages}
-        for record in distributions.records_in(todays):
+    own_records = recipe.installation.own_records(Path(recipe.root))
+    for original in recipe.installation.sites:
+        skipped = set(recipe.homes)
+        for record in distributions.records_in(original):
             if distributions.name_of(record) in replaced:
                 skipped |= {record.name, *distributions.files_of(record)}
-            elif (
-                recipe.tree
-                and not (site / record.name).exists()
-                and distributions.comes_from(record, Path(recipe.root))
-            ):
-                shutil.copytree(record, site / record.name)  # A build may install the project again.
-        if recipe.tree:
-            _rewrite_editable_installs(todays, site, recipe, skipped)
-        _link_entries(todays, site, skipped)
+            elif record in own_records:
+                shutil.copytree(record, site / record.name, dirs_exist_ok=True)  # A build may install it again.
+                skipped |= _own_files_to_skip(record, recipe)
+        _rewrite_editable_installs(original, site, recipe, skipped)
+        _link_entries(original, site, skipped)
+
+
+def _own_files_to_skip(record: Path, recipe: Recipe) -> set[str]:
+    files = set(distributions.files_of(record))
+    if meson_loaders(record):
+        return files
+    if recipe.is_for_a_build:
+        return {file for file in files if "/" in file or not file.endswith((".py", ".pth"))}
+    return set()
 
 
 def _link_entries(source: Path, target: Path, skipped: set[str]) -> None:
@@ -168,7 +124,7 @@ def _make_a_real_folder(place: Path) -> None:
     _link_entries(target, place, set())
 
 
-def _rewrite_editable_installs(todays: Path, site: Path, recipe: Recipe, skipped: set[str]) -> None:
+def _rewrite_editable_installs(original: Path, site: Path, recipe: Recipe, skipped: set[str]) -> None:
     """An editable install is a .pth file or a small module that names the project's folder."""
 
     def moved_literal(match: re.Match[str]) -> str:
@@ -179,10 +135,12 @@ def _rewrite_editable_installs(todays: Path, site: Path, recipe: Recipe, skipped
         elsewhere = moved(path, recipe.root, recipe.tree)
         return match[0] if elsewhere == path else ascii(elsewhere)
 
-    for file in (*todays.glob("*.pth"), *todays.glob("*.py")):
+    for file in (*original.glob("*.pth"), *original.glob("*.py")):
         if file.name in skipped or os.path.lexists(site / file.name) or not file.is_file():
             continue
         text = os.fsdecode(file.read_bytes())
+        if os.path.basename(recipe.root) not in text and file.suffix != ".pth":
+            continue
         changed = _QUOTED_PATH.sub(moved_literal, text)
         if file.suffix == ".pth":
             changed = re.sub(r"[^\r\n]+", lambda line: moved(line[0], recipe.root, recipe.tree), changed)
@@ -190,17 +148,31 @@ def _rewrite_editable_installs(todays: Path, site: Path, recipe: Recipe, skipped
             (site / file.name).write_bytes(os.fsencode(changed))
 
 
-def _fill_scripts(todays: Path, todays_python: str, python: str) -> None:
+def _fill_scripts(original: Installation, python: str) -> None:
     """A console script names its interpreter, so it is written again."""
-    old, new = (os.fsencode(Path(each).with_name("python")) for each in (todays_python, python))
-    for script in todays.glob("*"):
+    old, new = (os.fsencode(Path(each).with_name("python")) for each in (original.python, python))
+    for script in original.scripts.glob("*"):
         place = Path(python).with_name(script.name)
         if os.path.lexists(place) or not script.is_file():
             continue
         is_small = script.stat().st_size < _MOST_SCRIPT_BYTES and os.access(script, os.R_OK)
         content = script.read_bytes() if is_small else b""
-        if old in content and (content.startswith(b"#!") or script.suffix == ".exe"):
+        if old in content and content.startswith(b"#!"):
             place.write_bytes(content.replace(old, new))
             shutil.copymode(script, place)
+        elif old in content and zipfile.is_zipfile(script):
+            _write_a_launcher(script, place, python)
         else:
             link(script, place)
+
+
+def _write_a_launcher(original: Path, place: Path, python: str) -> None:
+    """On Windows a script is a program that holds the path in a way of its installer's, so a new one is made."""
+    from distlib.scripts import ScriptMaker
+
+    with zipfile.ZipFile(original) as archive, tempfile.TemporaryDirectory() as folder:
+        source = archive.read("__main__.py")
+        Path(folder, place.stem).write_bytes(b"#!python\n" + source)
+        maker = ScriptMaker(folder, str(place.parent))
+        maker.executable = python
+        maker.make(place.stem)

@@ -1,30 +1,28 @@
 """Sorting all that a run used into the project's own files, its dependencies, and what git does not keep."""
 
 import contextlib
+import functools
+import glob
 import mmap
 import os
-import sys
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..errors import OrtPerfError
 from ..host.git import own_blob_id
-from ..host.inotify import Opened
 from ..host.trees import Tree
 from ..worker.code.tree import SITES
 from ..worker.messages import SessionUse, Used
 from ..workload.model import inspect
-from . import distributions, packages
-from .project import Project, in_environment
+from . import distributions
+from .installation import GENERATED
+from .layout import MODEL_SUFFIXES, looks_like_a_program
+from .project import Project
 
-# The runtime is compared apart from other distributions, and the test runner is no part of what users ship.
-_NO_DEPENDENCIES = ("pytest", "_pytest", "ortperf_worker", "onnxruntime", "pluggy", "iniconfig", "py", "execnet")
+# The test runner is no part of what users ship.
+TEST_RUNNER = ("pytest", "pytest-ortperf", "pluggy", "iniconfig")
 _THIS_PLUGIN = Path(__file__).resolve().parents[1]  # A project may hold a clone of it.
-_MODEL_SUFFIXES = (".onnx", ".ort")
-_PROGRAM_SUFFIXES = (".py", ".js", ".mjs", ".cjs", ".jar", ".class", ".sh", ".pyd", ".dll", ".exe")
-# ELF, Mach-O, WebAssembly and scripts begin with these.
-_PROGRAM_MARKS = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe", b"\0asm", b"#!/")
 
 
 @dataclass
@@ -40,217 +38,195 @@ class Inventory:
     """Names are relative to the project's root, and digests are git's blob ids. A name in brackets lies outside."""
 
     files: Tree = field(default_factory=dict)  # that git keeps
+    ran: set[str] = field(default_factory=set)  # those of them that Python has run
     untracked: Tree = field(default_factory=dict)  # models and programs that it does not keep
     models: dict[str, UntrackedModel] = field(default_factory=dict)
     data: set[str] = field(default_factory=set)  # all else that it read in the project
-    written: set[str] = field(default_factory=set)
-    sources: dict[str, Path] = field(default_factory=dict)  # where each of the project's files was read
-    distributions: dict[str, str] = field(default_factory=dict)  # their versions
-    records: dict[str, Path] = field(default_factory=dict)  # their dist-info folders
-    packages: dict[str, set[str]] = field(default_factory=dict)  # their top-level names
-    imported_by_the_worker: set[str] = field(default_factory=set)  # and not only by its children
-    homes: dict[str, str] = field(default_factory=dict)  # see CodeSpec
-    own_packages: dict[str, Path] = field(default_factory=dict)  # where those of `homes` are installed
+    from_the_work_tree: set[str] = field(default_factory=set)  # It did not read these in its own checkout.
+    records: dict[str, Path] = field(default_factory=dict)  # the dist-info folders of its dependencies
     has_unwatched_models: bool = False  # It opened one for which no session was seen.
 
     @property
     def programs(self) -> set[str]:
         return self.untracked.keys() - {name for model in self.models.values() for name in model.names}
 
+    @property
+    def distributions(self) -> dict[str, str]:
+        return dict(distributions.Versions(self.records))
+
     def content_of(self, model: str) -> list[str]:
         return [self.untracked.get(name, "") for name in self.models[model].names]
 
 
-def take_inventory(
-    project: Project, used: Used, opened: Opened, declared: Collection[Path], folder: Path, kept: Tree
-) -> Inventory:
-    """The side ran in `folder`, where git gave it the files `kept`. `declared` has the paths that `uses` names."""
-    sorter = _Sorter(project, used, opened, declared, folder, kept)
-    sorter.sort_models()
-    sorter.sort_other_files()
-    sorter.sort_installed_files()
-    return sorter.with_digests()
+def declared_paths(patterns: Sequence[str], folders: Sequence[Path]) -> list[Path]:
+    """The files that `uses` names. A relative pattern is tried in each of `folders` in turn."""
+    found = []
+    for pattern in patterns:
+        for folder in folders:
+            given = os.path.expanduser(pattern)
+            is_a_plain_path = os.path.exists(folder / given)
+            matches = [given] if is_a_plain_path else sorted(glob.glob(given, root_dir=folder, recursive=True))
+            if matches:
+                found += [Path(os.path.abspath(folder / match)) for match in matches]
+                break
+        else:
+            places = " and ".join(map(str, dict.fromkeys(folders)))
+            raise OrtPerfError(f"uses: nothing matches {pattern!r}. Looked in {places}.")
+    return [file for path in found for file in (path, *sorted(path.rglob("*"))) if file.is_file()]
+
+
+def take_inventory(project: Project, used: Used, kept: Mapping[str, str], declared: Collection[Path]) -> Inventory:
+    """Git gave the side the files `kept`. `declared` has those that `uses` names."""
+    return _Sorter(project, used, kept, declared).sorted()
 
 
 class _Sorter:
-    def __init__(
-        self, project: Project, used: Used, opened: Opened, declared: Collection[Path], folder: Path, kept: Tree
-    ) -> None:
+    def __init__(self, project: Project, used: Used, kept: Mapping[str, str], declared: Collection[Path]) -> None:
         self._project = project
         self._used = used
-        self._folder = folder
         self._kept = kept
+        self._declared = list(map(str, declared))
         self._found = Inventory()
-        self._modules = {_real(file): name for name, file in used.modules.items()}
-        self._named_files = {_real(path) for path in declared if path.is_file()}
-        self._declared = [file for path in declared for file in (path, *sorted(path.rglob("*"))) if file.is_file()]
-        self._code = {*self._modules, *map(_real, used.code)}
-        written = {*map(_real, used.written), *map(_real, opened.written)}
-        self._found.written = set(filter(None, map(self._name_of, written)))
-        self._read = [*map(Path, used.opened), *opened.read, *self._declared]
         self._unhashed: dict[str, Path] = {}
-        self._sorted: set[Path] = set()
-        self._installed: dict[tuple[Path, str], list[str]] = {}  # by site and top-level name
+        self._model_files: set[str] = set()  # their real paths
+        self._written = {self._name_of(path) for path in used.written}
         self._outside_models = 0
 
-    def sort_models(self) -> None:
-        """Those with a path come first, in the order of loading, since a model outside is known by its place."""
-        sessions = self._used.sessions
-        opened = [path for path in self._read if path.suffix in _MODEL_SUFFIXES and path.is_file()]
-        for path in dict.fromkeys([*(Path(use.model) for use in sessions if use.model), *opened]):
-            if _real(path) not in self._sorted:
-                self._sort_model(path, [use for use in sessions if use.model and _real(use.model) == _real(path)])
-        given_as_bytes = [use for use in sessions if not use.model]
-        by_digest = {own_blob_id(path): _real(path) for path in opened if given_as_bytes}
-        for digest in dict.fromkeys(use.digest for use in given_as_bytes):
-            self._sort_bytes([use for use in given_as_bytes if use.digest == digest], by_digest.get(digest))
-        watched = {_real(use.model) for use in sessions if use.model} | set(by_digest.values())
-        self._found.has_unwatched_models = bool(self._declared) or not watched.issuperset(map(_real, opened))
+    def sorted(self) -> Inventory:
+        used = self._used
+        read = list(dict.fromkeys([*used.opened, *self._declared]))
+        self._sort_models([path for path in read if path.endswith(MODEL_SUFFIXES) and os.path.isfile(path)])
+        for path in used.code:
+            self._sort_file(path, is_code=True)
+        for path in read:
+            self._sort_file(path, is_code=False)
+        for module, path in used.modules.items():
+            if not (self._name_of(path) or Path(path).is_relative_to(_THIS_PLUGIN)):
+                self._unhashed[f"({module})"] = Path(path)
+        real = {name: path.resolve() for name, path in self._unhashed.items()}
+        for name, blob in self._project.blob_ids(real).items():
+            (self._found.files if self._is_kept(name) else self._found.untracked)[name] = blob
+        return self._found
 
-    def sort_other_files(self) -> None:
-        for path in dict.fromkeys([*self._modules, *sorted(self._code), *map(_real, self._read)]):
-            module = self._modules.get(path, "")
-            if path in self._sorted or path.suffix == ".pyc" or not path.is_file() or self._is_installed(path):
-                continue
-            name = self._name_of(path)
-            top = module.partition(".")[0]
-            if in_environment(path) or _is_no_dependency(top) or path.is_relative_to(_THIS_PLUGIN):
-                continue
-            if name:
-                self._sort_own(name, path)
-            elif module and top not in sys.stdlib_module_names:
-                self._unhashed[f"({module})"] = path
-            elif path in self._named_files:
-                self._unhashed[f"({path.name})"] = path
-
-    def sort_installed_files(self) -> None:
-        for (site, top), files in self._installed.items():
-            if _is_no_dependency(top):
-                continue
-            owners = distributions.owners(site, files)
-            unowned = set(files).difference(*owners.values())
-            for record, owned in [*owners.items(), (None, sorted(unowned))]:
-                name = distributions.name_of(record) if record else ""
-                if not self._sort_as_own(site, owned, record) and record and not name.startswith("pytest-"):
-                    self._found.records[name] = record
-                    self._found.packages.setdefault(name, set()).add(top)
-                    if any(site / file in self._modules for file in owned):
-                        self._found.imported_by_the_worker.add(name)
-        self._found.distributions = {name: distributions.version_of(r) for name, r in self._found.records.items()}
-
-    def with_digests(self) -> Inventory:
-        found = self._found
-        kept_sources = {name: path for name, path in found.sources.items() if self._is_kept(name)}
-        in_place = {name for name, path in kept_sources.items() if name in self._kept and path == self._folder / name}
-        elsewhere = {name: path for name, path in kept_sources.items() if name not in in_place}
-        blobs = self._project.blob_ids(elsewhere | self._unhashed)
-        found.files = {name: blobs.pop(name, "") or self._kept[name] for name in sorted(kept_sources)}
-        found.untracked |= blobs
-        return found
+    def _sort_models(self, opened: list[str]) -> None:
+        """One outside the project is numbered by its name, since the order of loading depends on earlier tests."""
+        sessions: dict[str, list[SessionUse]] = {}
+        paths: dict[str, str] = {}
+        for path in [*(use.model for use in self._used.sessions if use.model), *opened]:
+            paths.setdefault(os.path.realpath(path), path)
+        has_bytes = any(not use.model for use in self._used.sessions)
+        by_digest = {own_blob_id(Path(path)): os.path.realpath(path) for path in opened if has_bytes}
+        for use in self._used.sessions:
+            key = os.path.realpath(use.model) if use.model else by_digest.get(use.digest, use.digest)
+            sessions.setdefault(key, []).append(use)
+        self._found.has_unwatched_models = bool(self._declared) or not paths.keys() <= sessions.keys()
+        for real in sorted(paths, key=lambda real: os.path.basename(paths[real])):
+            self._sort_model(Path(paths[real]), sessions.pop(real, []))
+        for digest, uses in sorted(sessions.items(), key=lambda item: item[1][0].line):
+            if digest not in self._kept.values():
+                name = self._name_of_an_outside_model(f"made in {uses[0].line.rpartition(':')[0]}")
+                self._found.untracked[name] = digest
+                self._found.models[name] = UntrackedModel(None, [name], uses)
 
     def _sort_model(self, path: Path, sessions: list[SessionUse]) -> None:
-        digest = next((use.digest for use in sessions), "")
-        model = UntrackedModel(path, sessions=sessions, is_declared=path in self._declared)
-        files = (path,) if digest else _with_external_data(path)
-        for file in files:
-            real = _real(file)
-            self._sorted.add(real)
-            if self._is_installed(real):
+        digest = next((use.digest for use in sessions if use.model), "")
+        model = UntrackedModel(path, sessions=sessions, is_declared=str(path) in self._declared)
+        for file in (path,) if digest else _with_external_data(path):
+            name = self._name_of(str(file))
+            if (name and self._is_kept(name)) or (not name and _site_of(str(file))):
+                self._sort_file(str(file), is_code=False)
                 continue
-            name = self._name_of(real)
-            if name and self._is_kept(name):
-                self._found.sources[name] = real
-                continue
+            self._model_files.add(os.path.realpath(file))
             model.names.append(name or self._name_of_an_outside_model(file.name))
             if digest:
                 self._found.untracked[model.names[-1]] = digest
             else:
-                self._unhashed[model.names[-1]] = real
+                self._unhashed[model.names[-1]] = file
         if model.names:
             self._found.models[model.names[0]] = model
-
-    def _sort_bytes(self, sessions: list[SessionUse], read_from: Path | None) -> None:
-        if read_from:
-            for model in self._found.models.values():
-                if model.path and _real(model.path) == read_from:
-                    model.sessions += sessions
-        elif sessions[0].digest not in self._kept.values():
-            name = self._name_of_an_outside_model(f"made in {sessions[0].line.rpartition(':')[0]}")
-            self._found.untracked[name] = sessions[0].digest
-            self._found.models[name] = UntrackedModel(None, [name], sessions)
 
     def _name_of_an_outside_model(self, title: str) -> str:
         self._outside_models += 1
         return f"(model {self._outside_models}: {title})"
 
-    def _sort_own(self, name: str, path: Path) -> None:
-        if self._project.is_aside(name) or self._project.is_shared(name) or name.startswith(".git/"):
+    def _sort_file(self, path: str, is_code: bool) -> None:
+        name = self._name_of(path)
+        if name is None:
+            self._sort_foreign(path)
+        elif self._project.is_aside(name):
             return
-        self._found.sources[name] = path
-        if self._is_kept(name) or path.name in packages.GENERATED:
+        elif self._is_kept(name):
+            self._sort_kept(name, path, is_code)
+        elif os.path.basename(name) in GENERATED or not os.path.isfile(path):
             return
-        if "node_modules" in name.split("/"):  # A package is known by its manifest, which every system has alike.
-            if path.name == "package.json":
-                self._unhashed[name] = path
-        elif path in self._code or path in self._named_files or looks_like_a_program(path):
-            self._unhashed[name] = path
+        elif "node_modules" in name.split("/"):  # A package is known by its manifest, which every system has alike.
+            if name.endswith("/package.json"):
+                self._unhashed[name] = Path(path)
+        elif os.path.realpath(path) in self._model_files:
+            return
+        elif name in self._written:
+            self._found.data.add(name)
+        elif is_code or path in self._declared or looks_like_a_program(Path(path)):
+            self._unhashed[name] = Path(path)
         else:
             self._found.data.add(name)
 
-    def _sort_as_own(self, site: Path, files: list[str], record: Path | None) -> bool:
-        """Whether the installed `files` are a copy of the project's. If so, they count as the project's."""
-        from_here = record is not None and distributions.comes_from(record, self._project.root)
-        by_package: dict[str, list[str]] = {}
-        for file in files:
-            by_package.setdefault(packages.package_of(site, file), []).append(file)
-        is_own = False
-        for package, used in by_package.items():
-            home = packages.home_in(self._kept, package, used, renamed=from_here)
-            if home is None or not (from_here or packages.is_a_copy(site, package, used, self._folder / home)):
-                continue
-            is_own = True
-            self._found.homes[package] = home
-            self._found.own_packages[package] = site / package
-            for file in used:
-                self._sort_own(home + file.removeprefix(package), site / file)
-        is_editable = from_here and bool(record and distributions.origin_of(record).get("dir_info", {}).get("editable"))
-        return is_own or is_editable
+    def _sort_kept(self, name: str, path: str, is_code: bool) -> None:
+        if is_code:
+            self._found.ran.add(name)
+        if path.startswith(f"{self._project.root}{os.sep}") and not path.startswith(self._used.tree):
+            self._found.from_the_work_tree.add(name)
+        if name in self._kept:
+            self._found.files[name] = self._kept[name]
+        else:
+            self._unhashed[name] = Path(path)
 
-    def _is_installed(self, path: Path) -> bool:
-        """If it is, it is kept for sort_installed_files."""
-        site = next((folder for folder in path.parents if folder.name in SITES), None)
-        # Python reads every .pth file as it starts, whatever the code goes on to import.
-        if site and not (path.parent == site and path.suffix == ".pth"):
-            file = path.relative_to(site)
-            self._installed.setdefault((site, file.parts[0].partition(".")[0]), []).append(file.as_posix())
-        return site is not None
+    def _sort_foreign(self, path: str) -> None:
+        if not (place := _site_of(path)):
+            if path in self._declared and os.path.realpath(path) not in self._model_files:
+                self._unhashed[f"({os.path.basename(path)})"] = Path(path)
+            return
+        site, file = place
+        record = distributions.owner_of(site, file)
+        if record is None or distributions.name_of(record) in TEST_RUNNER or file.endswith(".pth"):
+            return
+        our_folder = Path(self._used.tree).parents[2]  # The old side's build may have installed it from there.
+        if not any(distributions.comes_from(record, root) for root in (self._project.root, our_folder)):
+            self._found.records[distributions.name_of(record)] = record
+        elif "editable" not in file and os.path.basename(file) not in GENERATED:  # The project's build has made it.
+            self._unhashed[f"({file})"] = site / file
 
     def _is_kept(self, name: str) -> bool:
         if self._project.in_git:
-            return name in self._kept
-        return name not in self._found.written and Path(name).name not in packages.GENERATED
+            return name in self._kept or name in self._project.tree
+        return not name.startswith("(") and name not in self._written and os.path.basename(name) not in GENERATED
 
-    def _name_of(self, path: Path) -> str | None:
-        if path.is_relative_to(self._folder):
-            return path.relative_to(self._folder).as_posix()
-        return self._project.name_of(path)
-
-
-def _real(path: str | Path) -> Path:
-    return Path(os.path.realpath(path))
-
-
-def _is_no_dependency(top_level_name: str) -> bool:
-    return top_level_name in _NO_DEPENDENCIES or top_level_name.startswith("pytest_")
+    def _name_of(self, path: str) -> str | None:
+        """Within the project. A link may lead there from the side's environment."""
+        for spelling in (path, os.path.realpath(path)):
+            for folder in (self._used.tree, str(self._project.root)):
+                if spelling.startswith(folder + os.sep) and "-packages" not in spelling[len(folder) :]:
+                    return spelling[len(folder) + 1 :].replace(os.sep, "/")
+        return None
 
 
-def looks_like_a_program(path: Path) -> bool:
-    with contextlib.suppress(OSError), path.open("rb") as stream:
-        return path.suffix in _PROGRAM_SUFFIXES or stream.read(4).startswith(_PROGRAM_MARKS)
-    return False
+def _site_of(path: str) -> tuple[Path, str] | None:
+    """Where it really lies, and its name in there."""
+    real = Path(os.path.realpath(path))
+    site = next((folder for folder in real.parents if folder.name in SITES), None)
+    return (site, real.relative_to(site).as_posix()) if site else None
 
 
 def _with_external_data(model: Path) -> tuple[Path, ...]:
+    with contextlib.suppress(OSError):
+        status = model.stat()
+        return _files_of_a_model(model, status.st_size, status.st_mtime_ns)
+    return (model,)
+
+
+@functools.cache
+def _files_of_a_model(model: Path, *stamp: int) -> tuple[Path, ...]:
+    """Each test asks again, and the search reads the whole file."""
     with contextlib.suppress(OSError, ValueError, OrtPerfError), model.open("rb") as stream:
         with mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data:
             names_files = data.find(b"\x08location") >= 0 or data.find(b"ep_cache_context") >= 0

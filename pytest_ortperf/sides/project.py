@@ -1,47 +1,47 @@
 """The project as it is today: its root, and what git keeps of it."""
 
 import contextlib
-import fnmatch
 import functools
 import os
-import sys
-from collections.abc import Sequence
-from pathlib import Path, PurePosixPath
+import time
+from collections.abc import Mapping
+from pathlib import Path
 
 from ..baseline.file import twins_folder
 from ..errors import OrtPerfError
 from ..host.git import GitError, Repository, git, own_blob_id
 from ..host.trees import Tree, Trees
+from ..host.workspace import Workspace
 from ..request import Request
 from ..worker.code.tree import SITES
+from .layout import USUAL_BUDGET, walk
+from .pins import MovedPins, is_a_dependency_file, moved_pins
 
-_NO_CONTENT = {"__pycache__", ".pytest_cache", *SITES}
-
-
-def in_environment(path: Path) -> bool:
-    library = Path(os.__file__).parent
-    own = (library, library.with_name("DLLs"), Path(sys.prefix, "bin"), Path(sys.prefix, "Scripts"))
-    zipped_library = path.suffix == ".zip" and path.is_relative_to(sys.base_prefix)
-    return zipped_library or any(site in path.parts for site in SITES) or any(map(path.is_relative_to, own))
+_NO_CONTENT = {".git", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".tox", ".nox", *SITES}
 
 
-def is_a_python_environment(folder: Path) -> bool:
-    return os.path.exists(folder / "pyvenv.cfg") or os.path.exists(folder / "conda-meta")
+def project_of(request: Request, space: Workspace) -> "Project":
+    """One serves the whole run."""
+    folder = request.folders[0]
+    trees = space.lasting.once((Trees, folder), lambda: _trees_around(folder))
+    root = trees.repository.root if trees else request.folders[-1].resolve()
+    return space.lasting.once((Project, root), lambda: Project(root, trees, request))
 
 
 class Project:
-    """If there are `shared_tests`, those files and every conftest.py are today's on both sides."""
-
-    def __init__(self, request: Request, shared_tests: Sequence[str] = ()) -> None:
-        self._test_patterns = request.test_files
-        self._trees = _trees_around(request.folders[0])
-        self.root = self._trees.repository.root if self._trees else request.folders[-1].resolve()
+    def __init__(self, root: Path, trees: Trees | None, request: Request) -> None:
+        self.root = root
+        self._trees = trees
         self.baseline = request.baseline_path.resolve()
         written = (path.resolve() for path in (self.baseline, twins_folder(self.baseline), *request.outputs))
         self._aside = tuple(f"{name}/" for path in written if (name := self.name_of(path)))
-        self._shares_conftest = bool(shared_tests)
-        names = (self.name_of(Path(file).resolve()) for file in shared_tests if file)
-        self._shared_tests = [name for name in names if name and self.looks_like_a_test(name)]
+        self.untracked: set[str] = set()  # those of its tree that git would add
+        self._began = time.time()
+        self._at_the_start = set(walk(root, self.ignored(), self.is_aside, USUAL_BUDGET))
+        if trees:
+            self._at_the_start.update(
+                trees.repository.lines("ls-files", "-z", "--cached", "--others", "--exclude-standard")
+            )
 
     @property
     def trees(self) -> Trees:
@@ -54,27 +54,34 @@ class Project:
         return self._trees is not None
 
     @functools.cached_property
-    def tree(self) -> Tree:
-        return self._trees.today(self.is_aside) if self._trees else {}
+    def head(self) -> str | None:
+        return self._trees.repository.commit("HEAD") if self._trees else None
 
+    @functools.cached_property
+    def tree(self) -> Tree:
+        if self._trees is None:
+            return {}
+        tree = self._trees.today(lambda name: self.is_aside(name) or self.was_made_by_this_run(name))
+        self.untracked = set(self._trees.untracked)
+        return tree
+
+    @functools.cache  # noqa: B019 (a project lives as long as the run)
     def tree_at(self, commit: str) -> Tree:
         return {path: blob for path, blob in self.trees.at(commit).items() if not self.is_aside(path)}
 
+    def ignored(self) -> list[str]:
+        """What git does not keep. A folder stands for all that is in it."""
+        return self._trees.ignored() if self._trees else sorted(os.listdir(self.root))
+
     def is_aside(self, path: str) -> bool:
-        """Whether it is no part of the project: what this plugin and Python write, and installed packages."""
+        """Whether it is no part of the project: what this plugin and other tools write, and installed packages."""
         return f"{path}/".startswith(self._aside) or not _NO_CONTENT.isdisjoint(path.split("/"))
 
-    def looks_like_a_test(self, path: str) -> bool:
-        for pattern in self._test_patterns:
-            if "/" in pattern and fnmatch.fnmatch(f"/{path}", f"*/{pattern}"):
-                return True
-            if fnmatch.fnmatch(PurePosixPath(path).name, pattern):
-                return True
+    def was_made_by_this_run(self, name: str) -> bool:
+        """A plain run would not find it as it starts, so a side should not either."""
+        with contextlib.suppress(OSError):
+            return name not in self._at_the_start and os.lstat(self.root / name).st_ctime >= self._began
         return False
-
-    def is_shared(self, path: str) -> bool:
-        """Any other file is the project's, whatever it is called."""
-        return path in self._shared_tests or (self._shares_conftest and PurePosixPath(path).name == "conftest.py")
 
     def name_of(self, path: Path) -> str | None:
         return path.relative_to(self.root).as_posix() if path.is_relative_to(self.root) else None
@@ -85,19 +92,36 @@ class Project:
             return name
         return Path(os.path.relpath(self.root / name, self.baseline.parent)).as_posix()
 
+    @functools.cache  # noqa: B019
     def own_name(self, stored: str) -> str | None:
         """The reverse of stored_name. None if it leads out of the project."""
         if stored.startswith("("):
             return stored
         return self.name_of(Path(os.path.normpath(self.baseline.parent / stored)))
 
-    def read(self, name: str, blob: str) -> bytes:
+    @functools.cache  # noqa: B019
+    def read(self, name: str, blob: str | None) -> bytes:
         """That version of a file, or nothing if it is not to be had."""
         with contextlib.suppress(OSError, GitError):
-            if self.tree.get(name) == blob:
+            if blob and self.tree.get(name) == blob:
                 return (self.root / name).read_bytes()
-            return git(self.root, "cat-file", "blob", blob)
+            return git(self.root, "cat-file", "blob", blob) if blob else b""
         return b""
+
+    def has_other_pins_than(self, commit: str) -> bool:
+        """This is quicker to tell than the whole tree, in which large models would be read."""
+        today = self.trees.today(lambda name: not is_a_dependency_file(name))
+        return today != {name: blob for name, blob in self.tree_at(commit).items() if is_a_dependency_file(name)}
+
+    def moved_pins(self, then: Mapping[str, str], installed: Mapping[str, str], folder: Path) -> MovedPins:
+        """Since that tree, for the tests in `folder`."""
+        if not any(is_a_dependency_file(name) for name, _ in then.items() ^ self.tree.items()):
+            return MovedPins()
+        old, new = (
+            {name: self.read(name, blob) for name, blob in tree.items() if is_a_dependency_file(name)}
+            for tree in (then, self.tree)
+        )
+        return moved_pins(old, new, installed, self.name_of(folder.resolve()) or "")
 
     def blob_ids(self, files: dict[str, Path]) -> Tree:
         if self._trees:

@@ -14,6 +14,7 @@ from ..measure.answers import Answers
 from ..measure.figures import Figures
 from ..measure.job import Job, Observed
 from ..measure.measurement import Measurement
+from ..measure.workers import WorkerGroup
 from ..results import Agreement, Check, Reference, Result, Verdict
 from ..samples import Offset, Pair
 
@@ -39,6 +40,10 @@ class Comparison:
     other_side: str = ""  # in a few words
     covered: bool = False  # pairs have shown every change
     content_changed: bool = False
+    # These are for what shows only once a user's code has run.
+    left: list[Change] = field(default_factory=list)  # the changes that the pairs did not cover
+    all_changes: list[Change] | None = None
+    exact: bool = True  # else stored figures gate beside the pairs
 
     def excuse(self) -> None:
         """For a change that is accepted: its ratios are shown, and pass."""
@@ -57,15 +62,11 @@ class StandIn:
     today: Job | None = None  # where today's job had to be suited to this one
     offsets: Mapping[str, Offset] = field(default_factory=dict)
     compare_answers: bool = False  # It has real weights, and is meant to give the same outputs.
-    exact: bool = True  # else stored figures gate beside it
     notes: list[str] = field(default_factory=list)
-    # If it does not run: the check that says so. By default, or on Unavailable, another stand-in is tried.
-    # Before that, it may offer another form of itself.
-    instead: Callable[[Refusal], "StandIn | None"] = lambda error: None
-    refused: Callable[[Refusal], Check] | None = None
-    # Given what it was seen to use: the changes that it turned out not to cover, and notes.
-    left: Callable[[Observed], list[Change]] = lambda ran: []
-    remarks: Callable[[Observed], list[str]] = lambda ran: []
+    check_start: Callable[[WorkerGroup, Sequence[Observed]], None] = lambda pair, observed: None
+
+
+InPairs = Callable[[StandIn], Comparison]
 
 
 @dataclass
@@ -88,6 +89,9 @@ class Subject(Protocol):
 
     def job(self) -> Job: ...
 
+    def looks_changed(self, job: Job) -> bool:
+        """Whether it is known to need pairs before it has run. The first may then take the place of a run alone."""
+
     def rival(self, job: Job) -> tuple[Job, Job]:
         """What `against=` gave and today's job, on the same work."""
 
@@ -105,8 +109,11 @@ class Subject(Protocol):
     def changes_since(self, ref: str, now: Measurement) -> list[Change] | None:
         """Since the merge base with `ref`; None if the subject is new since. Raises Unavailable if git cannot tell."""
 
-    def stand_in(self, source: Source, entry: Any, now: Measurement, backend: Backend) -> StandIn:
-        """Raises Unavailable. For the merge base, `entry` may be None."""
+    def paired(self, source: Source, entry: Any, now: Measurement, backend: Backend, in_pairs: InPairs) -> Comparison:
+        """With that stand-in for its old self. Raises Unavailable. For the merge base, `entry` may be None."""
+
+    def recover(self, error: Refusal) -> None:
+        """Today's side has failed by itself. Raises StartOver if another way is worth a try."""
 
     def draft(self, old: Any, now: Measurement, comparison: Comparison) -> Draft:
         """`comparison` is the one with the entry `old`, if anything has changed."""
@@ -121,13 +128,7 @@ class Subject(Protocol):
 class Model(Subject, Protocol):
     """A subject that can run without a test, and whose old side may be a twin."""
 
-    def looks_changed(self, job: Job) -> bool:
-        """This is known before it has run, so its first pair may take the place of a run alone."""
-
     def validate(self, job: Job, rival: Job | None) -> list[Check]: ...
 
     def with_real_weights(self, paired: Job | None, entry: Any, now: Measurement) -> tuple[Job, Job]:
         """The old side, never a twin, and today's job on the same work. Raises Unavailable."""
-
-    def outputs(self) -> dict[str, Any]:
-        """Called after the workspace has gone."""

@@ -6,13 +6,9 @@ from typing import Any
 
 from ..settings import runtime
 from ..worker.messages import ModelSpec
+from ..worker.options import ENUMS
 from .remedies import DISABLED_OPTIMIZERS
 
-_ENUMS = {
-    "graph_optimization_level": "GraphOptimizationLevel",
-    "execution_mode": "ExecutionMode",
-    "execution_order": "ExecutionOrder",
-}
 _ONLY_FOR_MEASURING = ("session.record_ep_graph_assignment_info",)
 
 
@@ -47,8 +43,8 @@ def option_code(threads: int | None, options: Mapping[str, Any]) -> list[str]:
             lines.append(f"options.add_session_config_entry({literal(key)}, {literal(value)})")
         elif key == runtime.LIBRARIES:
             lines += [f"options.register_custom_ops_library({literal(path)})" for path in value]
-        elif key in _ENUMS:
-            lines.append(f"options.{key} = onnxruntime.{_ENUMS[key]}.{value}")
+        elif key in ENUMS:
+            lines.append(f"options.{key} = onnxruntime.{ENUMS[key]}.{value}")
         else:
             lines.append(f"options.{key} = {literal(value)}")
     return lines

@@ -1,17 +1,16 @@
 """The way into the tuner."""
 
 from ..errors import OrtPerfError
-from ..host.workspace import workspace
 from ..request import Outcome, Request
-from ..subjects import Opener
+from ..subjects import Given
 
 
-def tune(subject: Opener, request: Request) -> Outcome:
+def tune(request: Request, given: Given) -> Outcome:
     """A fault comes back as a result whose verdict is `error`."""
     from .tuner import run_tuner  # which imports numpy
 
     try:
-        with workspace(request.progress, request.lasting()) as space:
-            return run_tuner(subject.open(request, space), request, space)
+        with request.workspace() as space:
+            return run_tuner(given.open(request, space), request, space)
     except OrtPerfError as error:
         return request.failure(error)

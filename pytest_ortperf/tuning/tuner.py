@@ -1,6 +1,5 @@
 """One tuning, from its subject to its result."""
 
-import functools
 from dataclasses import replace
 from typing import Any
 
@@ -16,7 +15,7 @@ from ..request import Outcome, Request
 from ..results import Best, Trial, Tuning
 from ..settings.tuning import TuneOptions
 from ..subjects.model.job import ModelJob
-from ..subjects.protocol import Comparison, Model, Subject
+from ..subjects.protocol import Comparison, Subject
 from . import advice
 from .remedies import FLUSH_DENORMALS, REMEDIES, Situation, candidates_for
 from .search import RemedySearch, Tried
@@ -39,8 +38,6 @@ def run_tuner(subject: Subject, request: Request, space: Workspace) -> Outcome:
         tuning = _try_remedies(now, options, advice.stem_for(request), began, space)
         checks = now.limit_checks
     result = judged(now.seen, checks, Comparison(), replace(request, baseline=None))
-    if isinstance(subject, Model):
-        result = msgspec.structs.replace(result, _fetch_outputs=functools.cache(subject.outputs))
     return Outcome(msgspec.structs.replace(result, tuning=tuning))
 
 

@@ -1,12 +1,15 @@
-"""Messages between a worker and its parent: a line of JSON, then the raw bytes of its arrays. No pickle."""
+"""Messages between a worker and its parent: a line of JSON, then the raw bytes of its arrays. No pickle.
+
+numpy is imported only for an array that arrives, so that a side does not have it ahead of the project.
+"""
 
 from __future__ import annotations
 
 import dataclasses
 import json
+import sys
+from array import array
 from typing import IO, Any, NamedTuple
-
-import numpy as np
 
 from . import messages
 
@@ -24,8 +27,8 @@ class Packed(NamedTuple):
 def send(stream: IO[bytes], message: Any) -> None:
     arrays: list[Any] = []
     stream.write(_MARK + json.dumps(_flatten(message, arrays)).encode() + b"\n")
-    for array in arrays:
-        stream.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+    for values in arrays:
+        stream.write(values)
     stream.flush()
 
 
@@ -41,16 +44,20 @@ def _flatten(value: Any, arrays: list[Any]) -> Any:
         return {"packed": [_flatten(value.bits, arrays), value.onnx_type]}
     if dataclasses.is_dataclass(value):
         return {"message": type(value).__name__, "fields": _flatten(vars(value), arrays)}
-    if isinstance(value, np.ndarray):
+    if isinstance(value, array):
+        arrays.append(value)
+        return {"array": value.typecode, "shape": [len(value)]}
+    np = sys.modules.get("numpy")
+    if np and isinstance(value, np.ndarray):
         if value.dtype.kind in "OUS":
             return {"strings": value.reshape(-1).tolist(), "shape": value.shape}
-        arrays.append(value)
+        arrays.append(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)
         return {"array": value.dtype.str, "shape": value.shape}
     if isinstance(value, dict):  # as pairs, since the keys of a map may be numbers
         return {"map": [[key, _flatten(item, arrays)] for key, item in value.items()]}
     if isinstance(value, (list, tuple)):
         return [_flatten(item, arrays) for item in value]
-    return value.item() if isinstance(value, np.generic) else value
+    return value.item() if np and isinstance(value, np.generic) else value
 
 
 def _restore(item: dict[str, Any], stream: Any) -> Any:
@@ -60,10 +67,12 @@ def _restore(item: dict[str, Any], stream: Any) -> Any:
         return getattr(messages, item["message"])(**item["fields"])
     if "packed" in item:
         return Packed(*item["packed"])
+    import numpy as np
+
     if "strings" in item:
         return np.array(item["strings"], dtype=object).reshape(item["shape"])
     # Read in place: a second copy would count towards the worker's peak memory.
-    array = np.empty(item["shape"], np.dtype(item["array"]))
-    if array.size and stream.readinto(array.reshape(-1).view(np.uint8).data) != array.nbytes:
+    values = np.empty(item["shape"], np.dtype(item["array"]))
+    if values.size and stream.readinto(values.reshape(-1).view(np.uint8).data) != values.nbytes:
         raise EOFError
-    return array
+    return values

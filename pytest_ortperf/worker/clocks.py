@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -56,6 +57,7 @@ class Untimed:
 
 
 UNTIMED = Untimed()
+_stopped_at: list[int] = []
 # What children that have ended ran and waited for a CPU, as far as they were asked before they went.
 _ended_children = [0, 0]
 
@@ -108,25 +110,40 @@ class Stopwatch:
         return taken
 
 
-@contextlib.contextmanager
-def untimed() -> Iterator[None]:
+def untimed() -> AbstractContextManager[None]:
     """The clocks stand still meanwhile. Only the main thread can stop them."""
-    if UNTIMED.is_entered or threading.current_thread() is not threading.main_thread():
+    return _clocks(stopped=True)
+
+
+def timed() -> AbstractContextManager[None]:
+    """They run meanwhile, even within untimed()."""
+    return _clocks(stopped=False)
+
+
+@contextlib.contextmanager
+def _clocks(stopped: bool) -> Iterator[None]:
+    if UNTIMED.is_entered == stopped or threading.current_thread() is not threading.main_thread():
         yield
         return
-    wall, own, calling_thread = _read_quickly()
-    descendants, queued = _read_totals()
-    UNTIMED.is_entered = True
+    _switch_the_clocks()
     try:
         yield
     finally:
-        UNTIMED.is_entered = False
-        descendants_now, queued_now = _read_totals()
-        UNTIMED.descendants += descendants_now - descendants
-        UNTIMED.queued += max(0, queued_now - queued)
-        UNTIMED.calling_thread += time.thread_time_ns() - calling_thread
-        UNTIMED.own += time.process_time_ns() - own
-        UNTIMED.wall += time.perf_counter_ns() - wall
+        _switch_the_clocks()
+
+
+def _switch_the_clocks() -> None:
+    UNTIMED.is_entered = not UNTIMED.is_entered
+    if UNTIMED.is_entered:
+        _stopped_at[:] = *_read_quickly(), *_read_totals()
+        return
+    wall, own, calling_thread, descendants, queued = _stopped_at
+    descendants_now, queued_now = _read_totals()
+    UNTIMED.descendants += descendants_now - descendants
+    UNTIMED.queued += max(0, queued_now - queued)
+    UNTIMED.calling_thread += time.thread_time_ns() - calling_thread
+    UNTIMED.own += time.process_time_ns() - own
+    UNTIMED.wall += time.perf_counter_ns() - wall
 
 
 def wait_for_child(child: Popen[bytes]) -> int:

@@ -9,8 +9,6 @@ from array import array
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-import numpy as np
-
 from .clocks import CPU_TICK_NS, FINE, UNTIMED, Stopwatch, cpu_ns
 from .messages import Pace, Ran, Run
 
@@ -41,7 +39,7 @@ class LoopDriver:
             cpu.append(_timed_cpu_ns())
             if ended > deadline:
                 break
-        return Ran(watch.read(), np.frombuffer(wall, np.int64), np.diff(cpu))
+        return Ran(watch.read(), wall, array("q", (after - before for before, after in itertools.pairwise(cpu))))
 
 
 class CallersDriver:
@@ -74,7 +72,7 @@ class CallersDriver:
         watch = Stopwatch()
         start = time.perf_counter_ns()
         found = self._in_every_caller(caller)
-        latencies = np.array([ns for wall, _ in found for ns in wall])
+        latencies = array("q", (ns for wall, _ in found for ns in wall))
         return Ran(watch.read(), latencies, per_second=sum(speed for _, speed in found))
 
     def _in_every_caller(self, work: Callable[[], Outcome]) -> list[Outcome]:
@@ -116,9 +114,11 @@ class RateDriver(CallersDriver):
         taken = watch.read()
         taken.waited_ms = 0  # It waits for its schedule.
         if not FINE:
-            taken.cpu_ms = _despite_a_coarse_clock(watch.ticked_ms, float(np.median(durations)) * len(durations) * 1e3)
+            taken.cpu_ms = _despite_a_coarse_clock(
+                watch.ticked_ms, sorted(durations)[len(durations) // 2] * len(durations) * 1e3
+            )
         seconds = max(taken.wall_ms / 1e3, len(latencies) * self._period)
-        return Ran(taken, (np.array(latencies) * 1e9).astype(np.int64), per_second=len(latencies) / seconds)
+        return Ran(taken, array("q", (int(each * 1e9) for each in latencies)), per_second=len(latencies) / seconds)
 
 
 def driver_for(calls: Calls, pace: Pace) -> CallersDriver:

@@ -62,7 +62,7 @@ def _become_a_worker(pipes: list[int], resident: list[tuple[int, int]]) -> None:
     sizes = [dice.randrange(16, 1024) for _ in range(dice.randrange(600))]
     for size in [*sizes, dice.randrange(2**16), dice.randrange(2**18, 2**22)]:
         libc.malloc(size)
-    server.answer_all(os.fdopen(requests, "rb"), os.fdopen(replies, "wb"))
+    server.ModelServer(os.fdopen(requests, "rb"), os.fdopen(replies, "wb")).answer_until()
 
 
 def _resident_code() -> list[tuple[int, int]]:

@@ -119,41 +119,59 @@ class ModelSpec:
 
 
 @dataclass
-class Factory:
-    module: str
-    file: str
-    function: str
-    args: str  # pickled
+class Invocation:
+    """How the user started pytest."""
+
+    arguments: list[str]
+    folder: str
+    rootdir: str
+    paths: list[str]  # that sys.path had beside the environment's
+    plugins: list[str]  # the modules of those that an index gave
+    files: list[str]  # that hold the tests to be gated
+    pid: int = 0
 
 
 @dataclass
-class PartOfATest:
+class Target:
+    """A call to be timed, and the test through which a side gets to it."""
+
+    form: str  # "body", "benchmark", "call", "command" or "factory"
+    name: str  # of the measurement
     file: str
     names: list[str]  # of its classes and of the test, with its parameters
-    form: str  # "body", "benchmark", "call" or "command"
-    name: str  # of the measurement
-    arguments: list[str]  # for pytest
-    values: str  # pickled: pytest's options, and the results of the test's earlier measurements
+    place: list[int] = field(default_factory=list)  # its index among its function's parameters, and their count
+    factory: list[str] = field(default_factory=list)  # the file, module and name of one that needs no test to be run
+    is_rival: bool = False  # It is what `against=` gave.
+    earlier: list[dict[str, Any]] = field(default_factory=list)  # the results of the test's earlier measurements
+    is_auto: bool = False  # Nobody has marked it.
+    may_run_no_model: bool = False  # It is to be gated only if it turns out to run one.
+    is_read: bool = False  # The test keeps its result.
+
+
+@dataclass
+class SideSpec:
+    """What holds for a side's process from its start to its end."""
+
+    invocation: Invocation
+    root: str  # of the work tree
+    tree: str = ""  # the side's checkout
+    scratch: str = ""
+    bytecode: str = ""  # a folder for that of the project's modules
+    writable: str = ""  # our own folder, in case it lies in the work tree
+    homes: dict[str, str] = field(default_factory=dict)  # for each package that is installed from the tree, its place
+    options: dict[str, str] = field(default_factory=dict)  # config entries for every session
+    profile: str = ""  # "time", "memory" or "leak"
+    capture: str = ""  # a folder in which to keep the models and their feeds. Their runs are then timed.
+    threads: int | None = None  # of every session
+    overrides: dict[str, Any] = field(default_factory=dict)  # options of every session, over the code's own
+    engines: str = ""  # as for a model
 
 
 @dataclass
 class CodeSpec:
-    target: Factory | PartOfATest
-    paths: list[str]  # for sys.path
-    folder: str  # to work in
-    root: str  # of today's project
-    tree: str  # where the project's code is taken from: the root, or a checkout of an old commit
-    scratch: str
-    bytecode: str  # a folder for that of the project's modules
+    side: SideSpec
+    target: Target
     pace: Pace
-    writable: list[str] = field(default_factory=list)  # our own folders, in case they lie in the work tree
-    homes: dict[str, str] = field(default_factory=dict)  # for each package that is installed from the tree, its place
-    options: dict[str, str] = field(default_factory=dict)  # config entries for every session
-    profile: str = ""  # "time", "memory" or "leak"
-    capture: bool = False  # Keep the models and their feeds, and time their runs.
-    threads: int | None = None  # of every session
-    overrides: dict[str, Any] = field(default_factory=dict)  # options of every session, over the code's own
-    engines: str = ""  # as for a model
 
 
 @dataclass
@@ -169,6 +187,7 @@ class Compiled:
     providers: list[str] | None
     nodes: dict[str, int] | None  # by provider
     load: Taken | None = None  # where loading went on between sessions
+    runtime_ms: float = 0  # the part of that in which a user's code imported numpy and the runtime
 
 
 @dataclass
@@ -235,6 +254,18 @@ class Run(Command[Ran]):
     batch: int = 1  # The CPU clock is read after this many.
     seconds: float = math.inf
     paced: bool = True  # Otherwise they are made in a plain loop, whatever the scenario.
+
+
+@dataclass
+class Repeat(Command[None]):
+    """From now on, keep the test's own fixtures from call to call, or have them made anew for each."""
+
+    renewed: bool
+
+
+@dataclass
+class EndTest(Command[None]):
+    """Tear the test's own fixtures down. Another Load may follow."""
 
 
 @dataclass
@@ -309,12 +340,18 @@ class SessionUse:
 class Used:
     """By the worker and its Python and Node descendants."""
 
-    modules: dict[str, str] = field(default_factory=dict)  # the files of the worker's own, by name
-    code: list[str] = field(default_factory=list)  # every file that Python has run
+    tree: str = ""  # the side's checkout
+    code: list[str] = field(default_factory=list)  # files that Python has run. Of an installed package, only a few.
+    modules: dict[str, str] = field(default_factory=dict)  # the files of those that lie elsewhere, by name
+    missed: list[str] = field(default_factory=list)  # top-level modules that it has looked for in vain
     opened: list[str] = field(default_factory=list)  # and not written, in order
     written: list[str] = field(default_factory=list)
     paths: list[str] = field(default_factory=list)  # sys.path
-    sessions: list[SessionUse] = field(default_factory=list)
+    sessions: list[SessionUse] = field(default_factory=list)  # that this test has made or run
+    shapes: list[str] = field(default_factory=list)  # that its first run has fed them
+    runtime_mb: float = 0  # what this test has spent on importing numpy and the runtime
+    collection_mb: float = 0  # what pytest has spent on collecting the test's file
+    points_at_the_work_tree: bool = False  # It has given a program a path there.
     ports: list[int] = field(default_factory=list)  # on this machine, to which it has connected
     has_a_native_runtime: bool = False  # Its sessions are not watched.
     idle_sessions: bool = False  # None ran in the timed calls.
@@ -327,6 +364,7 @@ class Usage(Command[Used]):
 
 
 NOT_REACHED = "the test did not get to its measurement"
+NOT_IMPORTED = "its file cannot be imported"
 
 
 @dataclass(frozen=True)

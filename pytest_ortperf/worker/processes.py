@@ -73,6 +73,17 @@ def cpu_ns_of(pid: int) -> int:
     return own + ticks_of_children * 10**9 // os.sysconf("SC_CLK_TCK")
 
 
+def resident_bytes() -> int:
+    """Of this process, or 0 if that cannot be told."""
+    with contextlib.suppress(OSError):
+        return int(_read("/proc/self/statm").split()[1]) * os.sysconf("SC_PAGESIZE")
+    with contextlib.suppress(ImportError):  # Another interpreter than ours may lack it.
+        import psutil
+
+        return int(psutil.Process().memory_info().rss)
+    return 0
+
+
 def _read(path: str) -> bytes:
     """This runs around every turn, and open() would take three times as long."""
     descriptor = os.open(path, os.O_RDONLY)

@@ -5,25 +5,18 @@ from __future__ import annotations
 import contextlib
 import importlib.util
 import os
-import platform
 import sys
 from collections.abc import Callable
-from importlib.machinery import EXTENSION_SUFFIXES
 from typing import Any
 
 import onnxruntime as ort
 
-from .clocks import FINE, Stopwatch
-from .engines import keep_engines_in, with_engines_in
+from .clocks import Stopwatch
+from .greeting import describe_this_process
 from .messages import Hello, ModelSpec, Taken
-from .processes import HAS_SCHEDULER_STATISTICS
+from .options import keep_engines_in, set_options, with_engines_in
 
 _CPU = "CPUExecutionProvider"
-_ENUMS = {
-    "graph_optimization_level": "GraphOptimizationLevel",
-    "execution_mode": "ExecutionMode",
-    "execution_order": "ExecutionOrder",
-}
 _registered: set[str] = set()
 
 
@@ -50,22 +43,11 @@ def _preload_from_the_environment() -> None:
 
 
 def describe() -> Hello:
-    home = os.path.dirname(os.path.dirname(ort.__file__))
-    records = [name for name in os.listdir(home) if name.startswith("onnxruntime") and name.endswith(".dist-info")]
-    installed = sorted(name.split("-")[0].replace("_", "-") for name in records)
-    package = getattr(ort, "package_name", None) or (installed[0] if len(installed) == 1 else "onnxruntime")
-    providers = ort.get_available_providers()
-    return Hello(
-        os.getpid(),
-        package,
-        ort.__version__,
-        providers,
-        installed,
-        [*sys.version_info[:2]],
-        FINE,
-        sees_children=HAS_SCHEDULER_STATISTICS,
-        abi=f"{EXTENSION_SUFFIXES[0].split('.')[1]}-{platform.machine()}",
-    )
+    hello = describe_this_process([os.path.dirname(os.path.dirname(ort.__file__))])
+    hello.package = getattr(ort, "package_name", None) or hello.package
+    hello.version = ort.__version__
+    hello.providers = ort.get_available_providers()
+    return hello
 
 
 def create(spec: ModelSpec, loaded: Callable[[Taken | None], None]) -> tuple[Any, Taken]:
@@ -115,21 +97,10 @@ def nodes_by_provider(session: Any) -> dict[str, int] | None:
 def _session_options(spec: ModelSpec) -> Any:
     options = ort.SessionOptions()
     options.intra_op_num_threads = spec.threads
-    set_options(options, spec.options)
+    set_options(ort, options, spec.options)
     for name, size in spec.fixed_dims.items():
         options.add_free_dimension_override_by_name(name, size)
     return options
-
-
-def set_options(options: Any, given: dict[str, Any]) -> None:
-    for key, value in given.items():
-        if "." in key:
-            options.add_session_config_entry(key, value)
-        elif key == "custom_op_libraries":
-            for library in value:
-                options.register_custom_ops_library(library)
-        elif key != "disabled_optimizers":
-            setattr(options, key, getattr(getattr(ort, _ENUMS[key]), value) if key in _ENUMS else value)
 
 
 def _provider_keywords(providers: dict[str, dict[str, str]], options: Any) -> dict[str, Any]:

@@ -5,7 +5,6 @@ import sys
 import models
 import psutil
 import pytest
-import scripted
 from project import measure, verdicts
 
 from pytest_ortperf.backends.protocol import Start
@@ -27,30 +26,16 @@ def parent_of_a_worker(space, forked=True):
 
 
 @linux
-def test_a_suite_keeps_one_warm_parent_until_the_environment_changes(monkeypatch):
-    def in_a_measurement(forked=True):
-        with workspace(lasting=lasting) as space:
+def test_a_suite_keeps_one_warm_parent_until_the_environment_changes():
+    def in_a_measurement(forked=True, **variables):
+        with workspace(lasting=lasting, variables=variables) as space:
             return parent_of_a_worker(space, forked)
 
     with workspace() as lasting:
         first = in_a_measurement()
         assert in_a_measurement() == first != psutil.Process().pid == in_a_measurement(forked=False)
-        monkeypatch.setenv("OMP_NUM_THREADS", "3")
-        assert in_a_measurement() != first
+        assert in_a_measurement(OMP_NUM_THREADS="3") != first
     assert not psutil.pid_exists(first)
-
-
-@pytest.mark.parametrize(
-    ("seed", "limits", "forked"), [(0, {}, [False]), (1, {}, [True]), (1, {"max_ram_mb": 999}, [True, False])]
-)
-def test_the_first_worker_to_start_is_the_one_that_the_model_will_need(world, monkeypatch, seed, limits, forked):
-    world.record()
-    world.save(20, seed)
-    started = []
-    monkeypatch.setattr(scripted.Backend, "start_ahead", lambda self, how, space: started.append(how))
-    assert world.gate(**limits).verdict == "pass"
-    assert [how.forked for how in started[: len(forked)]] == forked
-    assert all(how == started[0] for how in started[len(forked) :])
 
 
 @linux

@@ -63,7 +63,7 @@ def test_in_every_plan_each_change_is_paired_or_stale_or_listed():
     st.sets(st.sampled_from(["model", "options", "runtime", "library", "inputs", "class", "twin", "memory", "fetch"]))
 )
 def test_through_the_engine_no_change_that_costs_a_fifth_is_ever_a_pass(tmp_path_factory, monkeypatch, changed):
-    world = World(tmp_path_factory.mktemp("world"), monkeypatch)
+    world = World(tmp_path_factory.mktemp("world"), tmp_path_factory.mktemp("sites"), monkeypatch)
     (world.folder / "ops.so").write_text("old")
     options = {"custom_op_libraries": "ops.so"}
     world.record(options=options)

@@ -45,4 +45,4 @@ def test_a_size_that_would_overrun_is_skipped():
     ],
 )
 def test_a_senseless_sweep_is_refused(arguments, cause):
-    assert cause in assess_scaling(*arguments, None, request()).result.error
+    assert cause in assess_scaling(request(), *arguments, None).result.error

@@ -121,16 +121,16 @@ def test_a_flood_of_output_does_no_harm(faulty_library, monkeypatch):
 
 
 @posix
-def test_a_pipeline_s_child_in_a_group_of_its_own_goes_with_a_killed_pytest(project):
+def test_a_pipeline_s_child_in_a_group_of_its_own_goes_with_a_killed_pytest(project, tmp_path, monkeypatch):
+    monkeypatch.setenv("NOTE", str(note := tmp_path / "pid"))
     project.tests("""
-        import subprocess, time
+        import os, subprocess, time
         def service():
             child = subprocess.Popen(["sleep", "600"], start_new_session=True)
             calls = iter(range(10**9))
-            return lambda: next(calls) > 1 and (open("pid", "w").write(str(child.pid)), time.sleep(600))
+            return lambda: next(calls) > 1 and (open(os.environ["NOTE"], "w").write(str(child.pid)), time.sleep(600))
         def test_it(ortperf): ortperf.pipeline(service)
     """)
-    note = project.path / "pid"
     with subprocess.Popen([sys.executable, "-m", "pytest", "--ortperf"]) as run:
         assert eventually(lambda: note.exists() and note.read_text())
         child = psutil.Process(int(note.read_text()))

@@ -20,7 +20,7 @@ from pytest_ortperf.host.spawn import Launch
 from pytest_ortperf.host.workspace import workspace
 from pytest_ortperf.plugin.rerun import command_line
 from pytest_ortperf.worker import calls, messages, runtime
-from pytest_ortperf.worker.engines import with_engines_in
+from pytest_ortperf.worker.options import with_engines_in
 
 GB = 2**30
 CUDA, TENSORRT = "CUDAExecutionProvider", "TensorrtExecutionProvider"

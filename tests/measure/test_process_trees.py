@@ -66,14 +66,14 @@ def test_a_worker_that_is_killed_while_it_idles_is_said_to_be_killed():
     assert "was killed (SIGKILL)" in measure(factories.killed_soon, min_time=5).error
 
 
-def test_ctrl_c_lets_the_code_remove_its_temporary_folders(project):
-    (project.path / "litter").mkdir()
+def test_ctrl_c_lets_the_code_remove_its_temporary_folders(project, tmp_path, monkeypatch):
+    monkeypatch.setenv("LITTER", str(tmp_path))
     project.write(
         "app.py",
         """
-        import tempfile, time
+        import os, tempfile, time
         def service():
-            folder = tempfile.TemporaryDirectory(dir="litter")
+            folder = tempfile.TemporaryDirectory(dir=os.environ["LITTER"])
             return lambda: (folder, time.sleep(60))
         """,
     )
@@ -82,7 +82,7 @@ def test_ctrl_c_lets_the_code_remove_its_temporary_folders(project):
     # A shell's background job ignores Ctrl-C, and so would its children.
     interruptible = {"start_new_session": True, "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
     with subprocess.Popen(command, cwd=project.path, stdout=subprocess.DEVNULL, **interruptible) as run:
-        assert eventually(lambda: os.listdir(project.path / "litter"))
+        assert eventually(lambda: os.listdir(tmp_path))
         time.sleep(0.2)
         os.killpg(run.pid, signal.SIGINT)
-    assert eventually(lambda: not os.listdir(project.path / "litter"))
+    assert eventually(lambda: not os.listdir(tmp_path))

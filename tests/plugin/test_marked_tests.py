@@ -125,16 +125,27 @@ def test_an_old_commit_that_lacks_the_test_gets_today_s(app):
     assert verdicts(app.gate("--ortperf-base=main")) == {"test_work": "regressed"}
 
 
-def test_a_marker_on_a_class_or_module_only_gives_settings(app):
-    app.tests("pytestmark = pytest.mark.ortperf(p95_ms=1)\ndef test_plain(): pass")
-    run = app.gate()
-    assert (run.ret, run.results) == (0, [])
+def test_a_marker_on_a_module_or_class_gates_the_tests_under_it_but_for_those_left_out(app):
+    app.tests("""
+        pytestmark = pytest.mark.ortperf
+        def test_plain(): pass
+        @pytest.mark.no_ortperf
+        def test_left_out(): pass
+        @pytest.mark.no_ortperf
+        class TestLeftOut:
+            def test_inherits(self): pass
+            @pytest.mark.ortperf
+            def test_own(self): pass
+    """)
+    run = app.update("--strict-markers")
+    run.assert_outcomes(passed=4)
+    assert sorted(verdicts(run)) == ["test_own", "test_plain"]
 
 
 def test_a_body_that_cannot_be_repeated_is_an_error_that_says_so(app):
-    app.tests("@pytest.mark.ortperf\ndef test_once(tmp_path): (tmp_path / 'out').mkdir()")
+    app.tests("seen = []\n@pytest.mark.ortperf\ndef test_once():\n    seen.append(1)\n    assert len(seen) == 1")
     error = app.gate().result["error"]
-    assert "FileExistsError" in error and "test_it.py:3 in test_once" in error and "called many times" in error
+    assert "test_it.py:6 in test_once" in error and "ortperf.call" in error
 
 
 def test_a_call_gives_its_value_and_an_answer_of_another_length_is_no_gain(app):

@@ -52,6 +52,7 @@ def test_markers_merge_from_the_closest_outward_and_the_call_wins(project):
     project.tests("""
         pytestmark = pytest.mark.ortperf(max_ram_mb=0.1, min_runs=7)
         def test_module(ortperf): ortperf("model.onnx")
+        @pytest.mark.no_ortperf
         def test_helper_needs_no_measurement(): assert True
         @pytest.mark.ortperf(max_ram_mb=900)
         class TestRoomy:

@@ -149,7 +149,7 @@ def test_markdown_puts_failures_first_and_csv_keeps_errors():
 
 
 def test_a_json_report_reads_back(tmp_path):
-    writing.write_report(tmp_path / "r.JSON", RESULTS)
+    writing.write_results(tmp_path / "r.JSON", RESULTS)
     assert writing.read_report(tmp_path / "r.JSON") == RESULTS
     assert json.loads((tmp_path / "r.JSON").read_text())["results"][1]["metrics"]["p50_ms"] == 123.4
 
@@ -159,7 +159,7 @@ def test_a_json_report_reads_back(tmp_path):
 def test_the_page_in_a_browser(tmp_path, scheme, background):
     from playwright.sync_api import sync_playwright
 
-    writing.write_report(tmp_path / "r.html", RESULTS)
+    writing.write_results(tmp_path / "r.html", RESULTS)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(
             executable_path=shutil.which("chromium"), args=["--disable-background-networking"]

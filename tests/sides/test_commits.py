@@ -67,7 +67,13 @@ def app(project):
 
 def test_an_edit_is_paired_with_the_commit_that_was_recorded(app):
     (entry,) = app.entries()
-    assert list(entry["files"]) == ["myapp/__init__.py", "myapp/model.onnx", "myapp/steps.py"]
+    assert list(entry["files"]) == [
+        "myapp/__init__.py",
+        "myapp/model.onnx",
+        "myapp/steps.py",
+        "pytest.ini",
+        "test_it.py",
+    ]
     assert "numpy" in entry["distributions"] and "pytest" not in entry["distributions"]
     assert entry["sessions"]["model.onnx"]["intra_op_num_threads"] == "1"
     app.move_to_another_machine()
@@ -84,7 +90,7 @@ def test_an_edit_is_paired_with_the_commit_that_was_recorded(app):
         [
             f"service is * slower than at {app.recorded} (*",
             "  cause: prepare in myapp/steps.py changed at line 3: *",
-            "  changed: myapp/steps.py",
+            "  changed: myapp/steps.py, test_it.py",
             "  where*before*after*change",
             "  myapp/steps.py prepare*+* ms*line 3: *",
             "If this is intended: pytest --ortperf-update test_it.py::test_service",

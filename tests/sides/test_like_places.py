@@ -50,18 +50,18 @@ def test_both_sides_lie_as_deep_on_one_file_system_and_are_fenced_alike(project,
 
 
 @pytest.mark.skipif(not fence.is_available(), reason="needs Landlock")
-def test_a_large_file_that_is_not_used_is_copied_for_one_side_only(project, log, tmp_path, monkeypatch):
+def test_a_large_file_is_copied_for_neither_side(project, log, tmp_path, monkeypatch):
     use_a_deep_temporary_folder(tmp_path, monkeypatch)
-    project.write("data/large.txt", "x" * 2**20)
+    project.write("data/large.txt", "x" * 2**21)
     project.replace("app.py", "is_fenced]", "(tree / 'data/large.txt').is_symlink()]")
     project.commit()
     project.replace("app.py", '"new"', '"newer"')
     assert project.gate("--ortperf-base=main").result["verdict"] == "pass"
     is_linked = {side: place[-1] for side, *place in map(json.loads, log.read_text().splitlines())}
-    assert is_linked == {"new": False, "newer": True}
+    assert is_linked == {"new": True, "newer": True}
 
 
-def test_code_that_runs_only_in_the_work_tree_is_paired_from_there(project, log, tmp_path, monkeypatch):
+def test_code_finds_a_git_repository_on_each_side(project, log, tmp_path, monkeypatch):
     use_a_deep_temporary_folder(tmp_path, monkeypatch)
     project.replace("app.py", "    return lambda", "    (tree / '.git/HEAD').read_text()\n    return lambda")
     run = project.gate("--ortperf-base=main")

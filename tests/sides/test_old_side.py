@@ -17,9 +17,10 @@ from project import git
 from pytest_ortperf.host.git import Repository
 from pytest_ortperf.host.trees import Trees
 from pytest_ortperf.sides.environment import Recipe, make_environment
+from pytest_ortperf.sides.installation import Installation
 from pytest_ortperf.worker import fence
 from pytest_ortperf.worker.code.journal import Journal
-from pytest_ortperf.worker.code.pickling import moved
+from pytest_ortperf.worker.code.tree import moved
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="uses fork, links and a shell")
 MAKE = "def service():\n    import app\n    return app.make()\ndef test_service(ortperf): ortperf.pipeline(service{})"
@@ -49,11 +50,10 @@ BACKENDS = {
 }
 
 
-@pytest.fixture(params=["with Landlock and inotify", "with neither"])
+@pytest.fixture(params=["with Landlock", "without"])
 def any_system(request, monkeypatch):
-    if request.param == "with neither":
+    if request.param == "without":
         monkeypatch.setenv("ORTPERF_NO_LANDLOCK", "1")
-        monkeypatch.setenv("ORTPERF_NO_INOTIFY", "1")
     elif not fence.is_available():
         pytest.skip("needs Landlock")
 
@@ -362,8 +362,11 @@ def test_a_side_finds_today_s_bytecode_and_lacks_what_is_left_out(tmp_path, monk
         (site / name).touch()
     (site / "acme_new-1.dist-info").mkdir()
     (site / "acme_new-1.dist-info/RECORD").write_text("acme/new/__init__.py,,")
-    monkeypatch.setenv("PYTHONPATH", str(site))
-    make_environment(Recipe(sys.executable, left_out=frozenset(["acme-new"])), tmp_path / "side")
+    monkeypatch.syspath_prepend(site)
+    make_environment(
+        Recipe(Installation.of(sys.executable), "/nowhere", "/nowhere", left_out=frozenset(["acme-new"])),
+        tmp_path / "side",
+    )
     (made,) = tmp_path.glob("side/lib/*/site-packages")
     assert (made / "__pycache__/lone.pyc").exists() and not (made / "__pycache__").is_symlink()
     assert os.listdir(made / "acme") == ["kept"] and not (made / "acme_new-1.dist-info").exists()

@@ -1,5 +1,9 @@
 """ortperf.pipeline on one tree: what a factory may do, and what is measured."""
 
+import pickle
+import shutil
+import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import factories
@@ -12,11 +16,28 @@ from host.test_faults import ended, eventually
 from project import request, verdicts
 
 from pytest_ortperf.engine.entry import assess
-from pytest_ortperf.subjects import pipeline_subject
+from pytest_ortperf.subjects import GivenCode
+from pytest_ortperf.worker.messages import Invocation, Target
+
+TEST = """import factories, pickle
+def test_it(ortperf):
+    ortperf.pipeline(factories.{}, args=pickle.loads({!r}), against=factories.{}, name="model")
+"""
 
 
 def measure(factory, *args, against=None, **given):
-    return assess(pipeline_subject(factory, args, against), request(**given)).result
+    """The engine by itself, on a project that has only this test."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name).resolve()
+        shutil.copy(factories.__file__, folder)
+        test = folder / "test_it.py"
+        test.write_text(TEST.format(factory.__name__, pickle.dumps(args), (against or factory).__name__))
+        invocation = Invocation(
+            ["--disable-plugin-autoload"] if pytest.version_tuple >= (8, 4) else [], name, name, [], [], [str(test)]
+        )
+        target = Target("factory", "model", str(test), ["test_it"], is_read=True)
+        asked = replace(request(**given), folders=(folder,), invocation=invocation)
+        return assess(asked, GivenCode(target, against and replace(target, is_rival=True))).result
 
 
 def test_sessions_are_seen_in_any_thread_and_profiled_by_model(tmp_path):
@@ -57,18 +78,21 @@ def test_a_leak_fails_and_its_line_is_named():
 @pytest.mark.parametrize(
     ("factory", "args", "cause"),
     [
-        (lambda: int, (), "top of a module"),
-        (factories.raising, (), "ValueError: no such tokenizer\n  tests/factories.py:"),
+        (factories.raising, (), "ValueError: no such tokenizer\n  test_it.py:"),
         (factories.exiting, (), "SystemExit: 3"),
         (factories.returning_nothing, (), "must return the call to time"),
         (factories.generating, (), "generator, which has done no work"),
         (factories.unfinished, ("stream",), "generator, which has done no work"),
         (factories.unfinished, ("endless",), "no end in sight"),
-        (factories.sleeping, (lambda: 0,), "must be picklable"),
     ],
 )
 def test_a_bad_factory_is_an_error_that_names_the_cause(factory, args, cause):
     assert cause in measure(factory, *args).error
+
+
+def test_a_factory_without_args_must_be_one_that_a_side_can_find(project):
+    project.tests("def test_it(ortperf): ortperf.pipeline(lambda: int)")
+    assert "top of a module" in project.gate().result["error"]
 
 
 @pytest.mark.parametrize(("ending", "cause"), [("returns", None), ("hangs", "no answer"), ("dies", "code 7")])

@@ -14,12 +14,11 @@ from scripted import cost_of
 from pytest_ortperf.judge.pipeline import State, differences
 from pytest_ortperf.judge.verdict import failing_flag, fails
 from pytest_ortperf.report import pipelines
-from pytest_ortperf.subjects.pipeline.digests import args_digest
 from pytest_ortperf.worker import messages as m
 
 FETCH = {"fetch": True}
 names = st.dictionaries(st.sampled_from("abc"), st.sampled_from("12"))
-states = st.builds(State, tree=names, untracked=names, distributions=names, factory=st.sampled_from("12"))
+states = st.builds(State, tree=names, distributions=names, lacked=st.just("abc"))
 
 
 @given(states, states)
@@ -27,6 +26,14 @@ def test_the_decision_is_the_same_in_both_directions_and_finds_every_difference(
     forth, back = differences(then, today), differences(today, then)
     assert [(c.kind, c.key) for c in forth.changes] == [(c.kind, c.key) for c in back.changes]
     assert bool(forth.changes) == (then != today)
+
+
+def test_what_another_test_of_the_same_process_has_used_is_no_change():
+    then = State(untracked={"own.onnx": "1"}, known_elsewhere={"2"}, distributions={"six": "1"}, lacked={"new"})
+    today = State(untracked={"own.onnx": "1", "other.onnx": "2"}, distributions={"six": "1", "pandas": "1"})
+    assert differences(then, today).changes == []
+    today = State(untracked={"own.onnx": "2", "tool": "3"}, distributions={"six": "1", "new": "1"})
+    assert [change.key for change in differences(then, today).changes] == ["own.onnx", "tool", "new"]
 
 
 def test_a_distribution_that_comes_or_goes_is_a_note_between_systems_and_another_version_is_not():
@@ -37,18 +44,6 @@ def test_a_distribution_that_comes_or_goes_is_a_note_between_systems_and_another
     notes = [pipelines.describe(remark) for remark in found.remarks]
     assert "Python 3.11" in notes[0] and "colorama 1 is gone" in notes[1]
     assert differences(then, today, ["s*"]).changes == []
-
-
-def test_args_are_known_by_their_content_wherever_the_clone_is(tmp_path):
-    for folder in ("one", "two"):
-        (tmp_path / folder).mkdir()
-        (tmp_path / folder / "m.onnx").write_text("the same")
-    one, two = ([tmp_path / folder / "m.onnx", {"x", "y"}] for folder in ("one", "two"))
-    assert args_digest(one, tmp_path / "one") == args_digest(two, tmp_path / "two")
-    assert args_digest(one, tmp_path / "elsewhere") == args_digest(two, tmp_path / "elsewhere")
-    (tmp_path / "two/m.onnx").write_text("another")
-    assert args_digest(one, tmp_path / "elsewhere") != args_digest(two, tmp_path / "elsewhere")
-    assert args_digest([State({"a": "1"})], tmp_path) != args_digest([State({"a": "2"})], tmp_path)
 
 
 class Repo:
@@ -228,14 +223,6 @@ def test_an_update_for_a_harmless_change_of_an_unused_file_leaves_the_entry_as_i
     assert (repo.gate(), repo.result.reference) == ("green", "commit")
 
 
-def test_other_args_are_random_in_the_same_tree_and_unchecked_in_another(repo):
-    assert (repo.gate(args=(2,)), repo.result.reference) == ("green", "unchanged")
-    repo.write("README", 0)
-    assert repo.gate(args=(2,)) == "red" and "its args" in repo.result.unchecked[0]
-    repo.update(args=(2,))
-    assert repo.gate(args=(2,)) == "green"
-
-
 def test_a_baseline_can_choose_no_code_but_that_of_the_ancestors_of_head(repo):
     repo.git("checkout", "-b", "stranger")
     repo.scale("app/a.py", 9)
@@ -244,6 +231,7 @@ def test_a_baseline_can_choose_no_code_but_that_of_the_ancestors_of_head(repo):
     repo.git("checkout", "main")
     stored = json.loads(repo.world.baseline.read_text())
     stored["entries"][0] |= {"on": stranger, "files": {"app/a.py": blob}, "edited": {"--all": None, "../x": blob}}
+    stored["entries"][0]["tree"] = "another"
     repo.world.baseline.write_text(json.dumps(stored))
     assert repo.gate() == "red" and "no commit holds app/a.py as recorded" in repo.result.unchecked[0]
 
@@ -253,7 +241,7 @@ def test_an_entry_of_format_2_goes_by_the_commit_that_brought_it(world, factor, 
     repo = Repo(world)
     repo.update()
     stored = json.loads(world.baseline.read_text())
-    for name in ("on", "edited", "factory", "args", "python"):
+    for name in ("on", "edited", "factory", "args", "python", "tree"):
         stored["entries"][0].pop(name, None)
     stored["entries"][0]["untracked"] = {".env": "1" * 40}
     world.baseline.write_text(json.dumps(stored))
@@ -288,7 +276,7 @@ def test_both_sides_of_every_pair_are_timed_on_one_cpu(world, repo):
 
     def watch(worker, request):
         if isinstance(request, m.Run) and worker.spec.engines:
-            timed[worker] = worker.pid in pinned
+            timed[worker] = worker in pinned
 
     world.fault, world.pin = watch, lambda pids, *_: pinned.update(pids)
     assert world.gate(model=None).verdict == "pass"

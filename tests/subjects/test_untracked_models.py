@@ -2,7 +2,6 @@
 
 import gzip
 import math
-import re
 
 import models
 import pytest
@@ -11,7 +10,6 @@ from hypothesis import strategies as st
 
 from pytest_ortperf.judge.pipeline import predecessors
 from pytest_ortperf.judge.shares import Part, offset_of_the_whole
-from pytest_ortperf.subjects.pipeline.digests import args_digest
 
 APP = """
     import concurrent.futures, gzip, multiprocessing, os, numpy, onnxruntime
@@ -127,7 +125,3 @@ def test_models_are_matched_by_place_and_then_in_order():
     todays = ["v2.onnx", "(model 1: y.onnx)", "a.onnx"]
     assert predecessors(recorded, todays) == dict(zip(reversed(todays), ["a.onnx", "(model 1: x.onnx)", "v1.onnx"]))
     assert predecessors(["a.onnx"], ["b.onnx", "c.onnx"]) == {}
-
-
-def test_args_may_hold_what_only_copyreg_can_take_apart(tmp_path):
-    assert args_digest([re.compile("a")], tmp_path) != args_digest([re.compile("b")], tmp_path)

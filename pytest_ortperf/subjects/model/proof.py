@@ -151,7 +151,7 @@ def _with_short_timeout(twin: ModelJob, now: Measurement) -> ModelJob:
     return replace(twin, settings=replace(twin.settings, timeout=min(twin.settings.timeout, timeout)))
 
 
-def _check_start(pair: WorkerGroup) -> None:
+def _check_start(pair: WorkerGroup, observed: object) -> None:
     _require_same_shapes(pair[0].output_shapes, pair[1].output_shapes)
 
 

@@ -6,25 +6,30 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ...backends.protocol import Backend
+from ...backends.protocol import Backend, Refusal
 from ...baseline import replay
 from ...baseline.file import Baseline
-from ...baseline.schema import ModelEntry
+from ...baseline.schema import ModelEntry, RuntimeRecord
 from ...errors import OrtPerfError
 from ...files import default_name
-from ...host.workspace import Workspace, workspace
+from ...host.workspace import Workspace
 from ...judge import twins
 from ...judge.agreement import in_brief, is_same, limits_on_answers, validation_check
 from ...judge.comparator import compare
 from ...judge.plan import THE_MODEL, Change, Source
 from ...measure.job import NO_SPINNING, Job
 from ...measure.measurement import Measurement
+from ...measure.pairs import TodayRefused
 from ...measure.workers import fetch_outputs
+from ...report import unpaired
 from ...request import Request
 from ...results import Agreement, Check, Result
 from ...settings.runtime import CPU, LIBRARIES
+from ...sides.project import project_of
+from ...worker.greeting import is_a_runtime
+from ...worker.messages import Hello
 from ..options import calling_changes, option_changes, spinning_differs
-from ..protocol import Comparison, Draft, StandIn, Unavailable
+from ..protocol import Comparison, Draft, InPairs, StandIn, Unavailable
 from .base import model_at_base
 from .drafting import draft_entry
 from .explanation import explained
@@ -72,7 +77,11 @@ class ModelSubject:
 
     def looks_changed(self, job: Job) -> bool:
         entry = self._request.entry(job.label)
-        return isinstance(entry, ModelEntry) and entry.model.sha256 != model_job(job).model.digest
+        is_another = isinstance(entry, ModelEntry) and entry.model.sha256 != model_job(job).model.digest
+        return bool(is_another or self.rival_name or self._request.base)
+
+    def recover(self, error: Refusal) -> None:
+        """A model has only one way to be run."""
 
     def rival(self, job: Job) -> tuple[Job, Job]:
         other = unfed(self._against, self._request, self._space).model
@@ -94,7 +103,8 @@ class ModelSubject:
                 changes += inputs
         if entry.model.sha256 != job.model.digest:
             changes.append(Change("content", THE_MODEL))
-        return changes + other_libraries(entry, job) + option_changes(entry.setup, job.setup, job.settings)
+        changes += other_libraries(entry, job) + option_changes(entry.setup, job.setup, job.settings)
+        return _runtime_changes(entry.runtime, now.hello) + changes
 
     def remarks(self, entry: ModelEntry | None, now: Measurement) -> list[str]:
         if entry is None:
@@ -130,7 +140,30 @@ class ModelSubject:
             return None
         self._old_models.at_base = found
         self._notes += found.notes
-        return [] if found.same else [Change("content", THE_MODEL)]
+        changes = [] if found.same else [Change("content", THE_MODEL)]
+        return self._moved_runtime(found.commit, now.hello) + changes
+
+    def _moved_runtime(self, commit: str, hello: Hello) -> list[Change]:
+        """By the pins of that commit."""
+        project = project_of(self._request, self._space)
+        if not project.has_other_pins_than(commit):
+            return []
+        installed = {hello.package: hello.version}
+        moved = project.moved_pins(project.tree_at(commit), installed, self._request.folders[0])
+        if hello.package in moved.not_installed:
+            return [unpaired.not_installed(hello.package, moved.not_installed[hello.package], hello.version)]
+        older = [RuntimeRecord(name, pin) for name, pin in moved.older.items() if is_a_runtime(name)]
+        return _runtime_changes(older[0], hello) if older and not hello.browser else []
+
+    def paired(
+        self, source: Source, entry: ModelEntry | None, now: Measurement, backend: Backend, in_pairs: InPairs
+    ) -> Comparison:
+        try:
+            return in_pairs(self.stand_in(source, entry, now, backend))
+        except Refusal as error:
+            if isinstance(error, TodayRefused):
+                raise
+            raise Unavailable(f"the {source} did not run ({str(error).splitlines()[0]})") from None
 
     def stand_in(self, source: Source, entry: ModelEntry | None, now: Measurement, backend: Backend) -> StandIn:
         old = today = model_job(now.job)
@@ -182,10 +215,6 @@ class ModelSubject:
         result.notes.extend(self._notes)
         return explained(result, now, comparison, self._request, self._space)
 
-    def outputs(self) -> dict[str, Any]:
-        with workspace() as space:
-            return fetch_outputs(prepare(self._source, self._request, space), space)
-
     def identity(self, now: Measurement) -> ModelEntry:
         return identity_of(now, self._request)
 
@@ -198,6 +227,15 @@ class ModelSubject:
                 old = replace(job, model=self._old_models.get(source, entry, job))
                 return bool(old.model.signature) and not other_inputs(entry, old.fed(job.settings, self._space))
         return False
+
+
+def _runtime_changes(then: RuntimeRecord, hello: Hello) -> list[Change]:
+    changes = []
+    if then.release != hello.release:
+        changes.append(Change("runtime", f"{then.release} to {hello.release}", key=then.release))
+    if then.browser != hello.browser:
+        changes.append(Change("fixed", f"{then.browser} to {hello.browser}", "both sides would run in today's browser"))
+    return changes
 
 
 def _unoptimised_on_the_cpu(job: Job) -> Job:

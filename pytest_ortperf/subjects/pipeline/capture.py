@@ -36,7 +36,7 @@ class Captured:
 
 def capture_models(today: Today, now: Measurement, space: Workspace) -> dict[str, Captured]:
     space.progress("looking at its models")
-    job = code_job(now.job).within(capture=True, homes=today.used.homes).for_comparing(NO_SPINNING)
+    job = code_job(now.job).within(capture=str(space.new_folder())).for_comparing(NO_SPINNING)
     with started(job, space) as group:
         (worker,) = group
         loaded = today.inventory_of(worker.ask(m.Usage()))
@@ -44,9 +44,11 @@ def capture_models(today: Today, now: Measurement, space: Workspace) -> dict[str
         before = today.inventory_of(worker.ask(m.Usage()))
         taken = worker.ask(m.Run([0], calls=_MOST_CALLS, seconds=_SECONDS, paced=False)).taken
         used = worker.ask(m.Usage())
+        models = today.inventory_of(used).models
     found = {}
-    for name, model in today.inventory_of(used).models.items():
-        path = next((Path(use.copy) for use in model.sessions if use.copy), model.path)
+    for name, model in models.items():
+        in_place = model.path if name.startswith("(") else today.project.root / name
+        path = next((Path(use.copy) for use in model.sessions if use.copy), in_place)
         if path is None:
             continue
         spent_ms = _cpu_ms(model) - _cpu_ms(before.models.get(name))

@@ -1,95 +1,140 @@
-"""Giving the old side the distributions that were recorded, and saying why it lacks one."""
+"""Giving the old side the distributions that it had, and saying why it lacks one."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from ...backends import fetch
 from ...backends.indexes import sources_named_in
 from ...errors import OrtPerfError
-from ...host.workspace import Workspace
-from ...judge.pipeline import State
+from ...judge.pipeline import is_from_elsewhere
 from ...judge.plan import Change
-from ...report import unpaired
-from ...request import Request
+from ...report import coverage, unpaired
 from ...sides import distributions
-from ...units import listed
-from ...worker.messages import Hello
+from ...sides.inventory import Inventory
+from ...sides.pins import admits, is_a_dependency_file, pins_in
+from ...worker import messages as m
+from ...worker.greeting import is_a_runtime
+from .past import Code, Past
 from .today import Today
 
 
 class OldDependencies:
-    def __init__(self, then: State, today: Today, changes: Sequence[Change], request: Request) -> None:
-        self._then = then
+    def __init__(self, past: Past, today: Today) -> None:
+        self._past = past
+        self._wanted = past.state.distributions
         self._today = today
-        self._request = request
-        changed = [change for change in changes if change.kind == "dependency"]
-        self._older = [change for change in changed if change.key in then.distributions]
-        self._unfetched: dict[str, str] = {}  # why, by name
-        self._are_new_ones_allowed = False
-        come = {change.key for change in changed} - then.distributions.keys()
-        # The old code may use one of these if it finds it, so it must not.
-        self.new = frozenset() if request.reference_python else frozenset(come)
+        self._request = today.request
+        self._unfetched: dict[str, OrtPerfError] = {}
+        self.left_out: frozenset[str] = frozenset()
+        self._needs_the_new_ones = False
+        self.notes: list[str] = []
 
-    def fetch(self, declared: Callable[[], set[str]], hello: Hello, space: Workspace) -> list[str]:
-        """Returns the folders that hold them. `declared` gives the words of the old commit's dependency files."""
-        if not (self._older and self._request.fetch) or self._request.reference_python:
-            return []
-        space.progress(f"fetching {listed([change.key for change in self._older])}")
-        words = declared()
+    def fetch(self, changes: Sequence[Change]) -> tuple[str, ...]:
+        """Returns the folders that hold them."""
+        if not self._request.fetch or self._request.reference_python:
+            return ()
         folders = []
-        for change in self._older:
-            try:
-                folders.append(self._fetch_one(change.key, words, hello))
-            except OrtPerfError as error:
-                self._unfetched[change.key] = str(error).splitlines()[0]
-        return folders
+        # The runtime comes last, since an old one brings a numpy along, and the project's own pin wins over that.
+        for name in sorted((change.key for change in self._older(changes)), key=is_a_runtime):
+            self._request.progress(f"fetching {name}")
+            key = (OldDependencies, name, self._wanted[name], self._today.installation)
+            found = self._today.suite.space.once(key, lambda name=name: self._try_to_fetch(name))  # type: ignore[misc]
+            if isinstance(found, str):
+                folders.append(found)
+            else:
+                self._unfetched[name] = found
+        return tuple(folders)
 
-    def allow_new_ones(self, missing_modules: Sequence[str]) -> bool:
-        """Whether the old side failed for want of a new one. Today's test needs it then, so no side is without it."""
-        modules = {top for name in self.new for top in self._today.used.packages.get(name, ())}
-        if self._are_new_ones_allowed or modules.isdisjoint(missing_modules):
+    def leaves_out_more(self, changes: Sequence[Change], old: Inventory) -> bool:
+        """The old code may use a distribution that has come since, if it finds it. So it must not."""
+        new = {change.key for change in changes if change.kind == "dependency" and change.key not in self._wanted}
+        used = (new & old.records.keys()) - self.left_out
+        if not used or self._needs_the_new_ones or self._request.reference_python:
             return False
-        self._are_new_ones_allowed = True
+        self.left_out |= used
         return True
 
-    def is_allowed(self, name: str) -> bool:
-        return self._are_new_ones_allowed and name in self.new
+    def gives_back_the_new_ones(self) -> bool:
+        """The old side has failed without them, so it had them after all, or today's test needs them."""
+        was_without = bool(self.left_out)
+        self._needs_the_new_ones |= was_without
+        self.left_out = frozenset()
+        return was_without
 
-    def why_some_are_missing(self) -> str:
-        unmet = [change for change in self._older if change.key in self._unfetched or not self._request.fetch]
-        if not unmet:
-            return ""
-        return unpaired.missing_dependencies([self.explained(change, None) for change in unmet])
+    def matters(self, change: Change, old: Inventory, ran: m.Used) -> bool:
+        """A pin may be of something that neither side imports, and so may the runtime."""
+        entry = self._past.entry
+        recorded = set(map(distributions.canonical, entry.distributions)) if entry else set()
+        looked_for = set(map(distributions.canonical, ran.missed))
+        return change.key in recorded.union(old.records, self._today.used.records, looked_for)
 
-    def explained(self, change: Change, old: State | None) -> Change:
-        """The change, with why the pair does not show it. `old` is what the old side had, if it ran."""
-        if self._request.reference_python:
-            if old is None:
-                return unpaired.reference_lacks(change)
-            return unpaired.reference_ran_with(change, old.installed.get(change.key))
+    def uncovered(self, change: Change, old: Inventory, ran: m.Used) -> Change | None:
+        """The change with why the pair does not show it, or None if it does."""
+        name = change.key
+        version = distributions.Versions(distributions.installed(ran.paths) | old.records).get(name)
+        if name not in self._wanted:
+            is_covered = name not in old.records or self._needs_the_new_ones
+        else:
+            is_covered = admits(self._wanted[name], version) or (
+                name not in old.records and name in self._today.used.records
+            )
+        if is_covered:
+            return None
+        is_elsewhere = is_from_elsewhere(self._past.state, self._today.state) and name not in self._past.pins.older
+        if is_elsewhere and isinstance(self._unfetched.get(name), fetch.NotForThisMachine):
+            self.notes.append(coverage.not_for_this_machine(str(self._unfetched[name])))
+            return None
+        return (
+            unpaired.reference_ran_with(change, version) if self._request.reference_python else self._explained(change)
+        )
+
+    def missing(self, changes: Sequence[Change]) -> list[Change]:
+        """Those that the old side has been without, each with the reason."""
+        unmet = [change for change in self._older(changes) if change.key in self._unfetched or not self._request.fetch]
+        return list(map(unpaired.reference_lacks if self._request.reference_python else self._explained, unmet))
+
+    def _older(self, changes: Sequence[Change]) -> list[Change]:
+        return [change for change in changes if change.kind == "dependency" and change.key in self._wanted]
+
+    def _explained(self, change: Change) -> Change:
         if not self._request.fetch:
             return unpaired.not_fetched(change)
-        if change.key in self._unfetched:
-            return unpaired.fetch_failed(change, self._unfetched[change.key])
+        if error := self._unfetched.get(change.key):
+            return unpaired.fetch_failed(change, str(error.__cause__ or error).splitlines()[0])
         return unpaired.fetched_in_vain(change)
 
-    def _fetch_one(self, name: str, declared: set[str], hello: Hello) -> str:
+    def _try_to_fetch(self, name: str) -> str | OrtPerfError:
+        try:
+            return str(self._fetch_one(name))
+        except OrtPerfError as error:
+            return error
+
+    def _fetch_one(self, name: str) -> object:
         """A baseline may come from a stranger, so the project's own files must vouch for what it names."""
         today = self._today
-        if name not in declared and name not in today.records:
+        python = today.installation.python
+        hello = today.job().hello()
+        version, at, commit = self._wanted[name].partition("@ ")
+        if is_a_runtime(name) and not at:
+            return fetch.fetch_runtime(name, version, python, hello)
+        tree = self._past.code.tree if isinstance(self._past.code, Code) else today.project.tree
+        files = {file: today.project.read(file, blob) for file, blob in tree.items() if is_a_dependency_file(file)}
+        pins = [pin for file, content in files.items() for pin in pins_in(file, content).get(name, ())]
+        record = today.installation.records.get(name)
+        if not (pins or record):
             raise OrtPerfError(unpaired.NOT_DECLARED)
-        version, _, mark = self._then.distributions[name].partition(" @ ")
-        record = today.used.records.get(name) or today.records.get(name)
-        if mark:
+        if at:
             origin = distributions.origin_of(record) if record else {}
             if origin.get("vcs_info", {}).get("vcs") != "git":
                 raise OrtPerfError(unpaired.FROM_NO_INDEX)
-            if not any(len(word) >= 7 and mark.startswith(word) for word in declared):
-                raise OrtPerfError(unpaired.commit_not_declared(mark))
-            return str(fetch.fetch_commit(name, origin["url"], mark, origin.get("subdirectory"), today.python, hello))
-        known = {}
-        if name in self._then.contents:
-            known[version] = self._then.contents[name]
+            if not any("@ " in pin and admits(pin, f"0 @ {commit}") for pin in pins):
+                raise OrtPerfError(unpaired.commit_not_declared(commit))
+            return fetch.fetch_commit(name, origin["url"], commit, origin.get("subdirectory"), python, hello)
+        known: dict[str, str | None] = {}
+        if name in self._past.state.contents and name not in self._past.pins.older:
+            known[version] = self._past.state.contents[name]
         if record and (digest := fetch.code_digest(record)):
             known[distributions.version_of(record)] = digest
+        if not known and name in self._past.pins.older:  # The old commit's own files would have it installed.
+            known[version] = self._past.state.contents.get(name)
         wanted = fetch.Wanted(version, known, sources_named_in(today.project.root, today.project.tree))
-        return str(fetch.fetch_distribution(name, wanted, today.python, hello))
+        return fetch.fetch_distribution(name, wanted, python, hello)

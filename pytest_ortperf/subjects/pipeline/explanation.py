@@ -138,7 +138,7 @@ class _Explainer:
         plan = ProfilePlan(
             kind=kind,
             calls=min(calls, _MOST_CALLS) if with_calls else 0,
-            warms_up=getattr(self._jobs[0].spec.target, "form", "") != "command",  # Each of its runs starts afresh.
+            warms_up=self._jobs[0].target.form != "command",  # Each of its runs starts afresh.
             on_one_cpu=is_serial,
         )
         jobs = [replace(job, deadline=deadline) if deadline else job for job in self._jobs]

@@ -1,46 +1,98 @@
 """The job that runs a user's code on one side."""
 
-import os
+import contextlib
 import re
-import sys
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, cast
 
-from ...backends.protocol import Backend
+from ...backends.protocol import Connection, Start
+from ...backends.python import PythonBackend
 from ...host.workspace import Workspace
-from ...measure.job import Job, Observed
+from ...measure.job import Connections, Job, Observed, Sharing
+from ...metrics import LIMITS, METRICS
 from ...report import pipelines
-from ...request import Request
 from ...settings.runtime import CPU
-from ...settings.setup import Setup
-from ...sides.project import in_environment
+from ...sides.blueprints import Origin
 from ...sides.side import Side
 from ...worker import messages as m
-from .launch import launch_on
-from .targets import Target
+from ...worker.greeting import describe_this_process
+from .suite import Suite
 
-ONE_PORT = "Two sides run at once, beside the test itself, so have the fixture take a free port, such as port 0."
 _PORT_IN_USE = re.compile(r"address already in use|EADDRINUSE|usage of each socket address", re.IGNORECASE)
-_NOT_REPEATABLE = (
-    "It passed when it was called once, and it is called many times with the same fixtures. "
-    "Make it leave them as it found them, or measure a part that can be repeated with ortperf.call."
-)
 _NO_DEVICE = (CPU, "AzureExecutionProvider")
 
 
 @dataclass(frozen=True, kw_only=True)
 class CodeJob(Job):
-    spec: m.CodeSpec
-    preload: Sequence[str] = ()
-    asides: tuple[str, ...] = ()
-    has_an_answer: bool = True
+    suite: Suite = field(repr=False)
+    origin: Origin
+    spec: m.SideSpec
+    target: m.Target
+    must_run_alone: bool = False
+    remarks: tuple[str, ...] = ()
+
+    @property
+    def is_code(self) -> bool:
+        return True
+
+    @property
+    def needs_its_own_process(self) -> bool:
+        """Only there is its memory its own."""
+        has_a_limit = any(
+            LIMITS[name] in ("load_ms", "compile_ms", "first_run_ms") or METRICS[LIMITS[name]].unit == "MB"
+            for name in self.settings.limits
+        )
+        return has_a_limit or self.must_run_alone or self.target.is_read or self.settings.compare == "stored"
+
+    @property
+    def tail_seconds(self) -> float:
+        """A whole suite cannot wait as long as a call that was picked by hand."""
+        if self.target.form != "body":
+            return 1.5
+        return 0.1 if self.target.is_auto else 0.3
+
+    @property
+    def brief_seconds(self) -> tuple[float, float]:
+        return 0.01, self.tail_seconds
+
+    def hello(self) -> m.Hello:
+        installation = self.suite.blueprints.installation(self.origin.python)
+        hello = describe_this_process(list(map(str, installation.sites)))
+        return replace(hello, python=list(installation.version), abi=installation.abi)
 
     def load(self) -> m.Load:
-        spec = self.spec
-        engines = self.engines_folder(spec.scratch, spec.tree, spec.target, spec.overrides)
-        return m.Load(replace(spec, options=dict(self.extra_options), pace=self.scenario.pace, engines=engines))
+        engines = self.engines_folder(self.suite.space.folder, self.origin, self.spec.overrides)
+        spec = replace(self.spec, options=dict(self.extra_options), engines=engines)
+        return m.Load(m.CodeSpec(spec, self.target, self.scenario.pace))
+
+    @contextlib.contextmanager
+    def connect(self, jobs: Sequence[Job], space: Workspace, sharing: Sharing) -> Iterator[Connections]:
+        sides = list(map(code_job, jobs))
+        key = repr([(job.origin, job.start, cast(m.CodeSpec, job.load().spec).side) for job in sides])
+        test = repr([(each.file, each.names, each.name, each.is_rival) for each in (job.target for job in sides)])
+        space.progress("starting")
+        with self.suite.pool.lease(
+            test,
+            None if sharing is Sharing.NONE else key,
+            [job.origin for job in sides],
+            lambda index, side: sides[index]._start_on(side),
+            reuse=sharing is Sharing.FULL,
+        ) as group:
+            for connection in group.connections:
+                connection.timeout = self.settings.timeout
+            each = [
+                cast(Connection, _OnASide(*pair, sharing is Sharing.NONE))
+                for pair in zip(group.connections, group.sides)
+            ]
+            yield Connections(each, have_a_past=bool(group.tests))
+
+    def _start_on(self, side: Side) -> Connection:
+        backend = replace(cast(PythonBackend, self.backend), python=side.python, runtime_folders=())
+        ours = {"ORTPERF_SERVER": "code.side", "ORTPERF_PLUGINS": " ".join(self.spec.invocation.plugins)}
+        return backend.start(
+            Start({**side.variables, **self.start.environment, **ours}), self.settings.timeout, self.suite.space
+        )
 
     def observe(self, ask: Callable[[m.Command[Any]], Any]) -> Observed:
         used: m.Used = ask(m.Usage())
@@ -51,6 +103,8 @@ class CodeJob(Job):
             notes.append(pipelines.work_finished(used.finished))
         if used.idle_sessions:
             notes.append(pipelines.NO_MODEL_RAN)
+        if left_behind := self.suite.blueprints.left_behind:
+            notes.append(pipelines.left_behind(left_behind))
         return Observed(
             provider=next((name for name in providers if name not in _NO_DEVICE), CPU),
             threads=0 if 0 in pools else max(pools, default=1),
@@ -61,56 +115,56 @@ class CodeJob(Job):
             notes=notes,
         )
 
+    def does_the_same_as(self, other: Job) -> bool:
+        return self.origin == code_job(other).origin and super().does_the_same_as(other)
+
     def on_one_thread(self) -> "CodeJob":
         return self.within(threads=1, overrides={**self.spec.overrides, "execution_mode": "ORT_SEQUENTIAL"})
 
     def notes(self) -> list[str]:
-        return list(self.asides)
+        return list(self.remarks)
 
     def answer_count(self) -> int:
-        return int(self.has_an_answer)
+        return int(self.target.form != "body")
 
     def advice(self, phase: str, complaint: str) -> str:
         if _PORT_IN_USE.search(complaint):
-            return ONE_PORT
-        is_a_later_call = phase in ("warm-up", "infer")
-        return _NOT_REPEATABLE if is_a_later_call and isinstance(self.spec.target, m.PartOfATest) else ""
-
-    def on(self, side: Side) -> "CodeJob":
-        backend, start = launch_on(side, self.backend, self.preload)
-        return replace(self, backend=backend, start=start).within(tree=str(side.tree), homes=dict(side.homes))
+            return pipelines.ONE_PORT
+        if "which is in the work tree" in complaint:
+            return pipelines.WRITES_TO_THE_WORK_TREE
+        return pipelines.NOT_REPEATABLE if phase in ("warm-up", "infer") else ""
 
     def within(self, **changes: Any) -> "CodeJob":
         return replace(self, spec=replace(self.spec, **changes))
 
 
-def prepare(target: Target, side: Side, backend: Backend, request: Request, space: Workspace) -> CodeJob:
-    """`side` is today's."""
-    settings = request.settings
-    bytecode = space.lasting.folder / "bytecode"
-    bytecode.mkdir(exist_ok=True)
-    spec = m.CodeSpec(
-        target=target.message(),
-        paths=[os.path.realpath(path) for path in sys.path if not in_environment(Path(path or ".").absolute())],
-        folder=str(target.folder().resolve()),
-        root=str(side.tree),
-        tree=str(side.tree),
-        scratch=str(space.new_folder()),
-        bytecode=str(bytecode),
-        pace=m.Pace(),
-        writable=[str(each.folder.resolve()) for each in (space, space.lasting)],
-        threads=settings.session_threads,
-    )
-    leaves_threads_aside = target.form == "factory" and settings.session_threads is None and settings.threads_aside
-    return CodeJob(
-        settings=settings,
-        setup=Setup({CPU: {}}, 0),  # until it has run
-        backend=backend,
-        spec=spec,
-        preload=target.preload,
-        asides=(pipelines.THREADS_LEFT_ALONE,) if request.verbose and leaves_threads_aside else (),
-        has_an_answer=target.form != "body",
-    ).on(side)
+class _OnASide:
+    """A connection that adds what only its side knows: where that lies, and what native code has read there."""
+
+    def __init__(self, connection: Connection, side: Side, is_for_one_test: bool) -> None:
+        self._connection = connection
+        self._is_for_one_test = is_for_one_test
+        self._side = side
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._connection, name)
+
+    def send(self, request: m.Command[Any]) -> None:
+        if isinstance(request, m.Load) and isinstance(request.spec, m.CodeSpec):
+            side = self._side
+            request.spec.side = replace(
+                request.spec.side, tree=str(side.tree), scratch=str(side.scratch), homes=side.homes
+            )
+            if self._is_for_one_test:  # Other files would bring their conftest.py along.
+                spec = request.spec.side
+                spec.invocation = replace(spec.invocation, files=[request.spec.target.file])
+        self._connection.send(request)
+
+    def receive(self, request: m.Command[Any], *rest: Any) -> Any:
+        answer = self._connection.receive(request, *rest)
+        if isinstance(answer, m.Used):
+            answer.opened += self._side.used_files()
+        return answer
 
 
 def code_job(job: Job) -> CodeJob:

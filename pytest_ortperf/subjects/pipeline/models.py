@@ -5,8 +5,9 @@ model, and what that model costs more than its twin is added to their ratio.
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import msgspec
 
@@ -22,12 +23,11 @@ from ...measure.pairs import take_pairs
 from ...metrics import CPU_USE, INFER, RAM, SERVING_RAM, STARTUP, THROUGHPUT, VRAM
 from ...report import pipelines
 from ...report.comparisons import checks_of
-from ...request import Request
 from ...results import Result
 from ...samples import Offset
 from ...sides.inventory import Inventory
 from ..model.subject import ModelSubject
-from ..protocol import Comparison, Unavailable
+from ..protocol import Comparison, Draft, Unavailable
 from .capture import Captured, capture_models
 from .today import Today
 
@@ -64,64 +64,67 @@ class _Judged:
 
 
 class UntrackedModels:
-    def __init__(self, request: Request, space: Workspace) -> None:
-        self._request = request
+    def __init__(self, today: Today, space: Workspace) -> None:
+        self._today = today
+        self._request = today.request
         self._space = space
         self._captured: dict[str, Captured] | None = None
         self._measured: dict[str, tuple[ModelSubject, Measurement]] = {}
         self._judged: dict[str, _Judged] = {}
         self._offsets: dict[str, Offset] = {}
 
-    def record(self, old: PipelineEntry | None, today: Today, now: Measurement) -> Recorded:
+    def changed(self, entry: PipelineEntry | None) -> list[str]:
+        """Those that have taken the place of a recorded one."""
+        used = self._today.used
+        untracked = [name for path in entry.untracked if (name := self._today.project.own_name(path))] if entry else []
+        recorded = set(entry.untracked.values()) if entry else set()
+        return [name for name in predecessors(untracked, used.models) if not recorded.issuperset(used.content_of(name))]
+
+    def record(self, old: PipelineEntry | None, now: Measurement) -> Recorded:
+        """Each model is proved once in a run, however many tests use it."""
+        today = self._today
         recorded = Recorded()
-        before = _recorded_models(old, today)
-        changed = _changed_models(old, today)
-        if not self._request.settings.twin:
-            return recorded
-        for name in today.used.models:
+        before = self._recorded(old)
+        for name in today.used.models if self._request.settings.twin else ():
             stored_name = today.project.stored_name(name)
-            if name not in changed and name in before and self._is_as_wanted(before[name]):
+            if name in before and name not in self.changed(old) and self._is_as_wanted(before[name]):
                 recorded.entries[stored_name] = before[name]
                 continue
-            try:
-                if not self._capture(name, today, now).is_run:
-                    continue
-                subject, alone = self._measure(name, today, now)
-                comparison = self._judged[name].comparison if name in self._judged else Comparison()
-                draft = subject.draft(before.get(name), alone, comparison)
-            except OrtPerfError as error:
-                recorded.notes.append(pipelines.model_without_a_twin(name, _brief(error)))
-                continue
-            assert isinstance(draft.entry, ModelEntry)
-            recorded.entries[stored_name] = draft.entry
-            recorded.twins |= draft.twins
-            recorded.notes += [pipelines.note_on_a_model(name, note) for note in draft.notes]
+            key = (Recorded, tuple(today.used.content_of(name)), self._request.settings.twin)
+            draft = today.suite.space.once(key, partial(self._draft, name, before.get(name), now))
+            if isinstance(draft, str):
+                recorded.notes.append(pipelines.model_without_a_twin(name, draft))
+            elif draft and isinstance(draft.entry, ModelEntry):
+                recorded.entries[stored_name] = draft.entry
+                recorded.twins |= draft.twins
+                recorded.notes += [pipelines.note_on_a_model(name, note) for note in draft.notes]
         return recorded
 
-    def against_their_twins(
-        self,
-        entry: PipelineEntry | None,
-        today: Today,
-        now: Measurement,
-        try_the_old_side: Callable[[], Inventory | None],
-    ) -> AgainstTwins:
+    def _draft(self, name: str, old: ModelEntry | None, now: Measurement) -> Draft | str | None:
+        """Or why there is none, or None if the code only reads the file."""
+        try:
+            if not self._capture(name, now).is_run:
+                return None
+            subject, alone = self._measure(name, now)
+            return subject.draft(old, alone, self._judged[name].comparison if name in self._judged else Comparison())
+        except OrtPerfError as error:
+            return _brief(error)
+
+    def against_their_twins(self, entry: PipelineEntry | None, old_side: Inventory, now: Measurement) -> AgainstTwins:
         """Judge each model that has changed, and of which the old side has no other than today's."""
+        used = self._today.used
         found = AgainstTwins()
-        before = _recorded_models(entry, today)
-        changed = _changed_models(entry, today)
-        old_side = try_the_old_side() if changed else None
-        if old_side is None:
-            return found
+        before = self._recorded(entry)
         old_contents = [old_side.content_of(name) for name in old_side.models]
         parts: dict[str, list[Part]] = {}
-        for name in changed:
-            files = today.used.models[name].names
-            if today.used.content_of(name) not in old_contents:
+        for name in self.changed(entry):
+            files = used.models[name].names
+            if used.content_of(name) not in old_contents:
                 continue
             try:
-                captured = self._capture(name, today, now)
+                captured = self._capture(name, now)
                 if captured.is_run:
-                    judged = self._judged[name] = self._judge(name, before.get(name), today, now)
+                    judged = self._judged[name] = self._judge(name, before.get(name), now)
                     for quantity, part in _parts_of(judged, now).items():
                         parts.setdefault(quantity, []).append(part)
                     found.notes.append(_note(name, captured))
@@ -148,10 +151,10 @@ class UntrackedModels:
             lines += pipelines.model_explanation(name, checks[0].message, explained.explanation)
         return lines
 
-    def _judge(self, name: str, entry: ModelEntry | None, today: Today, now: Measurement) -> _Judged:
+    def _judge(self, name: str, entry: ModelEntry | None, now: Measurement) -> _Judged:
         if entry is None:
             raise Unavailable(pipelines.NO_TWIN_STORED)
-        subject, alone = self._measure(name, today, now)
+        subject, alone = self._measure(name, now)
         # The twin gets today's options, since the pair of code shows a change in those.
         entry = msgspec.structs.replace(entry, setup=subject.identity(alone).setup)
         twin = subject.stand_in("twin", entry, alone, alone.job.backend)
@@ -163,19 +166,19 @@ class UntrackedModels:
         )
         comparison = Comparison("twin", before=twin.job, after=twin.today, pairs=taken.pairs, content_changed=True)
         findings = paired.findings(taken.pairs, settings, twin.offsets)
-        return _Judged(self._capture(name, today, now), subject, alone, comparison, findings)
+        return _Judged(self._capture(name, now), subject, alone, comparison, findings)
 
-    def _measure(self, name: str, today: Today, now: Measurement) -> tuple[ModelSubject, Measurement]:
+    def _measure(self, name: str, now: Measurement) -> tuple[ModelSubject, Measurement]:
         if name not in self._measured:
-            captured = self._capture(name, today, now)
+            captured = self._capture(name, now)
             request = replace(self._request, name=name, settings=captured.settings, base=None, keep_trace=False)
             subject = ModelSubject(captured.path, None, request, self._space)
             self._measured[name] = subject, measure(replace(subject.job(), brief=True), self._space)
         return self._measured[name]
 
-    def _capture(self, name: str, today: Today, now: Measurement) -> Captured:
+    def _capture(self, name: str, now: Measurement) -> Captured:
         if self._captured is None:
-            self._captured = capture_models(today, now, self._space)
+            self._captured = capture_models(self._today, now, self._space)
         if name not in self._captured:
             raise Unavailable(pipelines.NOT_LOADED_AGAIN)
         return self._captured[name]
@@ -186,20 +189,11 @@ class UntrackedModels:
         is_there = self._request.baseline is not None and self._request.baseline.raw_twin(entry.twin) is not None
         return is_there and (entry.twin_kind == "exact") == (self._request.settings.twin == "exact")
 
-
-def _recorded_models(entry: PipelineEntry | None, today: Today) -> dict[str, ModelEntry]:
-    """By the names of today's models."""
-    if entry is None:
-        return {}
-    models = {name: model for path, model in entry.models.items() if (name := today.project.own_name(path))}
-    return {name: models[old] for name, old in predecessors(models, today.used.models).items()}
-
-
-def _changed_models(entry: PipelineEntry | None, today: Today) -> list[str]:
-    if entry is None:
-        return []
-    recorded = set(entry.untracked.values())
-    return [name for name in today.used.models if not recorded.issuperset(today.used.content_of(name))]
+    def _recorded(self, entry: PipelineEntry | None) -> dict[str, ModelEntry]:
+        """By the names of today's models."""
+        stored = entry.models if entry else {}
+        models = {name: model for path, model in stored.items() if (name := self._today.project.own_name(path))}
+        return {name: models[old] for name, old in predecessors(models, self._today.used.models).items()}
 
 
 def _parts_of(judged: _Judged, now: Measurement) -> dict[str, Part]:

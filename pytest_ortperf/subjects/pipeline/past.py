@@ -1,16 +1,23 @@
 """The facts of the past: what an entry was recorded on, as far as git can bring that back."""
 
+import hashlib
 import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import PurePosixPath
 
 from ...baseline.file import MOST_BYTES, parse
 from ...baseline.schema import PipelineEntry, Trend
 from ...errors import OrtPerfError
 from ...host.trees import Tree
-from ...judge.pipeline import Rebuilt, State, is_a_model, place_of, rebuilt
+from ...judge.pipeline import UNKNOWN, Rebuilt, State, predecessors, rebuilt
+from ...judge.shared import may_change_a_build
+from ...judge.tests import is_part_of_the_tests
 from ...report import from_git
 from ...samples import Offset
-from ...sides.distributions import canonical
+from ...sides.distributions import canonical, name_of
+from ...sides.inventory import TEST_RUNNER
+from ...sides.pins import MovedPins
 from ...sides.project import Project
 from .today import Today
 
@@ -23,7 +30,6 @@ class Code:
 
     tree: Tree
     commit: str  # that it is named by
-    whole: bool = False  # the tree has every file that git would have added, so that no other stands in for one
     offsets: dict[str, Offset] = field(default_factory=dict)
 
 
@@ -33,67 +39,120 @@ class Past:
     code: Code | str  # or why there is none
     exact: bool = True  # else a file that the run was not seen to use may have been another
     notes: list[str] = field(default_factory=list)
-    recorded: bool = True  # else only its tree is known, and the rest is taken to be as it is today
-    has_gaps: bool = False  # An earlier release recorded it, and did not see all that it uses.
+    entry: PipelineEntry | None = None  # Without one, only its tree and its pins are known.
+    pins: MovedPins = field(default_factory=MovedPins)
+
+    def beside(self, today: Today) -> State:
+        """Its state, with what is not known of it taken to be as it is today."""
+        state = self.state
+        used = today.used
+        if today.project.head is None:  # Only the recorded files are compared, and its tree has those that differ.
+            state = replace(state, tree={**today.state.tree, **state.tree})
+        if self.entry is None:
+            untracked = dict(used.untracked)
+            changed = [name for name, _ in state.tree.items() ^ today.project.tree.items()]
+            if may_change_a_build(changed, used.ran, is_a_test(today)):  # Nothing tells what it made of that tree.
+                untracked |= dict.fromkeys(filter(_is_built, used.programs), UNKNOWN)
+            return replace(state, untracked=untracked)
+        if self.entry.tree is None:
+            return replace(state, lacked=(), known_elsewhere=set(used.untracked.values()))
+        return state
+
+    def unrecorded(self, today: Today) -> list[str]:
+        """What today's run uses and an earlier release did not see."""
+        if self.entry is None or self.entry.tree:
+            return []
+        known = predecessors(self.state.untracked, today.used.untracked)
+        files = [
+            name
+            for name, blob in today.used.untracked.items()
+            if name not in known and blob not in self.state.untracked.values()
+        ]
+        return files + [name for name in today.used.distributions if name not in self.state.distributions]
 
 
-def at_merge_base(ref: str, today: Today) -> Past:
-    commit = today.project.trees.repository.merge_base(ref)
-    tree = today.project.tree_at(commit)
-    state = replace(today.state, tree=tree)
-    if tree != today.state.tree:  # Nothing tells what a build made of that tree.
-        built = [name for name in today.used.programs if not name.startswith("(") and "node_modules" not in name]
-        state = replace(state, untracked={**state.untracked, **dict.fromkeys(built, "unknown")})
-    return Past(state, Code(tree, commit), recorded=False)
+def is_a_test(today: Today) -> Callable[[str], bool]:
+    assert today.request.invocation
+    test_files = {today.name_of(file) for file in (*today.request.invocation.files, today.target.file)}
+    return lambda name: is_part_of_the_tests(name, test_files)
+
+
+def digest_of(tree: Mapping[str, str]) -> str:
+    return hashlib.sha256(ascii(sorted(tree.items())).encode()).hexdigest()[:16]
+
+
+def at_merge_base(ref: str, today: Today, recorded: Past | None) -> Past:
+    """What a baseline has `recorded` tells the rest. The commit's own pins win over that."""
+    project = today.project
+    commit = today.suite.space.once((project, ref), lambda: project.trees.repository.merge_base(ref))
+    tree = project.tree_at(commit)
+    pins = _moved_pins(tree, today)
+    state = recorded.state if recorded else replace(today.state, distributions={}, untracked={})
+    state = replace(
+        state, tree=tree, distributions={**state.distributions, **pins.older}, lacked={*state.lacked, *pins.added}
+    )
+    return Past(state, Code(tree, commit), entry=recorded.entry if recorded else None, pins=pins)
 
 
 def as_recorded(entry: PipelineEntry, today: Today, steps: int = _MOST_STEPS_BACK) -> Past:
-    state = _state(entry, today)
-    unknown: list[str] = []
-    if entry.form is None:
-        state, unknown = _with_what_was_not_seen(state, entry, today)
-    past = _with_its_tree(state, entry, today, steps)
-    if not unknown:
-        return past
-    note = from_git.not_recorded_by_an_earlier_release(unknown)
-    return replace(past, notes=[*past.notes, note], has_gaps=True)
+    past = _with_its_tree(_state(entry, today), entry, today, steps)
+    pins = _moved_pins(past.state.tree, today) if today.project.head else MovedPins()
+    return replace(past, entry=entry, pins=pins)
+
+
+def _moved_pins(tree: Mapping[str, str], today: Today) -> MovedPins:
+    installed = today.state.installed
+    key = (MovedPins, frozenset(tree.items()), today.installation, today.request.folders[0])
+    moved = today.suite.space.once(key, lambda: today.project.moved_pins(tree, installed, today.request.folders[0]))
+    own = set(map(name_of, today.installation.own_records(today.project.root)))
+    return replace(moved, older={name: pin for name, pin in moved.older.items() if name not in (*own, *TEST_RUNNER)})
+
+
+def _is_built(program: str) -> bool:
+    """One in brackets lies outside, and is the project's only if its install has put it there."""
+    return "node_modules" not in program and (
+        not program.startswith("(") or program.endswith((".so)", ".pyd)")) or "/" in program
+    )
 
 
 def _with_its_tree(state: State, entry: PipelineEntry, today: Today, steps: int) -> Past:
     project = today.project
-    head = project.trees.repository.commit("HEAD") if project.in_git else None
+    head = project.head
     if head is None:
-        return _without_history(state, project, today.state)
+        return _without_history(state, project)
+    if entry.tree == today.suite.space.once((digest_of, project), lambda: digest_of(project.tree)):
+        return Past(replace(state, tree=project.tree), Code(project.tree, head))
 
     repository = project.trees.repository
     baseline = project.name_of(project.baseline)
     landed = repository.first_to_add(entry.fingerprint, baseline) if baseline else None
     on = entry.on if entry.on and (entry.on == head or repository.is_ancestor(entry.on)) else None
-    from_nothing = entry.factory is not None and entry.on is None  # The repository had no commit yet.
+    from_nothing = entry.names_its_commit and entry.on is None  # The repository had no commit yet.
     start = {} if from_nothing else project.tree_at(on or landed or head)
     found = _rebuilt(start, landed, head, state, entry, today)
-    code = Code(found.tree, landed or on or head, whole=bool(entry.on or from_nothing))
-    past = Past(replace(state, tree=found.tree), code)
+    past = Past(replace(state, tree=found.tree), Code(found.tree, landed or on or head))
     if found.lost:
         return _despite_lost_files(past, found.lost, entry, f"{landed}^" if landed else head, today, steps)
 
-    notes = []
-    knows_its_start = bool(on or from_nothing)
-    if not knows_its_start and repository.shallow and not repository.commit(f"{landed or head}^"):
-        notes.append(from_git.USED_FILES_IN_A_SHALLOW_CLONE)
-    guessed = [path for path in found.guessed if not project.looks_like_a_test(path)]
-    if guessed:
-        notes.append(from_git.unused_files_lost(guessed))
-    return replace(past, exact=knows_its_start and not guessed, notes=notes)
+    is_cut_off = not on and landed and repository.shallow and not repository.commit(f"{landed}^")
+    if is_cut_off and entry.tree != digest_of(found.tree):
+        return Past(replace(state, tree={**found.tree, from_git.OTHER_FILES: UNKNOWN}), from_git.COMMIT_NOT_FETCHED)
+    guessed = [path for path in found.guessed if not _looks_like_a_test(path, today)]
+    notes = [from_git.unused_files_lost(guessed)] if guessed else []
+    return replace(past, exact=bool(on or from_nothing or is_cut_off) and not guessed, notes=notes)
+
+
+def _looks_like_a_test(path: str, today: Today) -> bool:
+    return any(PurePosixPath(path).match(pattern) for pattern in today.request.test_files)
 
 
 def _rebuilt(start: Tree, landed: str | None, head: str, state: State, entry: PipelineEntry, today: Today) -> Rebuilt:
     """`landed` is the commit that brought the entry."""
     project = today.project
-    todays_tree = today.state.tree
+    todays_tree = project.tree
     landing = project.tree_at(landed or head)
     if landed is None:  # The entry is not committed yet, and neither are the files that will come with it.
-        landing = {path: todays_tree[path] for path in today.state.strays if path in todays_tree} | landing
+        landing = {path: todays_tree[path] for path in project.untracked} | landing
     edited = {name: blob for stored, blob in entry.edited.items() if (name := project.own_name(stored))}
     recorded = {name: blob for name, blob in {**edited, **state.tree}.items() if not project.is_aside(name)}
 
@@ -101,12 +160,12 @@ def _rebuilt(start: Tree, landed: str | None, head: str, state: State, entry: Pi
         return project.trees.held(path, blob) or todays_tree.get(path) == blob
 
     def is_code(path: str) -> bool:
-        return path.endswith(".py") and not project.looks_like_a_test(path)
+        return path.endswith(".py") and not _looks_like_a_test(path, today)
 
     missing = [path for path, blob in recorded.items() if blob and not at_hand(path, blob)]
     if missing:
         project.trees.search_history(missing)
-    return rebuilt(start, recorded, landing, at_hand, is_code, {*state.used, *today.state.used})
+    return rebuilt(start, recorded, landing, at_hand, is_code, state.used)
 
 
 def _despite_lost_files(
@@ -124,80 +183,51 @@ def _despite_lost_files(
     return replace(past, code=from_git.files_lost(lost))
 
 
-def _without_history(state: State, project: Project, today: State) -> Past:
-    """The list of used files stands in. One that today's run did not use may be another platform's."""
-    unused = project.blob_ids({name: project.root / name for name in state.tree if name not in today.tree})
-    recorded = {name: blob for name, blob in state.tree.items() if unused.get(name) != blob}
-    rest = {name: blob for name, blob in today.tree.items() if name not in today.used}
+def _without_history(state: State, project: Project) -> Past:
+    """The list of used files stands in for the tree."""
+    present = project.blob_ids({name: project.root / name for name in state.tree})
+    changed = {name: blob for name, blob in state.tree.items() if present.get(name) != blob}
     notes = [from_git.USED_FILES_WITHOUT_HISTORY]
-    return Past(replace(state, tree=rest | recorded), from_git.NO_HISTORY, exact=False, notes=notes)
+    return Past(replace(state, tree=changed), from_git.NO_HISTORY, exact=False, notes=notes)
 
 
 def _state(entry: PipelineEntry, today: Today) -> State:
     """Its tree is only the list of used files."""
+    project = today.project
 
     def by_own_name(stored: Tree) -> Tree:
-        return {name: blob for path, blob in stored.items() if (name := today.project.own_name(path))}
+        return {name: blob for path, blob in stored.items() if (name := project.own_name(path))}
 
     files = by_own_name(entry.files)
     untracked = by_own_name(entry.untracked)
-    for name in files.keys() & today.used.untracked.keys():  # It was recorded before git was told to ignore it.
-        untracked[name] = files.pop(name)
-    if entry.factory is None:  # Format 2 had the files of submodules among the untracked ones.
-        files |= {name: blob for name, blob in untracked.items() if name in today.state.tree}
-    versions = {canonical(name): version for name, version in entry.distributions.items()}
+    for name in files.keys() - project.tree.keys() if project.head else ():
+        if (project.root / name).is_file():  # It was recorded before git was told to ignore it.
+            untracked[name] = files.pop(name)
+    if not entry.names_its_commit:  # Format 2 had the files of submodules among the untracked ones.
+        files |= {name: blob for name, blob in untracked.items() if name in project.tree}
+    installed = today.state.installed
+    versions = {entry.runtime.package: entry.runtime.version}
+    for name, version in entry.distributions.items():
+        has_lost_its_mark = entry.form is None and installed.get(canonical(name), "").startswith(f"{version} @ ")
+        versions[canonical(name)] = installed[canonical(name)] if has_lost_its_mark else version
     current = [name for name, figures in entry.machines.items() if figures.of == entry.fingerprint]
+    others = (
+        [each for each in today.request.baseline.entries.values() if isinstance(each, PipelineEntry)]
+        if today.request.baseline
+        else []
+    )
     return State(
         tree=files,
         used=set(files),
-        # A program that is no longer used costs nothing, and its name may only be that for another system.
-        untracked={name: blob for name, blob in untracked.items() if name in today.used.untracked or is_a_model(name)},
+        untracked=untracked,
         distributions=versions,
-        installed=versions,
-        factory=entry.factory,
-        args=entry.args,
         threads=entry.threads,
         python=entry.python,
         systems={name.partition(", ")[0] for name in current if ", " in name},
+        lacked=installed.keys() - versions.keys() - {canonical(name) for each in others for name in each.distributions},
+        known_elsewhere={blob for each in others for blob in each.untracked.values()},
         contents=entry.contents,
     )
-
-
-def _with_what_was_not_seen(state: State, entry: PipelineEntry, today: Today) -> tuple[State, list[str]]:
-    """Formats 2 and 3 saw only one process, and no origin of a distribution. What they lack is taken to be today's."""
-    untracked = _of_format_2(entry, state, today) if entry.factory is None else dict(state.untracked)
-    places = set(map(place_of, untracked))
-    unknown = {name: blob for name, blob in today.used.untracked.items() if place_of(name) not in places}
-    versions = dict(state.distributions)
-    for name, version in today.used.distributions.items():
-        if versions.get(name) == version.partition(" @ ")[0]:
-            versions[name] = version
-        elif name not in versions and name not in today.used.imported_by_the_worker:
-            versions[name] = unknown[name] = version
-    if entry.factory is None:  # It knew only one owner of a namespace package.
-        known = {top for name in versions for top in today.used.packages.get(name, ())}
-        versions = {
-            n: today.used.distributions[n] for n, tops in today.used.packages.items() if tops & known
-        } | versions
-    untracked |= {name: blob for name, blob in unknown.items() if name in today.used.untracked}
-    same_args = state.args == today.target.args_digest(today.project.root, models=())
-    args = today.state.args if same_args else state.args
-    return replace(state, untracked=untracked, distributions=versions, installed=versions, args=args), list(unknown)
-
-
-def _of_format_2(entry: PipelineEntry, state: State, today: Today) -> Tree:
-    """It had every ignored file, and knew a model outside the project by its name alone."""
-    outside = {blob for name, blob in entry.untracked.items() if name.startswith("(")}
-    titles = {name.partition(": ")[2] for name, blob in today.used.untracked.items() if blob in outside}
-    found = {}
-    for name, blob in today.used.untracked.items():
-        if not name.startswith("(model "):
-            found[name] = state.untracked.get(name, blob)
-        elif blob in outside or name.partition(": ")[2] in titles:
-            found[name] = blob
-        elif outside:
-            found[name] = "unknown"
-    return found
 
 
 def _earlier(entry: PipelineEntry, commit: str, project: Project) -> PipelineEntry | None:

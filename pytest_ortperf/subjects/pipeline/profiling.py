@@ -49,6 +49,7 @@ class _Progress:
 
     cpu_seconds: Mapping[str, float]  # by the name of the process
     sessions: Sequence[m.SessionUse]
+    tree: str = ""
 
 
 def take_profiles(jobs: Sequence[CodeJob], plan: ProfilePlan, space: Workspace) -> list[SideProfile]:
@@ -68,7 +69,7 @@ def take_profiles(jobs: Sequence[CodeJob], plan: ProfilePlan, space: Workspace) 
             done = _progress_of(workers, watches)
 
     sides = []
-    for index, (job, costs, watch) in enumerate(zip(jobs, all_costs, watches)):
+    for index, (costs, watch) in enumerate(zip(all_costs, watches)):
         if plan.kind == "time":
             costs.startup = _with_children_named(costs.startup, _Progress({}, []), started[index], 1)
             costs.call = _with_children_named(costs.call, warm[index], done[index], calls)
@@ -82,13 +83,13 @@ def take_profiles(jobs: Sequence[CodeJob], plan: ProfilePlan, space: Workspace) 
         else:
             grown = {name: mb - sizes_before[index].get(name, 0) for name, mb in watch.present_mb().items()}
             costs.serving += _children_holding(grown)
-        sides.append(_side_profile(job, costs, done[index].sessions, watch))
+        sides.append(_side_profile(done[index].tree, costs, done[index].sessions, watch))
     return sides
 
 
 def _progress_of(workers: WorkerGroup, watches: Sequence[ChildWatch]) -> list[_Progress]:
     usages = workers.ask(m.Usage(), "profiling")
-    return [_Progress(watch.cpu_seconds(), used.sessions) for watch, used in zip(watches, usages)]
+    return [_Progress(watch.cpu_seconds(), used.sessions, used.tree) for watch, used in zip(watches, usages)]
 
 
 def _warm_up(workers: WorkerGroup, plan: ProfilePlan) -> None:
@@ -169,7 +170,7 @@ def _children_holding(sizes_mb: Mapping[str, float]) -> list[m.Sample]:
     return [m.Sample([m.Site("process", name)], [max(0, mb)]) for name, mb in sizes_mb.items()]
 
 
-def _side_profile(job: CodeJob, costs: m.Costs, sessions: Sequence[m.SessionUse], watch: ChildWatch) -> SideProfile:
+def _side_profile(tree: str, costs: m.Costs, sessions: Sequence[m.SessionUse], watch: ChildWatch) -> SideProfile:
     traces = {use.label: Path(use.trace) for use in sessions if use.trace}
     operators = {}
     nodes = {}
@@ -179,7 +180,7 @@ def _side_profile(job: CodeJob, costs: m.Costs, sessions: Sequence[m.SessionUse]
         nodes[model] = trace.node_runs(operators[model], runs)
     return SideProfile(
         costs=costs,
-        tree=Path(job.spec.tree),
+        tree=Path(tree),
         traces=list(traces.values()),
         operators=operators,
         nodes=nodes,

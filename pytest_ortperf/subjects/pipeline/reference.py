@@ -1,280 +1,323 @@
-"""The old side of a pair of code: saying what it must have, and checking what it turned out to run."""
+"""Pairing a user's code with its old self, and checking what the old side turns out to run."""
 
-import contextlib
-import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ...backends.protocol import Backend, Refusal
-from ...baseline.schema import PipelineEntry
+from ...backends.protocol import Refusal
+from ...errors import StartOver
 from ...host.git import GitError
-from ...host.inotify import FolderWatch, Opened
-from ...host.trees import Tree
 from ...host.workspace import Workspace
-from ...judge.pipeline import Differences, State, is_a_model, place_of, predecessors, shows_a_dependency
+from ...judge.pipeline import Differences, is_a_model, predecessors
 from ...judge.plan import Change
+from ...judge.shared import is_prose, pins_of
+from ...judge.verdict import any_fails, without_gains
 from ...measure.job import NO_SPINNING, Observed
 from ...measure.measurement import Measurement
 from ...measure.pairs import TodayRefused
-from ...measure.workers import started
+from ...measure.workers import WorkerGroup
 from ...report import pipelines, unpaired
-from ...request import Request
 from ...results import Check
-from ...sides import distributions
-from ...sides.environment import Recipe, environment_for
+from ...sides.blueprints import BuildFailed
 from ...sides.inventory import Inventory, take_inventory
-from ...sides.old import BuildFailed, OldSide, Wanted, copy_of_today, lie_alike
-from ...sides.side import Side
-from ...worker import fence
-from ...worker.code.pickling import moved
-from ...worker.messages import NOT_REACHED, Used
+from ...sides.pins import is_a_dependency_file
+from ...worker import messages as m
 from ..options import spinning_differs
-from ..protocol import StandIn, Unavailable
+from ..protocol import Comparison, InPairs, StandIn, Unavailable
+from . import caches
 from .dependencies import OldDependencies
 from .explanation import session_changes, sessions_of
 from .job import CodeJob, code_job
-from .launch import python_backend
 from .models import UntrackedModels
-from .past import Code, Past
+from .past import Code, Past, is_a_test
 from .today import Today
+from .versions import Version, versions_of_the_test
 
 _MISSING_MODULE = re.compile(r"No module named '(\w+)")
+# These are not what two sides that get in each other's way fail with.
+_LACKS_SOMETHING = re.compile(rf"{m.NOT_REACHED}|{m.NOT_IMPORTED}|(Import|ModuleNotFound|Attribute|Type)Error")
+
+
+class _OldSideChanged(Exception):
+    """Its first run has shown that it must be made otherwise."""
 
 
 class Reference:
+    """`differences` gives those that are known so far, and `python` is the old side's interpreter."""
+
     def __init__(
-        self, past: Past, today: Today, found: Differences, models: UntrackedModels, request: Request, space: Workspace
+        self,
+        past: Past,
+        today: Today,
+        differences: Callable[[], Differences],
+        models: UntrackedModels,
+        now: Measurement,
+        python: str,
+        space: Workspace,
     ) -> None:
         self._past = past
         self._today = today
-        self._found = found
+        self._project = today.project
+        self._differences = differences
         self._models = models
-        self._request = request
-        self._space = space
-        self._code = past.code if isinstance(past.code, Code) else None
-        self._than = f"at {self._code.commit[:7]}" if self._code else "its baseline"
-        self._dependencies = OldDependencies(past.state, today, found.changes, request)
-        self._uses_todays_test = today.target.form == "factory"
-        self._may_copy_today = True
-        self._old: OldSide | None = None
-        self._watch: FolderWatch | None = None
-        self._made: set[str] = set()  # by the old code, for itself
-
-    def stand_in(
-        self, now: Measurement, backend: Backend, entry: PipelineEntry | None, with_its_sessions: bool
-    ) -> StandIn:
-        """`backend` has the runtime, or the interpreter, that the old side is to have."""
-        if isinstance(self._past.code, str) and self._found.files:
-            raise Unavailable(self._past.code)
         self._now = now
-        self._entry = entry
-        self._recorded_sessions = entry.sessions if entry and with_its_sessions else {}
-        self._todays_job = code_job(now.job).within(homes=self._today.used.homes)
-        given = python_backend(backend)
-        python = self._today.python if given.python == self._today.side.python else given.python
-        fetched = self._dependencies.fetch(self._declared_then, now.hello, self._space)
-        self._recipe = Recipe(python, fetched=(*fetched, *given.runtime_folders), left_out=self._dependencies.new)
-        return self._made_ready()
+        self._python = python
+        self._space = space
+        self._code = past.code if isinstance(past.code, Code) else Code(today.project.tree, "")
+        self._than = f"at {self._code.commit[:7]}" if self._code.commit else "its baseline"
+        self._dependencies = OldDependencies(past, today)
 
-    def _made_ready(self) -> StandIn:
+    def compare(self, in_pairs: InPairs) -> Comparison:
+        if isinstance(self._past.code, str) and self._differences().files:
+            raise Unavailable(self._past.code)
+        self._in_pairs = in_pairs
+        versions = versions_of_the_test(self._past, self._code.tree, self._today)
+        if versions.own and versions.has_changed and not self._today.target.is_auto:
+            return self._with_both(versions.own, versions.todays)
         try:
-            side = self._new_side()
-        except BuildFailed as error:
-            raise Unavailable(pipelines.build_failed(self._than, error)) from None
-        except GitError as error:
-            raise Unavailable(str(error)) from None
-        job = self._job_on(side)
-        offsets = self._code.offsets if self._code else {}
-        twins = self._models.against_their_twins(self._entry, self._today, self._now, lambda: self._try_for_models(job))
-        if self._old:
-            self._watch = side.watch()
-            self._space.cleanup.callback(self._watch.close)
-        return StandIn(
+            return self._with(versions.todays)
+        except _DoesNotRun as failure:
+            if versions.own is None or versions.own == versions.todays:
+                return self._not_compared(failure.error, is_new=versions.own is None)
+        return self._with_its_own_alone(versions.own, versions.has_changed)
+
+    def _with_both(self, own: Version, todays: Version) -> Comparison:
+        """A test that was made dearer is red, and one that was made smaller must not hide slower code."""
+        try:
+            first = self._with(own)
+        except _DoesNotRun as failure:
+            try:
+                return self._with(todays)
+            except _DoesNotRun:
+                return self._not_compared(failure.error, is_new=m.NOT_REACHED in str(failure.error))
+        only_the_tests_differ = todays.tree == self._project.tree and len(first.all_changes or ()) == 1
+        if any_fails(first.checks) or only_the_tests_differ:
+            return first
+        try:
+            second = self._with(todays)
+        except _DoesNotRun:
+            return replace(first, checks=without_gains(first.checks), notes=[*first.notes, pipelines.OTHER_TESTS])
+        return replace(second, notes=[*second.notes, pipelines.TODAYS_TEST], left=first.left + second.left)
+
+    def _with_its_own_alone(self, own: Version, has_changed: bool) -> Comparison:
+        try:
+            found = self._with(own)
+        except _DoesNotRun as failure:
+            return self._not_compared(failure.error, is_new=m.NOT_REACHED in str(failure.error))
+        if not has_changed:
+            return found
+        return replace(found, checks=without_gains(found.checks), notes=[*found.notes, pipelines.OTHER_TESTS])
+
+    def _with(self, version: Version) -> Comparison:
+        suite = self._today.suite
+        while True:
+            job = self._old_job(version)
+            if known := suite.unimportable.get((job.origin, version.target.file)):
+                raise _DoesNotRun(known)
+            try:
+                return self._pair(job, version)
+            except _OldSideChanged:
+                continue
+            except BuildFailed as error:
+                raise Unavailable(pipelines.build_failed(self._than, error)) from None
+            except GitError as error:
+                raise Unavailable(str(error)) from None
+            except Refusal as error:
+                if self._recovers_from(error):
+                    continue
+                if isinstance(error, TodayRefused):
+                    raise
+                if m.NOT_IMPORTED in str(error):
+                    suite.unimportable[job.origin, version.target.file] = error
+                raise _DoesNotRun(error) from None
+
+    def _recovers_from(self, error: Refusal) -> bool:
+        today = self._today
+        if not isinstance(error, TodayRefused) and self._dependencies.gives_back_the_new_ones():
+            return True
+        if not (today.runs_apart or _LACKS_SOMETHING.search(str(error))):  # They may share a file outside.
+            today.runs_apart = True
+            return True
+        may_be_our_doing = isinstance(error, TodayRefused) or not _LACKS_SOMETHING.search(str(error))
+        return may_be_our_doing and today.suite.makes_sides_otherwise_after(error)
+
+    def _old_job(self, version: Version) -> CodeJob:
+        today = self._today
+        todays = code_job(self._now.job)
+        origin = replace(
+            todays.origin,
+            files=frozenset(version.tree.items()),
+            commit=self._code.commit or todays.origin.commit,
+            python=self._python,
+            fetched=self._dependencies.fetch(self._differences().changes),
+            left_out=self._dependencies.left_out,
+            build=today.request.settings.build if self._code.commit else None,
+            build_folder=self._project.name_of(today.request.folders[-1].resolve()) or ".",
+            own_versions=tuple(sorted(self._own_versions(version).items())),
+        )
+        invocation = todays.spec.invocation
+        files = list(dict.fromkeys([*invocation.files, version.target.file]))
+        job = replace(todays, origin=origin, target=version.target, runs_apart=today.runs_apart)
+        return job.within(threads=self._past.state.threads, invocation=replace(invocation, files=files))
+
+    def _tried(self, version: Version) -> dict[str, str | None]:
+        return self._today.suite.own_versions.setdefault(frozenset(version.tree.items()), {})
+
+    def _own_versions(self, version: Version) -> dict[str, str]:
+        """A model that has been renamed is today's under its old name."""
+        found = {name: file for name, file in self._tried(version).items() if file}
+        for name, old in predecessors(self._past.state.untracked, self._today.used.models).items():
+            if not (old.startswith("(") or name.startswith("(") or (self._project.root / old).exists()):
+                found[old] = str(self._project.root / name)
+        return found
+
+    def _pair(self, job: CodeJob, version: Version) -> Comparison:
+        findings = Comparison()
+        stand_in = StandIn(
             job=job,
             than=self._than,
-            today=self._todays_job.on(self._todays_side_beside(side)),
-            offsets=twins.added_to(offsets),
-            compare_answers=not twins.judged,
-            exact=self._past.exact,
-            notes=twins.notes,
-            instead=self._instead,
-            refused=self._refused,
-            left=lambda ran: self._left(side, ran, twins.obstacles, twins.judged),
-            remarks=self._other_sessions,
+            today=replace(self._now.job, runs_apart=job.runs_apart),
+            offsets=dict(self._code.offsets),
+            compare_answers=not self._models.changed(self._past.entry),
         )
 
-    def _new_side(self) -> Side:
-        if self._code is None:  # Git lacks the code, but it has not changed.
-            environment = environment_for(self._recipe, self._space)
-            return replace(self._today.side, python=environment.python, variables=environment.variables(self._recipe))
-        today = self._today
-        recorded = self._past.state.untracked if self._past.recorded else {}
-        older_names = predecessors([*filter(is_a_model, recorded)], today.used.models)
-        wanted = Wanted(
-            tree=self._code.tree | self._todays_tests(self._code.tree),
-            recipe=self._recipe,
-            build=self._request.settings.build,
-            build_folder=today.project.name_of(self._request.folders[-1].resolve()) or ".",
-            untracked_too=not self._code.whole,
-            same_as_today={name for name, blob in today.used.untracked.items() if recorded.get(name) == blob},
-            renamed={old: name for name, old in older_names.items() if old != name and not old.startswith("(")},
+        def check_start(pair: WorkerGroup, observed: Sequence[Observed]) -> None:
+            if findings.all_changes is None:  # Later series of pairs, as on one thread, run the same code.
+                self._check(job, version, observed, stand_in, findings)
+
+        stand_in.check_start = check_start
+        comparison = self._in_pairs(stand_in)
+        notes = comparison.notes + findings.notes + self._dependencies.notes
+        return replace(
+            comparison, notes=notes, left=findings.left, all_changes=findings.all_changes, exact=self._past.exact
         )
-        self._old = OldSide(today.project, wanted, today.used, today.began, self._space)
-        self._made = self._old.furnish(self._complaint)
-        return self._old.side
 
-    def _todays_tests(self, old_tree: Mapping[str, str]) -> Tree:
-        """Today's test files, if the old side is to run those."""
-        project = self._today.project
-        if not self._uses_todays_test:
-            return {}
-        own_test = project.name_of(Path(self._request.test_file).resolve())
-        names = {name for name in project.tree if project.is_shared(name) or Path(name).name == "conftest.py"}
-        if self._today.target.form != "factory":
-            names |= {name for name in project.tree if name == own_test}
-        new = [name for name in project.tree if name.endswith(".py") and name not in old_tree]
-        names |= {name for name in new if project.looks_like_a_test(name)}
-        new_folders = {name.rpartition("/")[0] for name in names} - {name.rpartition("/")[0] for name in old_tree}
-        names |= {name for name in new if name.removesuffix("/__init__.py") in new_folders}
-        return {name: project.tree[name] for name in names}
-
-    def _declared_then(self) -> set[str]:
-        tree = self._code.tree if self._code else self._today.project.tree
-        return distributions.declared(tree, lambda name: self._today.project.read(name, tree[name]))
-
-    def _job_on(self, side: Side) -> CodeJob:
-        return self._todays_job.on(side).within(threads=self._past.state.threads)
-
-    def _todays_side_beside(self, old: Side) -> Side:
-        """The time of using a file depends on its place, on a watch and on a fence, so both sides get the same."""
+    def _check(
+        self, job: CodeJob, version: Version, observed: Sequence[Observed], stand_in: StandIn, findings: Comparison
+    ) -> None:
+        """Both have made their first run. A pair of new against new would always pass, so what they ran is checked."""
         today = self._today
-        if self._may_copy_today and not lie_alike(old.tree, today.side.tree):
-            copy = copy_of_today(today.project, Recipe(today.python), today.used, today.began, self._space)
-            self._space.cleanup.callback(copy.watch().close)
-            return copy
-        self._may_copy_today = False
-        variables = dict(today.side.variables)
-        if fence.VARIABLE in old.variables:
-            variables |= fence.variables(protected=[], writable=[os.sep])
-        return replace(today.side, variables=variables, homes=today.used.homes)
+        ran = observed[0].used
+        assert ran
+        if today.ran is None:
+            today.has_run(observed[1].used)
+        needs_figures = observed[1].provider != self._now.job.setup.provider or self._models.changed(self._past.entry)
+        if needs_figures and not (today.must_run_alone and self._now.own_figures):
+            today.must_run_alone = True
+            raise StartOver
+        old = take_inventory(self._project, ran, version.tree, today.declared)
+        found = self._differences()
+        if self._dependencies.leaves_out_more(found.changes, old) or self._makes_its_own(job, version, old, found):
+            raise _OldSideChanged
 
-    def _complaint(self, side: Side) -> str:
-        self._space.progress("trying the old code")
-        try:
-            with started(self._job_on(side), self._space):
-                return ""
-        except Refusal as error:
-            return str(error)
+        twins = self._models.against_their_twins(self._past.entry, old, self._now)
+        stand_in.offsets = twins.added_to(stand_in.offsets)
+        findings.notes += twins.notes
+        findings.all_changes = [
+            c for c in found.changes if c.kind != "dependency" or self._dependencies.matters(c, old, ran)
+        ]
+        for change in findings.all_changes:
+            if change.kind == "fixed":
+                findings.left.append(change)
+            elif change.kind == "dependency" and (uncovered := self._dependencies.uncovered(change, old, ran)):
+                findings.left.append(uncovered)
+            elif (
+                change.kind == "untracked" and change.key not in twins.judged and self._had_todays(change.key, old, job)
+            ):
+                findings.left.append(self._explained(change, twins.obstacles))
+        self._check_what_they_share(version, old, ran, findings)
+        findings.left += self._spinning_changes(*observed)
+        recorded = self._past.entry.sessions if self._past.entry and not today.request.base else {}
+        if changes := session_changes(recorded, sessions_of(observed[0])):
+            findings.notes.append(pipelines.other_session_options(changes))
 
-    def _try_for_models(self, job: CodeJob) -> Inventory | None:
-        """What the old side uses, or None if it does not run."""
-        self._space.progress("trying the old code")
-        side = self._old.side if self._old else self._today.side
-        with contextlib.closing(side.watch()) as watch:
-            try:
-                with started(job, self._space) as (worker,):
-                    used = job.observe(worker.ask).used
-            except Refusal:
-                return None
-            assert used
-            return self._inventory(side, used, watch.opened())
+    def _shared_files(self, old: Inventory) -> list[str]:
+        """The models and data that git does not keep, and of which nothing tells the old content."""
+        recorded = self._past.state.untracked.values()
+        models = [
+            name for model in old.models.values() for name in model.names if old.untracked.get(name) not in recorded
+        ]
+        return sorted(
+            name for name in (*old.data, *models) if name.startswith("(") or (self._project.root / name).is_file()
+        )
 
-    def _inventory(self, side: Side, used: Used, opened: Opened) -> Inventory:
+    def _makes_its_own(self, job: CodeJob, version: Version, old: Inventory, found: Differences) -> bool:
+        tried = self._tried(version)
+        names = [name for name in self._shared_files(old) if name not in tried and not name.startswith("(")]
+        names = [name for name in names if not caches.is_a_database(self._project.root / name)]
+        has_only_new_prose = all(map(is_prose, found.files)) and all(
+            change.kind == "content" for change in found.changes
+        )
+        if has_only_new_prose or not names:
+            return False
+        tried |= caches.own_versions(job, names, self._space)
+        return any(tried[name] for name in names)
+
+    def _check_what_they_share(self, version: Version, old: Inventory, ran: m.Used, findings: Comparison) -> None:
         today = self._today
-        declared = [Path(moved(str(path), str(today.project.root), str(side.tree))) for path in today.declared]
-        kept = self._code.tree if self._code else today.project.tree
-        return take_inventory(today.project, used, opened, declared, side.tree, kept)
+        changed = sorted({name for name, _ in version.tree.items() ^ self._project.tree.items()})
+        leaked = [
+            name
+            for name in changed
+            if name in old.from_the_work_tree or (ran.points_at_the_work_tree and not is_prose(name))
+        ]
+        if leaked:
+            findings.left.append(unpaired.todays_files_loaded(leaked))
+        shared = [
+            name
+            for name in self._shared_files(old)
+            if not self._tried(version).get(name) and self._is_todays(name, old)
+        ]
+        is_of_the_tests = is_a_test(today)
+        may_pin = [
+            name
+            for name in changed
+            if not (is_a_dependency_file(name) or (name.endswith(".py") and is_of_the_tests(name)))
+        ]
 
-    def _instead(self, error: Refusal) -> StandIn | None:
-        """Another try, if today's code runs only in the work tree, or the old side lacks a test or a distribution."""
-        if self._watch:
-            self._watch.close()
-        if isinstance(error, TodayRefused):
-            if not self._may_copy_today:
-                return None
-            self._may_copy_today = False
-        elif NOT_REACHED in str(error) and self._code and not self._uses_todays_test:
-            self._uses_todays_test = True
-        elif self._dependencies.allow_new_ones(_MISSING_MODULE.findall(str(error))):
-            self._recipe = replace(self._recipe, left_out=frozenset())
-        else:
-            return None
-        return self._made_ready()
+        def versions(name: str) -> tuple[bytes, bytes]:
+            return self._project.read(name, version.tree.get(name)), self._project.read(
+                name, self._project.tree.get(name)
+            )
 
-    def _refused(self, error: Refusal) -> Check:
-        """It is stale, unless the fault may lie with a dependency."""
-        first_line = str(error).splitlines()[0]
-        if why := self._dependencies.why_some_are_missing():
-            raise Unavailable(pipelines.old_code_lacks_dependencies(self._than, first_line, why))
-        own_names = {name.removesuffix(".py") for path in self._today.state.tree for name in path.split("/")}
-        missing = [name for name in _MISSING_MODULE.findall(first_line) if name not in own_names]
-        if missing:
-            raise Unavailable(pipelines.old_code_lacks_a_module(self._than, missing[0]))
-        message = pipelines.does_not_run_on_old_code(self._than, error, self._today.target.form == "factory")
-        return Check("baseline", "stale", message)
+        for name in shared:
+            if pins := pins_of(name.rpartition(": ")[2].removesuffix(")"), may_pin, versions):
+                findings.left.append(unpaired.pinned_file(name, pins))
+        if shared:
+            findings.notes.append(pipelines.both_read(shared))
 
-    def _left(self, side: Side, ran: Observed, obstacles: dict[str, str], judged: set[str]) -> list[Change]:
-        """A pair of new against new would always pass, so what the old side really ran is checked."""
-        assert ran.used
-        opened = self._watch.opened() if self._watch else Opened()
-        used = self._inventory(side, ran.used, opened)
-        installed = distributions.Versions(distributions.installed(ran.used.paths))
-        old = State(distributions=used.distributions, installed=installed)
-        left = []
-        for change in self._found.changes:
-            if change.kind == "dependency" and not self._dependencies.is_allowed(change.key):
-                if not shows_a_dependency(change.key, self._past.state, self._today.state, old):
-                    left.append(self._dependencies.explained(change, old))
-            elif change.kind == "untracked" and change.text not in judged and self._had_todays(change.text, used):
-                left.append(self._explained(change, obstacles))
-        if self._old and (leaked := self._leaked(side, used, opened)):
-            left.append(unpaired.todays_files_loaded(leaked))
-        return left + self._spinning_changes(ran)
+    def _is_todays(self, name: str, old: Inventory) -> bool:
+        """Under a baseline a model is known by its content, and so needs no word."""
+        if name in old.data:
+            return name in self._today.used.data
+        is_made_by_the_code = "made in" in name or any(
+            use.digest for model in old.models.values() if name in model.names for use in model.sessions
+        )
+        return (
+            self._past.entry is None
+            and not is_made_by_the_code
+            and old.untracked[name] in self._today.used.untracked.values()
+        )
 
-    def _had_todays(self, name: str, old: Inventory) -> bool:
+    def _had_todays(self, name: str, old: Inventory, job: CodeJob) -> bool:
         """Whether the old side ran today's copy of a model or a program that git does not keep."""
         today = self._today.used
-        if name not in today.untracked:
-            return False
         has_the_same = today.untracked[name] in old.untracked.values()
-        if name not in today.programs:
-            # A model that it makes is derived from one in git, or else it may be a download that has changed.
-            is_derived = name in self._made and self._code is not None and any(map(is_a_model, self._code.tree))
-            return has_the_same and not is_derived
-        is_borrowed = name.startswith("(") or self._old is None or self._old.ignored.has_given(name)
-        return is_borrowed and (has_the_same or place_of(name) in self._past.state.untracked)
+        if name not in today.programs or not job.origin.build:
+            return has_the_same
+        return has_the_same and not job.suite.blueprints.has_built(job.origin, name)
 
     def _explained(self, change: Change, obstacles: dict[str, str]) -> Change:
-        if change.text not in self._today.used.programs:
-            return unpaired.untracked_model(change, obstacles.get(change.text))
-        if change.text.startswith("("):
-            return unpaired.outside_program(change)
-        return unpaired.unbuilt_program(change, has_a_build=bool(self._request.settings.build))
+        if is_a_model(change.key) or change.key not in self._today.used.programs:
+            return unpaired.untracked_model(change, obstacles.get(change.key))
+        return unpaired.unbuilt_program(change, has_a_build=bool(self._today.request.settings.build))
 
-    def _leaked(self, side: Side, old: Inventory, opened: Opened) -> list[str]:
-        """Changed files of which the old side used today's version.
-
-        Python processes tell what they open. For others it is inferred: both sides do the same until they open a
-        file that differs, so the old side must open its own version of one that it is known to need.
-        """
-        changed = set(self._found.files) - self._todays_tests(self._past.state.tree).keys()
-        own = {name for name, path in old.sources.items() if path.is_relative_to(side.tree)}
-        told = [name for name in old.sources if name in changed - own]
-        if told or not opened.is_complete:
-            return told
-        needed = changed & self._today.used.files.keys() & self._past.state.tree.keys()
-        if own & changed:
-            needed &= set(self._past.state.used) if self._past.recorded else set()
-        return sorted(needed - own)
-
-    def _spinning_changes(self, ran: Observed) -> list[Change]:
-        seen_today = self._now.figures.observed
-        if seen_today.threads == 1 or self._todays_job.scenario.spins:
+    def _spinning_changes(self, old: Observed, new: Observed) -> list[Change]:
+        if new.threads == 1 or self._now.job.scenario.spins:
             return []
-        before = sessions_of(ran)
-        after = sessions_of(seen_today)
+        before = sessions_of(old)
+        after = sessions_of(new)
         return [
             unpaired.spinning(f"{key} of {model}")
             for model in before.keys() & after.keys()
@@ -282,8 +325,20 @@ class Reference:
             if spinning_differs(key, before[model], after[model])
         ]
 
-    def _other_sessions(self, ran: Observed) -> list[str]:
-        changes = session_changes(self._recorded_sessions, sessions_of(ran))
-        if not changes:
-            return []
-        return [pipelines.other_session_options(changes)]
+    def _not_compared(self, error: Refusal, is_new: bool) -> Comparison:
+        """The old code runs no version of the test. That is stale, unless the fault may lie with a dependency."""
+        first_line = str(error).splitlines()[0]
+        if is_new and self._today.request.base:
+            return Comparison(verdict="new", notes=[pipelines.is_new(self._than)], all_changes=[])
+        if missing := self._dependencies.missing(self._differences().changes):
+            raise Unavailable(pipelines.old_code_lacks_dependencies(self._than, first_line, missing))
+        own_names = {Path(part).stem for path in self._project.tree for part in path.split("/")}
+        if modules := [name for name in _MISSING_MODULE.findall(first_line) if name not in own_names]:
+            raise Unavailable(pipelines.old_code_lacks_a_module(self._than, modules[0]))
+        message = pipelines.does_not_run_on_old_code(self._than, error, self._today.target.form == "factory")
+        return Comparison(checks=[Check("baseline", "stale", message)])
+
+
+class _DoesNotRun(Exception):
+    def __init__(self, error: Refusal) -> None:
+        self.error = error

@@ -1,35 +1,37 @@
-"""A user's code as the engine sees it: the facts are gathered, judge/pipeline.py decides, and the old side is made."""
+"""A user's code as the engine sees it: facts are gathered, judge/pipeline.py decides, and the old side is paired."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import msgspec
 
-from ...backends import backend_for
 from ...backends.fetch import code_digest
-from ...backends.protocol import Backend
+from ...backends.protocol import Backend, Refusal
+from ...backends.python import PythonBackend
 from ...baseline.schema import PipelineEntry, RuntimeRecord
+from ...errors import LeftOut, OrtPerfError, StartOver
 from ...host.workspace import Workspace
 from ...judge.agreement import is_same
 from ...judge.pipeline import Differences, differences
 from ...judge.plan import Change, Source
-from ...measure.job import Job
+from ...measure.job import Job, Sharing
 from ...measure.measurement import Measurement
-from ...report import pipelines, unpaired
+from ...measure.pairs import TodayRefused
+from ...measure.workers import started
+from ...report import from_git, pipelines, unpaired
 from ...request import Request
 from ...results import Agreement, Result
-from ...sides.project import Project
+from ...worker import messages as m
+from ...worker.greeting import is_a_runtime
 from ..options import calling_changes
-from ..protocol import Comparison, Draft, StandIn
+from ..protocol import Comparison, Draft, InPairs
 from . import past
 from .explanation import explained, sessions_of
-from .job import code_job, prepare
-from .launch import todays_side
+from .job import code_job
 from .models import UntrackedModels
 from .reference import Reference
-from .targets import Target
-from .today import Today, TodaysRun
+from .today import Today
 
 Blob = TypeVar("Blob", str, str | None)
 
@@ -39,99 +41,131 @@ class CodeSubject:
     stand_ins: Sequence[Source] = ("commit",)
     remedy = ""  # Each obstacle names its own.
 
-    def __init__(self, target: Target, rival: Target | None, request: Request, space: Workspace) -> None:
-        self._target = target
+    def __init__(self, target: m.Target, rival: m.Target | None, request: Request, space: Workspace) -> None:
         self._rival = rival
         self._request = request
         self._space = space
-        self._project = Project(request, target.shared_tests(request.test_file))
-        self._backend = backend_for(request.settings, request.folders)
-        self._side = todays_side(self._backend, self._project.root, space)
-        self._run = TodaysRun(target, self._project, self._side, self._backend, request, space)
-        self._models = UntrackedModels(request, space)
+        self._today = Today(target, request, space)
+        self._project = self._today.project
+        self._models = UntrackedModels(self._today, space)
         self._pasts: dict[str, past.Past] = {}  # by an entry's fingerprint
-        self._changed_files: list[str] = []  # since the old side that was made last
-        self.rival_name = rival.title if rival else None
+        self._changed_files: list[str] = []  # since the old side that was paired last
+        self.rival_name = None
+        if rival:
+            self.rival_name = rival.factory[-1] if rival.factory else f"the other {rival.form}"
 
     def job(self) -> Job:
-        return prepare(self._target, self._side, self._backend, self._request, self._space)
+        job = self._today.job()
+        if job.target.may_run_no_model:
+            with started(job, self._space, sharing=Sharing.FULL) as (worker,):
+                used = worker.ask(m.Usage())
+            if not (used.sessions or used.has_a_native_runtime):
+                raise LeftOut
+            self._today.target = replace(job.target, may_run_no_model=False)
+        return job
+
+    def looks_changed(self, job: Job) -> bool:
+        if self._today.must_run_alone or self._rival:
+            return False
+        entry = self._request.entry(job.label)
+        entry = entry if isinstance(entry, PipelineEntry) else None
+        try:
+            then = self._base(entry) if self._request.base else entry and self._past(entry)
+        except OrtPerfError:  # The comparison will say what is wrong.
+            return False
+        if not then or isinstance(then.code, str):
+            return False
+        recorded = {name: blob for name, blob in then.state.untracked.items() if not name.startswith("(")}
+        present = self._project.blob_ids({name: (self._project.root / name).resolve() for name in recorded})
+        return present == recorded and bool(self._since(then).files)
+
+    def recover(self, error: Refusal) -> None:
+        if not isinstance(error, TodayRefused) and self._today.suite.makes_sides_otherwise_after(error):
+            raise StartOver
+        if self._today.target.is_auto:
+            raise LeftOut(str(error).splitlines()[0])
 
     def rival(self, job: Job) -> tuple[Job, Job]:
         assert self._rival
-        return prepare(self._rival, self._side, self._backend, self._request, self._space), job
+        return replace(code_job(job), target=self._rival), job
 
     def changes(self, entry: PipelineEntry, now: Measurement) -> list[Change]:
+        self._learn_from(now)
         changes = calling_changes(entry.calling, now.job.settings)
-        if entry.form not in (None, self._target.form):
-            changes.append(Change("workload", f"a {entry.form} to a {self._target.form}"))
-        return changes + self._since(self._past(entry, now), now).changes
+        if entry.form not in (None, self._today.target.form):
+            changes.append(Change("workload", f"a {entry.form} to a {self._today.target.form}"))
+        return changes + self._since(self._past(entry)).changes
 
     def changes_since(self, ref: str, now: Measurement) -> list[Change] | None:
-        today = self._run.facts(now)
-        self._base = past.at_merge_base(ref, today)
-        names = {path.rpartition("/")[2] for path in self._base.state.tree}
-        if today.used.files and names.isdisjoint(path.rpartition("/")[2] for path in today.used.files):
-            return None
-        return self._since(self._base, now).changes
+        self._learn_from(now)
+        return self._since(self._base(None)).changes
 
     def remarks(self, entry: PipelineEntry | None, now: Measurement) -> list[str]:
-        if entry:
-            then = self._past(entry, now)
-            return then.notes + [pipelines.describe(remark) for remark in self._since(then, now).remarks]
-        if getattr(self._target, "args", None):
-            return [pipelines.TODAYS_ARGS]
-        return []
+        self._learn_from(now)
+        then = self._past(entry) if entry else self._base(None)
+        notes = then.notes + [pipelines.describe(remark) for remark in self._since(then).remarks]
+        if unrecorded := then.unrecorded(self._today):
+            notes.append(from_git.not_recorded_by_an_earlier_release(unrecorded))
+        return notes
 
     def values(self, now: Measurement) -> str | None:
-        return self._target.values_digest()
+        return None
 
-    def stand_in(self, source: Source, entry: PipelineEntry | None, now: Measurement, backend: Backend) -> StandIn:
-        then = self._past(entry, now) if entry else self._base
-        if source == "merge base":
-            then = replace(self._base, state=replace(then.state, tree=self._base.state.tree), recorded=then.recorded)
-        today = self._run.facts(now)
-        found = self._since(then, now)
-        self._changed_files = found.named_files
-        reference = Reference(then, today, found, self._models, self._request, self._space)
-        return reference.stand_in(now, backend, entry, with_its_sessions=source != "merge base")
+    def paired(
+        self, source: Source, entry: PipelineEntry | None, now: Measurement, backend: Backend, in_pairs: InPairs
+    ) -> Comparison:
+        then = self._past(entry) if entry and source != "merge base" else self._base(entry)
+        python = cast(PythonBackend, backend).python
+        reference = Reference(then, self._today, lambda: self._since(then), self._models, now, python, self._space)
+        comparison = reference.compare(in_pairs)
+        self._changed_files = self._since(then).named_files
+        return comparison
 
     def draft(self, old: PipelineEntry | None, now: Measurement, comparison: Comparison) -> Draft:
-        today = self._run.facts(now)
-        contents = {name: digest for name, record in today.used.records.items() if (digest := code_digest(record))}
-        recorded = self._models.record(old, today, now)
-        entry = msgspec.structs.replace(self.identity(now), contents=contents, models=recorded.entries)
+        entry = self.identity(now)
+        records = self._today.used.records
+        contents = {name: digest for name in entry.distributions if (digest := code_digest(records[name]))}
+        recorded = self._models.record(old, now)
+        entry = msgspec.structs.replace(entry, contents=contents, models=recorded.entries)
         draft = Draft(entry, recorded.twins, bool(recorded.twins), recorded.notes)
-        if old is None or old.runtime != entry.runtime or self._past(old, now).has_gaps:
+        if old is None or old.tree is None or old.runtime != entry.runtime:
             return draft
         changes = self.changes(old, now)
         if not changes:
-            kept = {"sessions": entry.sessions, "contents": old.contents or contents, "models": entry.models}
+            kept = {"sessions": old.sessions | entry.sessions, "models": old.models | entry.models}
             return replace(draft, entry=msgspec.structs.replace(old, **kept))
-        only_unused_files = {change.kind for change in changes} == {"content"} and old.files == entry.files
+        used = old.files.keys() | entry.files.keys()
+        only_unused_files = {change.kind for change in changes} == {"content"} and used.isdisjoint(
+            map(self._project.stored_name, self._since(self._past(old)).files)
+        )
         is_plain = not (self.remarks(old, now) or recorded.twins)
         return replace(draft, needless_if_it_passes=only_unused_files and is_plain)
 
     def identity(self, now: Measurement) -> PipelineEntry:
-        today = self._run.facts(now)
-        project = self._project
-        on = project.trees.repository.commit("HEAD") if project.in_git else None
+        self._learn_from(now)
+        state = self._today.state
+        kept = {name: blob for name, blob in state.tree.items() if name not in state.strays}
+        committed = self._project.tree_at(self._project.head) if self._project.head else {}
+        # Files that git does not keep and the run did not use are nobody's business, and are left out.
+        edited = {name: kept.get(name) for name, _ in committed.items() ^ kept.items() if name not in state.used}
         return PipelineEntry(
             test=self._request.test,
             name=self._request.name,
             provider=now.seen.provider,
             runtime=RuntimeRecord(now.hello.package, now.hello.version),
-            files=self._for_storing(today.used.files),
-            untracked=self._for_storing(today.used.untracked),
-            distributions=today.used.distributions,
-            sessions=sessions_of(now.figures.observed),
+            files=self._for_storing(self._today.used.files),
+            untracked=self._for_storing(state.untracked),
+            distributions={
+                name: version for name, version in sorted(state.distributions.items()) if not is_a_runtime(name)
+            },
+            sessions=sessions_of(now.figures.observed) if now.own_figures else {},
             calling=now.job.settings.calling,
-            on=on,
-            edited=self._for_storing(self._edited_since(on, today)),
-            factory=today.state.factory,
-            args=today.state.args,
-            threads=today.state.threads,
-            python=today.state.python,
-            form=self._target.form,
+            on=self._project.head,
+            edited=self._for_storing(edited),
+            threads=state.threads,
+            python=state.python,
+            form=self._today.target.form,  # type: ignore[arg-type]
+            tree=past.digest_of(kept),
         )
 
     def agreement_notes(self, found: Mapping[str, Agreement], job: Job) -> list[str]:
@@ -140,32 +174,38 @@ class CodeSubject:
         return [pipelines.other_answers(found)]
 
     def explained(self, result: Result, now: Measurement, comparison: Comparison) -> tuple[Result, bytes | None]:
-        today = self._run.facts(now)
+        self._learn_from(now)
         if lines := self._models.explanation(result):
             return msgspec.structs.replace(result, explanation=lines), None
-        job = code_job(now.job).within(homes=today.used.homes)
+        job = code_job(comparison.after or now.job)
         return explained(result, now, job, comparison, self._changed_files, self._request, self._space)
 
-    def _edited_since(self, commit: str | None, today: Today) -> dict[str, str | None]:
-        """Files that git does not keep and the run did not use are nobody's business, and are left out."""
-        committed = self._project.tree_at(commit) if commit else {}
-        names = {name for name, _ in committed.items() ^ today.state.tree.items()}
-        return {name: today.state.tree.get(name) for name in names - today.used.files.keys() - set(today.state.strays)}
+    def _learn_from(self, now: Measurement) -> None:
+        if now.own_figures and (self._today.ran is None or now.job.needs_its_own_process):
+            self._today.has_run(now.figures.observed.used)
 
     def _for_storing(self, by_name: Mapping[str, Blob]) -> dict[str, Blob]:
         """A file's name may hold bytes that are not UTF-8, which JSON cannot."""
-        names = [name for name in by_name if name.encode(errors="replace").decode() == name]
+        names = [name for name in sorted(by_name) if name.encode(errors="replace").decode() == name]
         return {self._project.stored_name(name): by_name[name] for name in names}
 
-    def _past(self, entry: PipelineEntry, now: Measurement) -> past.Past:
+    def _past(self, entry: PipelineEntry) -> past.Past:
         if entry.fingerprint not in self._pasts:
-            self._pasts[entry.fingerprint] = past.as_recorded(entry, self._run.facts(now))
+            self._pasts[entry.fingerprint] = past.as_recorded(entry, self._today)
         return self._pasts[entry.fingerprint]
 
-    def _since(self, then: past.Past, now: Measurement) -> Differences:
-        today = self._run.facts(now)
-        found = differences(then.state, today.state, now.job.settings.ignore_dependencies)
-        found.changes = [unpaired.explained_if_in_the_test(change) for change in found.changes]
+    def _base(self, entry: PipelineEntry | None) -> past.Past:
+        assert self._request.base
+        return past.at_merge_base(self._request.base, self._today, self._past(entry) if entry else None)
+
+    def _since(self, then: past.Past) -> Differences:
+        today = self._today
+        found = differences(then.beside(today), today.state, self._request.settings.ignore_dependencies)
+        if today.ran and not any(map(is_a_runtime, today.used.records)):
+            found.changes = [change for change in found.changes if not is_a_runtime(change.key)]
+        for name, pin in then.pins.not_installed.items():
+            if name in today.used.records:
+                found.changes.append(unpaired.not_installed(name, pin, today.state.installed[name]))
         if today.has_an_unseen_model:
             found.changes.append(unpaired.UNSEEN_MODEL)
         return found

@@ -1,124 +1,124 @@
-"""What today's run of a user's code turned out to use."""
+"""Today's side of one test: what is known of it beforehand, and what its run turns out to use."""
 
 import contextlib
 import os
-import time
-from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 import psutil
 
-from ...backends.protocol import Backend
+from ...backends import backend_for
+from ...backends.python import PythonBackend
 from ...errors import OrtPerfError
-from ...host.inotify import Opened
 from ...host.workspace import Workspace
 from ...judge.pipeline import State
-from ...measure.measurement import Measurement
+from ...report import pipelines
 from ...request import Request
+from ...settings.runtime import CPU
+from ...settings.setup import Setup
 from ...sides import distributions
-from ...sides.inventory import Inventory, take_inventory
-from ...sides.project import Project
-from ...sides.side import Side, declared_paths
+from ...sides.blueprints import Origin
+from ...sides.inventory import Inventory, declared_paths, take_inventory
+from ...worker import messages as m
 from ...worker.family import family_of
-from ...worker.messages import Used
-from .job import ONE_PORT, code_job
-from .launch import python_backend
-from .targets import Target
+from .job import CodeJob
+from .suite import Suite
 
 
-@dataclass(frozen=True)
 class Today:
-    target: Target
-    project: Project
-    side: Side
-    python: str  # the user's own, which the side's environment mirrors
-    began: float  # by the file system's clock
-    opened: Opened
-    declared: list[Path]  # by `uses`
-    used: Inventory
-    records: dict[str, Path]  # of all that is installed
-    state: State
-    has_an_unseen_model: bool
+    def __init__(self, target: m.Target, request: Request, space: Workspace) -> None:
+        self.target = target
+        self.request = request
+        self.suite = Suite.of(request, space)
+        self.project = self.suite.project
+        self.declared = declared_paths(request.settings.uses, request.folders)
+        self._backend = backend_for(request.settings, request.folders)
+        self.installation = self.suite.blueprints.installation(cast(PythonBackend, self._backend).python)
+        self._machine = space.machine.kind(None)
+        self.used = Inventory()  # It is empty until it has run.
+        self.ran: m.Used | None = None
+        self.must_run_alone = request.tuning is not None
+        self.runs_apart = False
 
-    def inventory_of(self, again: Used) -> Inventory:
-        """Of another run on the same side."""
-        return take_inventory(self.project, again, self.opened, self.declared, self.side.tree, self.project.tree)
+    def job(self) -> CodeJob:
+        request = self.request
+        settings = request.settings
+        project = self.project
+        assert request.invocation
+        bytecode = self.suite.space.once("bytecode", self.suite.space.new_folder)
+        files = self.suite.space.once((Origin, project), lambda: frozenset(project.tree.items()))
+        required = tuple(filter(None, map(project.name_of, self.declared)))
+        leaves_threads_aside = (
+            self.target.form == "factory" and settings.session_threads is None and settings.threads_aside
+        )
+        return CodeJob(
+            settings=settings,
+            setup=Setup({CPU: {}}, 0),  # until it has run
+            backend=self._backend,
+            repeats=None,
+            runs_apart=self.runs_apart,
+            suite=self.suite,
+            origin=Origin(files, project.head, self.installation.python, required=required),
+            spec=m.SideSpec(
+                invocation=request.invocation,
+                root=str(project.root),
+                bytecode=str(bytecode),
+                writable=str(self.suite.space.folder),
+                threads=settings.session_threads,
+            ),
+            target=self.target,
+            must_run_alone=self.must_run_alone,
+            remarks=(pipelines.THREADS_LEFT_ALONE,) if request.verbose and leaves_threads_aside else (),
+        )
 
+    def has_run(self, used: m.Used | None) -> None:
+        assert used and self.request.invocation
+        if used is self.ran:
+            return
+        if not self.target.factory:
+            _refuse_a_shared_server(used.ports, self.request.invocation.pid)
+        self.ran = used
+        self.used = self.inventory_of(used)
 
-class TodaysRun:
-    """The facts are of the work tree from now until they are first asked for."""
+    def inventory_of(self, used: m.Used) -> Inventory:
+        return take_inventory(self.project, used, self.project.tree, self.declared)
 
-    def __init__(
-        self, target: Target, project: Project, side: Side, backend: Backend, request: Request, space: Workspace
-    ) -> None:
-        self._target = target
-        self._project = project
-        self._side = side
-        self._python = python_backend(backend).python
-        self._declared = declared_paths(request.settings.uses, request.folders)
-        self._tree = project.tree  # Git opens files to tell this, which must not count as used.
-        self._began = time.time()
-        self._watch = side.watch()
-        space.cleanup.callback(self._watch.close)
-        self._facts: Today | None = None
-
-    def facts(self, now: Measurement) -> Today:
-        self._facts = self._facts or self._gather(now)
-        return self._facts
-
-    def _gather(self, now: Measurement) -> Today:
-        project = self._project
-        usage = now.figures.observed.used
-        assert usage
-        opened = _without_what_git_opened(self._watch.opened(), project)
-        if self._target.form != "factory":
-            _refuse_a_shared_server(usage.ports)
-        used = take_inventory(project, usage, opened, self._declared, project.root, self._tree)
-        records = distributions.installed(usage.paths)
-        state = State(
-            tree=self._tree | used.files,
+    @property
+    def state(self) -> State:
+        used = self.used
+        return State(
+            tree=self.project.tree | used.files,
             used=used.files,
             untracked=used.untracked,
             distributions=used.distributions,
-            installed=distributions.Versions(records | used.records),
-            factory=self._target.code_digest(project),
-            args=self._target.args_digest(project.root, {used.untracked.get(name, "") for name in used.models}),
-            threads=code_job(now.job).spec.threads,
-            python=".".join(map(str, now.hello.python)),
-            systems=[now.seen.machine.partition(", ")[0]],
-            strays=project.trees.untracked - used.files.keys() if project.in_git else set(),
-        )
-        has_node_sessions = any(use.in_a_child and use.line.endswith(":0") for use in usage.sessions)
-        return Today(
-            target=self._target,
-            project=project,
-            side=self._side,
-            python=self._python,
-            began=self._began,
-            opened=opened,
-            declared=self._declared,
-            used=used,
-            records=records,
-            state=state,
-            has_an_unseen_model=usage.has_a_native_runtime and not (used.has_unwatched_models or has_node_sessions),
+            installed=distributions.Versions(self.installation.records | used.records),
+            threads=self.request.settings.session_threads,
+            python=".".join(map(str, self.installation.version)),
+            systems=[self._machine.partition(", ")[0]],
+            strays=self.project.untracked - used.files.keys(),
         )
 
+    @property
+    def has_an_unseen_model(self) -> bool:
+        if self.ran is None:
+            return False
+        has_node_sessions = any(use.in_a_child and use.line.endswith(":0") for use in self.ran.sessions)
+        return self.ran.has_a_native_runtime and not (self.used.has_unwatched_models or has_node_sessions)
 
-def _without_what_git_opened(opened: Opened, project: Project) -> Opened:
-    """Code may ask git for its version. Git then opens every edited file, so those tell nothing about the code."""
-    if not any(".git" in path.parts for path in opened.read):
-        return opened
-    return Opened([path for path in opened.read if project.name_of(path) not in project.tree], opened.written)
+    def name_of(self, file: str) -> str:
+        return self.project.name_of(Path(file).resolve()) or file
 
 
-def _refuse_a_shared_server(ports: list[int]) -> None:
+def _refuse_a_shared_server(ports: list[int], pytest_pid: int) -> None:
     """A side whose own server could not take its port would talk to the test's, and so measure nothing of it."""
-    if not ports:
+    if not (ports and pytest_pid):
         return
-    for process in family_of(os.getpid()):
+    for process in set(family_of(pytest_pid)) - set(family_of(os.getpid())):
         with contextlib.suppress(psutil.Error):
             for socket in process.net_connections("tcp"):
                 if socket.status == psutil.CONN_LISTEN and socket.laddr.port in ports:
-                    raise OrtPerfError(
-                        f"it talks to port {socket.laddr.port}, which the test's own run holds. {ONE_PORT}"
-                    )
+                    raise SharedServer(pipelines.shared_port(socket.laddr.port))
+
+
+class SharedServer(OrtPerfError):
+    """The test cannot be run beside itself."""

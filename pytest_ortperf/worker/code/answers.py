@@ -8,8 +8,6 @@ import io
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-import numpy as np
-
 _DEEPEST = 12
 
 
@@ -19,7 +17,7 @@ def plain(value: Any, depth: int = 0) -> Any:
         return None
     if isinstance(value, enum.Enum):
         return value.name
-    if isinstance(value, np.generic):
+    if type(value).__module__ == "numpy" and hasattr(value, "item") and not hasattr(value, "__setitem__"):
         return plain(value.item(), depth + 1)
     if isinstance(value, (str, bool, int, float)):
         return value
@@ -37,6 +35,8 @@ def plain(value: Any, depth: int = 0) -> Any:
 
 
 def _array(value: Any, depth: int) -> Any:
+    import numpy as np
+
     try:
         array = np.asarray(value)
     except (TypeError, ValueError, RuntimeError):  # A tensor on a device, or one with a gradient, refuses.

@@ -38,7 +38,18 @@ def cache_bytecode(tree: Tree, cache: str) -> None:
     loader.get_code = get_code
 
 
-def leave_compiling_untimed() -> None:
+def on_the_clock(function: Any) -> Any:
+    from ..clocks import timed
+
+    def timed_function(*arguments: Any) -> Any:
+        with timed():
+            return function(*arguments)
+
+    return timed_function
+
+
+def time_the_project_s_imports(tree: Tree) -> None:
+    """Whenever they happen, and without the compiling."""
     from ..clocks import untimed
 
     loader: Any = SourceFileLoader
@@ -48,7 +59,13 @@ def leave_compiling_untimed() -> None:
         with untimed():
             return source_to_code(*arguments, **keywords)
 
+    def exec_module(self: SourceFileLoader, module: Any) -> None:
+        execute = on_the_clock(usual_exec_module) if tree.name_of(self.path) else usual_exec_module
+        execute(self, module)
+
+    usual_exec_module = loader.exec_module
     loader.source_to_code = compile_untimed
+    loader.exec_module = exec_module
 
 
 def _store(code: Any, path: str) -> None:

@@ -6,10 +6,9 @@ import contextlib
 import hashlib
 import os
 import shutil
+import sys
 import tempfile
 from typing import Any
-
-import numpy as np
 
 from ..clocks import untimed
 from ..messages import SessionUse
@@ -18,8 +17,8 @@ from .journal import Journal
 _MOST_FEEDS = 4  # of one model, each with other shapes
 
 
-def digest_if_it_may_vanish(source: Any, tree: str) -> str:
-    """Git's id for a model that is given as bytes, or that lies in a temporary folder. Others are read later."""
+def digest_if_it_may_vanish(source: Any, spec: Any) -> str:
+    """Git's id for a model that is given as bytes, or that lies in the temporary folder. Others are read later."""
     if isinstance(source, bytes):
         digest = hashlib.sha1(b"blob %d\0" % len(source), usedforsecurity=False)
         digest.update(source)
@@ -27,7 +26,7 @@ def digest_if_it_may_vanish(source: Any, tree: str) -> str:
     if not isinstance(source, str) or not os.path.isfile(source):
         return ""
     path = os.path.realpath(source)
-    if path.startswith(tree + os.sep) or not path.startswith(os.path.realpath(tempfile.gettempdir()) + os.sep):
+    if not path.startswith(spec.scratch + os.sep) or "-packages" in path:
         return ""
     digest = hashlib.sha1(b"blob %d\0" % os.path.getsize(path), usedforsecurity=False)
     with open(path, "rb") as stream:
@@ -62,12 +61,12 @@ class Capture:
             return
         seen.add(shapes)
         with untimed(), tempfile.NamedTemporaryFile(dir=self._folder, suffix=".npz", delete=False) as stream:
-            np.savez(stream, **arrays)
+            sys.modules["numpy"].savez(stream, **arrays)
         self._journal.note("feed", use.key, shapes, stream.name)
 
 
 def _is_numeric(value: Any) -> bool:
-    return isinstance(value, np.ndarray) and value.dtype != object
+    return isinstance(value, sys.modules["numpy"].ndarray) and value.dtype != object
 
 
 def _link_neighbours(model: str, folder: str) -> None:

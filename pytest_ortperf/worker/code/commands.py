@@ -25,19 +25,19 @@ class CommandFailed(Exception):
 
 
 class Command:
-    """`folder` is for the files that take the place of its pipes. `cwd` is relative to the working folder."""
+    """`folder` is for the files that take the place of its pipes. `env` is its whole environment."""
 
     def __init__(
         self,
         words: Sequence[Any],
         cwd: Any,
-        env: Mapping[str, Any] | None,
+        env: Mapping[str, Any],
         stdin: str | bytes | None,
         folder: str,
     ) -> None:
         self._words = [os.fspath(word) for word in words]
         self._cwd = os.path.abspath(os.curdir if cwd is None else cwd)
-        self._environment = {**os.environ, **{key: str(value) for key, value in (env or {}).items()}}
+        self._environment = {key: str(value) for key, value in env.items()}
         self._folder = tempfile.mkdtemp(dir=folder)
         self._input = os.path.join(self._folder, "input")
         self._output = b""
@@ -48,6 +48,10 @@ class Command:
     def output(self) -> str:
         """What its last run printed."""
         return self._output.decode(errors="backslashreplace")
+
+    def __call__(self) -> str:
+        self.run()
+        return self.output
 
     def run(self, timeout: float | None = None) -> None:
         if timeout is None:

@@ -1,11 +1,32 @@
-"""The one event loop on which a user's coroutines run. It is made when the first of them appears."""
+"""Waiting for a user's coroutines: on the loop of an async test, or else on one loop of our own."""
 
 from __future__ import annotations
 
+import functools
 import inspect
+import sys
 import threading
 from collections.abc import Callable
 from typing import Any
+
+_inside_an_async_test: list[object] = []
+
+
+def around(test: Callable[..., Any], run: Callable[[Callable[[], Any]], Any]) -> Callable[..., Any]:
+    """A test function that gives its body to `run`. If it is async, plain code within can wait on its event loop."""
+    if not inspect.iscoroutinefunction(test):
+        return functools.wraps(test)(lambda *given, **fixtures: run(functools.partial(test, *given, **fixtures)))
+    import greenback
+
+    @functools.wraps(test)
+    async def async_test(*given: Any, **fixtures: Any) -> Any:
+        _inside_an_async_test.append(test)
+        try:
+            return await greenback.with_portal_run_sync(run, functools.partial(test, *given, **fixtures))
+        finally:
+            _inside_an_async_test.pop()
+
+    return async_test
 
 
 class EventLoop:
@@ -17,6 +38,8 @@ class EventLoop:
         """The result of `value` if it can be awaited, and else `value` itself."""
         if not inspect.isawaitable(value):
             return value
+        if _inside_an_async_test:
+            return sys.modules["greenback"].await_(_awaiting(lambda: value))
         import asyncio
 
         if self._loop is None:
@@ -25,6 +48,15 @@ class EventLoop:
         if self._is_shared:
             return asyncio.run_coroutine_threadsafe(_awaiting(lambda: value), self._loop).result()
         return self._loop.run_until_complete(value)
+
+    def run(self, value: Any) -> Any:
+        """The same, on a loop that is then closed."""
+        try:
+            return self.wait_for(value)
+        finally:
+            if self._loop:
+                self._loop.close()
+                sys.modules["asyncio"].set_event_loop(None)
 
     def share(self) -> None:
         """From now on it runs in a thread of its own, and several callers share it, as in a server."""

@@ -35,6 +35,11 @@ class Journal:
         finally:
             os.close(descriptor)
 
+    def forget_sessions(self, but_of: list[int]) -> None:
+        """The next test has its own, apart from those of processes that live on, such as a server."""
+        self.read()
+        self._records = {record: None for record in self._records if record[0] != "session" or int(record[2]) in but_of}
+
     def read(self) -> list[tuple[str, ...]]:
         """Every record so far, each once."""
         if os.path.exists(self.path):

@@ -20,7 +20,7 @@ function note(...fields) {
 function keepBytes(bytes, spec) {
   const digest = require("node:crypto").createHash("sha1").update(`blob ${bytes.length}\0`).update(bytes).digest("hex");
   if (spec.capture) {
-    const copy = path.join(fs.mkdtempSync(path.join(folder, "model")), "model.onnx");
+    const copy = path.join(fs.mkdtempSync(path.join(spec.capture, "model")), "model.onnx");
     fs.writeFileSync(copy, bytes);
     note("copy", digest, copy);
   }

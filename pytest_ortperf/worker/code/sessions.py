@@ -12,19 +12,16 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
-import onnxruntime as ort
-
 from ..clocks import untimed
-from ..engines import keep_engines_in, with_engines_in
 from ..messages import SessionUse
-from ..runtime import set_options
+from ..options import keep_engines_in, set_options, with_engines_in
 from .capture import Capture, digest_if_it_may_vanish
 from .journal import Journal
 from .tree import Tree
 
 _ATTRIBUTES = """intra_op_num_threads inter_op_num_threads graph_optimization_level execution_mode execution_order
     enable_cpu_mem_arena enable_mem_pattern enable_mem_reuse use_deterministic_compute enable_profiling""".split()  # noqa: SIM905
-_RUN_METHODS = ("run", "run_with_iobinding", "run_with_ort_values", "run_async", "run_with_ortvaluevector")
+RUN_METHODS = ("run", "run_with_iobinding", "run_with_ort_values", "run_async", "run_with_ortvaluevector")
 _MOST_SHAPES = 64
 _MOST_REMEMBERED_OPTIONS = 64  # Some programs make new ones for every call.
 # Nobody can ask a child for its profile, so it ends that itself after this many runs.
@@ -40,29 +37,31 @@ def _not_timed(step: str, use: SessionUse) -> AbstractContextManager[None]:
 class Sessions:
     """In the worker, `timed("create" or "run", use)` is entered around that step. Runs are timed only for a profile.
 
-    `spec` has the fields of a CodeSpec, and `folder` is the worker's own.
+    `spec` has the fields of a SideSpec.
     """
 
     def __init__(
-        self, spec: Any, tree: Tree, journal: Journal, folder: str, timed: Timer | None = None, in_a_child: bool = False
+        self, spec: Any, tree: Tree, journal: Journal, timed: Timer | None = None, in_a_child: bool = False
     ) -> None:
         self._spec = spec
         self._tree = tree
         self._journal = journal
-        self._folder = folder
+        self._folder = spec.scratch
         self._timed = timed or _not_timed
         self._worker = None if in_a_child else os.getpid()
-        self._capture = Capture(folder, journal) if spec.capture else None
+        self._capture = Capture(spec.capture, journal) if spec.capture else None
         self._uses: dict[tuple[str, str, int], SessionUse] = {}
         self._entries: dict[int, tuple[Any, dict[str, str]]] = {}  # the options, and the user's config entries
-        self._defaults = ort.SessionOptions()
         self._runs_by_model: dict[str, int] = {}
         self._ended_profiles: set[str] = set()
         self.runs = 0
+        self.test = 0  # A session is noted again in each test that runs it.
+        self.shapes: set[str] | None = None  # Those that models are fed are gathered here, if it is set.
         self.profiled: dict[str, Any] = {}  # the first session of each model
         self.feeds: dict[str, dict[str, list[str]]] = {}  # of a profile's runs: shapes by model and input
 
-    def watch(self) -> None:
+    def watch(self, ort: Any) -> None:
+        self._defaults = ort.SessionOptions()
         keep_engines_in(self._spec.engines)
         create = ort.InferenceSession.__init__
         self._add_entry = ort.SessionOptions.add_session_config_entry
@@ -72,7 +71,7 @@ class Sessions:
             options = sess_options or ort.SessionOptions()
             if self._spec.threads is not None:
                 options.intra_op_num_threads = self._spec.threads
-            set_options(options, self._spec.overrides)
+            set_options(ort, options, self._spec.overrides)
             use = session._ortperf_use = self._use(path_or_bytes, options)
             self._adjust(session, use, options)
             rest = with_engines_in(self._spec.engines, rest)
@@ -82,8 +81,7 @@ class Sessions:
             if self._spec.profile:  # The code may use these options again.
                 options.enable_profiling = "enable_profiling" in use.settings
             use.settings["providers"] = " ".join(session.get_providers())
-            settings = [f"{key}={value}" for key, value in use.settings.items()]
-            self._journal.note("session", use.key, str(os.getpid()), use.model, use.digest, use.line, *settings)
+            self._note_session(session)
 
         def add_entry(options: Any, key: str, value: str) -> None:
             self._entries_of(options)[key] = value
@@ -91,18 +89,24 @@ class Sessions:
 
         ort.InferenceSession.__init__ = created
         ort.SessionOptions.add_session_config_entry = add_entry
-        for method in _RUN_METHODS:
+        for method in RUN_METHODS:
             if hasattr(ort.InferenceSession, method):
                 setattr(ort.InferenceSession, method, self._watched(getattr(ort.InferenceSession, method)))
 
     def _watched(self, run: Any) -> Any:
         def watched(session: Any, *arguments: Any, **keywords: Any) -> Any:
             self.runs += 1
-            if not (self._spec.profile or self._capture):
+            use = getattr(session, "_ortperf_use", None)  # A plugin may have made it before we watched.
+            if use is None:
                 return run(session, *arguments, **keywords)
-            use = session._ortperf_use
+            if session._ortperf_test != self.test:
+                self._note_session(session)
+            if not (self._spec.profile or self._capture or self.shapes is not None):
+                return run(session, *arguments, **keywords)
             feed = arguments[1] if len(arguments) > 1 else keywords.get("input_feed")
             self._note_feed(use, feed if isinstance(feed, dict) else {})
+            if not (self._spec.profile or self._capture):
+                return run(session, *arguments, **keywords)
             with self._timed("run", use):
                 began = time.process_time_ns()
                 returned = run(session, *arguments, **keywords)
@@ -113,6 +117,12 @@ class Sessions:
 
         return watched
 
+    def _note_session(self, session: Any) -> None:
+        session._ortperf_test = self.test
+        use = session._ortperf_use
+        settings = [f"{key}={value}" for key, value in use.settings.items()]
+        self._journal.note("session", use.key, str(os.getpid()), use.model, use.digest, use.line, *settings)
+
     def _note_feed(self, use: SessionUse, feed: dict[str, Any]) -> None:
         if self._capture:
             self._capture.keep_feed(use, feed)
@@ -122,6 +132,8 @@ class Sessions:
                 continue
             seen = self.feeds.setdefault(use.label, {}).setdefault(name, [])
             text = "x".join(map(str, shape))
+            if self.shapes is not None and len(self.shapes) < _MOST_SHAPES:
+                self.shapes.add(f"{use.label} {name} {text}")
             if text not in seen and len(seen) < _MOST_SHAPES:
                 seen.append(text)
 
@@ -158,7 +170,7 @@ class Sessions:
         key = (model, line, len(source) if isinstance(source, bytes) else 0)
         if key not in self._uses:
             with untimed():
-                digest = digest_if_it_may_vanish(model or source, self._spec.tree)
+                digest = digest_if_it_may_vanish(model or source, self._spec)
                 self._uses[key] = SessionUse(model, line, self._settings_of(options), digest)
                 if self._capture and digest:
                     self._capture.keep_model(self._uses[key], model or source)

@@ -10,6 +10,38 @@ SITES = ("site-packages", "dist-packages")
 _SITES_IN_A_PATH = [f"{os.sep}{name}{os.sep}" for name in SITES]
 
 
+def is_installed(path: str) -> bool:
+    return any(site in path for site in _SITES_IN_A_PATH)
+
+
+def is_a_python_environment(folder: str | os.PathLike[str]) -> bool:
+    return any(os.path.exists(os.path.join(folder, mark)) for mark in ("pyvenv.cfg", "conda-meta"))
+
+
+def moved(path: str, root: str, tree: str) -> str:
+    """`path`, led from the folder `root` into `tree`. Text that is no path into the project stays as it is."""
+    if not os.path.isabs(path) or "\0" in path:
+        return path
+    for spelling in (os.path.normpath(path), os.path.realpath(path)):
+        # On Windows a link's target comes with this prefix.
+        spelling = spelling.removeprefix("\\\\?\\")
+        if _is_within(spelling, root) and not _is_within(spelling, tree):
+            return path if _is_in_an_environment(spelling, root) else tree + spelling[len(root) :]
+    return path
+
+
+def _is_within(path: str, folder: str) -> bool:
+    return os.path.normcase(path + os.sep).startswith(os.path.normcase(folder + os.sep))
+
+
+def _is_in_an_environment(path: str, root: str) -> bool:
+    while len(path) > len(root):
+        if os.path.basename(path) in SITES or is_a_python_environment(path):
+            return True
+        path = os.path.dirname(path)
+    return False
+
+
 class Tree:
     """`folder` holds this side's code. `homes` gives the place in it of each package that is installed from it."""
 

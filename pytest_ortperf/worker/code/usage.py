@@ -7,7 +7,7 @@ import json
 import os
 import re
 import sys
-from typing import Any
+from collections.abc import Sequence
 
 from .. import messages as m
 from ..processes import descendants_of
@@ -26,26 +26,17 @@ def usage_of(records: list[tuple[str, ...]]) -> m.Used:
         code=[path for (path,) in by_kind.get("code", ())],
         opened=[path for (path,) in by_kind.get("read", ()) if path not in own_making],
         written=written,
+        points_at_the_work_tree="work tree" in by_kind,
         paths=[path for path in sys.path if isinstance(path, str)],
         sessions=_sessions(by_kind),
         ports=[int(port) for host, port in by_kind.get("connect", ()) if host in _LOOPBACK and port.isdecimal()],
     )
 
 
-def files_of_modules() -> dict[str, str]:
-    files = {name: vars(module).get("__file__") for name, module in [*sys.modules.items()] if is_plain(module)}
-    return {name: file for name, file in files.items() if isinstance(file, str)}
-
-
-def is_plain(module: Any) -> bool:
-    """A lazy module would import itself on being looked at."""
-    return issubclass(type(module), type(sys)) and "Lazy" not in type(module).__name__
-
-
-def native_runtimes() -> set[bytes]:
-    """The copies of the runtime's C library that this process tree has loaded. Only Linux tells."""
+def native_runtimes(pids: Sequence[int] = ()) -> set[bytes]:
+    """The copies of the runtime's C library that those processes have loaded, or else this tree. Only Linux tells."""
     found: set[bytes] = set()
-    for pid in (os.getpid(), *descendants_of(os.getpid())):
+    for pid in pids or (os.getpid(), *descendants_of(os.getpid())):
         with contextlib.suppress(OSError), open(f"/proc/{pid}/maps", "rb") as maps:
             for line in maps:
                 if b"libonnxruntime" in line:

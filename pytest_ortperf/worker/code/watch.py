@@ -12,7 +12,7 @@ import types
 
 from .bytecode import cache_bytecode
 from .journal import Journal
-from .tree import Tree
+from .tree import Tree, is_installed, moved
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -36,6 +36,8 @@ _CHANGING = {
 }
 _SPAWNING = ("subprocess.Popen", "os.system", "os.posix_spawn")
 _MODELS = (".onnx", ".ort")
+_LIBRARY = os.path.dirname(os.__file__)
+_NAMESPACE_DEPTH = 3  # Several distributions can share folders down to this depth, as in google/cloud/storage.
 
 
 def start_in_a_child() -> None:
@@ -55,26 +57,32 @@ def start_in_a_child() -> None:
 
         profiler = profile_a_child(spec.profile, tree, folder)
 
-    def watch_sessions() -> None:
+    def watch_sessions(ort: Any, execute: Any) -> None:
         from .sessions import Sessions
 
-        sessions = Sessions(spec, tree, journal, folder, profiler.in_session if profiler else None, in_a_child=True)
+        execute(ort)
+        sessions = Sessions(spec, tree, journal, profiler.in_session if profiler else None, in_a_child=True)
         if profiler:
             sessions.feeds = profiler.feeds
-        sessions.watch()
+        sessions.watch(ort)
 
-    sys.meta_path.insert(0, _AfterImport("onnxruntime", watch_sessions))
+    on_import("onnxruntime", watch_sessions)
 
 
 class FileWatch:
-    """An audit hook. In a checkout it also refuses changes to the work tree, for systems that have no fence."""
+    """An audit hook. It also refuses changes to the work tree, for systems that have no fence.
 
-    def __init__(self, spec: Any, journal: Journal) -> None:
+    In pytest's own process, an installed file counts only if it is used on behalf of the `project`.
+    """
+
+    def __init__(self, spec: Any, journal: Journal, project: Tree | None = None) -> None:
         self._journal = journal
+        self._project = project
         self._folders = (spec.tree + os.sep, spec.root + os.sep)
         self._work_tree = spec.root + os.sep
-        self._runs_in_a_checkout = spec.tree != spec.root
-        self._own_folders = tuple(spec.writable)
+        self._our_folder = spec.writable
+        self._own_packages = {package.partition("/")[0].partition(".")[0] for package in spec.homes}
+        self._noted_packages: set[tuple[str, ...]] = set()
 
     def audit(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event == "open":
@@ -88,7 +96,7 @@ class FileWatch:
             for place in places:
                 self._refuse_if_protected(arguments[place], follows_links)
         elif event in _SPAWNING:
-            self._starts(arguments[:2])
+            self._starts(arguments[:3])
         elif event == "socket.connect" and isinstance(arguments[1], tuple):
             self._journal.note("connect", str(arguments[1][0]), str(arguments[1][1]))
 
@@ -100,24 +108,46 @@ class FileWatch:
             return
         if writes:
             self._refuse_if_protected(path, follows_links=True)
-        is_installed = "-packages" in path and "-info" not in path
-        if is_installed or path.startswith(self._folders) or path.endswith(_MODELS):
+        if is_installed(path):
+            if "-info" not in path and not writes:
+                self.note_installed(path, self._is_for_the_project)
+        elif path.startswith(self._folders) or path.endswith(_MODELS):
             self._journal.note("written" if writes else "read", path)
 
     def _runs(self, file: str) -> None:
-        if not file.startswith("<"):
+        if is_installed(file):
+            self.note_installed(file, self._is_for_the_project)
+        elif not file.startswith(("<", _LIBRARY)):
             self._journal.note("code", os.path.abspath(file))
 
+    def note_installed(self, path: str, counts: Any = lambda: True) -> None:
+        """One file of a folder tells which distribution is used. All matter that may be the project's own."""
+        parts = path.rpartition(f"-packages{os.sep}")[2].split(os.sep)
+        is_own = parts[0].partition(".")[0] in self._own_packages
+        package = tuple(parts if is_own or path.endswith((".so", ".pyd")) else parts[:-1][:_NAMESPACE_DEPTH] or parts)
+        if package not in self._noted_packages and counts():
+            self._noted_packages.add(package)
+            self._journal.note("code", path)
+
+    def _is_for_the_project(self) -> bool:
+        if self._project is None:
+            return True
+        frame: Any = sys._getframe()
+        while frame and not self._project.name_of(frame.f_code.co_filename):
+            frame = frame.f_back
+        return frame is not None
+
     def _starts(self, command: tuple[Any, ...]) -> None:
-        """Without inotify, its command is all that tells which files a native program uses."""
+        """Of what a native program uses outside the checkout, its command is all that tells."""
         for part in command:
             words = part if isinstance(part, (list, tuple)) else [part]
-            for word in words:
-                for name in filter(os.path.isfile, {str(word), *str(word).split()}):
-                    self._journal.note("read", os.path.abspath(name))
+            for word in {piece.strip("'\";") for whole in map(str, words) for piece in (whole, *whole.split())}:
+                if moved(word, self._work_tree[:-1], self._our_folder) != word:
+                    self._journal.note("work tree")
+                if os.path.isfile(word):
+                    self._journal.note("read", os.path.abspath(word))
 
     def _refuse_if_protected(self, file: Any, follows_links: bool) -> None:
-        """A side that runs in the work tree makes the same checks, since they take time."""
         if isinstance(file, int):
             return
         path = os.path.abspath(os.fsdecode(file))
@@ -125,17 +155,16 @@ class FileWatch:
             path = os.path.realpath(path)
         else:
             path = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
-        is_in_the_work_tree = (path + os.sep).startswith(self._work_tree) and not path.startswith(self._own_folders)
-        if is_in_the_work_tree and self._runs_in_a_checkout:
-            raise PermissionError(f"the old code may not change {path}, which is in the work tree")
+        if (path + os.sep).startswith(self._work_tree) and not path.startswith(self._our_folder):
+            raise PermissionError(f"a side may not change {path}, which is in the work tree")
 
 
-class _AfterImport:
-    """Calls `then` once the module `name` has been imported."""
+class _OnImport:
+    """When the module `name` is imported, `load(module, execute)` is called to execute it."""
 
-    def __init__(self, name: str, then: Any) -> None:
+    def __init__(self, name: str, load: Any) -> None:
         self._name = name
-        self._then = then
+        self._load = load
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         if name != self._name:
@@ -146,10 +175,18 @@ class _AfterImport:
             return found
         execute = found.loader.exec_module
 
-        def execute_and_watch(module: Any) -> None:
-            execute(module)
-            sys.meta_path.remove(self)
-            self._then()
+        def execute_once(module: Any) -> None:
+            found.loader.exec_module = execute
+            self._load(module, execute)
+            self._name = ""
 
-        found.loader.exec_module = execute_and_watch
+        found.loader.exec_module = execute_once
         return found
+
+
+def on_import(name: str, load: Any) -> None:
+    """If a plugin has imported it already, there is nothing left to execute."""
+    if name in sys.modules:
+        load(sys.modules[name], lambda module: None)
+    else:
+        sys.meta_path.insert(0, _OnImport(name, load))

@@ -1,0 +1,235 @@
+"""From a tree and the versions that go with it, to all that a side of that tree is made from."""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ..errors import OrtPerfError
+from ..host.workspace import Workspace
+from ..worker import fence
+from ..worker.code.tree import is_a_python_environment
+from . import layout as files
+from .build import run_build
+from .environment import Recipe
+from .git_folder import write_git_folder
+from .installation import Installation, OwnPackage, home_in, own_packages
+from .layout import Layout, Placed
+from .project import Project
+from .side import ENVIRONMENT_VARIABLES, Blueprint, Side
+
+
+class BuildFailed(OrtPerfError):
+    """With the command's last words."""
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Which code a side runs, and with what. It is all that tells today's side from an old one."""
+
+    files: frozenset[tuple[str, str]]  # the name and the blob id of each that git keeps
+    commit: str | None  # that git reports there
+    python: str
+    fetched: tuple[str, ...] = ()
+    left_out: frozenset[str] = frozenset()
+    build: str | None = None
+    build_folder: str = "."
+    required: tuple[str, ...] = ()  # files that git does not keep, and that it gets whatever their size
+    # Of the other files that git does not keep: its own version, or "" if it is to be without.
+    own_versions: tuple[tuple[str, str], ...] = ()
+
+    def __repr__(self) -> str:
+        return f"<Origin {hash(self)}>"
+
+
+class Blueprints:
+    """One serves the whole run. `space` is the workspace of the run."""
+
+    def __init__(self, project: Project, space: Workspace) -> None:
+        self._project = project
+        self._space = space
+        self.is_fenced = fence.is_available()
+        self.copies_all = False  # A side has failed with less.
+        self.left_behind: list[str] = []  # what git does not keep, and the last blueprint had no room for
+        self.has_spared_a_copy = False
+
+    def installation(self, python: str) -> Installation:
+        return self._space.once((Installation, python), lambda: Installation.of(python))
+
+    def new_side(self) -> Side:
+        """All lie equally deep, since each folder on the way to a file takes time."""
+        return Side(self._space.new_folder(), self._project.root, self._space.folder)
+
+    def of(self, origin: Origin) -> Blueprint:
+        blueprint = self._of_the_tree(origin)
+        recipe = blueprint.recipe
+        layout = dict(blueprint.layout)
+        if origin.build:
+            recipe, products = self.built(origin)
+            layout |= products
+        for name, placed in (self._ignored(origin) | self._added_by_installing(recipe, origin)).items():
+            layout.setdefault(name, placed)
+        for name, source in origin.own_versions:
+            layout.pop(name, None)
+            if source:
+                layout[name] = Placed(source)
+        return replace(blueprint, layout=files.with_models_beside_their_data(layout), recipe=recipe)
+
+    def built(self, origin: Origin) -> tuple[Recipe, Layout]:
+        """The environment that the build has left, and what it has made. Each tree is built once."""
+        origin = replace(origin, required=(), own_versions=())
+        found = self._space.once((BuildFailed, origin), lambda: self._build(origin))
+        if isinstance(found, str):
+            raise BuildFailed(found)
+        return found
+
+    def has_built(self, origin: Origin, program: str) -> bool:
+        """One in brackets is named as it lies under site-packages."""
+        recipe, products = self.built(origin)
+        placed = self.of(origin).layout.get(program)
+        path = Path(placed.source) if placed else recipe.installation.sites[0] / program.strip("()")
+        return program in products or (path.exists() and path.resolve().is_relative_to(self._space.folder))
+
+    def _of_the_tree(self, origin: Origin) -> Blueprint:
+        tree = dict(origin.files)
+        installation = self.installation(origin.python)
+        homes = self._homes(installation, tree)
+        recipe = Recipe(installation, str(self._project.root), "", homes, origin.fetched, origin.left_out)
+        others = self._other_environments(installation)
+        protected = {self._project.root}
+        for each in (installation, *others.values()):
+            protected.update(site.resolve() for site in each.sites)
+        tracked = self._space.once((Placed, origin.files), lambda: self._sources_of(tree))
+        layout = self._git_folder(origin.commit)
+        for name, (source, is_large) in tracked.items():
+            is_linked = is_large and self.is_fenced and not self.copies_all
+            layout[name] = Placed(source, is_linked, is_new=True)
+            self.has_spared_a_copy |= is_linked
+        return Blueprint(layout, recipe, others, sorted(protected) if self.is_fenced else ())
+
+    def _sources_of(self, tree: Mapping[str, str]) -> dict[str, tuple[str, bool]]:
+        """The work tree has what has not changed, with its filters applied, and git may not even have fetched that."""
+        project = self._project
+        found = {}
+        older = {}
+        for name, blob in tree.items():
+            path = os.path.join(project.root, name)
+            if name in project.tree and not os.path.lexists(path):  # A sparse checkout has left it out.
+                continue
+            if project.tree.get(name) == blob:
+                found[name] = path, os.lstat(path).st_size > files.LARGE_BYTES
+            else:
+                older[name] = blob
+        if older:
+            rules = {name: blob for name, blob in tree.items() if name.endswith(".gitattributes")}
+            store = self._space.new_folder()
+            project.trees.write({name: rules[name] for name in rules if name in found} | older, store)
+            found |= {name: (str(store / name), False) for name in older}
+        return found
+
+    def _git_folder(self, commit: str | None) -> Layout:
+        def write() -> Layout:
+            folder = self._space.new_folder()
+            write_git_folder(self._project.trees.repository, commit or "", folder / ".git")
+            return files.walk(folder, [".git"], lambda name: False, files.LARGEST_BUDGET)
+
+        return dict(self._space.once((write_git_folder, self, commit), write)) if commit else {}
+
+    def _ignored(self, origin: Origin) -> Layout:
+        """Of what the user's own run has made so far, only what is dear to make again, such as a downloaded model."""
+        project = self._project
+        budget = files.USUAL_BUDGET if self.is_fenced else files.BUDGET_WITHOUT_LINKS
+        walked = files.walk(
+            project.root, project.ignored(), project.is_aside, files.LARGEST_BUDGET if self.copies_all else budget
+        )
+        found = {name: Placed(str(project.root / name)) for name in origin.required if not self.is_fenced}
+        self.left_behind = []
+        for name, placed in walked.items():
+            if project.was_made_by_this_run(name) and not (self.copies_all or _is_dear(placed.source)):
+                self.has_spared_a_copy = True
+                continue
+            self.has_spared_a_copy |= placed.is_linked
+            if self.is_fenced or not placed.is_linked:
+                found.setdefault(name, placed)
+            elif name not in found:
+                self.left_behind.append(name)
+        return found
+
+    def _added_by_installing(self, recipe: Recipe, origin: Origin) -> Layout:
+        """What the side's own build has installed wins over what the user's has."""
+        installed = [(self.installation(origin.python), self._project.root, self._project.tree.keys())]
+        if origin.build:
+            installed.append((recipe.installation, Path(recipe.root), dict(origin.files).keys()))
+        found: Layout = {}
+        for installation, root, tree in installed:
+            for package, own in self._own_packages(installation, root, tree).items():
+                if home := recipe.homes.get(package):
+                    found |= {home + name: Placed(str(path)) for name, path in own.added.items()}
+        return found
+
+    def _own_packages(self, installation: Installation, root: Path, tree: Collection[str]) -> dict[str, OwnPackage]:
+        return self._space.once((own_packages, installation, root), lambda: own_packages(installation, root, tree))
+
+    def _homes(self, installation: Installation, tree: Mapping[str, str]) -> dict[str, str | None]:
+        """The packages that must be linked into the environment, each with its place in `tree`, if it has one.
+
+        They are those that were installed as a copy, and those that have moved since, as into a src folder.
+        """
+        todays_tree = self._project.tree
+        homes: dict[str, str | None] = {}
+        for package, own in self._own_packages(installation, self._project.root, todays_tree).items():
+            is_still_there = any(path == own.home or path.startswith(f"{own.home}/") for path in tree)
+            own_file = package if package.endswith(".py") else f"{package}/__init__.py"
+            homes[package] = own.home if is_still_there else home_in(tree, package, [own_file])
+        for name in todays_tree.keys() - tree.keys():
+            folder = Path(name).parent
+            is_a_top_package = (folder.parent / "__init__.py").as_posix() not in todays_tree
+            is_a_new_package = name.endswith("/__init__.py") and is_a_top_package
+            if is_a_new_package and (former := home_in(tree, folder.name, [f"{folder.name}/__init__.py"])):
+                homes.setdefault(folder.name, former)
+        return homes
+
+    def _other_environments(self, own: Installation) -> dict[Path, Installation]:
+        root = self._project.root
+        folders = [*root.iterdir(), *(root / os.environ[key] for key in ENVIRONMENT_VARIABLES if os.environ.get(key))]
+        found = {}
+        for folder in filter(is_a_python_environment, folders):
+            place = folder if folder.parent == root else folder.resolve()
+            python = shutil.which("python", path=os.pathsep.join(str(folder / name) for name in ("bin", "Scripts", "")))
+            with contextlib.suppress(OrtPerfError):  # A command that needs a broken one fails in the user's run too.
+                if folder.resolve() == own.prefix.resolve():
+                    found[place] = own
+                elif python:
+                    found[place] = self.installation(python)
+        return found
+
+    def _build(self, origin: Origin) -> tuple[Recipe, Layout] | str:
+        """Or why it failed. A clean checkout is tried first, since a build trusts what an earlier one has left."""
+        clean = self._of_the_tree(origin)
+        clean = replace(clean, recipe=replace(clean.recipe, is_for_a_build=True))
+        side = self.new_side()
+        for blueprint in (clean, replace(clean, layout=_inputs_of_a_build(self._ignored(origin)) | clean.layout)):
+            side.make(blueprint)
+            complaint = run_build(origin.build or "", side, origin.build_folder, self._space)
+            if not complaint:
+                made = [name for name in side.checkout.made() if not self._project.is_aside(name)]
+                products = files.walk(side.tree, made, self._project.is_aside, files.LARGEST_BUDGET)
+                return Recipe(Installation.of(side.python), str(side.tree), "", clean.recipe.homes), products
+        return complaint
+
+
+def _is_dear(path: str) -> bool:
+    return path.endswith(files.MODEL_SUFFIXES) or (os.path.isfile(path) and os.path.getsize(path) > files.LARGE_BYTES)
+
+
+def _inputs_of_a_build(ignored: Layout) -> Layout:
+    """Installed packages and settings. A folder that holds a program is taken for what an earlier build has made."""
+    programs = [
+        name for name in ignored if "node_modules" not in name and files.looks_like_a_program(ignored[name].source)
+    ]
+    products = {str(folder) for name in programs for folder in (Path(name), *Path(name).parents)} & ignored.keys()
+    return {
+        name: placed for name, placed in ignored.items() if products.isdisjoint(map(str, (name, *Path(name).parents)))
+    }

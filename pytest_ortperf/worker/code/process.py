@@ -1,0 +1,154 @@
+"""What a side's process watches and keeps, from one test to the next."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import gc
+import json
+import marshal
+import os
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from .. import messages as m
+from ..clocks import Stopwatch, untimed
+from ..processes import descendants_of, resident_bytes
+from .bytecode import cache_bytecode, time_the_project_s_imports
+from .event_loop import EventLoop
+from .imports import ImportGraph, files_of_modules, is_plain
+from .journal import Journal
+from .profiler import profiler_for
+from .sessions import Sessions
+from .tree import Tree, is_installed
+from .usage import native_runtimes, usage_of
+from .watch import FOLDER_VARIABLE, FileWatch, on_import
+
+_NODE_SCRIPT = os.path.join(os.path.dirname(__file__), "node.cjs")
+_OLDEST_GENERATION = 2
+
+
+class SideProcess:
+    def __init__(self, spec: m.SideSpec, imports: ImportGraph) -> None:
+        self.spec = spec
+        self.imports = imports
+        self.tree = Tree(spec.tree, spec.homes)
+        self.loop = EventLoop()
+        self.journal = Journal(spec.scratch, reader=os.getpid())
+        self.sessions = Sessions(spec, self.tree, self.journal, self._in_session)
+        self.profiler = profiler_for(spec.profile, self.tree, spec.scratch) if spec.profile else None
+        self.around_sessions: Callable[[str], Any] = lambda step: contextlib.nullcontext()
+        # What importing numpy and the runtime has taken in this test. No figure of a run alone includes it.
+        self.runtime_ms = 0.0
+        self.runtime_mb = 0.0
+        self.collection_mb = 0.0
+        self._files = FileWatch(spec, self.journal, self.tree)
+        self._own_runtimes = native_runtimes()
+        self._saw_a_native_runtime = False
+        self._collecting = contextlib.ExitStack()
+        cache_bytecode(self.tree, spec.bytecode)
+        time_the_project_s_imports(self.tree)
+        sys.addaudithook(self._files.audit)
+        on_import("numpy", self._import_the_runtime)
+        on_import("onnxruntime", self._import_and_watch_the_runtime)
+        self._watch_children()
+
+    def begin_a_test(self) -> None:
+        self.runtime_ms = self.runtime_mb = self.collection_mb = 0
+        self.sessions.test += 1
+        self.journal.forget_sessions(but_of=descendants_of(os.getpid()))
+        self.imports.watch()
+        if self._leave_full_collections_untimed not in gc.callbacks:
+            gc.callbacks.append(self._leave_full_collections_untimed)
+
+    def end_the_first_run(self) -> None:
+        self.imports.pause()
+        if self._leave_full_collections_untimed in gc.callbacks:
+            gc.callbacks.remove(self._leave_full_collections_untimed)
+
+    def usage(self) -> m.Used:
+        reached = self.imports.reached()
+        elsewhere = {}
+        for name, file in files_of_modules():
+            top = name.partition(".")[0]
+            if top not in reached or top in sys.stdlib_module_names or self.tree.name_of(file):
+                continue
+            if is_installed(file):
+                self._files.note_installed(file)
+            else:
+                elsewhere[name] = file
+        used = usage_of(self.journal.read())
+        used.tree = self.spec.tree
+        used.modules = elsewhere
+        used.missed = sorted(reached - sys.modules.keys())
+        used.runtime_mb = self.runtime_mb
+        used.collection_mb = self.collection_mb
+        used.has_a_native_runtime = self.look_for_a_native_runtime()
+        return used
+
+    def look_for_a_native_runtime(self) -> bool:
+        self._saw_a_native_runtime = self._saw_a_native_runtime or bool(native_runtimes() - self._own_runtimes)
+        return self._saw_a_native_runtime
+
+    def complaint(self, error: BaseException) -> str:
+        lines = [traceback.format_exception_only(type(error), error)[-1].strip()[:700]]
+        places = []
+        for frame in traceback.extract_tb(error.__traceback__):
+            if name := self.tree.name_of(frame.filename):
+                places.append(f"  {name}:{frame.lineno} in {frame.name}: {frame.line}")
+        return "\n".join(lines + places[-5:])
+
+    def leave(self) -> None:
+        """Clear up as a script does. Threads and children that would keep one from ending are not waited for."""
+        if processes := sys.modules.get("multiprocessing"):
+            for child in processes.active_children():
+                if not child.daemon:  # A pool ends its own, and would hang if they were gone.
+                    child.terminate()
+        atexit._run_exitfuncs()
+        for module in [*sys.modules.values()]:
+            if is_plain(module) and self.tree.name_of(str(vars(module).get("__file__"))):
+                vars(module).clear()
+        gc.collect()
+
+    def _leave_full_collections_untimed(self, phase: str, info: dict[str, int]) -> None:
+        """One takes tens of milliseconds, and the least change decides whether it falls into a step done once."""
+        if info["generation"] == _OLDEST_GENERATION and phase == "start":
+            self._collecting.enter_context(untimed())
+        elif phase == "stop":
+            self._collecting.close()
+
+    def _import_the_runtime(self, module: Any, execute: Callable[[Any], None]) -> None:
+        """The runtime imports numpy, whose share must not be added twice."""
+        ms_before = self.runtime_ms
+        mb_before = self.runtime_mb
+        bytes_before = resident_bytes()
+        watch = Stopwatch()
+        execute(module)
+        self.runtime_ms = ms_before + watch.read().cpu_ms
+        self.runtime_mb = mb_before + (resident_bytes() - bytes_before) / 2**20
+
+    def _import_and_watch_the_runtime(self, module: Any, execute: Callable[[Any], None]) -> None:
+        self._import_the_runtime(module, execute)
+        self._own_runtimes = self._own_runtimes | {path for path in native_runtimes() if b"/onnxruntime/capi/" in path}
+        self.sessions.watch(module)
+
+    def _watch_children(self) -> None:
+        """Python reads the spec through a .pth file of the side's environment, and Node through NODE_OPTIONS."""
+        spec = {name: value for name, value in vars(self.spec).items() if name != "invocation"}
+        with open(os.path.join(self.spec.scratch, "spec"), "wb") as stream:
+            marshal.dump(spec, stream)
+        with open(os.path.join(self.spec.scratch, "spec.json"), "w", encoding="utf-8") as text:
+            json.dump(spec, text)
+        os.environ[FOLDER_VARIABLE] = self.spec.scratch
+        required = f"--require {json.dumps(_NODE_SCRIPT, ensure_ascii=False)}"
+        os.environ["NODE_OPTIONS"] = f"{os.environ.get('NODE_OPTIONS', '')} {required}".strip()
+
+    @contextlib.contextmanager
+    def _in_session(self, step: str, use: m.SessionUse) -> Iterator[None]:
+        with (
+            self.around_sessions(step),
+            self.profiler.in_session(step, use) if self.profiler else contextlib.nullcontext(),
+        ):
+            yield

@@ -1,0 +1,93 @@
+"""Answering the parent's requests. A worker idles between them, which is when the parent reads its memory."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import gc
+import signal
+import sys
+from typing import IO, Any
+
+from . import channel
+from . import messages as m
+from .drivers import LoopDriver, driver_for
+
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
+
+
+class Server:
+    """A request is answered by the method of its name, here or in the program that was loaded."""
+
+    def __init__(self, requests: IO[bytes], replies: IO[bytes]) -> None:
+        self._requests = requests
+        self._replies = replies
+        self.program: Any = None
+        self.pace = m.Pace()
+        self.paced_driver: Any = None
+        self._is_idle = True
+        signal.signal(signal.SIGINT, self._interrupt)
+        with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
+            score.write("1000")  # If memory runs out, this process should go rather than pytest.
+
+    def answer_until(self, *kinds: type) -> Any:
+        """Returns the first request of those kinds, unanswered, or Leave if the parent has gone."""
+        while True:
+            try:
+                request = channel.receive(self._requests)
+            except EOFError:
+                return m.Leave()
+            self._is_idle = False
+            if isinstance(request, (m.Leave, *kinds)):
+                return request
+            try:
+                answer = self._carry_out(request)
+            except BaseException as error:  # A user's code may call sys.exit.
+                self.reply(None, self.complaint(error))
+            else:
+                self.reply(answer)
+
+    def reply(self, answer: Any, error: str | None = None) -> None:
+        self._is_idle = True
+        with contextlib.suppress(BrokenPipeError):
+            channel.send(self._replies, m.Reply(answer, error))
+
+    def complaint(self, error: BaseException) -> str:
+        return str(self.program.complaint(error)) if self.program else repr(error)
+
+    def run(self, **fields: Any) -> m.Ran:
+        request = m.Run(**fields)
+        if not request.paced or self.pace == m.Pace():
+            return LoopDriver(self.program.calls).run(request)
+        if self.paced_driver is None:
+            self.paced_driver = driver_for(self.program.calls, self.pace)
+        ran: m.Ran = self.paced_driver.run(request)
+        return ran
+
+    def release_free_memory(self) -> None:
+        gc.collect()
+        call_glibc("malloc_trim", 0)
+
+    def relax_allocator(self) -> None:
+        set_thresholds(mmap=32 * 2**20, trim=2**30)
+
+    def _carry_out(self, request: m.Command[Any]) -> Any:
+        handler = self if hasattr(self, request.method) else self.program
+        return getattr(handler, request.method)(**vars(request))
+
+    def _interrupt(self, *_: object) -> None:
+        """The parent passes Ctrl-C on, so that a user's code unwinds as it would in a script."""
+        if not self._is_idle:
+            raise KeyboardInterrupt
+
+
+def set_thresholds(mmap: int, trim: int) -> None:
+    call_glibc("mallopt", _M_MMAP_THRESHOLD, mmap)
+    call_glibc("mallopt", _M_TRIM_THRESHOLD, trim)
+
+
+def call_glibc(function: str, *arguments: int) -> None:
+    if sys.platform == "linux":
+        with contextlib.suppress(AttributeError):  # It is another C library.
+            getattr(ctypes.CDLL(None), function)(*arguments)
