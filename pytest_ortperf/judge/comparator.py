@@ -1,14 +1,14 @@
 """The one comparator of answers: a model's outputs, or what a user's code returned, over any number of inputs."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from ..results import Agreement
 from .leaves import Leaf, Mismatch, leaves
-from .slices import FarOff, Slices
+from .magnitudes import Magnitudes, Part, power_above
 
 Answer = Mapping[str, Any]  # by output
 Tolerances = Mapping[str, float]  # of `validate`: rtol and atol, where the user gave them
@@ -61,7 +61,7 @@ class _Output:
 
     def agreement(self, name: str) -> Agreement:
         numbers, labels = self._numbers.values(), self._labels.values()
-        errors = [each.error for each in numbers if each.error is not None]
+        errors = [each.values.whole.error for each in numbers]
         errors += [each.error for each in labels if each.error is not None]
         cosines = [each.cosine for each in numbers if each.cosine is not None]
         part, similarity = self._worst_part(name)
@@ -94,9 +94,8 @@ class _Output:
     def _worst_part(self, name: str) -> tuple[str, float | None]:
         found: list[tuple[float, str]] = []
         for path, numbers in self._numbers.items():
-            for part in numbers.far_off():
-                how = "is far off" if part.constant is None else f"has become {part.constant:g} throughout"
-                found.append((round(part.similarity, 6), f"{name!r}{path}{part.index} {how}"))
+            for part in numbers.values.lost(has_cosine=numbers.cosine is not None):
+                found.append((round(part.similarity, 6), f"{name!r}{path} {_loss(part, numbers.values.whole)}"))
         for path, labels in self._labels.items():
             if labels.same < labels.count / 2 and not labels.text:
                 changed = labels.count - labels.same
@@ -111,58 +110,36 @@ class _Numbers:
     """The figures of one array of scores or amounts."""
 
     def __init__(self) -> None:
-        self.error: float | None = None
+        self.values = Magnitudes()
         self.rows = 0
         self.same_top = 0
         self.finite_elsewhere = False
-        self._largest = 0.0
         self._cosines: dict[float, float] = {}  # the least, by the power of 2 above a row's largest value
-        self._whole = Slices(1)
-        self._slices: dict[tuple[int, int, int], Slices] = {}  # by the axis, the number of axes and the axis's length
-        self._columns: Sequence[Any] = ()
 
     @property
     def cosine(self) -> float | None:
         """Rows that hold next to nothing on both sides, such as a mask's background, point nowhere and do not count."""
         if not self._cosines:
             return None
-        least_peak = _NEXT_TO_NOTHING * min(1, self._largest)
+        least_peak = _NEXT_TO_NOTHING * min(1, self.values.whole.peak)
         return min((cosine for peak, cosine in self._cosines.items() if peak >= least_peak), default=1)
 
     @property
     def relative_error(self) -> float:
-        if not self.error:
-            return 0
-        return self.error / (self._largest or self.error)
+        whole = self.values.whole
+        return whole.error / (whole.peak or whole.error or 1)
 
     def add(self, leaf: Leaf) -> None:
-        self._columns = leaf.columns
-        whole_old, whole_new = np.atleast_1d(leaf.old, leaf.new)
-        shape = whole_old.shape
-        for cut_axis, piece in _pieces(shape):
-            old, new = self._finite(whole_old[piece], whole_new[piece])
-            self.error = max(self.error or 0, float(np.abs(old - new).max()))
-            self._largest = max(self._largest, float(np.abs(old).max()))
-            if shape[-1] > 1:
-                self._add_tops(whole_old[piece].argmax(-1), whole_new[piece].argmax(-1))
-                self._add_cosines(old.reshape(-1, shape[-1]), new.reshape(-1, shape[-1]))
-            else:
-                self._whole.add(old, new, axis=None)
-            for axis, length in enumerate(shape):
-                if length > 1:
-                    slices = self._slices.setdefault((axis, len(shape), length), Slices(length))
-                    slices.add(old, new, axis, piece[axis].start if axis == cut_axis else 0)
-
-    def far_off(self) -> Iterator[FarOff]:
-        """Short axes come first, since they are the ones whose indices mean something: columns and channels."""
-        if self.cosine is None and (whole := self._whole.whole_if_far_off()):
-            yield whole
-            return
-        for axis, axes, length in sorted(self._slices, key=lambda key: key[2]):
-            keys = self._columns if axis == axes - 1 and len(self._columns) == length else ()
-            if found := self._slices[axis, axes, length].far_off(axis, axes, keys):
-                yield found
-                return
+        width = np.atleast_1d(leaf.old).shape[-1]
+        old_rows, new_rows = leaf.old.reshape(-1, width), leaf.new.reshape(-1, width)
+        step = max(1, _VALUES_AT_ONCE // width)
+        for start in range(0, len(old_rows), step):
+            piece = slice(start, start + step)
+            old, new = self._finite(old_rows[piece], new_rows[piece])
+            self.values.add(old.ravel(), new.ravel())
+            if width > 1:
+                self._add_tops(old_rows[piece].argmax(-1), new_rows[piece].argmax(-1))
+                self._add_cosines(old, new)
 
     def _finite(self, old: Any, new: Any) -> tuple[Any, Any]:
         """Copies in float64, with 0 where either side is not finite."""
@@ -183,7 +160,7 @@ class _Numbers:
         # A row of zeros points nowhere. It agrees fully with another such row, and not at all with any other.
         cosines = (old == new).all(1).astype(float)
         np.divide((old * new).sum(1), lengths, out=cosines, where=lengths > 0)
-        peaks = np.exp2(np.frexp(np.maximum(np.abs(old).max(1), np.abs(new).max(1)))[1].astype(float))
+        peaks = power_above(np.maximum(np.abs(old).max(1), np.abs(new).max(1)))
         for peak in np.unique(peaks).tolist():
             self._cosines[peak] = min(self._cosines.get(peak, 1), float(cosines[peaks == peak].min()))
 
@@ -237,15 +214,12 @@ def _items(leaf: Leaf) -> Iterable[tuple[Any, Any]]:
     return zip(leaf.old.ravel().tolist(), leaf.new.ravel().tolist())
 
 
-def _pieces(shape: Sequence[int]) -> Iterator[tuple[int | None, tuple[slice, ...]]]:
-    """Cut an array along its longest axis but the last, so that rows stay whole. Yields that axis and each index."""
-    if len(shape) == 1:
-        yield None, (slice(None),)
-        return
-    axis = int(np.argmax(shape[:-1]))
-    step = max(1, _VALUES_AT_ONCE * shape[axis] // int(np.prod(shape)))
-    for start in range(0, shape[axis], step):
-        yield axis, tuple(slice(start, start + step) if each == axis else slice(None) for each in range(len(shape)))
+def _loss(part: Part, whole: Part) -> str:
+    """What has become of a part, as a sentence whose subject is its array."""
+    how = f"has become {part.new_low + 0:g}" if part.is_constant else "is far off"  # Adding 0 makes 0 of -0.
+    if part.count < whole.count:
+        return f"{how} in {part.count} of {whole.count} values, which were up to {part.peak:.2g} in size"
+    return f"{how} throughout" if part.is_constant else how
 
 
 def _share(count: int, total: int) -> float | None:

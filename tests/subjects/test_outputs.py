@@ -30,7 +30,7 @@ def test_agreement_is_the_same_however_the_rows_are_split_into_inputs(before, af
     whole = tallied((before, after))
     split = tallied((before[:cut], after[:cut]), (before[cut:], after[cut:]))
     assert (whole.max_error, whole.top1) == (split.max_error, split.top1)
-    assert whole == split or whole.part or split.part  # A row that is far off is named by its place in its own input.
+    assert whole == split
     assert -1 <= whole.cosine <= 1 and whole.max_error == np.abs(before - after).max()
     assert whole.top1 == pytest.approx((before.argmax(1) == after.argmax(1)).mean(), abs=1e-6)
     assert agreement.is_same({"y": tallied((before, before))}) and tallied((before, before)).cosine == 1

@@ -260,4 +260,4 @@ def test_a_detector_s_erased_scores_are_seen_and_the_milder_form_keeps_them():
             path = targets.adjusted(job, [adjustment], "tuned", space).model.path
             new = onnxruntime.InferenceSession(str(path)).run(None, feed)[0]
             parts.append(compare([({"y": old}, {"y": new})])["y"].part)
-    assert parts == ["'y'[:, 4:12] has become 0 throughout", ""]
+    assert parts == [f"'y' has become 0 in 1024 of 1536 values, which were up to {old[:, 4:].max():.2g} in size", ""]
