@@ -39,7 +39,7 @@ class SideProcess:
         self.journal = Journal(spec.scratch, reader=os.getpid())
         self.sessions = Sessions(spec, self.tree, self.journal, self._in_session)
         self.profiler = profiler_for(spec.profile, self.tree, spec.scratch) if spec.profile else None
-        self.around_sessions: Callable[[str], Any] = lambda step: contextlib.nullcontext()
+        self.around_sessions: Callable[[str], Any] = contextlib.nullcontext
         # What importing numpy and the runtime has taken in this test. No figure of a run alone includes it.
         self.runtime_ms = 0.0
         self.runtime_mb = 0.0
@@ -67,6 +67,9 @@ class SideProcess:
         self.imports.pause()
         if self._leave_full_collections_untimed in gc.callbacks:
             gc.callbacks.remove(self._leave_full_collections_untimed)
+
+    def end_a_test(self) -> None:
+        self.around_sessions = contextlib.nullcontext  # It held the call, and so all that the test has made.
 
     def usage(self) -> m.Used:
         reached = self.imports.reached()
@@ -106,6 +109,7 @@ class SideProcess:
             for child in processes.active_children():
                 if not child.daemon:  # A pool ends its own, and would hang if they were gone.
                     child.terminate()
+        self.end_a_test()
         atexit._run_exitfuncs()
         for module in [*sys.modules.values()]:
             if is_plain(module) and self.tree.name_of(str(vars(module).get("__file__"))):

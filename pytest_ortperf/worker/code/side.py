@@ -230,7 +230,7 @@ class SideServer(Server):
 
     def _end_the_test(self) -> None:
         self.program = self.paced_driver = None
-        self._process.around_sessions = lambda step: contextlib.nullcontext()
+        self._process.end_a_test()
         if threshold := os.environ.get("MALLOC_MMAP_THRESHOLD_"):  # The calls have had it raised.
             set_thresholds(mmap=int(threshold), trim=int(threshold))
         self.release_free_memory()
