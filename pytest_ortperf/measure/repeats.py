@@ -25,10 +25,7 @@ def by_pytest_s_rules(group: WorkerGroup, time_it: Callable[[], Timed]) -> Timed
     except Refusal:
         if not group[-1].job.is_code or group.repeats is Repeats.RENEWED:
             raise
-    for worker in group:
-        if worker.unanswered:
-            with contextlib.suppress(Refusal):
-                worker.receive(worker.unanswered, "infer")
+    group.let_them_finish()
     group.use_all_cpus()
     group.ask(m.Repeat(renewed=True), "warm-up")
     group.repeats = Repeats.RENEWED

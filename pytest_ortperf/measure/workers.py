@@ -210,6 +210,13 @@ class WorkerGroup(list[Worker]):
     def watches(self) -> list[MemoryWatch]:
         return [worker.watch for worker in self if worker.watch]
 
+    def let_them_finish(self) -> None:
+        """One has failed. Code that was cut short would leave its locks and files to the next try."""
+        for worker in self:
+            if worker.unanswered and worker.job.is_code:
+                with contextlib.suppress(OrtPerfError):
+                    worker.receive(worker.unanswered, "infer")
+
     def ask(self, request: m.Command[m.Answer], phase: str) -> list[m.Answer]:
         return self.ask_each(lambda _: request, phase)
 
@@ -239,7 +246,11 @@ def start_workers(jobs: Sequence[Job], space: Workspace, sharing: Sharing = Shar
         group += [Worker(job, each, space, connections.have_a_past) for job, each in zip(jobs, connections.each)]
         for worker, hello in zip(group, group.ask_each(Worker.greeting, "start-up")):
             worker.greeted(hello)
-        yield group
+        try:
+            yield group
+        except Refusal:
+            group.let_them_finish()
+            raise
         if sharing is not Sharing.NONE and jobs[0].is_code:
             group.use_all_cpus()
         for worker in group:

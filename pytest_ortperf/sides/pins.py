@@ -27,7 +27,7 @@ _OTHER = re.compile(
 )
 # A name with a version, as in `numpy = "^1.26"`, `- numpy=1.26`, `"numpy": {"version": "==1.26"` or an address.
 _LOOSE = re.compile(
-    r"""([A-Za-z][\w.-]*?)(?:"?\s*[=:]\s*(?:\{[^}]*?version"?\s*[=:]\s*)?"?([\^~<>=!]*\d[\w.*,<>=!]*)|-(\d[\w.]*)-\S+\.(?:whl|conda|bz2))"""
+    r"""([A-Za-z][\w.-]*?)(?:"?\s*[=:]\s*(?:\{[^{}]*?version"?\s*[=:]\s*)?"?([\^~<>=!]*\d[\w.*,<>=!]*)|-(\d[\w.]*)-\S+\.(?:whl|conda|bz2))"""
 )
 _QUOTED = re.compile(r"""(?m)"([^"\n]*)"|'([^'\n]*)'|^\s+-?\s*(\S.*)$""")
 
@@ -67,21 +67,20 @@ def moved_pins(
     named_then, named_today = ({name for pins in side.values() for name in pins} for side in (old, new))
     found = MovedPins(added=named_today - named_then)
     for file in sorted(old, key=lambda file: bool(_LOCK.search(file))):  # A lock has the last word.
-        for name, before in old[file].items():
-            after = new.get(file, {}).get(name, [])
+        for name, pins in old[file].items():
+            todays = new.get(file, {}).get(name, [])
+            # A file may name a distribution several times, and what has stayed must not hide what has moved.
+            gone = [pin for pin in pins if pin not in todays]
+            come = [pin for pin in todays if pin not in pins]
             version = installed.get(name)
-            if before == after:
+            if not gone or (version is None and name in named_today):
                 continue
-            if version is None:
-                if name not in named_today:
-                    found.older[name] = before[-1]
-            elif not _any_admits(before, version):
-                if (not after or _any_admits(after, version) or "@ " in after[-1]) and _is_better(
-                    before[-1], found.older.get(name)
-                ):
-                    found.older[name] = before[-1]
-            elif after and not _any_admits(after, version) and "@ " not in after[-1] and _applies_to(file, folder):
-                found.not_installed[name] = after[-1]
+            asks_for_another = bool(come and version) and not _any_admits(come, version) and "@ " not in come[-1]
+            if _any_admits(gone, version):
+                if asks_for_another and _applies_to(file, folder):
+                    found.not_installed[name] = come[-1]
+            elif not asks_for_another and _is_better(gone[-1], found.older.get(name)):
+                found.older[name] = gone[-1]
     return found
 
 
@@ -94,12 +93,13 @@ def pins_in(file: str, content: bytes) -> Pins:
     else:
         listed = _in_any_other_file(text)
     found: Pins = {}
-    for name, pin in listed:
-        found.setdefault(canonical(name), []).append(pin)
+    with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):  # No installer would read it either.
+        for name, pin in listed:
+            found.setdefault(canonical(name), []).append(pin)
     return found
 
 
-def _any_admits(pins: Collection[Pin], version: str) -> bool:
+def _any_admits(pins: Collection[Pin], version: str | None) -> bool:
     return any(admits(pin, version) for pin in pins)
 
 
@@ -122,10 +122,7 @@ def _of_requirements(lines: list[str]) -> Iterator[tuple[str, Pin]]:
 
 
 def _in_a_lock(text: str) -> Iterator[tuple[str, Pin]]:
-    try:
-        top = tomllib.loads(text)
-    except tomllib.TOMLDecodeError:  # It may hold the markers of a merge conflict.
-        return
+    top = tomllib.loads(text)
     for package in top.get("package") or top.get("packages") or ():
         source: dict[str, Any] = package.get("source") or package.get("vcs") or {}
         is_the_project_s = "directory" in package or source.keys() & {"editable", "virtual", "directory"}
