@@ -3,14 +3,14 @@
 import contextlib
 import ctypes
 import re
-import struct
 import sys
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import psutil
 
 from ..worker.family import descendants_of
+from ..worker.footprint import read_footprint
 
 _STATUS_LINE = re.compile(rb"^(\w+):\s*(\d+) kB", re.MULTILINE)
 _MAPPED_FILE = re.compile(
@@ -134,21 +134,10 @@ def ram_reader(pid: int) -> RamReader:
     return LinuxReader(pid) if sys.platform == "linux" else PortableReader(pid)
 
 
-def read_footprint(library: Any, pid: int) -> Reading | None:
-    """What macOS charges a process with. Its resident size keeps freed pages, and leaves out compressed ones."""
-    version, size = 4, 296  # of struct rusage_info_v4
-    buffer = ctypes.create_string_buffer(size)
-    if library.proc_pid_rusage(pid, version, buffer):
-        return None
-    (footprint,) = struct.unpack_from("Q", buffer, 72)
-    (lifetime_peak,) = struct.unpack_from("Q", buffer, 240)
-    return Reading(footprint, lifetime_peak)
-
-
 def _read_process(pid: int) -> Reading:
     """Here `peak` is over the process's lifetime."""
     if sys.platform == "darwin" and (footprint := read_footprint(ctypes.CDLL(None), pid)):
-        return footprint
+        return Reading(*footprint)
     info = psutil.Process(pid).memory_info()
     fields = info._asdict()
     peak = fields.get("peak_rss") or fields.get("peak_wset") or 0  # psutil 8 renames it.

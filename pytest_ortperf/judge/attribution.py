@@ -17,6 +17,7 @@ _NOISE = 0.25
 _NOISE_IF_TOUCHED = 0.02
 _TIMES_OF_A_CALL = ("infer", "decode", "first_token", "throughput")
 _MOST_OF_THE_GROWTH = 0.8
+_NEARLY_EMPTY = 0.1  # of the measured time
 
 
 class Resource(enum.Enum):
@@ -35,7 +36,7 @@ class PhaseGrowth:
 
 
 def resource_of(metric: str) -> Resource | None:
-    if metric in ("startup", "load_ms", "compile_ms", "first_run_ms"):
+    if metric in ("startup", "first_run", "load_ms", "compile_ms", "first_run_ms"):
         return Resource.STARTUP
     if metric in ("ram", "serving_ram", "vram", "max_ram_mb", "max_total_ram_mb", "max_vram_mb", "max_leak_mb"):
         return Resource.MEMORY
@@ -44,6 +45,11 @@ def resource_of(metric: str) -> Resource | None:
     if metric in LIMITS and METRICS[LIMITS[metric]].unit in ("ms", "tokens/s", "calls/s", "%"):
         return Resource.CALL
     return None
+
+
+def was_first_run(check: Check, profiled_call_ms: float) -> bool:
+    """If later calls do next to nothing, as behind a cache, it is the first run that was judged as the call."""
+    return check.metric == "infer" and profiled_call_ms < _NEARLY_EMPTY * (check.value or 0)
 
 
 def failures_to_explain(checks: Sequence[Check]) -> list[Check]:

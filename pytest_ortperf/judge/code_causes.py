@@ -46,7 +46,7 @@ def code_causes(
         if row is None:
             continue
         own_places = frozenset[Place](place for place in places if place.row == row)
-        for difference in _differences_at(row, series[row], before, after, resource, facts):
+        for difference in _differences_at(row, series[row], resource, facts):
             suspects.append(Suspect(difference, own_places, _rank_of(difference)))
     for change in dict.fromkeys(place.change for place in places):
         if change is not None:
@@ -58,21 +58,12 @@ def code_causes(
     return [cause.suspect.difference for cause in find_causes(suspects, shares)]
 
 
-def one_run(row: Row, series: Series, before: CodeProfile, after: CodeProfile) -> Check:
-    """The profiled cost of one of a model's runs or sessions, in the form of a measured change."""
-    old = series.mean_before / (before.count_of(row) or 1)
-    new = series.mean_after / (after.count_of(row) or 1)
-    return Check("", "regressed", "", value=new, against=old)
-
-
 def _rank_of(difference: d.Difference) -> Rank:
     inner = difference.difference if isinstance(difference, d.InModel) else difference
     return Rank.SYMPTOM if is_a_symptom(inner) else Rank.LOCAL
 
 
-def _differences_at(
-    row: Row, series: Series, before: CodeProfile, after: CodeProfile, resource: Resource, facts: CodeFacts
-) -> Iterator[d.Difference]:
+def _differences_at(row: Row, series: Series, resource: Resource, facts: CodeFacts) -> Iterator[d.Difference]:
     if row.kind == "process":
         old_count, new_count = facts.processes.get(row.name, (0, 0))
         # A process that ends quickly may have been missed on the old side.
@@ -81,17 +72,19 @@ def _differences_at(
         yield d.ProcessGrew(row.name, is_memory=resource is Resource.MEMORY)
     if row.kind not in ("run", "create"):
         return
-    counts = before.count_of(row), after.count_of(row)
-    if _count_explains(series, *counts):
+    before, after = series.counts
+    if _count_explains(series, before, after):
         if row.kind == "create":
-            yield d.MoreSessions(row.name, *counts, resource is Resource.CALL, after.dearest_line(row))
+            yield d.MoreSessions(row.name, before, after, resource is Resource.CALL, series.line)
         elif resource is Resource.CALL:
-            yield d.OtherRunCount(row.name, *counts)
-    if row.name in facts.models:
-        model = facts.models[row.name]
-        measured = one_run(row, series, before, after)
-        if added(measured) * max(counts[1], 1) >= LEAST_SHARE * series.growth > 0:
-            shares = _shares_within(model, row, resource, measured)
+            yield d.OtherRunCount(row.name, before, after)
+    if model := facts.models.get(row.name):
+        # The profiled cost of one run or session stands for a measured change.
+        one = Check(
+            "", "regressed", "", value=series.mean_after / (after or 1), against=series.mean_before / (before or 1)
+        )
+        if added(one) * max(after, 1) >= LEAST_SHARE * series.growth > 0:
+            shares = _shares_within(model, row, resource, one)
             for cause in model_causes(model.differences, model.before, model.after, shares):
                 yield d.InModel(row.name, cause)
 

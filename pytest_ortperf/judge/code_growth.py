@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 
 from ..results import Check
 from ..worker.messages import Sample, Site
-from .attribution import added
+from .attribution import Resource, added
 from .causes import LEAST_SHARE, Place
 from .statements import ChangedLines, Source, Statement
 
@@ -20,7 +20,6 @@ Key = TypeVar("Key", bound=Hashable)
 _STANDARD_ERRORS = 3
 _LEAST_OWN_CHANGE = 0.05
 _LEAST_OWN_CHANGE_IN_ONE_ROUND = 0.2
-_LEAST_LEFT = 0.1
 _TRIFLE = 0.02  # of the change
 
 
@@ -43,23 +42,21 @@ class Series:
 
     before: list[float] = field(default_factory=list)
     after: list[float] = field(default_factory=list)
-    # The tracer's own time is part of those. It is taken off, or code with many small steps would look dear.
-    overhead_before: float = 0
-    overhead_after: float = 0
+    counts: list[float] = field(default_factory=lambda: [0, 0])  # of a model's runs or sessions, before and after
+    path: Sequence[Site] = ()  # of today's dearest sample, innermost first
 
-    def add(self, other: "Series") -> None:
-        self.before = _summed(self.before, other.before)
-        self.after = _summed(self.after, other.after)
-        self.overhead_before += other.overhead_before
-        self.overhead_after += other.overhead_after
+    @property
+    def line(self) -> Site | None:
+        """The project's line that the cost mostly comes from."""
+        return next((site for site in self.path if site.kind == "line"), None)
 
     @property
     def mean_before(self) -> float:
-        return _without(self.overhead_before, mean(self.before))
+        return mean(self.before)
 
     @property
     def mean_after(self) -> float:
-        return _without(self.overhead_after, mean(self.after))
+        return mean(self.after)
 
     @property
     def growth(self) -> float:
@@ -68,8 +65,8 @@ class Series:
     @property
     def has_moved(self) -> bool:
         """Whether it changed by more than two profiles of the same work would."""
-        smaller = min(mean(self.before), mean(self.after))
-        step = abs(mean(self.after) - mean(self.before))
+        smaller = min(self.mean_before, self.mean_after)
+        step = abs(self.growth)
         if max(len(self.before), len(self.after)) < 2:
             return step > _LEAST_OWN_CHANGE_IN_ONE_ROUND * smaller
         by_round = [after - before for before, after in itertools.zip_longest(self.before, self.after, fillvalue=0)]
@@ -89,11 +86,9 @@ class CodeProfile:
         sources: Mapping[str, Source],
         other_sources: Mapping[str, Source],
         rows_are_lines: bool = False,
-        step_ms: float = 0,
     ) -> None:
         self.samples = samples
         self.sources = sources
-        self.step_ms = step_ms
         self.changes = ChangedLines(sources, other_sources)
         self._rows_are_lines = rows_are_lines
 
@@ -101,22 +96,23 @@ class CodeProfile:
         if not sample.path:
             return Row("outside")
         site = sample.path[-1]
-        if site.kind not in ("line", "near"):
+        if site.kind != "line":
             return Row(site.kind, site.name)
         source = self.sources[site.name]
-        if self._rows_are_lines and site.kind == "line":  # Lines move, so each goes by its text.
-            return Row("line", site.name, source.text_of(site.line))
-        function = source.function_at(site.line)
+        if self._rows_are_lines:  # Lines move, so each goes by its text.
+            return Row("line", site.name, source.text_of(site.number))
+        function = source.function_at(site.number)
         return Row("function", site.name, function) if function else Row("module", site.name)
 
     def statement_of(self, sample: Sample) -> Statement | None:
         """The innermost changed statement on its path, or else the innermost one that bears on a line of it."""
-        sites = [site for site in reversed(sample.path) if site.kind in ("line", "near")]
+        sites = [site for site in reversed(sample.path) if site.kind == "line"]
         for site in sites:
-            look_up = self.changes.statement_near if site.kind == "near" else self.changes.statement_at
-            if statement := look_up(site.name, site.line):
+            if statement := self.changes.statement_at(site.name, site.number):
                 return statement
-        return next(filter(None, (self.changes.statement_behind(site.name, site.line) for site in sites)), None)
+        found = [self.changes.statement_behind(site.name, site.number) for site in sites]
+        found += [self.changes.statement_before(site.name, site.number) for site in sample.path[-1:]]
+        return next(filter(None, found), None)
 
     def place_of(self, sample: Sample) -> CodePlace:
         row = self.row_of(sample)
@@ -126,45 +122,26 @@ class CodeProfile:
         is_own_code = row.kind in ("function", "line", "module")
         return CodePlace((statement.file, statement.function), None if is_own_code else row)
 
-    def count_of(self, row: Row) -> float:
-        return sum(sample.count for sample in self.samples if self.row_of(sample) == row)
 
-    def dearest_line(self, row: Row) -> tuple[str, int] | None:
-        """The project's innermost line on the path of the row's dearest sample."""
-        sites = [site for site in self._dearest_path(row) if site.kind in ("line", "near")]
-        return (sites[-1].name, sites[-1].line) if sites else None
-
-    def files_behind(self, row: Row) -> list[str]:
-        """The names of the files on that path, innermost first. That of a process gives those of its words."""
-        return [name for site in reversed(self._dearest_path(row)) for name in (site.name, *site.name.split())]
-
-    def _dearest_path(self, row: Row) -> list[Site]:
-        samples = [sample for sample in self.samples if self.row_of(sample) == row]
-        return max(samples, key=lambda sample: mean(sample.amounts)).path if samples else []
-
-
-def by_row(before: CodeProfile | None, after: CodeProfile) -> dict[Row, Series]:
+def by_row(before: CodeProfile, after: CodeProfile) -> dict[Row, Series]:
     return _grouped(before, after, CodeProfile.row_of)
 
 
-def moved_rows(
-    before: CodeProfile, after: CodeProfile, measured: Check, adds_up: bool
-) -> dict[Row, tuple[float, float]]:
+def moved_rows(series: Mapping[Row, Series], measured: Check, resource: Resource) -> dict[Row, tuple[float, float]]:
     """The cost before and after of each row that moved by more than noise.
 
-    With `adds_up`, they are brought to the scale of the measured figures. If the profiles saw too little of the change,
-    the rest gets a row of its own, and is not laid on those that they did see.
+    Times are stretched until they add up to the measured change. If the profiles saw too little of it, the rest gets
+    a row of its own, and is not laid on those that they did see.
     """
-    series = by_row(before, after)
     change = added(measured)
     moved = {row: each for row, each in series.items() if each.has_moved and abs(each.growth) >= _TRIFLE * change}
     gained = sum(each.growth for each in moved.values() if each.growth > 0)
     lost = -sum(each.growth for each in moved.values() if each.growth < 0)
     is_seen = gained - lost >= LEAST_SHARE * change > 0
-    scale = stretch = 1.0
-    if adds_up:
+    scale = 1.0
+    if resource is Resource.CALL:  # Sampling slows a call down.
         scale = (measured.against or 0) / (sum(each.mean_before for each in series.values()) or 1)
-        stretch = (change + lost * scale) / gained if is_seen else min(scale, 1)
+    stretch = (change + lost * scale) / gained if is_seen and resource is not Resource.MEMORY else min(scale, 1)
     rows = {}
     for row, each in moved.items():
         old = each.mean_before * scale
@@ -196,16 +173,18 @@ def mean(amounts: Sequence[float]) -> float:
 
 
 def _grouped(
-    before: CodeProfile | None, after: CodeProfile, key_of: Callable[[CodeProfile, Sample], Key]
+    before: CodeProfile, after: CodeProfile, key_of: Callable[[CodeProfile, Sample], Key]
 ) -> dict[Key, Series]:
     series: dict[Key, Series] = defaultdict(Series)
-    for sample in after.samples:
-        series[key_of(after, sample)].add(Series(after=sample.amounts, overhead_after=sample.steps * after.step_ms))
-    if before:
-        for sample in before.samples:
-            series[key_of(before, sample)].add(
-                Series(before=sample.amounts, overhead_before=sample.steps * before.step_ms)
-            )
+    for sample in before.samples:
+        each = series[key_of(before, sample)]
+        each.before = _summed(each.before, sample.amounts)
+        each.counts[0] += sample.count
+    for sample in sorted(after.samples, key=lambda sample: mean(sample.amounts)):
+        each = series[key_of(after, sample)]
+        each.after = _summed(each.after, sample.amounts)
+        each.counts[1] += sample.count
+        each.path = sample.path[::-1]
     return dict(series)
 
 
@@ -214,16 +193,13 @@ def _net_out_moves(series: dict[Key, Series]) -> None:
     shrunk = [key for key, each in series.items() if each.growth < 0 and each.has_moved]
     for key in sorted(shrunk, key=lambda key: series[key].growth):
         lost = -series[key].growth
-        grown = [other for other, each in series.items() if each.growth > lost / 2 and each.has_moved]
+        grown = [each for each in series.values() if each.growth > lost / 2 and each.has_moved]
         if grown:
-            closest = min(grown, key=lambda other: abs(series[other].growth - lost))
-            series[closest].add(series.pop(key))
-
-
-def _without(overhead: float, amount: float) -> float:
-    """The overhead is an estimate, so it never takes all."""
-    return max(amount - overhead, amount * _LEAST_LEFT, 0)
+            closest = min(grown, key=lambda other: abs(other.growth - lost))
+            moved = series.pop(key)
+            closest.before = _summed(closest.before, moved.before)
+            closest.after = _summed(closest.after, moved.after)
 
 
 def _summed(first: Sequence[float], second: Sequence[float]) -> list[float]:
-    return [a + b for a, b in zip(first, second)] if first and second else [*first, *second]
+    return [a + b for a, b in itertools.zip_longest(first, second, fillvalue=0)]

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ..worker.messages import Site
+
 
 @dataclass(frozen=True)
 class Difference:
@@ -154,7 +156,7 @@ class MoreSessions(Difference):
     before: float
     after: float
     in_each_call: bool
-    line: tuple[str, int] | None  # that creates them
+    line: Site | None  # that creates them
 
 
 @dataclass(frozen=True)

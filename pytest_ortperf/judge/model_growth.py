@@ -77,14 +77,10 @@ def memory_shares(
 def startup_shares(
     before: ModelSide, after: ModelSide, measured: Check, phases: Sequence[PhaseGrowth]
 ) -> dict[Place, float]:
-    """Loading grows with the weights and the nodes, and the first run with the time of any run."""
-    first_run = sum(phase.after - phase.before for phase in phases if phase.phase == "first_run")
-    loading = added(measured) - first_run
+    """Loading grows with the weights and the nodes. What slows the first run slows all, and is found in those."""
+    loading = added(measured) - sum(phase.after - phase.before for phase in phases if phase.phase == "first_run")
     sides = [_weights(side, _STARTUP_MS_PER_MB / MB, _STARTUP_MS_PER_NODE) for side in (before, after)]
     shares = _as_shares(split_growth(*sides), loading, added(measured))
-    running = _as_shares(split_growth(_times(before, 1), _times(after, 1)), first_run, added(measured))
-    for place, share in running.items():
-        shares[place] = shares.get(place, 0) + share
     shares[LOADING] = loading / added(measured)
     return shares
 

@@ -1,6 +1,6 @@
 """Which statements differ between two versions of a project's Python files, and which lines each can make dearer.
 
-Comments, layout and a move to another function change no statement.
+Comments, layout and a move to another function change no statement. A move to the top of a module does.
 """
 
 import ast
@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
+_OPERATORS = (ast.operator, ast.In, ast.NotIn)
 _EXITS = (ast.Return, ast.Break, ast.Continue)
 
 
@@ -23,6 +24,8 @@ class Statement:
     reads: frozenset[str]
     is_a_shortcut: bool  # It can skip the rest of its function or loop.
     is_a_definition: bool
+    calls: bool
+    has_an_operator: bool
 
 
 class Source:
@@ -54,7 +57,8 @@ class Source:
                 own_function = f"{function}.{node.name}" if function else node.name
                 self.functions[own_function] = lines
                 code = (own_function, code[-1])
-            names = [name for part in head for name in _names_in(part)]
+            parts = [each for part in head for each in ast.walk(part)]
+            names = list(_names_in(parts))
             if isinstance(node, ast.Import | ast.ImportFrom):
                 names += [(each.asname or each.name.partition(".")[0], True) for each in node.names]
             yield Statement(
@@ -66,8 +70,10 @@ class Source:
                 reads=frozenset(name for name, is_set in names if not is_set),
                 is_a_shortcut=isinstance(node, ast.If | ast.Try) and any(isinstance(each, _EXITS) for each in inner),
                 is_a_definition=isinstance(node, _DEFINITIONS),
+                calls=any(isinstance(each, ast.Call) for each in parts),
+                has_an_operator=any(isinstance(each, _OPERATORS) for each in parts),
             )
-            yield from self._walk(file, inner, own_function, () if isinstance(node, _DEFINITIONS) else code)
+            yield from self._walk(file, inner, own_function, ("def",) if isinstance(node, _DEFINITIONS) else code)
 
 
 class ChangedLines:
@@ -82,8 +88,12 @@ class ChangedLines:
             if source is not other_source:
                 self._changed += _without_an_equal(source, other_source)
                 self._only_there += _without_an_equal(other_source, source)
-        self._direct = {(each.file, line): each for each in self._outermost_first() for line in each.lines}
+        self._statements = [each for source in sources.values() for each in source.statements]
+        outermost_first = sorted(self._changed, key=lambda statement: -len(statement.lines))
+        self._direct = {(each.file, line): each for each in outermost_first for line in each.lines}
         self._indirect = dict(self._lines_that_depend_on_a_change())
+        unseen = [change for change in self._changed if change.has_an_operator and not change.calls]
+        self._late = {(stop.file, stop.lines.start): change for change in unseen for stop in self._stops_after(change)}
 
     def statement_at(self, file: str, line: int) -> Statement | None:
         return self._direct.get((file, line))
@@ -92,24 +102,27 @@ class ChangedLines:
         """One that sets a name which that line reads, or a shortcut by which its function could skip the line."""
         return self._indirect.get((file, line))
 
-    def statement_near(self, file: str, line: int) -> Statement | None:
-        """Any that bears on the function around that line."""
-        source = self._sources[file]
-        function = source.function_at(line)
-        lines = [each.lines.start for each in source.statements if each.function == function]
-        found = (self.statement_at(file, each) or self.statement_behind(file, each) for each in lines)
-        return min(filter(None, found), key=lambda statement: abs(statement.lines.start - line), default=None)
+    def statement_before(self, file: str, line: int) -> Statement | None:
+        """One whose cost would be seen only at that line. No sample can stop a thread in `[0] * n`, but a call can."""
+        return self._late.get((file, line))
 
     def is_on_this_side(self, statement: Statement) -> bool:
         return statement in self._changed
 
-    def _outermost_first(self) -> list[Statement]:
-        return sorted(self._changed, key=lambda statement: -len(statement.lines))
+    def _stops_after(self, change: Statement) -> Iterator[Statement]:
+        """The rest of its function up to the next call. If there is none, the statements that call the function."""
+        for statement in self._sources[change.file].statements:
+            is_beside_it = statement.function == change.function or statement.is_a_definition
+            if is_beside_it and statement.lines.start > change.lines.start:
+                yield statement
+                if statement.calls:
+                    return
+        name = change.function.removesuffix(".__init__").rpartition(".")[2]
+        yield from (statement for statement in self._statements if statement.reads & {name, f".{name}"})
 
     def _lines_that_depend_on_a_change(self) -> Iterator[tuple[tuple[str, int], Statement]]:
-        statements = [each for source in self._sources.values() for each in source.statements]
         for change in [*self._only_there, *self._changed]:
-            readers = [each for each in statements if _reads_from(each, change)] if change.sets else []
+            readers = [each for each in self._statements if _reads_from(each, change)] if change.sets else []
             for statement in [change, *readers]:
                 lines = range(0) if statement is change else statement.lines
                 if statement.is_a_shortcut:
@@ -164,10 +177,10 @@ def _lines_of(node: ast.AST) -> range:
     return range(first, max(getattr(each, "end_lineno") or first for each in located) + 1)  # noqa: B009
 
 
-def _names_in(part: ast.AST) -> Iterator[tuple[str, bool]]:
+def _names_in(parts: Sequence[ast.AST]) -> Iterator[tuple[str, bool]]:
     """Each name, and whether it is set. Storing into an item counts as setting its container."""
-    containers = {each.value for each in ast.walk(part) if isinstance(each, ast.Subscript) and _is_set(each)}
-    for node in ast.walk(part):
+    containers = {each.value for each in parts if isinstance(each, ast.Subscript) and _is_set(each)}
+    for node in parts:
         if isinstance(node, ast.Name):
             yield node.id, _is_set(node) or node in containers
         elif isinstance(node, ast.Attribute):

@@ -82,7 +82,7 @@ def shortened(code: str) -> str:
 
 
 def _more_sessions(more: d.MoreSessions) -> str:
-    where = ", at {}:{}".format(*more.line) if more.line else ""
+    where = f", at {more.line.name}:{more.line.number}" if more.line else ""
     if more.in_each_call and more.before == 0 and more.after >= 1:
         return f"each call creates a session{where}"
     when = "in a call" if more.in_each_call else "that it creates"

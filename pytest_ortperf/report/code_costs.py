@@ -1,9 +1,9 @@
 """Where the time or the memory of a user's code went, in a few lines."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from ..judge.attribution import Resource
-from ..judge.code_growth import CodeProfile, Row, by_row
+from ..judge.code_growth import CodeProfile, Row, Series
 from ..results import Operator, OperatorChange
 from ..units import listed
 from . import operators
@@ -30,7 +30,7 @@ def name_of(row: Row, resource: Resource) -> str:
         case "process":
             return f"process {row.name}" if row.name else "child processes"
         case "threads":
-            return "libraries' own threads"
+            return "other threads"
         case "gc":
             return "garbage collection"
         case "unseen":
@@ -38,34 +38,36 @@ def name_of(row: Row, resource: Resource) -> str:
     return "outside the project's code"
 
 
-def place_of(row: Row, profile: CodeProfile) -> str:
+def place_of(row: Row, series: Series, profile: CodeProfile) -> str:
     """The line that a row's cost mostly comes from."""
-    found = profile.dearest_line(row)
-    if found is None or row.kind == "run":
+    line = series.line
+    if line is None or row.kind == "run":
         return ""
-    file, line = found
     if row.kind == "line":
-        return f"line {line}"
+        return f"line {line.number}"
     if row.kind in ("function", "module"):
-        return f"line {line}: {shortened(profile.sources[file].text_of(line))}"
-    return f"{file}:{line}"
+        return f"line {line.number}: {shortened(profile.sources[line.name].text_of(line.number))}"
+    return f"{line.name}:{line.number}"
 
 
 def change_table(resource: Resource, rows: Sequence[OperatorChange], remarks: Sequence[str]) -> list[str]:
     return operators.change_table(_TITLES[resource], rows, remarks, _unit(resource))
 
 
-def as_profiled(resource: Resource, before: CodeProfile | None, after: CodeProfile, most: int) -> list[str]:
+def as_profiled(
+    resource: Resource, series: Mapping[Row, Series], after: CodeProfile, most: int, with_the_old: bool
+) -> list[str]:
     """The largest costs as the profiles found them, noise included."""
-    series = by_row(before, after)
-    sizes = {row: max(each.mean_before, each.mean_after) for row, each in series.items()}
+    sizes = {row: max(each.mean_before if with_the_old else 0, each.mean_after) for row, each in series.items()}
     rows = []
     for row in sorted(sizes, key=lambda row: -sizes[row])[:most]:
         if sizes[row] > _WORTH_A_ROW * max(sizes.values()):
-            means = [series[row].mean_before, series[row].mean_after] if before else [series[row].mean_after]
+            means = [series[row].mean_before, series[row].mean_after] if with_the_old else [series[row].mean_after]
             figures = [operators.amount(mean, _unit(resource)) for mean in means]
-            rows.append([name_of(row, resource), *figures, place_of(row, after)])
-    headers = [_TITLES[resource], "old profile", "new profile", ""] if before else [_TITLES[resource], "profiled", ""]
+            rows.append([name_of(row, resource), *figures, place_of(row, series[row], after)])
+    headers = (
+        [_TITLES[resource], "old profile", "new profile", ""] if with_the_old else [_TITLES[resource], "profiled", ""]
+    )
     return operators.lay_out(rows, headers, left=(0, len(headers) - 1))
 
 

@@ -7,7 +7,7 @@ from tabulate import simple_separated_format, tabulate
 
 from ..judge.attribution import PhaseGrowth, Resource
 from ..judge.profiles import NodeGrowth, added_conversions, lost_fusions, other_counts, totals
-from ..results import Operator, OperatorChange, Peak, PhaseMemory
+from ..results import Operator, OperatorChange, Peak
 from ..settings.runtime import short_name
 from ..units import number, plural, rounded, size
 from . import causes
@@ -100,12 +100,6 @@ def top_tensors(peak: Peak, most: int) -> list[str]:
         names = [_tail(tensor.name), _tail(tensor.producer or tensor.kind)]
         rows.append([*names, f"{tensor.type}{tensor.shape}", size(tensor.bytes), f"{tensor.share:.0%}"])
     return [head, *lay_out(rows, ["tensor (estimated)", "from", "shape", "size", "share"], left=(0, 1, 2))]
-
-
-def committed_memory(held: PhaseMemory | None) -> list[str]:
-    if held is None or held.committed_mb is None:
-        return []
-    return [f"after inference: {number(held.kept_mb)} MB resident, {number(held.committed_mb)} MB committed"]
 
 
 def kept_by_the_allocator(environment: dict[str, str], steady_mb: float) -> str:

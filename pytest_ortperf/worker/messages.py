@@ -371,12 +371,11 @@ NOT_IMPORTED = "its file cannot be imported"
 class Site:
     """One step on the way to a cost."""
 
-    # "line" is a line of the project. "near" is somewhere in that line's function, which ran too many lines to follow.
-    # The others end a path: "run" and "create" of a model, "import" of a library, "process", "threads" and "gc".
-    # A "wrapper" is ours, on the way to a model.
+    # It is a "line" of the project, the "import" of a library, or a child "process".
+    # The others end a path: "run" and "create" of a model, other "threads", and "gc".
     kind: str
     name: str  # of the file, the model, the library or the process
-    line: int = 0
+    number: int = 0  # of the line. A process has its id here until it gets a name, or 0 if it is not known which.
 
 
 @dataclass
@@ -386,21 +385,15 @@ class Sample:
     path: list[Site]  # outermost first. It is empty for what was spent outside the project's code.
     amounts: list[float]  # MB, or ms: for a call, its mean in each round
     count: float = 0  # of a model's runs or sessions, for one call
-    steps: float = 0  # that the tracer took there. Their time is part of `amounts`.
 
 
 @dataclass
 class Costs:
-    """A profile of time has the first two lists, and one of memory the next two."""
+    """Time, or else memory at its peak."""
 
-    startup: list[Sample] = field(default_factory=list)
-    call: list[Sample] = field(default_factory=list)
-    peak: list[Sample] = field(default_factory=list)
-    serving: list[Sample] = field(default_factory=list)  # at the peak of the calls, or what they leaked
-    step_ms: float = 0  # what one of the tracer's steps takes
-    child_mb: float = 0  # the part of the memory in these lists that a child process has reported
-    child_pid: int = 0
-    files: list[str] = field(default_factory=list)  # of the project, that Python has run
+    startup: list[Sample]
+    call: list[Sample]
+    kept: list[Sample] = field(default_factory=list)  # the memory that a call leaves behind
     feeds: dict[str, dict[str, list[str]]] = field(default_factory=dict)  # by model and input: shapes in the calls
 
 

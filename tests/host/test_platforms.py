@@ -20,6 +20,7 @@ from pytest_ortperf.host.spawn import Launch
 from pytest_ortperf.host.workspace import workspace
 from pytest_ortperf.plugin.rerun import command_line
 from pytest_ortperf.worker import calls, messages, runtime
+from pytest_ortperf.worker.footprint import read_footprint
 from pytest_ortperf.worker.options import with_engines_in
 
 GB = 2**30
@@ -211,8 +212,8 @@ def test_macos_is_read_by_its_footprint():
         return 0 if pid == 1 else -1
 
     library = types.SimpleNamespace(proc_pid_rusage=proc_pid_rusage)
-    assert resident.read_footprint(library, 1)[:2] == (5 * GB, 6 * GB)
-    assert resident.read_footprint(library, 2) is None
+    assert read_footprint(library, 1) == (5 * GB, 6 * GB)
+    assert read_footprint(library, 2) is None
 
 
 def test_under_wsl_where_no_process_is_listed_vram_is_a_note(gpus, world, monkeypatch):

@@ -107,7 +107,11 @@ def test_an_edit_is_paired_with_the_commit_that_was_recorded(app):
             "[session() for _ in 'abc'][0].run",
             ["  cause: each call creates a session, at myapp/__init__.py:10", "  creating sessions * 0 ms*"],
         ),
-        ("class App:", "CACHE = np.ones(2**24)\nclass App:", ["  memory*", "  myapp/__init__.py: CACHE = *+128 MB*"]),
+        (
+            "class App:",
+            "CACHE = np.ones(2**24)\nclass App:",
+            ["  cause: *line 12: CACHE = np.ones(2**24)", "  memory*", "  myapp/__init__.py: CACHE = * 0 MB*+1[0-3][0-9]* MB*"],
+        ),
         ("import numpy as np", "import numpy as np, slow", ["  start-up*", "  importing slow*"]),
         ("model.onnx", "deep.onnx", ["  cause: a call now runs deep.onnx", "  deep.onnx * 0 ms*"]),
     ],

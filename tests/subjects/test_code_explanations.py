@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 
 import pytest_ortperf
 from pytest_ortperf.judge import differences as d
-from pytest_ortperf.judge.attribution import Resource, pointed_to_first
+from pytest_ortperf.judge.attribution import Resource, pointed_to_first, resource_of, was_first_run
 from pytest_ortperf.judge.code_causes import CodeFacts, ModelInCode, code_causes
-from pytest_ortperf.judge.code_growth import CodeProfile, Row, Series, moved_rows
+from pytest_ortperf.judge.code_growth import CodeProfile, Row, Series, by_row, moved_rows
 from pytest_ortperf.judge.statements import ChangedLines, Source
 from pytest_ortperf.report.causes import describe
 from pytest_ortperf.report.code_costs import what_changed
@@ -90,6 +90,27 @@ def test_a_shortcut_that_was_removed_answers_for_the_rest_of_its_function():
     assert found == ["answer in app.py lost its line 6: if x in CACHE:"]
 
 
+def test_a_statement_without_a_call_answers_for_the_next_line_that_has_one_and_for_no_more():
+    today = APP.replace("    y = clean", "    table = [0] * 10**7\n    y = clean")
+    before = [sample(1, *CLEANING), sample(1, *PADDING)]
+    assert causes(today, before, [sample(9, *CLEANING), sample(1, *PADDING)]) == [
+        "prepare in app.py changed at line 3: table = [0] * 10**7"
+    ]
+    assert causes(today, before, [sample(1, *CLEANING), sample(9, *PADDING)]) == []
+    assert causes(today, before, [*before, sample(9, *CLEANING, ("import", "scipy"))]) == []
+
+
+def test_a_last_statement_without_a_call_answers_for_the_line_that_calls_its_function():
+    today = APP.replace("return pad(y, SIZE)", "return y * SIZE")
+    assert causes(today, [], [sample(9, "z = prepare")]) == ["prepare in app.py changed at line 4: return y * SIZE"]
+
+
+def test_a_first_run_is_explained_by_start_up_also_where_it_was_judged_as_the_call():
+    assert resource_of("first_run") is Resource.STARTUP
+    measured = Check("infer", "regressed", "", value=200, against=100)
+    assert was_first_run(measured, profiled_call_ms=0.01) and not was_first_run(measured, profiled_call_ms=150)
+
+
 def test_work_that_only_moved_to_a_new_function_is_no_cause():
     today = APP.replace("y = clean(x)", "y = tidy(x)").replace("run(z)", "run(z * 9)")
     today += "def tidy(text):\n    return clean(text)\n"
@@ -137,7 +158,7 @@ def test_a_dependency_is_named_only_if_no_file_changed_as_well():
 def test_an_untouched_function_gets_no_part_of_a_slowdown(seen_ms, rows):
     before, after = [sample(10, "model.run")], [sample(10.3, "model.run"), sample(seen_ms, *CLEANING)]
     measured = Check("infer", "regressed", "", value=20, against=10)
-    moved = moved_rows(*profiles(APP, before, APP, after), measured, adds_up=True)
+    moved = moved_rows(by_row(*profiles(APP, before, APP, after)), measured, Resource.CALL)
     assert Row("function", "app.py", "answer") not in moved
     assert {row.kind: new - old for row, (old, new) in moved.items()} == pytest.approx(rows)
 
@@ -168,6 +189,7 @@ def changed_lines(before, after):
         ("a()\nfor _ in b:\n  c()", "for _ in b:\n  a()\n  c()", [2]),
         ("for _ in range(2):\n  c()", "for _ in range(9):\n  c()", [1, 2]),
         ("from fast import f", "from slow import f", [1]),
+        ("def f():\n  import a\n  a.g()", "import a\ndef f():\n  a.g()", [1]),
         ("x = 1", "x = (", []),
     ],
 )
@@ -203,38 +225,103 @@ def test_freed_memory_is_taken_from_the_holders_exactly_once(sizes, freed):
         (["python", "-m", "uvicorn", "--port", "40123"], "python -m uvicorn"),
         (["python", "-c", "from multiprocessing.spawn import spawn_main; spawn_main(7)"], "multiprocessing worker"),
         (["./server", "--port", "40123"], "server"),
-        (["the", "worker"], "forked worker"),
+        (["the", "worker"], "python (forked)"),
     ],
 )
 def test_a_process_has_the_same_name_at_each_start(words, name):
     assert name_of(words, ["the", "worker"]) == name
 
 
-def profiled(tmp_path, kind, field, app, python=sys.executable):
-    """The real profiler's costs by the text of the innermost line, from a process of its own."""
+def profiled(tmp_path, kind, field, app, calls=2, first=""):
+    """The real profiler's costs, from a process of its own, by the innermost line's text or the site's name."""
     (tmp_path / "app.py").write_text(textwrap.dedent(app))
     script = f"""
         import linecache, sys, types
-        sys.modules["pytest_ortperf"] = types.ModuleType("pytest_ortperf")
-        sys.modules["pytest_ortperf"].__path__ = [{str(Path(pytest_ortperf.__file__).parent)!r}]
+        {first}
+        sys.modules["ortperf_worker"] = types.ModuleType("ortperf_worker")
+        sys.modules["ortperf_worker"].__path__ = [{str(Path(pytest_ortperf.__file__).with_name("worker"))!r}]
         sys.path.insert(0, {str(tmp_path)!r})
-        from pytest_ortperf.worker.code.profiler import profiler_for
-        from pytest_ortperf.worker.code.tree import Tree
+        from ortperf_worker.code.profiler import profiler_for
+        from ortperf_worker.code.tree import Tree
         profiler = profiler_for({kind!r}, Tree({str(tmp_path)!r}, {{}}), {str(tmp_path)!r})
+        assert not {{"numpy", "onnxruntime"}} & set(sys.modules)
         import app
         profiler.pause()
         for _ in range(3):
-            profiler.run(app.call, 2)
+            profiler.run(app.call, {calls})
         costs = {{}}
         for sample in profiler.costs().{field}:
-            if sample.path and sample.path[-1].line:
-                text = linecache.getline(app.__file__, sample.path[-1].line).strip()
-                costs[text] = costs.get(text, 0) + sum(sample.amounts) / len(sample.amounts)
+            for site in sample.path[-1:]:
+                text = linecache.getline(app.__file__, site.number).strip() if site.kind == "line" else site.name
+                costs[text or site.kind] = costs.get(text or site.kind, 0) + sum(sample.amounts) / len(sample.amounts)
         print(costs)
     """
-    done = subprocess.run([python, "-c", textwrap.dedent(script)], capture_output=True, text=True, cwd="/")
-    assert done.returncode == 0, done.stderr
+    done = subprocess.run([sys.executable, "-c", textwrap.dedent(script)], capture_output=True, text=True, cwd="/")
+    assert (done.returncode, done.stderr) == (0, "")
     return eval(done.stdout)
+
+
+WITHOUT_PROC = "import os; real = os.path.exists; os.path.exists = lambda path: 'schedstat' not in path and real(path)"
+on_each_system = pytest.mark.parametrize("first", ["", WITHOUT_PROC], ids=["here", "without /proc"])
+
+
+@on_each_system
+def test_a_hot_loop_is_charged_to_its_line(tmp_path, first):
+    app = "def call():\n  sum(i for i in range(100))\n  sum(i * i for i in range(1_000_000))"
+    costs = profiled(tmp_path, "time", "call", app, first=first)
+    assert max(costs, key=costs.get) == "sum(i * i for i in range(1_000_000))"
+
+
+@on_each_system
+def test_what_is_untimed_is_charged_to_no_line(tmp_path, first):
+    app = """
+        import time
+        from ortperf_worker.clocks import untimed
+        def call():
+            with untimed():
+                time.sleep(0.05)
+                sum(i for i in range(500_000))
+            sum(i for i in range(500_001))
+    """
+    costs = profiled(tmp_path, "time", "call", app, first=first)
+    assert "sum(i for i in range(500_001))" in costs
+    assert not costs.keys() & {"time.sleep(0.05)", "sum(i for i in range(500_000))"}
+
+
+def test_an_import_stands_for_those_that_it_brings_about_and_ours_is_none(tmp_path):
+    app = "import onnxruntime\nimport ortperf_worker.code.sessions\ncall = int"
+    costs = profiled(tmp_path, "time", "startup", app)
+    assert max(costs, key=costs.get) == "onnxruntime" and not costs.keys() & {"numpy", "ortperf_worker"}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a fine clock for each thread")
+def test_a_forked_process_that_lives_on_is_followed_to_its_lines(tmp_path):
+    app = """
+        import multiprocessing, warnings
+        def work():
+            sum(i * i for i in range(2_000_000))
+        def call(pools=[]):
+            warnings.simplefilter("ignore")
+            if not pools:
+                pools.append(multiprocessing.get_context("fork").Pool(1))
+            pools[0].apply(work)
+    """
+    costs = profiled(tmp_path, "time", "call", app)
+    assert costs["sum(i * i for i in range(2_000_000))"] > 0
+
+
+def test_what_each_call_keeps_a_little_of_is_charged_to_its_line(tmp_path):
+    app = """
+        kept = []
+        def call():
+            passing = bytearray(2**20)
+            kept.append(bytearray(2**12))
+            sum(range(2000))
+    """
+    costs = profiled(tmp_path, "memory", "kept", app, calls=256)
+    assert {text: round(mb * 1024) for text, mb in costs.items() if mb > 1 / 1024} == {
+        "kept.append(bytearray(2**12))": 4
+    }
 
 
 THREADS = """
@@ -260,13 +347,14 @@ def test_each_thread_is_charged_with_its_own_work_and_an_idle_one_with_none(tmp_
 
 
 def test_a_garbage_collection_is_not_charged_to_the_line_that_it_halts(tmp_path):
-    app = "import gc\nheld = [[] for _ in range(500_000)]\ndef call():\n  gc.collect()\n  sum(range(200_000))"
+    app = "import gc\nheld = [[] for _ in range(500_000)]\ndef call():\n  gc.collect()\n  sum(range(2_000_000))"
     costs = profiled(tmp_path, "time", "call", app)
-    assert costs["gc.collect()"] < costs["sum(range(200_000))"]
+    assert costs.get("gc.collect()", 0) < costs["gc"] / 2
 
 
-def test_a_wait_is_charged_to_its_line(tmp_path):
-    costs = profiled(tmp_path, "time", "call", "import time\ndef call():\n  len('')\n  time.sleep(0.05)")
+@on_each_system
+def test_a_wait_is_charged_to_its_line(tmp_path, first):
+    costs = profiled(tmp_path, "time", "call", "import time\ndef call():\n  len('')\n  time.sleep(0.05)", first=first)
     assert max(costs, key=costs.get) == "time.sleep(0.05)" and costs["time.sleep(0.05)"] > 10
 
 
@@ -278,5 +366,5 @@ def test_native_memory_is_charged_to_its_line_whether_it_is_kept_or_not(tmp_path
         def call():
             mmap.mmap(-1, 2**27, flags=mmap.MAP_PRIVATE | mmap.MAP_POPULATE).close()
     """
-    costs = profiled(tmp_path, "memory", "peak", app)
+    costs = profiled(tmp_path, "memory", "call", app)
     assert [round(mb / 64) for _, mb in sorted(costs.items()) if mb > 16] == [1, 2]

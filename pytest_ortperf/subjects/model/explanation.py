@@ -151,7 +151,6 @@ class _Explainer:
             if Resource.CALL not in self.failed:  # Beside a slowdown, the tensors would crowd out the operators.
                 result.explanation.extend(operators.top_tensors(peak, _FEW))
             result.details.extend(operators.top_tensors(peak, _MANY))
-            result.details.extend(operators.committed_memory(result.memory.get("infer")))
 
     def look_at_the_allocator(self, deadline: float) -> None:
         """Say so if a limit on RAM was broken by memory that had been freed."""

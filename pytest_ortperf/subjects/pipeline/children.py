@@ -3,8 +3,9 @@
 import contextlib
 import os
 import threading
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import psutil
 
@@ -13,6 +14,9 @@ from ...worker.family import descendants_of
 
 _INTERVAL = 0.01  # seconds
 _LONGEST_NAME = 40
+_FORKED = "python (forked)"
+# Until it has started its own program, a new process looks like a fork. On a busy machine that can take a while.
+_LOOKS_AT_A_FORK = 20
 
 
 class ChildWatch:
@@ -21,51 +25,38 @@ class ChildWatch:
     def __init__(self, pid: int, reads_memory: bool) -> None:
         self._pid = pid
         self._reads_memory = reads_memory
-        self._seen: dict[int, tuple[str, float]] = {}  # the name and the CPU seconds of each, at the last look
-        self._sizes: dict[str, float] = {}
-        self._lock = threading.Lock()
+        self._looks = Counter[tuple[int, str]]()
+        self.names: dict[int, str] = {}
         self.most_at_once = Counter[str]()
-        self.peak_mb: dict[str, float] = defaultdict(float)
+        self.seconds: Any = Counter()  # of CPU time, by process id
+        self.last_mb: Any = Counter()  # by name
+        self.peak_mb: Any = Counter()
 
-    def cpu_seconds(self) -> dict[str, float]:
-        """So far, by name."""
-        self.look()
-        totals: dict[str, float] = defaultdict(float)
-        with self._lock:
-            for name, seconds in self._seen.values():
-                totals[name] += seconds + _INTERVAL / 2  # It may have run on after the last look.
-        return totals
-
-    def name_of(self, pid: int) -> str | None:
-        return self._seen[pid][0] if pid in self._seen else None
-
-    def present_mb(self) -> dict[str, float]:
-        """As of the last look."""
-        with self._lock:
-            return dict(self._sizes)
+    def begin_the_calls(self) -> None:
+        self.startup_seconds = self.seconds.copy()
+        self.startup_mb = self.last_mb
 
     def look(self) -> None:
         counts = Counter[str]()
-        sizes: dict[str, float] = defaultdict(float)
-        with self._lock:
-            for pid in descendants_of(self._pid):
-                with contextlib.suppress(psutil.Error):
-                    process = psutil.Process(pid)
-                    words = process.cmdline()
-                    if not words:  # It has ended.
-                        continue
-                    name = name_of(words, psutil.Process(self._pid).cmdline())
-                    # Until it has started its own program, a new process looks like a copy of its parent.
-                    has_settled = self.name_of(pid) == name
-                    times = process.cpu_times()
-                    self._seen[pid] = name, times.user + times.system
-                    if has_settled:
-                        counts[name] += 1
-                        sizes[name] += _own_bytes(process) / MB if self._reads_memory else 0
-            self.most_at_once |= counts
-            self._sizes = sizes
-            for name, mb in sizes.items():
-                self.peak_mb[name] = max(self.peak_mb[name], mb)
+        sizes: Any = Counter()
+        for pid in descendants_of(self._pid):
+            with contextlib.suppress(psutil.Error):
+                process = psutil.Process(pid)
+                words = process.cmdline()
+                if not words:  # It has ended.
+                    continue
+                name = name_of(words, psutil.Process(self._pid).cmdline())
+                self._looks[pid, name] += 1
+                self.names[pid] = name
+                times = process.cpu_times()
+                if seconds := times.user + times.system:
+                    self.seconds[pid] = seconds
+                if self._looks[pid, name] > (_LOOKS_AT_A_FORK if name == _FORKED else 1):
+                    counts[name] += 1
+                    sizes[name] += _own_bytes(process) / MB if self._reads_memory else 0
+        self.most_at_once |= counts
+        self.peak_mb |= sizes
+        self.last_mb = sizes
 
 
 @contextlib.contextmanager
@@ -89,7 +80,7 @@ def watching(watches: Sequence[ChildWatch]) -> Iterator[None]:
 def name_of(words: Sequence[str], workers_words: Sequence[str]) -> str:
     """The program, and the script or module that it runs. Other arguments may differ from one start to the next."""
     if words == workers_words:
-        return "forked worker"
+        return _FORKED
     if any("multiprocessing.resource_tracker" in word for word in words):
         return "multiprocessing's tracker"
     if any("from multiprocessing" in word for word in words):

@@ -4,11 +4,13 @@ import contextlib
 import filecmp
 import functools
 import json
+import math
 import os
+import statistics
 import tokenize
 import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import msgspec
@@ -19,7 +21,7 @@ from ...judge import attribution, profiles
 from ...judge import differences as d
 from ...judge.attribution import Resource
 from ...judge.code_causes import CodeFacts, ModelInCode, code_causes
-from ...judge.code_growth import CodeProfile, Row, by_row, moved_rows
+from ...judge.code_growth import CodeProfile, Row, Series, by_row, mean, moved_rows
 from ...judge.graph_differences import feed_differences, graph_differences
 from ...judge.model_causes import touched_types
 from ...judge.model_growth import ModelSide
@@ -40,8 +42,10 @@ from .profiling import ProfilePlan, SideProfile, take_profiles
 
 _FEW = 4  # rows under a failure
 _MANY = 20  # rows under -v
-_MS_OF_CALLS = 300  # on each side
-_MOST_CALLS = 200
+_MOST_ROUNDS = 16
+_FEWEST_ROUNDS = 4
+_MS_OF_A_ROUND = 30
+_MS_OF_ALL_ROUNDS = 500  # on each side
 _SLOWER_NODES = 1.1
 
 SessionOptions = Mapping[str, Mapping[str, str]]
@@ -80,22 +84,24 @@ def explained(
         return result, None
 
     budget = Budget(result, request, space)
-    explainer = _Explainer(result, failures, now, job, comparison, changed_files, space)
-    if not failures:  # The profile is what was asked for, so its failure is an error.
-        explainer.profile("time", with_calls=True)
-    kinds = [_kind_of_profile(check) for check in explainer.to_explain]
-    if is_wanted and failures:
-        kinds.insert(0, "time")
-    for kind in dict.fromkeys(kinds):
-        with budget.attempt():
-            with_calls = is_wanted or kind != "time" or Resource.CALL in explainer.failed
-            explainer.profile(kind, with_calls, deadline=None if is_wanted else budget.deadline)
-    with budget.attempt():
-        explainer.explain()
+    to_explain = attribution.one_for_each_resource(failures)
+    has_regressed = any(check.verdict == "regressed" for check in failures)
+    jobs = [job, code_job(comparison.before)] if comparison.before and has_regressed else [job]
+    if not is_wanted:
+        jobs = [replace(each, deadline=budget.deadline) for each in jobs]
 
-    if not (is_wanted and "time" in explainer.profiles):
+    sides: dict[str, list[SideProfile]] = {}  # by kind: today's, and then any old one
+    kinds = ["time"] if is_wanted else []
+    for kind in dict.fromkeys([*kinds, *map(_kind_of_profile, to_explain)]):
+        # Without a failure the profile is what was asked for, so it is an error if that cannot be had.
+        with budget.attempt() if failures else contextlib.nullcontext():
+            sides[kind] = take_profiles(jobs, _plan(kind, now, comparison, to_explain, is_wanted), space)
+    with budget.attempt():
+        _Explainer(result, now, comparison, changed_files).explain(to_explain, sides)
+
+    if not (is_wanted and "time" in sides):
         return result, None
-    today = explainer.profiles["time"][0]
+    today = sides["time"][0]
     packed = None
     if request.keep_trace:
         events = [event for path in today.traces for event in trace.read_events(path)]
@@ -103,113 +109,116 @@ def explained(
     return msgspec.structs.replace(result, profile=_joined(today.operators)), packed
 
 
+def _kind_of_profile(check: Check) -> str:
+    return "memory" if attribution.resource_of(check.metric) is Resource.MEMORY else "time"
+
+
+def _plan(kind: str, now: Measurement, comparison: Comparison, checks: Sequence[Check], is_wanted: bool) -> ProfilePlan:
+    figures = now.figures
+    call_ms = max(now.seen.mean_ms or 1, 1e-4)
+    # A round is long enough for some samples, and all of them together meet a rare slow call three times.
+    calls = math.ceil(max(_MS_OF_A_ROUND / call_ms, 3 * figures.slow_call_every / _MOST_ROUNDS))
+    rounds = min(_MOST_ROUNDS, max(_FEWEST_ROUNDS, int(_MS_OF_ALL_ROUNDS / call_ms)))
+    is_a_command = code_job(now.job).target.form == "command"  # Each of its runs starts afresh.
+    if kind == "memory":
+        # Few slow calls fit into a measurement, and following what they keep would take too long.
+        may_gather = call_ms < _MS_OF_A_ROUND and not is_a_command
+        if not any(check.metric == "max_leak_mb" for check in checks):
+            rounds = rounds // 2 if may_gather else 1
+        measured_calls = statistics.median([len(pair.after.latencies) for pair in comparison.pairs] or [calls * rounds])
+        return ProfilePlan(kind, rounds, calls, measured_calls=measured_calls)
+    if not (is_wanted or any(attribution.resource_of(check.metric) is Resource.CALL for check in checks)):
+        return ProfilePlan(kind, rounds=0, calls=0)
+    warm_ups = 0 if is_a_command else rounds // 2
+    return ProfilePlan(kind, rounds, calls, warm_ups, figures.observed.threads == 1 and not figures.has_children)
+
+
+@dataclass
 class _Explainer:
-    """It explains as much as the profiles that it got allow."""
+    """It explains as much as the profiles that it gets allow."""
 
-    def __init__(
-        self,
-        result: Result,
-        failures: Sequence[Check],
-        now: Measurement,
-        job: CodeJob,
-        comparison: Comparison,
-        changed_files: Sequence[str],
-        space: Workspace,
-    ) -> None:
-        self._result = result
-        self._now = now
-        self._comparison = comparison
-        self._space = space
-        self.failed = {attribution.resource_of(check.metric) for check in failures}
-        self.to_explain = attribution.one_for_each_resource(failures)
-        self._has_regressed = any(check.verdict == "regressed" for check in failures)
-        self._jobs = [job, code_job(comparison.before)] if comparison.before and self._has_regressed else [job]
-        self._changed_files = changed_files
-        self._setup = [change for change in comparison.changes if change != listed(changed_files)]
-        self._files_in_rows: list[str] = []
-        self._largest_in_a_call: Row | None = None
-        self.profiles: dict[str, list[SideProfile]] = {}  # by kind: today's, and then any old one
+    result: Result
+    now: Measurement
+    comparison: Comparison
+    changed_files: Sequence[str]
+    rows_shown: list[Row] = field(default_factory=list)
+    names_in_rows: list[str] = field(default_factory=list)  # of the files on the way to them
 
-    def profile(self, kind: str, with_calls: bool, deadline: float | None = None) -> None:
-        figures = self._now.figures
-        # There are enough calls to meet a rare slow one three times.
-        calls = max(3 * figures.slow_call_every, int(_MS_OF_CALLS / max(self._now.seen.mean_ms or 1, 1e-3)), 2)
-        is_serial = figures.observed.threads == 1 and not figures.has_children
-        plan = ProfilePlan(
-            kind=kind,
-            calls=min(calls, _MOST_CALLS) if with_calls else 0,
-            warms_up=self._jobs[0].target.form != "command",  # Each of its runs starts afresh.
-            on_one_cpu=is_serial,
-        )
-        jobs = [replace(job, deadline=deadline) if deadline else job for job in self._jobs]
-        self.profiles[kind] = take_profiles(jobs, plan, self._space)
-
-    def explain(self) -> None:
+    def explain(self, checks: Sequence[Check], sides_by_kind: Mapping[str, Sequence[SideProfile]]) -> None:
         found: list[d.Difference] = []
-        hints = costs.deployment_hints(self._result, self._now.job.settings)
+        hints = costs.deployment_hints(self.result, self.now.job.settings)
         tables = list(hints)
-        for check in self.to_explain:
-            sides = self.profiles.get(_kind_of_profile(check))
+        vague_tables: list[str] = []  # Most of their change was not seen, so beside a cause they are only noise.
+        for check in checks:
+            sides = sides_by_kind.get(_kind_of_profile(check))
             resource = attribution.resource_of(check.metric)
             if not (sides and resource):
                 continue
-            after, *old = _code_profiles(sides, check)
-            before = old[0] if old else None
-            self._result.details.extend(code_costs.as_profiled(resource, before, after, _MANY))
-            if before is None or check.verdict != "regressed":
-                tables += code_costs.as_profiled(resource, None, after, _FEW)
-                tables += _operators_of_the_dearest(after, sides[0]) if resource is Resource.CALL else []
+            if attribution.was_first_run(check, _total(sides[0].costs.call)):
+                resource = Resource.STARTUP
+            after, before = _code_profiles(sides, check, resource, self.changed_files)
+            series = by_row(before, after)
+            self.result.details.extend(code_costs.as_profiled(resource, series, after, _MANY, len(sides) > 1))
+            if len(sides) == 1 or check.verdict != "regressed":
+                tables += code_costs.as_profiled(resource, series, after, _FEW, with_the_old=False)
+                tables += _operators_of_the_dearest(series, sides[0]) if resource is Resource.CALL else []
             elif not (resource is Resource.CALL and (hints or check.metric == "cpu")):
                 facts = self._facts(sides[1], sides[0])
                 # Those of time come first, since its profile is the most exact.
                 found = found or code_causes(before, after, resource, attribution.added(check), facts)
-                tables += self._change_table(check, resource, before, after, sides, facts)
-        self._result.explanation.extend([*causes.cause_lines(found), *self._changed_lines(found), *tables])
+                moved = moved_rows(series, check, resource)
+                table = self._change_table(moved, check, resource, series, after, sides, facts)
+                if Row("unseen") in moved:
+                    vague_tables += table
+                else:
+                    tables += table
+        self.result.explanation.extend(causes.cause_lines(found))
+        if any(check.verdict == "regressed" for check in checks):
+            self.result.explanation.extend(self._changed_lines(found))
+        self.result.explanation.extend(tables if found else tables + vague_tables)
+
+    @property
+    def _setup(self) -> list[str]:
+        return [change for change in self.comparison.changes if change != listed(self.changed_files)]
 
     def _changed_lines(self, found: Sequence[d.Difference]) -> list[str]:
         """The files that the causes and the rows point to come first, so that a long list cannot hide them."""
-        if not self._has_regressed:
-            return []
         pointed_to = [cause.file for cause in found if isinstance(cause, d.CodeChanged)]
-        pointed_to += [cause.model for cause in found if isinstance(cause, d.InModel)]
-        pointed_to += self._files_in_rows
-        for today, *_ in self.profiles.values():  # A script may only start the process that grew.
-            pointed_to += [word for process in today.processes for word in process.split()]
-        files = attribution.pointed_to_first(self._changed_files, pointed_to)
+        files = attribution.pointed_to_first(self.changed_files, pointed_to + self.names_in_rows)
         options = []
-        if self._comparison.observed_before:
-            options = session_changes(*map(sessions_of, (self._comparison.observed_before, self._now.figures.observed)))
+        if self.comparison.observed_before:
+            options = session_changes(*map(sessions_of, (self.comparison.observed_before, self.now.figures.observed)))
         inner = [cause.difference if isinstance(cause, d.InModel) else cause for cause in found]
         is_setup_named = any(isinstance(cause, d.OtherSetup) for cause in inner)
         return code_costs.what_changed(files, [] if is_setup_named else list(dict.fromkeys(self._setup + options)))
 
     def _facts(self, old: SideProfile, new: SideProfile) -> CodeFacts:
-        options = [_options_by_model(side) for side in (self._comparison.observed_before, self._now.figures.observed)]
-        runtimes = {side.runtime for pair in self._comparison.pairs[:1] for side in (pair.before, pair.after)}
-        other_runtime = self._comparison.changes[:1] if len(runtimes) > 1 else []
+        runtimes = {side.runtime for pair in self.comparison.pairs[:1] for side in (pair.before, pair.after)}
+        other_runtime = self.comparison.changes[:1] if len(runtimes) > 1 else []
+        options = [_options_by_model(side) for side in (self.comparison.observed_before, self.now.figures.observed)]
         models = {}
         for model in options[0].keys() & options[1].keys():
             setup = other_runtime + costs.other_options(options[0][model], options[1][model])
             models[model] = _model_in_code(model, old, new, setup)
         processes = {name: (old.processes[name], count) for name, count in new.processes.items()}
-        return CodeFacts(models, processes, self._setup, self._changed_files)
+        return CodeFacts(models, processes, self._setup, self.changed_files)
 
     def _change_table(
         self,
+        moved: Mapping[Row, tuple[float, float]],
         check: Check,
         resource: Resource,
-        before: CodeProfile,
+        series: Mapping[Row, Series],
         after: CodeProfile,
         sides: Sequence[SideProfile],
         facts: CodeFacts,
     ) -> list[str]:
         """The rows that account for the change. Beneath the first model among them are its operators."""
-        moved = moved_rows(before, after, check, adds_up=resource is not Resource.MEMORY)
         largest = max(moved, key=lambda row: moved[row][1] - moved[row][0], default=None)
-        if resource is Resource.CALL:
-            self._largest_in_a_call = largest
-        elif resource is Resource.STARTUP and largest == self._largest_in_a_call:
+        if resource is Resource.STARTUP and largest in self.rows_shown:
             return []  # The first call is part of start-up, and its table has been shown.
+        if resource is Resource.CALL:
+            self.rows_shown += moved
         keys = {code_costs.name_of(row, resource): row for row in moved}
         named = [OperatorChange(name, 0, 0, *moved[row]) for name, row in keys.items()]
         rows = []
@@ -218,63 +227,61 @@ class _Explainer:
         for change in attribution.largest_rows(named, attribution.added(check), _FEW):
             row = keys.get(change.type)
             rows.append(change)
-            remarks.append(code_costs.place_of(row, after) if row else "")
-            if row and change.added_ms > 0:
-                self._files_in_rows += after.files_behind(row)
-            is_a_model = row and row.kind == "run" and row.name in facts.models and change.added_ms > 0
-            if row and is_a_model and resource is Resource.CALL and not self._result.operator_changes:
-                nested, below = self._operators_in(row, change, before, after, sides, facts.models[row.name])
+            if row is None or row not in series:
+                remarks.append("")
+                continue
+            remarks.append(code_costs.place_of(row, series[row], after))
+            if change.added_ms <= 0:
+                continue
+            # The name of a process holds that of its script.
+            self.names_in_rows += [name for site in series[row].path for name in (site.name, *site.name.split())]
+            is_a_model = row.kind == "run" and row.name in facts.models
+            if is_a_model and resource is Resource.CALL and not self.result.operator_changes:
+                new, old = (side.operators.get(row.name, []) for side in sides)
+                nested = _operator_rows(old, new, change, series[row], facts.models[row.name])
+                self.result.operator_changes.extend(nested)
+                below = remarks_on(nested, old, new)
                 rows += [msgspec.structs.replace(each, type=f"  {each.type}") for each in nested]
                 remarks += operators.node_counts(nested)
         return code_costs.change_table(resource, rows, remarks) + below
 
-    def _operators_in(
-        self,
-        row: Row,
-        change: OperatorChange,
-        before: CodeProfile,
-        after: CodeProfile,
-        sides: Sequence[SideProfile],
-        model: ModelInCode,
-    ) -> tuple[list[OperatorChange], list[str]]:
-        """None are shown if the nodes themselves took no longer, as when the time goes to the runtime's logging."""
-        new, old = (side.operators.get(row.name, []) for side in sides)
-        changes = profiles.operator_changes(profiles.totals(old), profiles.totals(new))
-        whole = attribution.summed("", changes)
-        if not old or whole.ms_after * after.count_of(row) < _SLOWER_NODES * whole.ms_before * before.count_of(row):
-            return [], []
-        measured = Check("infer", "regressed", "", value=change.ms_after, against=change.ms_before)
-        rows = operator_rows(changes, touched_types(model.differences, model.before, model.after), measured)
-        self._result.operator_changes.extend(rows)
-        return rows, remarks_on(rows, old, new)
+
+def _operator_rows(
+    old: Sequence[Operator], new: Sequence[Operator], change: OperatorChange, series: Series, model: ModelInCode
+) -> list[OperatorChange]:
+    """None are shown if the nodes themselves took no longer, as when the time goes to the runtime's logging."""
+    changes = profiles.operator_changes(profiles.totals(old), profiles.totals(new))
+    whole = attribution.summed("", changes)
+    if not old or whole.ms_after * series.counts[1] < _SLOWER_NODES * whole.ms_before * series.counts[0]:
+        return []
+    measured = Check("infer", "regressed", "", value=change.ms_after, against=change.ms_before)
+    return operator_rows(changes, touched_types(model.differences, model.before, model.after), measured)
 
 
-def _kind_of_profile(check: Check) -> str:
+def _total(samples: Sequence[m.Sample]) -> float:
+    return sum(mean(sample.amounts) for sample in samples)
+
+
+def _samples_of(costs: m.Costs, check: Check, resource: Resource) -> list[m.Sample]:
     if check.metric == "max_leak_mb":
-        return "leak"
-    return "memory" if attribution.resource_of(check.metric) is Resource.MEMORY else "time"
+        return costs.kept
+    if resource is Resource.CALL or check.metric == "serving_ram":
+        return costs.call
+    return max(costs.startup, costs.call, key=_total) if resource is Resource.MEMORY else costs.startup
 
 
-def _code_profiles(sides: Sequence[SideProfile], check: Check) -> list[CodeProfile]:
-    """Each side's samples of what the check is about, with its source files."""
-    resource = attribution.resource_of(check.metric)
-
-    def samples_of(side: SideProfile) -> list[m.Sample]:
-        if resource is Resource.MEMORY:
-            return side.costs.serving if check.metric in ("serving_ram", "max_leak_mb") else side.costs.peak
-        return side.costs.call if resource is Resource.CALL else side.costs.startup
-
-    samples = [samples_of(side) for side in sides]
-    sites = [site for of_a_side in samples for sample in of_a_side for site in sample.path]
-    files = {site.name for site in sites if site.kind in ("line", "near")}
-    files.update(file for side in sides for file in side.costs.files)
+def _code_profiles(
+    sides: Sequence[SideProfile], check: Check, resource: Resource, changed_files: Sequence[str]
+) -> tuple[CodeProfile, CodeProfile]:
+    """Today's samples of what the check is about and any old ones, with the files that have run or changed."""
+    new = _samples_of(sides[0].costs, check, resource)
+    old = _samples_of(sides[1].costs, check, resource) if len(sides) > 1 else []
+    files = {site.name for sample in old + new for site in sample.path if site.kind == "line"}
+    files.update(file for file in changed_files if file.endswith(".py"))
     parse = functools.cache(Source)  # A file that is the same on both sides is then the same object.
-    sources = [{file: parse(file, _text_of(side.tree / file)) for file in files} for side in sides]
-    step_ms = min(side.costs.step_ms for side in sides)
-    return [
-        CodeProfile(own_samples, own_sources, other_sources, resource is Resource.MEMORY, step_ms)
-        for own_samples, own_sources, other_sources in zip(samples, sources, reversed(sources))
-    ]
+    today, then = ({file: parse(file, _text_of(side.tree / file)) for file in files} for side in (sides[0], sides[-1]))
+    by_line = resource is Resource.MEMORY
+    return CodeProfile(new, today, then, by_line), CodeProfile(old, then, today, by_line)
 
 
 def _text_of(path: Path) -> str:
@@ -308,9 +315,9 @@ def _have_the_same_content(first: Path, second: Path) -> bool:
     return False
 
 
-def _operators_of_the_dearest(profile: CodeProfile, side: SideProfile) -> list[str]:
+def _operators_of_the_dearest(series: Mapping[Row, Series], side: SideProfile) -> list[str]:
     """Those of the dearest model, if it accounts for much."""
-    amounts = {row: series.mean_after for row, series in by_row(None, profile).items()}
+    amounts = {row: each.mean_after for row, each in series.items()}
     for row in sorted(amounts, key=lambda row: -amounts[row]):
         if row.kind == "run" and row.name in side.operators and amounts[row] > max(amounts.values()) / 2:
             return code_costs.operators_in(row.name, side.operators[row.name], _FEW)

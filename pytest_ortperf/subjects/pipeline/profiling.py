@@ -1,11 +1,11 @@
 """Profiles of a user's code, taken in processes of their own."""
 
-import math
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from ...host.workspace import Workspace
 from ...judge.profiles import NodeRun
@@ -17,19 +17,17 @@ from ...worker import messages as m
 from .children import ChildWatch, watching
 from .job import CodeJob
 
-_MOST_ROUNDS = 16
-_FEWEST_ROUNDS = 4  # unless the deadline comes first
-_SECONDS_OF_ROUNDS = 1
-_MOST_WARM_UPS = 8  # The runtime's own profiles are of these calls.
-_SECONDS_OF_WARM_UPS = 0.5
+_UNKNOWN_CHILD = m.Site("process", "")
 
 
 @dataclass(frozen=True)
 class ProfilePlan:
-    kind: str  # "time", "memory" or "leak"
-    calls: int  # in all rounds together. With none, only start-up is profiled.
-    warms_up: bool = True
+    kind: str  # "time" or "memory"
+    rounds: int  # With none, only start-up is profiled.
+    calls: int  # in a round
+    warm_ups: int = 0  # The runtime's own profiles are of these calls.
     on_one_cpu: bool = False
+    measured_calls: float = 0  # that a side made in one pair
 
 
 @dataclass(frozen=True)
@@ -43,135 +41,50 @@ class SideProfile:
     processes: Counter[str]  # how many of each name ran at once
 
 
-@dataclass(frozen=True)
-class _Progress:
-    """What a side's children have spent so far."""
-
-    cpu_seconds: Mapping[str, float]  # by the name of the process
-    sessions: Sequence[m.SessionUse]
-    tree: str = ""
-
-
 def take_profiles(jobs: Sequence[CodeJob], plan: ProfilePlan, space: Workspace) -> list[SideProfile]:
     """The jobs take turns, so that their profiles can be compared."""
     profiled = [job.within(profile=plan.kind).for_comparing(NO_SPINNING) for job in jobs]
     with start_workers(profiled, space) as workers:
-        watches = [ChildWatch(worker.hello.pid, reads_memory=plan.kind != "time") for worker in workers]
+        watches = [ChildWatch(worker.hello.pid, reads_memory=plan.kind == "memory") for worker in workers]
         with watching(watches):
             workers.start()
-            started = _progress_of(workers, watches)
-            if plan.kind == "time" and plan.warms_up:
-                _warm_up(workers, plan)
-            warm = _progress_of(workers, watches)
-            sizes_before = [watch.present_mb() for watch in watches]
-            calls = _make_rounds(workers, plan)
+            if plan.on_one_cpu:
+                workers.share_one_cpu()
+            if plan.warm_ups:
+                workers.ask(m.RelaxAllocator(), "profiling")
+            _take_turns(workers, m.Run([0], calls=1, paced=False), plan.warm_ups)
+            for watch in watches:
+                watch.begin_the_calls()
+            _take_turns(workers, m.ProfileCalls(plan.calls), plan.rounds)
             all_costs = workers.ask(m.Breakdown(), "profiling")
-            done = _progress_of(workers, watches)
-
-    sides = []
-    for index, (costs, watch) in enumerate(zip(all_costs, watches)):
+            usages = workers.ask(m.Usage(), "profiling")
+    for costs, watch in zip(all_costs, watches):
         if plan.kind == "time":
-            costs.startup = _with_children_named(costs.startup, _Progress({}, []), started[index], 1)
-            costs.call = _with_children_named(costs.call, warm[index], done[index], calls)
-        elif plan.kind == "memory":
-            sizes = dict(watch.peak_mb)
-            if (reporter := watch.name_of(costs.child_pid)) in sizes:  # Its lines have been charged with that.
-                sizes[reporter] -= costs.child_mb
-            children = _children_holding(sizes)
-            costs.peak += children
-            costs.serving += children
-        else:
-            grown = {name: mb - sizes_before[index].get(name, 0) for name, mb in watch.present_mb().items()}
-            costs.serving += _children_holding(grown)
-        sides.append(_side_profile(done[index].tree, costs, done[index].sessions, watch))
-    return sides
+            costs.startup = _with_children_s_time(costs.startup, watch.startup_seconds, watch)
+            costs.call = _with_children_s_time(costs.call, watch.seconds - watch.startup_seconds, watch)
+            continue
+        # A cache goes on filling for as many calls as were measured.
+        costs.kept = [replace(sample, amounts=[sample.amounts[0] * plan.measured_calls]) for sample in costs.kept]
+        costs.call += costs.kept
+        costs.startup = _with_children_s_memory(costs.startup, watch.peak_mb, watch)
+        costs.call = _with_children_s_memory(costs.call, watch.peak_mb, watch)
+        costs.kept = _with_children_s_memory(costs.kept, watch.last_mb - watch.startup_mb, watch)
+    return list(map(_side_profile, all_costs, usages, watches))
 
 
-def _progress_of(workers: WorkerGroup, watches: Sequence[ChildWatch]) -> list[_Progress]:
-    usages = workers.ask(m.Usage(), "profiling")
-    return [_Progress(watch.cpu_seconds(), used.sessions, used.tree) for watch, used in zip(watches, usages)]
-
-
-def _warm_up(workers: WorkerGroup, plan: ProfilePlan) -> None:
-    if plan.on_one_cpu:
-        workers.share_one_cpu(several_threads=True)
-    workers.ask(m.RelaxAllocator(), "profiling")
-    pace = _Pace(workers, _SECONDS_OF_WARM_UPS, fewest=1)
-    for _ in range(min(_MOST_WARM_UPS, plan.calls)):
+def _take_turns(workers: WorkerGroup, request: m.Command[Any], most_rounds: int) -> None:
+    """They take no more than half of the time that is left before the deadline."""
+    began = time.monotonic()
+    seconds = (workers[0].job.deadline - began) / 2
+    for done in range(1, most_rounds + 1):
         for worker in workers.shuffled():
-            worker.ask(m.Run([0], calls=1, paced=False), "profiling")
-        if not pace.goes_on():
-            break
+            worker.ask(request, "profiling")
+        if (time.monotonic() - began) * (done + 1) / done > seconds:
+            return
 
 
-def _make_rounds(workers: WorkerGroup, plan: ProfilePlan) -> int:
-    """Returns how many calls each side has made."""
-    if not plan.calls:
-        return 0
-    calls = math.ceil(plan.calls / _MOST_ROUNDS)
-    most_rounds = 1 if plan.kind == "memory" else _MOST_ROUNDS
-    pace = _Pace(workers, _SECONDS_OF_ROUNDS, max(_FEWEST_ROUNDS, math.ceil(plan.calls / calls)))
-    while pace.done < most_rounds:
-        for worker in workers.shuffled():
-            worker.ask(m.ProfileCalls(calls), "profiling")
-        if not pace.goes_on():
-            break
-    return calls * pace.done
-
-
-class _Pace:
-    """Ends a loop after some seconds, and in any case well before the deadline."""
-
-    def __init__(self, workers: WorkerGroup, seconds: float, fewest: int) -> None:
-        self._began = time.monotonic()
-        self._enough_at = self._began + seconds
-        self._latest = self._began + (workers[0].job.deadline - self._began) / 2
-        self._fewest = fewest
-        self.done = 0
-
-    def goes_on(self) -> bool:
-        self.done += 1
-        now = time.monotonic()
-        next_ends = now + (now - self._began) / self.done
-        return next_ends < self._latest and (self.done < self._fewest or now < self._enough_at)
-
-
-def _with_children_named(samples: list[m.Sample], start: _Progress, end: _Progress, calls: int) -> list[m.Sample]:
-    """The worker knows only the sum of its children's time. Split that among their models and their names."""
-    unnamed = [sample for sample in samples if sample.path and sample.path[-1] == m.Site("process", "")]
-    if not unnamed:
-        return samples
-    named = [sample for sample in samples if sample not in unnamed]
-    total_ms = calls * sum(sum(sample.amounts) / len(sample.amounts) for sample in unnamed)
-    reported = {sample.path[-1] for sample in named if sample.path}
-
-    shares: dict[m.Site, float] = {}
-    runs: dict[m.Site, float] = {}
-    earlier = {(use.key, use.line): use for use in start.sessions}
-    for use in end.sessions:
-        site = m.Site("run", use.label)
-        then = earlier.get((use.key, use.line), replace(use, runs=0, cpu_ms=0))
-        if use.in_a_child and use.runs > then.runs and site not in reported:
-            shares[site] = min(1 - sum(shares.values()), (use.cpu_ms - then.cpu_ms) / (total_ms or 1))
-            runs[site] = (use.runs - then.runs) / calls / len(unnamed)
-    rest = 1 - sum(shares.values())
-    seconds = {name: spent - start.cpu_seconds.get(name, 0) for name, spent in end.cpu_seconds.items()}
-    seconds = {name: spent for name, spent in seconds.items() if spent > 0} or {"": 1}
-    for name, spent in seconds.items():
-        shares[m.Site("process", name)] = rest * spent / sum(seconds.values())
-
-    for sample in unnamed:
-        for site, share in shares.items():
-            named.append(m.Sample([*sample.path[:-1], site], [ms * share for ms in sample.amounts], runs.get(site, 0)))
-    return named
-
-
-def _children_holding(sizes_mb: Mapping[str, float]) -> list[m.Sample]:
-    return [m.Sample([m.Site("process", name)], [max(0, mb)]) for name, mb in sizes_mb.items()]
-
-
-def _side_profile(tree: str, costs: m.Costs, sessions: Sequence[m.SessionUse], watch: ChildWatch) -> SideProfile:
-    traces = {use.label: Path(use.trace) for use in sessions if use.trace}
+def _side_profile(costs: m.Costs, used: m.Used, watch: ChildWatch) -> SideProfile:
+    traces = {use.label: Path(use.trace) for use in used.sessions if use.trace}
     operators = {}
     nodes = {}
     for model, path in traces.items():
@@ -180,10 +93,44 @@ def _side_profile(tree: str, costs: m.Costs, sessions: Sequence[m.SessionUse], w
         nodes[model] = trace.node_runs(operators[model], runs)
     return SideProfile(
         costs=costs,
-        tree=Path(tree),
+        tree=Path(used.tree),
         traces=list(traces.values()),
         operators=operators,
         nodes=nodes,
-        model_files={use.label: Path(use.model) for use in sessions if use.model},
+        model_files={use.label: Path(use.model) for use in used.sessions if use.model},
         processes=watch.most_at_once,
     )
+
+
+def _with_children_s_time(samples: list[m.Sample], seconds: Mapping[int, float], watch: ChildWatch) -> list[m.Sample]:
+    """Of the time that no child has reported, the worker knows only the sum. `seconds` tells how to share that out."""
+    reporters = {site.number for sample in samples for site in sample.path if site.kind == "process"}
+    silent = {pid: spent for pid, spent in seconds.items() if pid not in reporters}
+    weights = silent or seconds or {0: 1}
+    shared = []
+    for sample in samples:
+        if _UNKNOWN_CHILD not in sample.path:
+            shared.append(sample)
+            continue
+        for pid, weight in weights.items():
+            amounts = [ms * weight / sum(weights.values()) for ms in sample.amounts]
+            shared.append(m.Sample([*sample.path[:-1], m.Site("process", "", pid)], amounts))
+    return [_named(sample, watch) for sample in shared]
+
+
+def _with_children_s_memory(samples: list[m.Sample], sizes: Mapping[str, float], watch: ChildWatch) -> list[m.Sample]:
+    """Each name gets what is left of its size once its lines have been charged."""
+    named = [_named(sample, watch) for sample in samples]
+    rest = []
+    for name, mb in sizes.items():
+        process = m.Site("process", name)
+        reported = sum(sample.amounts[0] for sample in named if process in sample.path)
+        rest.append(m.Sample([process], [max(0, mb - reported)]))
+    return named + rest
+
+
+def _named(sample: m.Sample, watch: ChildWatch) -> m.Sample:
+    path = [
+        m.Site("process", watch.names.get(site.number, "")) if site.kind == "process" else site for site in sample.path
+    ]
+    return replace(sample, path=path)

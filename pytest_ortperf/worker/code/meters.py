@@ -1,154 +1,139 @@
-"""What the tracer reads at each step: a thread's time, or the process's memory."""
+"""What the sampler reads: the time of each thread, and the memory of the process.
+
+Files of /proc stay open, since each system call lets a thread run on from where it was seen.
+"""
 
 from __future__ import annotations
 
 import contextlib
-import gc
+import functools
 import os
 import re
+import sys
 import threading
 import time
-from typing import Any
+from collections.abc import Callable
 
 from .. import clocks
-from ..processes import HAS_SCHEDULER_STATISTICS, schedule_of
-from .tracer import Node
+from ..processes import HAS_SCHEDULER_STATISTICS
+from .sampler import Path
 
-_GAP_NS = 100_000  # A thread that has not run for this long has waited for something.
-_MEMORY_INTERVAL_NS = 200_000  # Reading memory takes a tenth of this.
+# Only Linux tells one thread about another. Elsewhere the main thread stands for all, and is timed by the wall clock.
+SEES_THREADS = HAS_SCHEDULER_STATISTICS and clocks.FINE
+own_thread_ns = time.thread_time_ns if SEES_THREADS else time.perf_counter_ns
+
 _STATUS_FIELD = re.compile(rb"Vm(HWM|RSS):\s*(\d+)")
 _SAME_SIZE = 0.1
-_STEPS_IN_A_LIBRARY_CALL = 0.2  # The tracer only looks at such a call, and reads no clock.
 
 
-class _Collecting(threading.local):
-    began_ns = 0
-    total_ns = 0
-
-
-_COLLECTING = _Collecting()
-
-
-def charge_garbage_collection_to(node: Node) -> None:
-    """A collection halts whichever line happens to run, and can take longer than many calls."""
-
-    def note(phase: str, info: Any) -> None:
-        now = time.thread_time_ns() if clocks.FINE else time.perf_counter_ns()
-        if phase == "start":
-            _COLLECTING.began_ns = now
-        else:
-            _COLLECTING.total_ns += now - _COLLECTING.began_ns
-            node.cpu_ns += now - _COLLECTING.began_ns
-
-    gc.callbacks.append(note)
-
-
-class TimeMeter:
-    """It is made in the thread that it measures. Only the main thread's waiting holds a call up for certain."""
-
+class ThreadMeter:
     def __init__(self) -> None:
-        self._is_main = threading.current_thread() is threading.main_thread()
-        self._cpu, self._wall = self._read()
-        self._queued = self._read_queued()
+        self._readings: dict[threading.Thread, int] = {}
+        self._states: dict[threading.Thread, int] = {}
+        self.lap()
 
-    def charge(self, node: Node, library_calls: int) -> None:
-        cpu, wall = self._read()
-        spent = cpu - self._cpu
-        away = wall - self._wall - spent
-        self._cpu = cpu
-        self._wall = wall
-        node.cpu_ns += spent
-        node.steps += 1 + library_calls * _STEPS_IN_A_LIBRARY_CALL
-        if away > _GAP_NS and self._is_main:
-            queued = self._read_queued()
-            node.waited_ns += max(0, away - (queued - self._queued))
-            self._queued = queued
+    def lap(self) -> dict[threading.Thread, int]:
+        """The nanoseconds that each thread has worked since the last lap."""
+        before = self._readings
+        self._readings = _read_threads()
+        for ended in self._states.keys() - self._readings.keys():
+            os.close(self._states.pop(ended))
+        return {thread: ns - before.get(thread, 0) for thread, ns in self._readings.items()}
 
-    def _read(self) -> tuple[int, int]:
-        """CPU time and wall time. Where the first ticks too coarsely, the main thread has wall time for both."""
-        if not self._is_main:
-            return (time.thread_time_ns() - _COLLECTING.total_ns if clocks.FINE else 0), 0
-        wall = time.perf_counter_ns() - clocks.UNTIMED.wall
-        cpu = time.thread_time_ns() - clocks.UNTIMED.calling_thread if clocks.FINE else wall
-        collecting = _COLLECTING.total_ns
-        return cpu - collecting, wall - collecting
-
-    def _read_queued(self) -> int:
-        if not (HAS_SCHEDULER_STATISTICS and self._is_main):
-            return 0
-        return schedule_of(f"/proc/self/task/{os.getpid()}")[1]
+    def is_asleep(self, thread: threading.Thread) -> bool:
+        """One that only waits for us is not, since the reading releases the GIL."""
+        if not SEES_THREADS:
+            return False
+        with contextlib.suppress(OSError):  # It has just ended.
+            if thread not in self._states:
+                self._states[thread] = os.open(f"/proc/self/task/{thread.native_id}/stat", os.O_RDONLY)
+            return b") R " not in os.pread(self._states[thread], 64, 0)
+        return False
 
 
-class Peak:
-    def __init__(self) -> None:
-        self.bytes = 0
-        self.holders: dict[Node, int] = {}
+def _read_threads() -> dict[threading.Thread, int]:
+    if not SEES_THREADS:
+        return {threading.main_thread(): time.perf_counter_ns()}
+    readings = {}
+    for thread in threading.enumerate():
+        with contextlib.suppress(OSError):  # It has just ended.
+            if thread.native_id:
+                readings[thread] = cpu_ns_of_thread(thread.native_id)
+    return readings
+
+
+def cpu_ns_of_thread(native_id: int) -> int:
+    """This is the clock that pthread_getcpuclockid names. That function can crash on a thread that has ended."""
+    return time.clock_gettime_ns(~native_id << 3 | 6) if SEES_THREADS else 0
 
 
 class MemoryMeter:
-    """Charges each rise of the resident size to the line that was running, so native memory counts like Python's.
+    """Charges each rise to a path, so native memory counts like Python's. `read` gives the size and its record."""
 
-    All threads share it.
-    """
-
-    def __init__(self) -> None:
-        self.overall = Peak()
-        self.lately = Peak()
-        self._holders: dict[Node, int] = {}  # The one that grew last comes last.
-        self._resident, self._high_water = read_memory()
-        self._read_at = 0
+    def __init__(self, read: Callable[[], tuple[int, int]]) -> None:
+        self.holders: dict[Path, int] = {}  # The one that grew last comes last.
+        self.at_the_peak: dict[Path, int] = {}
+        self._read = read
+        self._size, self._high_water = read()
+        self._peak = 0
         self._lock = threading.Lock()
 
-    def charge(self, node: Node, library_calls: int) -> None:
-        now = time.perf_counter_ns()
-        if now - self._read_at > _MEMORY_INTERVAL_NS and self._lock.acquire(blocking=False):
-            self._read_at = now
-            try:
-                self._update(node)
-            finally:
-                self._lock.release()
+    def charge(self, path: Path) -> None:
+        # Nobody waits for the lock, since a forked process may have inherited it closed.
+        if self._lock.acquire(blocking=False):
+            self._update(path)
+            self._lock.release()
 
-    def forget_lately(self) -> None:
+    def forget_the_peak(self) -> None:
         with self._lock:
             with contextlib.suppress(OSError), open("/proc/self/clear_refs", "w") as stream:
                 stream.write("5")  # This resets the high-water mark.
-            self._high_water = read_memory()[1]
-            self.lately = Peak()
+            self._high_water = self._read()[1]
+            self._peak = 0
 
-    def _update(self, node: Node) -> None:
-        resident, high_water = read_memory()
-        highest = high_water if high_water > self._high_water else resident
-        for peak in (self.overall, self.lately):
-            if highest > peak.bytes:
-                peak.bytes = highest
-                peak.holders = dict(self._holders)
-                peak.holders[node] = peak.holders.get(node, 0) + max(0, highest - self._resident)
-        if resident > self._resident:
-            self._holders[node] = self._holders.pop(node, 0) + resident - self._resident
-        elif resident < self._resident:
-            release(self._holders, self._resident - resident)
-        self._resident = resident
+    def _update(self, path: Path) -> None:
+        size, high_water = self._read()
+        highest = high_water if high_water > self._high_water else size
+        if highest > self._peak:
+            self._peak = highest
+            self.at_the_peak = self.holders | {path: self.holders.get(path, 0) + max(0, highest - self._size)}
+        if size > self._size:
+            self.holders[path] = self.holders.pop(path, 0) + size - self._size
+        elif size < self._size:
+            release(self.holders, self._size - size)
+        self._size = size
         self._high_water = high_water
 
 
-def release(holders: dict[Node, int], freed: int) -> None:
+def release(holders: dict[Path, int], freed: int) -> None:
     """Nothing tells whose memory was freed. It is taken from a holder of just that much, or else from the latest."""
     latest_first = list(reversed(holders))
-    of_that_size = [node for node in latest_first if abs(holders[node] - freed) <= _SAME_SIZE * freed]
-    for node in dict.fromkeys(of_that_size[:1] + latest_first):
-        taken = min(freed, holders[node])
-        holders[node] -= taken
+    of_that_size = [path for path in latest_first if abs(holders[path] - freed) <= _SAME_SIZE * freed]
+    for path in dict.fromkeys(of_that_size[:1] + latest_first):
+        taken = min(freed, holders[path])
+        holders[path] -= taken
         freed -= taken
-        if not holders[node]:
-            del holders[node]
+        if not holders[path]:
+            del holders[path]
         if not freed:
             return
 
 
+@functools.cache
+def _status_file() -> int:
+    return os.open("/proc/self/status", os.O_RDONLY)
+
+
 def read_memory() -> tuple[int, int]:
-    """The resident size and its high-water mark, in bytes. What cannot be read is 0."""
-    with contextlib.suppress(OSError, KeyError), open("/proc/self/status", "rb", buffering=0) as stream:
-        kilobytes = dict(_STATUS_FIELD.findall(stream.read(2**13)))
+    """The size that a verdict goes by on this system, and its high-water mark, in bytes. What cannot be read is 0."""
+    if sys.platform == "darwin":
+        import ctypes
+
+        from ..footprint import read_footprint
+
+        return read_footprint(ctypes.CDLL(None), os.getpid()) or (0, 0)
+    if sys.platform == "linux":
+        kilobytes = dict(_STATUS_FIELD.findall(os.pread(_status_file(), 2**13, 0)))
         return int(kilobytes[b"RSS"]) * 1024, int(kilobytes.get(b"HWM", 0)) * 1024
     with contextlib.suppress(ImportError):  # Another interpreter than ours may lack it.
         import psutil

@@ -1,67 +1,69 @@
 """Where the time or the memory of a user's code goes. None of this ever runs in a timed process.
 
-A Python child that ends, such as a command, profiles itself and leaves a report in the worker's folder.
+A Python child samples itself as the worker does, and appends what it finds to a file in the worker's folder.
 """
 
 from __future__ import annotations
 
 import atexit
 import contextlib
+import gc
 import glob
 import marshal
 import os
-import sys
+import threading
 import time
-from collections import defaultdict
-from collections.abc import Callable, Iterator
+import tracemalloc
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ..clocks import Stopwatch
-from ..messages import Costs, Sample, SessionUse, Site, Taken
-from .meters import MemoryMeter, TimeMeter, charge_garbage_collection_to, read_memory
-from .tracer import WRAPPER, Node, Tracer, stop_tracing
+from .. import clocks
+from ..messages import Costs, Sample, SessionUse, Site
+from .meters import SEES_THREADS, MemoryMeter, ThreadMeter, cpu_ns_of_thread, own_thread_ns, read_memory
+from .sampler import OURS, Path, Stacks, keep_sampling
 from .tree import Tree
 
-Path = tuple[Site, ...]
 Feeds = dict[str, dict[str, list[str]]]
 
 _MB = 2**20
-_LEAK_FRAMES = 16
-_CALIBRATION_STEPS = 300
-
-
-@dataclass
-class _Spent:
-    cpu_ms: float = 0
-    waited_ms: float = 0
-    helped_ms: float = 0
-    count: float = 0
-    steps: float = 0
+_NS_IN_A_MS = 1e6
+_TRACED_FRAMES = 16
+_TRACED_SECONDS = 0.1  # of CPU time in a round. Calls that make many objects get a hundred times slower.
+_REPORT_INTERVAL = 0.01  # seconds
 
 
 class _Report(NamedTuple):
-    """A child's profile. Each entry is a path with its figures, in a form that marshal can write."""
+    """What a child has spent since its last report."""
 
-    entries: list[tuple[Any, ...]]
-    files: list[str]
-    feeds: Feeds
     pid: int
-    wall_ms: float = 0
+    amounts: dict[Path, int]  # ns or bytes
+    waited: dict[Path, int]
+    counts: dict[Path, int]
+    feeds: Feeds
+
+    def beneath(self, path: Path, amounts: Mapping[Path, int]) -> dict[Path, int]:
+        return {(*path, ("process", "", self.pid), *inner): amount for inner, amount in amounts.items()}
 
 
 class Profiler:
-    """It profiles from its making until `pause`, and then only within `starting_up` and `run`."""
+    """Start-up lasts from its making until `pause`, and goes on within `starting_up`."""
 
-    def __init__(self, tree: Tree, folder: str) -> None:
+    def __init__(self, tree: Tree, folder: str, in_a_child: bool) -> None:
         self._tree = tree
         self._folder = folder
-        self._files: set[str] = set()
+        self._worker = None if in_a_child else os.getpid()
+        self._stacks = Stacks(tree)
+        self._threads = ThreadMeter()
+        self._inside: dict[int | None, Path] = {}  # by thread: the session or the collection that it is in
+        self._counts = Counter[Path]()  # of sessions and their runs
+        self._outer: Path = ()  # where the calls are made from
+        self._bytes_read = Counter[str]()  # of each child's file
         self.feeds: Feeds = {}  # that children gave their models
 
     def pause(self) -> None:
-        """Start-up is over, but for the first call."""
+        self._outer = self._stacks.of_this_thread()
 
     @contextlib.contextmanager
     def starting_up(self) -> Iterator[None]:
@@ -71,325 +73,312 @@ class Profiler:
         """Make one round of calls."""
         raise NotImplementedError
 
-    def in_session(self, step: str, use: SessionUse) -> AbstractContextManager[None]:
-        raise NotImplementedError
+    @contextlib.contextmanager
+    def in_session(self, step: str, use: SessionUse) -> Iterator[None]:
+        path = (*self._stacks.of_this_thread(), (step, use.label, 0))
+        with self._within(path):
+            yield
+        if not clocks.UNTIMED.is_entered:
+            self._counts[path] += 1
 
     def costs(self) -> Costs:
         raise NotImplementedError
 
-    def report(self) -> _Report:
+    def report_the_end(self) -> None:
         raise NotImplementedError
 
-    def _read_reports(self) -> list[_Report]:
-        """Those of the children that have ended since the last look."""
-        reports = []
+    def _within(self, path: Path) -> AbstractContextManager[None]:
+        """Read the meter before and after, which is more exact than samples."""
+        raise NotImplementedError
+
+    def _path_of(self, thread: threading.Thread) -> Path:
+        return self._inside.get(thread.ident) or self._stacks.of_another(thread)
+
+    def _report(self, amounts: Mapping[Path, int], waited: Mapping[Path, int]) -> None:
+        counts, self._counts = self._counts, Counter()
+        report = marshal.dumps((os.getpid(), dict(amounts), dict(waited), dict(counts), self.feeds))
+        with contextlib.suppress(OSError), open(os.path.join(self._folder, f"{os.getpid()}.profile"), "ab") as stream:
+            stream.write(report)
+
+    def _read_reports(self) -> Iterator[_Report]:
+        """Those that are new since the last look. One that is still being written is left for the next."""
         for file in glob.glob(os.path.join(glob.escape(self._folder), "*.profile")):
-            with open(file, "rb") as stream:
-                reports.append(_Report(*marshal.load(stream)))
-            os.remove(file)
-            self._files.update(reports[-1].files)
-            self.feeds |= reports[-1].feeds
-        return reports
-
-    def _files_run(self, tracer: Tracer) -> list[str]:
-        return sorted(self._files.union(filter(None, list(tracer.names.values()))))
+            with open(file, "rb") as stream, contextlib.suppress(EOFError):
+                stream.seek(self._bytes_read[file])
+                while True:
+                    report = _Report(*marshal.load(stream))
+                    self._bytes_read[file] = stream.tell()
+                    self.feeds |= report.feeds
+                    yield report
 
 
-def profiler_for(kind: str, tree: Tree, folder: str) -> Profiler:
-    return {"time": TimeProfiler, "memory": MemoryProfiler, "leak": LeakProfiler}[kind](tree, folder)
+def profiler_for(kind: str, tree: Tree, folder: str, in_a_child: bool = False) -> Profiler:
+    return {"time": TimeProfiler, "memory": MemoryProfiler}[kind](tree, folder, in_a_child)
 
 
-def profile_a_child(kind: str, tree: Tree, folder: str) -> Profiler | None:
-    """A child that ends cannot leak."""
-    if kind == "leak":
-        return None
-    profiler = profiler_for(kind, tree, folder)
-    pid = os.getpid()
-
-    def leave_a_report() -> None:
-        if os.getpid() == pid:  # A forked process inherits this handler.
-            file = os.path.join(folder, str(pid))
-            with contextlib.suppress(OSError):
-                with open(file, "wb") as stream:
-                    marshal.dump(tuple(profiler.report()), stream)
-                os.replace(file, f"{file}.profile")
-
-    atexit.register(leave_a_report)
+def profile_a_child(kind: str, tree: Tree, folder: str) -> Profiler:
+    profiler = profiler_for(kind, tree, folder, in_a_child=True)
+    atexit.register(profiler.report_the_end)
     return profiler
 
 
 class TimeProfiler(Profiler):
-    def __init__(self, tree: Tree, folder: str) -> None:
-        super().__init__(tree, folder)
-        self._tracer = Tracer(tree.name_of, TimeMeter)
-        self._startup: list[dict[Path, _Spent]] = []
-        self._rounds: list[dict[Path, _Spent]] = []
-        self._outer: Path = ()
-        self._watch = Stopwatch()
-        charge_garbage_collection_to(self._tracer.root.child("gc", ""))
-        self._tracer.start()
+    """A thread's CPU time goes to the line at which it is next seen awake.
+
+    Only the main thread's waiting counts, since only that holds a call up for certain.
+    """
+
+    def __init__(self, tree: Tree, folder: str, in_a_child: bool) -> None:
+        super().__init__(tree, folder, in_a_child)
+        self._startup = Counter[Path]()
+        self._startup_counts = Counter[Path]()
+        self._rounds: list[Counter[Path]] = []
+        self._call_counts = Counter[Path]()
+        self._calls = 0  # in a round
+        self._watch = clocks.Stopwatch()
+        self._collection = contextlib.ExitStack()
+        gc.callbacks.append(self._note_a_collection)
+        self._start()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._start)
 
     def pause(self) -> None:
-        self._outer = self._tracer.current_path()
-        self._startup.append(self._collect())
+        super().pause()
+        self._startup.update(self._collect(self._startup_counts))
 
     @contextlib.contextmanager
     def starting_up(self) -> Iterator[None]:
         self._resume()
         yield
-        self._startup.append(self._collect())
+        self._startup.update(self._collect(self._startup_counts))
 
     def run(self, call: Callable[[], Any], calls: int) -> None:
+        self._calls = calls
         self._resume()
         for _ in range(calls):
             call()
-        spent = self._collect()
-        for each in spent.values():
-            each.cpu_ms /= calls
-            each.waited_ms /= calls
-            each.count /= calls
-            each.steps /= calls
-        self._rounds.append(spent)
-
-    @contextlib.contextmanager
-    def in_session(self, step: str, use: SessionUse) -> Iterator[None]:
-        with self._tracer.within(step, use.label) as node:
-            by_others = time.process_time_ns() - time.thread_time_ns()
-            try:
-                yield
-            finally:
-                node.helped_ns += max(0, time.process_time_ns() - time.thread_time_ns() - by_others)
-                node.count += 1
+        self._rounds.append(self._collect(self._call_counts))
 
     def costs(self) -> Costs:
-        stop_tracing()
-        startup = _samples(self._startup)
-        for sample in startup:  # Its two parts add up, and are not rounds.
-            sample.count *= len(sample.amounts)
-            sample.steps *= len(sample.amounts)
-            sample.amounts = [sum(sample.amounts)]
         return Costs(
-            startup=startup,
-            call=_samples(self._rounds),
-            step_ms=_time_a_step(),
-            files=self._files_run(self._tracer),
+            startup=_samples([self._startup], self._startup_counts, _NS_IN_A_MS),
+            call=_samples(self._rounds, self._call_counts, _NS_IN_A_MS, self._calls),
             feeds=self.feeds,
         )
 
-    def report(self) -> _Report:
-        self._tracer.flush()
-        stop_tracing()
-        entries = []
-        for path, spent in self._traced().items():
-            entries.append((_plain(path), spent.cpu_ms + spent.helped_ms, spent.waited_ms, spent.count, spent.steps))
-        return _Report(entries, self._files_run(self._tracer), self.feeds, os.getpid(), self._watch.read().wall_ms)
+    def report_the_end(self) -> None:
+        """A child's waiting counts only now. One that lives on is waiting for work."""
+        self._report(self._take_the_work(), self._waited)
+
+    def _start(self) -> None:
+        self._threads = ThreadMeter()
+        self._inside = {}
+        self._owed = Counter[int | None]()  # by thread: its time that no path has been charged with yet
+        self._worked = Counter[Path]()
+        self._waited = Counter[Path]()
+        self._counts = Counter()
+        self._sampled_at = time.perf_counter_ns()
+        self._reported_at = self._sampled_at
+        self._sampler_ns = 0
+        self._sampler = 0  # To the sampler, which may report before it has been named, this means itself.
+        self._sampler = keep_sampling(self._sample)
+
+    def _sample(self) -> dict[threading.Thread, int]:
+        now = time.perf_counter_ns()
+        laps = self._threads.lap()
+        for thread, ns in laps.items():
+            self._owed[thread.ident] += ns
+            is_main = thread is threading.main_thread()
+            if ns or is_main:
+                self._charge(thread, wall_ns=now - self._sampled_at if is_main else 0)
+        self._sampled_at = now
+        if os.getpid() != self._worker and now - self._reported_at > _REPORT_INTERVAL * 1e9:
+            self._reported_at = now
+            self._report(self._take_the_work(), {})
+        return laps
+
+    def _charge(self, thread: threading.Thread, wall_ns: int) -> None:
+        owed = 0 if thread.ident in self._inside else self._owed[thread.ident]
+        # The thread may enter or leave an untimed stretch while its stack is read.
+        path = (OURS,) if clocks.UNTIMED.is_entered else _unless_untimed(self._path_of(thread))
+        if self._threads.is_asleep(thread):
+            self._waited[path] += wall_ns
+            return
+        self._owed[thread.ident] -= owed
+        spent = self._worked if SEES_THREADS else self._waited  # Wall time may be either.
+        spent[path] += owed
+
+    @contextlib.contextmanager
+    def _within(self, path: Path) -> Iterator[None]:
+        """The clock is that of the process, so a model is charged with its pool. Runs at the same time share it."""
+        thread = threading.get_ident()
+        self._inside[thread] = path
+        own_ns = own_thread_ns()
+        all_ns = clocks.cpu_ns()
+        try:
+            yield
+        finally:
+            self._worked[_unless_untimed(path)] += (clocks.cpu_ns() - all_ns) // max(1, len(self._inside))
+            self._owed[thread] -= own_thread_ns() - own_ns
+            self._inside.pop(thread, None)
+
+    def _note_a_collection(self, phase: str, info: Any) -> None:
+        """A full collection halts whichever line happens to run, and can take longer than many calls."""
+        if phase == "stop":
+            self._collection.close()
+        elif info["generation"] == 2 and threading.get_ident() not in self._inside:
+            self._collection.enter_context(self._within((("gc", "", 0),)))
+
+    def _take_the_work(self) -> Counter[Path]:
+        """What was charged since it was last taken, and the sampler's own time."""
+        worked = self._worked.copy()
+        self._worked = Counter()
+        sampler_ns = cpu_ns_of_thread(self._sampler)
+        worked[(OURS,)] += sampler_ns - self._sampler_ns
+        self._sampler_ns = sampler_ns
+        return worked
 
     def _resume(self) -> None:
         """Forget what was spent between the rounds."""
-        self._read_reports()
-        nodes = self._tracer.root.descendants()
-        self._watch = Stopwatch()
-        self._tracer.flush()
-        for node in nodes:
-            node.clear()
+        list(self._read_reports())
+        self._watch = clocks.Stopwatch()
+        self._take_the_work()
+        self._waited = Counter()
+        self._counts = Counter()
 
-    def _traced(self) -> dict[Path, _Spent]:
-        spent: dict[Path, _Spent] = defaultdict(_Spent)
-        for node in self._tracer.root.descendants():
-            if node.cpu_ns or node.waited_ns:
-                spent[node.path] = _Spent(
-                    cpu_ms=node.cpu_ns / 1e6,
-                    waited_ms=node.waited_ns / 1e6,
-                    helped_ms=node.helped_ns / 1e6,
-                    count=node.count,
-                    steps=node.steps,
-                )
-        return spent
-
-    def _collect(self) -> dict[Path, _Spent]:
-        """Add to the traced threads' time that of the others and of the children, so that none counts twice."""
-        self._tracer.flush()
+    def _collect(self, counts: Counter[Path]) -> Counter[Path]:
+        """What the process tree has spent since it was resumed. Its sessions and runs are added to `counts`."""
+        spent = self._take_the_work()
+        waited = self._waited.copy()
+        del waited[(OURS,)]
+        counts.update(self._counts.copy())
         taken = self._watch.read()
-        spent = self._traced()
-        traced_ms = sum(each.cpu_ms for each in spent.values())
-        _add_other_threads(spent, taken.cpu_ms - taken.children_ms - traced_ms)
-        _add_children(spent, taken.children_ms, self._read_reports(), self._outer)
-        _keep_true_waiting(spent, taken)
-        return spent
+        by_others = 0.0  # the time that other threads and processes took, with their wait for a CPU
+        if SEES_THREADS:
+            own_ms = taken.cpu_ms - taken.children_ms
+            spent[(("threads", "", 0),)] = int(own_ms * _NS_IN_A_MS) - spent.total()
+            by_others = ((taken.cpu_ms - taken.calling_thread_ms) * _NS_IN_A_MS - spent[(OURS,)]) / (taken.served or 1)
+        if taken.children_ms:
+            time.sleep(2 * _REPORT_INTERVAL)
+
+        # The children's time goes beneath the line that waited for them.
+        waiting = next((path for path, ns in waited.items() if ns > waited.total() / 2), self._outer)
+        unknown_child = (*waiting, ("process", "", 0))
+        spent[unknown_child] = int(taken.children_ms * _NS_IN_A_MS)
+        for report in self._read_reports():
+            spent.update(report.beneath(waiting, report.amounts))
+            spent.update(report.beneath(waiting, report.waited))
+            counts.update(report.beneath(waiting, report.counts))
+            spent[unknown_child] -= sum(report.amounts.values())
+            by_others += sum(report.waited.values())
+        if taken.children_ms and waiting == self._outer:  # No line of the project waited, so the call is a command.
+            waited[unknown_child] = waited.pop(waiting, 0)
+
+        # Waiting for others to finish their work is not a cost beside that work.
+        true_share = max(0, 1 - max(0, by_others) / (waited.total() or 1))
+        spent.update({path: int(ns * true_share) for path, ns in waited.items()})
+        return +spent
 
 
-def _add_other_threads(spent: dict[Path, _Spent], untraced_ms: float) -> None:
-    """Those that worked while a model ran are its pool."""
-    helped_ms = sum(each.helped_ms for each in spent.values())
-    for_models = max(0, min(helped_ms, untraced_ms))
-    for each in spent.values():
-        each.cpu_ms += for_models * each.helped_ms / (helped_ms or 1)
-    spent[(Site("threads", ""),)].cpu_ms += max(0, untraced_ms - for_models)
-
-
-def _add_children(spent: dict[Path, _Spent], children_ms: float, reports: list[_Report], outer: Path) -> None:
-    """Their time goes beneath the line that waited for them. The parent knows the processes' names."""
-    waiting = max(spent, key=lambda path: spent[path].waited_ms)
-    if spent[waiting].waited_ms < sum(each.waited_ms for each in spent.values()) / 2:
-        waiting = outer
-    for report in reports:
-        spent[waiting].waited_ms = max(0, spent[waiting].waited_ms - report.wall_ms)
-        for path, cpu_ms, waited_ms, count, steps in report.entries:
-            each = spent[(*waiting, *_sites(path))]
-            each.cpu_ms += cpu_ms
-            each.waited_ms += waited_ms
-            each.count += count
-            each.steps += steps
-            children_ms -= cpu_ms
-    if children_ms > 0:
-        process = spent[(*waiting, Site("process", ""))]
-        process.cpu_ms += children_ms
-        if waiting == outer:  # No line of the project waited, so the call is a command.
-            process.waited_ms += spent[waiting].waited_ms
-            spent[waiting].waited_ms = 0
-
-
-def _keep_true_waiting(spent: dict[Path, _Spent], taken: Taken) -> None:
-    """Waiting for another thread or process to finish its work is not a cost beside that work."""
-    true_ms = max(0, taken.wall_ms - taken.cpu_ms) if taken.served is None else taken.waited_ms
-    seen_ms = sum(each.waited_ms for each in spent.values())
-    if seen_ms > true_ms:
-        for each in spent.values():
-            each.waited_ms *= true_ms / seen_ms
-
-
-def _samples(rounds: list[dict[Path, _Spent]]) -> list[Sample]:
-    samples = []
-    for path in dict.fromkeys(path for spent in rounds for path in spent):
-        if path[-1:] == (WRAPPER,):
-            continue
-        by_round = [spent.get(path, _Spent()) for spent in rounds]
-        sample = Sample(
-            path=list(path),
-            amounts=[each.cpu_ms + each.waited_ms for each in by_round],
-            count=sum(each.count for each in by_round) / len(rounds),
-            steps=sum(each.steps for each in by_round) / len(rounds),
-        )
-        samples.append(sample)
-    return samples
-
-
-def _time_a_step() -> float:
-    """What the tracer costs for each step, in ms, from a loop that does nothing."""
-
-    def loop() -> None:
-        for _ in range(_CALIBRATION_STEPS):
-            pass
-
-    times = []
-    for _ in range(5):
-        tracer = Tracer(lambda file: "the loop", TimeMeter)
-        tracer.follow_this_thread()
-        began = time.perf_counter_ns()
-        loop()
-        times.append((time.perf_counter_ns() - began) / 1e6)
-        sys.settrace(None)
-    return min(times) / sum(node.steps for node in tracer.root.descendants())
+def _unless_untimed(path: Path) -> Path:
+    return (OURS,) if clocks.UNTIMED.is_entered else path
 
 
 class MemoryProfiler(Profiler):
-    def __init__(self, tree: Tree, folder: str) -> None:
-        super().__init__(tree, folder)
-        self._meter = MemoryMeter()
-        self._tracer = Tracer(tree.name_of, lambda: self._meter)
-        self._is_serving = False
-        self._outer: Path = ()
-        self._tracer.start()
+    """Samples find the peaks of start-up and of the first round.
 
-    def pause(self) -> None:
-        self._outer = self._tracer.current_path()
+    What each later call keeps is too little for a sample to place. So tracemalloc follows those calls, which would make
+    start-up crawl, and the meter is left with what the runtime keeps.
+    """
+
+    def __init__(self, tree: Tree, folder: str, in_a_child: bool) -> None:
+        super().__init__(tree, folder, in_a_child)
+        self._meter = MemoryMeter(read_memory)
+        self._rounds = 0
+        self._traced_calls = 0
+        keep_sampling(self._sample)
 
     def run(self, call: Callable[[], Any], calls: int) -> None:
-        if not self._is_serving:
-            self._is_serving = True
-            self._meter.forget_lately()
+        self._rounds += 1
+        if self._rounds == 1:
+            self._starting = Counter(self._meter.at_the_peak)
+            self._meter.forget_the_peak()
+            for _ in range(calls):
+                call()
+            self._charge(self._outer)
+            self._serving = Counter(self._meter.at_the_peak)
+            return
+        tracemalloc.start(_TRACED_FRAMES)
+        enough_at = time.process_time() + _TRACED_SECONDS
         for _ in range(calls):
             call()
-        time.sleep(0.001)  # The meter is then due for a reading.
-        self._tracer.flush()
-
-    @contextlib.contextmanager
-    def in_session(self, step: str, use: SessionUse) -> Iterator[None]:
-        with self._tracer.within(step, use.label) as node:
-            node.count += 1
-            yield
+            self._traced_calls += 1
+            if time.process_time() > enough_at:
+                break
+        if self._rounds == 2:  # By now a small cache is full, and tracemalloc has made its own tables.
+            self._traced_at_first = self._traced()
+            self._traced_calls = 0
+            self._meter = MemoryMeter(_read_native_memory)
 
     def costs(self) -> Costs:
-        stop_tracing()
-        reports = self._read_reports()
-        largest = max(
-            reports, key=lambda report: sum(mb for _, mb, _ in report.entries), default=_Report([], [], {}, 0)
-        )
-        of_a_child = [Sample([*self._outer, *_sites(path)], [mb], count) for path, mb, count in largest.entries]
+        kept = Counter[Path]()
+        if self._traced_calls:
+            kept = Counter(self._meter.holders) + (self._traced() - self._traced_at_first)
+        tracemalloc.stop()
+        # Children that ended may have run one after the other, so only the largest counts.
+        if child := max(self._read_reports(), key=lambda report: sum(report.amounts.values()), default=None):
+            self._starting.update(child.beneath(self._outer, child.amounts))
+            self._serving.update(child.beneath(self._outer, child.amounts))
+            self._counts.update(child.beneath(self._outer, child.counts))
         return Costs(
-            peak=_held(self._meter.overall.holders) + of_a_child,
-            serving=_held(self._meter.lately.holders) + of_a_child,
-            child_pid=largest.pid,
-            child_mb=sum(mb for _, mb, _ in largest.entries),
-            files=self._files_run(self._tracer),
+            startup=_samples([self._starting], self._counts, _MB),
+            call=_samples([self._serving], self._counts, _MB),
+            kept=_samples([kept], Counter(), _MB, self._traced_calls),
             feeds=self.feeds,
         )
 
-    def report(self) -> _Report:
-        self._tracer.flush()
-        stop_tracing()
-        entries = [(_plain(node.path), held / _MB, node.count) for node, held in self._meter.overall.holders.items()]
-        return _Report(entries, self._files_run(self._tracer), self.feeds, os.getpid())
+    def report_the_end(self) -> None:
+        self._report(self._meter.at_the_peak, {})
 
-
-def _held(holders: dict[Node, int]) -> list[Sample]:
-    return [
-        Sample(list(node.path), [held / _MB], node.count)
-        for node, held in holders.items()
-        if node.path[-1:] != (WRAPPER,)
-    ]
-
-
-class LeakProfiler(Profiler):
-    """A leak is too slow for the resident size to place, so tracemalloc follows the calls. Start-up runs untraced."""
-
-    def __init__(self, tree: Tree, folder: str) -> None:
-        import tracemalloc
-
-        super().__init__(tree, folder)
-        self._tracemalloc = tracemalloc
-        self._kept: dict[Path, int] = defaultdict(int)
-
-    def run(self, call: Callable[[], Any], calls: int) -> None:
-        if not self._tracemalloc.is_tracing():
-            self._tracemalloc.start(_LEAK_FRAMES)
-        for _ in range(calls):
-            call()
+    def _sample(self) -> dict[threading.Thread, int]:
+        laps = self._threads.lap()
+        busiest = max(laps, key=laps.__getitem__)
+        self._charge(self._path_of(busiest))
+        return laps
 
     @contextlib.contextmanager
-    def in_session(self, step: str, use: SessionUse) -> Iterator[None]:
-        """tracemalloc does not see what the runtime keeps."""
-        before = self._native_bytes()
-        yield
-        if self._tracemalloc.is_tracing():
-            self._kept[(Site(step, use.label),)] += self._native_bytes() - before
+    def _within(self, path: Path) -> Iterator[None]:
+        self._charge(path[:-1])
+        self._inside[threading.get_ident()] = path
+        try:
+            yield
+        finally:
+            self._charge(path)
+            del self._inside[threading.get_ident()]
 
-    def costs(self) -> Costs:
-        snapshot = self._tracemalloc.take_snapshot()
-        self._tracemalloc.stop()
-        for group in snapshot.statistics("traceback"):
+    def _charge(self, path: Path) -> None:
+        is_left_to_tracemalloc = self._rounds > 1 and path not in self._inside.values()
+        self._meter.charge((OURS,) if is_left_to_tracemalloc else path)
+
+    def _traced(self) -> Counter[Path]:
+        traced = Counter[Path]()
+        for group in tracemalloc.take_snapshot().statistics("traceback"):
             frames = [(self._tree.name_of(frame.filename), frame.lineno) for frame in group.traceback]
-            if path := tuple(Site("line", file, line) for file, line in frames if file):
-                self._kept[path] += group.size
-        return Costs(serving=[Sample(list(path), [kept / _MB]) for path, kept in self._kept.items()])
-
-    def _native_bytes(self) -> int:
-        return read_memory()[0] - self._tracemalloc.get_traced_memory()[0]
+            if path := tuple(("line", file, line) for file, line in frames if file):
+                traced[path] += group.size
+        return traced
 
 
-def _plain(path: Path) -> list[tuple[str, str, int]]:
-    return [(site.kind, site.name, site.line) for site in path]
+def _read_native_memory() -> tuple[int, int]:
+    traced = tracemalloc.get_traced_memory()[0] + tracemalloc.get_tracemalloc_memory()
+    return read_memory()[0] - traced, 0
 
 
-def _sites(plain: list[tuple[str, str, int]]) -> Path:
-    return tuple(Site(*fields) for fields in plain)
+def _samples(rounds: list[Counter[Path]], counts: Counter[Path], unit: float, calls: int = 1) -> list[Sample]:
+    """Each of the rounds had that many calls."""
+    samples = []
+    for path in dict.fromkeys(path for spent in rounds for path in spent):
+        if path[-1:] != (OURS,):
+            amounts = [spent[path] / unit / calls for spent in rounds]
+            samples.append(Sample([Site(*step) for step in path], amounts, counts[path] / len(rounds) / calls))
+    return samples
