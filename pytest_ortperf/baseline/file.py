@@ -15,7 +15,7 @@ from ..host.git import GitError, Repository, git
 from ..units import MB
 from . import conflicts
 from .layout import baseline_text
-from .schema import FORMAT, Entry, Key, ModelEntry, PipelineEntry
+from .schema import FORMAT, CodeEntry, Entry, Key, ModelEntry
 
 MOST_BYTES = 64 * MB
 MOST_TWIN_BYTES = 16 * MB
@@ -39,7 +39,7 @@ class Baseline:
     def twin_names(self) -> set[str]:
         models = [entry for entry in self.entries.values() if isinstance(entry, ModelEntry)]
         for entry in self.entries.values():
-            if isinstance(entry, PipelineEntry):
+            if isinstance(entry, CodeEntry):
                 models += entry.models.values()
         return {model.twin for model in models if model.twin}
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterable
 
-from .schema import Entry, MeasuredEntry, ModelEntry, PipelineEntry
+from .schema import CodeEntry, Entry, MeasuredEntry, ModelEntry
 
 # An old entry that agrees with today's in an earlier one of these clues is preferred, whatever the later ones say.
 _CLUES: list[Callable[[MeasuredEntry], object]] = [
     lambda entry: entry.fingerprint,
-    lambda entry: entry.work()[0],  # This is the model's digest, or the pipeline's files.
+    lambda entry: entry.work()[0],  # This is the model's digest, or the code's files.
     lambda entry: entry.work()[1:3],  # These are its inputs and setup, or its distributions and its way of calling.
     lambda entry: entry.test.partition("::")[2],  # The test's name stays when its file is moved.
     lambda entry: entry.test.partition("[")[2],  # The parameter's id stays when the function is renamed.
@@ -38,7 +38,7 @@ def _may_be_the_same(old: MeasuredEntry, today: MeasuredEntry) -> bool:
         same_list = old.input_sets is None or old.input_shapes == today.input_shapes
         same_model = old.model.sha256 == today.model.sha256
         return same_list and old.inputs == today.inputs and (same_name or same_model)
-    if isinstance(old, PipelineEntry) and isinstance(today, PipelineEntry):
+    if isinstance(old, CodeEntry) and isinstance(today, CodeEntry):
         same_file = old.test.partition("::")[0] == today.test.partition("::")[0]
         return same_name or (same_file and old.form in (None, today.form))
     return False

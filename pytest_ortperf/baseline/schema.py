@@ -165,7 +165,7 @@ class ModelEntry(Measured, frozen=True, tag="model"):
         ]
 
 
-class PipelineEntry(Measured, frozen=True, tag="pipeline"):
+class CodeEntry(Measured, frozen=True, tag="pipeline"):
     """From format 2. Paths are relative to the baseline's folder."""
 
     runtime: RuntimeRecord
@@ -210,7 +210,7 @@ class ScalingEntry(Keyed, frozen=True, tag="scaling"):
     high: Figure
 
 
-MeasuredEntry = ModelEntry | PipelineEntry
+MeasuredEntry = ModelEntry | CodeEntry
 Entry = MeasuredEntry | ScalingEntry
 
 

@@ -2,7 +2,7 @@
 
 from ..units import listed, percent
 from .replay import differences
-from .schema import Entry, MeasuredEntry, ModelEntry, PipelineEntry, ScalingEntry
+from .schema import CodeEntry, Entry, MeasuredEntry, ModelEntry, ScalingEntry
 
 
 def title(entry: Entry) -> str:
@@ -26,8 +26,8 @@ def _differences(old: Entry, new: Entry) -> list[str]:
         found.append(f"exponent {old.exponent:g} to {new.exponent:g}")
     if isinstance(old, ModelEntry) and isinstance(new, ModelEntry):
         found += _model_differences(old, new)
-    if isinstance(old, PipelineEntry) and isinstance(new, PipelineEntry):
-        found += _pipeline_differences(old, new)
+    if isinstance(old, CodeEntry) and isinstance(new, CodeEntry):
+        found += _code_differences(old, new)
     if isinstance(old, MeasuredEntry) and isinstance(new, MeasuredEntry):
         if None not in (old.score, new.score) and old.score != new.score:
             found.append(f"score {old.score:.4g} to {new.score:.4g}")
@@ -43,7 +43,7 @@ def _model_differences(old: ModelEntry, new: ModelEntry) -> list[str]:
     return found
 
 
-def _pipeline_differences(old: PipelineEntry, new: PipelineEntry) -> list[str]:
+def _code_differences(old: CodeEntry, new: CodeEntry) -> list[str]:
     used_before = old.files | old.untracked | old.distributions
     used_now = new.files | new.untracked | new.distributions
     changed = [name for name in used_before | used_now if used_before.get(name) != used_now.get(name)]

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from ..judge.agreement import in_brief
-from ..judge.pipeline import IgnoredChange, OtherPython, OtherSystem, Remark
+from ..judge.code_changes import IgnoredChange, OtherPython, OtherSystem, Remark
 from ..judge.plan import Change
 from ..results import Agreement
 from ..units import listed

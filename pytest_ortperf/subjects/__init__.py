@@ -30,7 +30,7 @@ class GivenCode:
     rival: Target | None = None
 
     def open(self, request: Request, space: "Workspace") -> "Subject":
-        from .pipeline.subject import CodeSubject
+        from .code.subject import CodeSubject
 
         return CodeSubject(self.target, self.rival, request, space)
 

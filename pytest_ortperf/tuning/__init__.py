@@ -1,1 +1,1 @@
-"""Finding what makes a model, or a pipeline's sessions, cheaper to run."""
+"""Finding what makes a model, or the sessions of a user's code, cheaper to run."""

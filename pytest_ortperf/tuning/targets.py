@@ -11,9 +11,9 @@ from ..judge.profiles import totals
 from ..measure.job import Job
 from ..measure.measurement import Measurement
 from ..settings.setup import setup_of
+from ..subjects.code.job import code_job
 from ..subjects.model.job import ModelJob
 from ..subjects.model.profiling import take_profiles
-from ..subjects.pipeline.job import code_job
 from ..workload import proto
 from ..workload.denormals import count_denormals
 from ..workload.model import parse_skeleton

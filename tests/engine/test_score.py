@@ -16,7 +16,7 @@ from project import git, measure, verdicts
 from pytest_ortperf.baseline.history import read_history
 from pytest_ortperf.cli import main
 from pytest_ortperf.report import history, table
-from pytest_ortperf.subjects.pipeline.job import CodeJob
+from pytest_ortperf.subjects.code.job import CodeJob
 
 
 def first_value(outputs):

@@ -110,7 +110,11 @@ def test_an_edit_is_paired_with_the_commit_that_was_recorded(app):
         (
             "class App:",
             "CACHE = np.ones(2**24)\nclass App:",
-            ["  cause: *line 12: CACHE = np.ones(2**24)", "  memory*", "  myapp/__init__.py: CACHE = * 0 MB*+1[0-3][0-9]* MB*"],
+            [
+                "  cause: *line 12: CACHE = np.ones(2**24)",
+                "  memory*",
+                "  myapp/__init__.py: CACHE = * 0 MB*+1[0-3][0-9]* MB*",
+            ],
         ),
         ("import numpy as np", "import numpy as np, slow", ["  start-up*", "  importing slow*"]),
         ("model.onnx", "deep.onnx", ["  cause: a call now runs deep.onnx", "  deep.onnx * 0 ms*"]),

@@ -18,7 +18,7 @@ from pytest_ortperf.judge.statements import ChangedLines, Source
 from pytest_ortperf.report.causes import describe
 from pytest_ortperf.report.code_costs import what_changed
 from pytest_ortperf.results import Check
-from pytest_ortperf.subjects.pipeline.children import name_of
+from pytest_ortperf.subjects.code.children import name_of
 from pytest_ortperf.worker.code.meters import release
 from pytest_ortperf.worker.messages import Sample, Site
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from project import git
 from scripted import cost_of
 
-from pytest_ortperf.judge.pipeline import State, differences
+from pytest_ortperf.judge.code_changes import State, differences
 from pytest_ortperf.judge.verdict import failing_flag, fails
 from pytest_ortperf.report import pipelines
 from pytest_ortperf.worker import messages as m

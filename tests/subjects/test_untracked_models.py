@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_ortperf.judge.pipeline import predecessors
+from pytest_ortperf.judge.code_changes import predecessors
 from pytest_ortperf.judge.shares import Part, offset_of_the_whole
 
 APP = """

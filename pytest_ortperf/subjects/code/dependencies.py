@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ...backends import fetch
 from ...backends.indexes import sources_named_in
 from ...errors import OrtPerfError
-from ...judge.pipeline import is_from_elsewhere
+from ...judge.code_changes import is_from_elsewhere
 from ...judge.plan import Change
 from ...report import coverage, unpaired
 from ...sides import distributions

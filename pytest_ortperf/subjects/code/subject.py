@@ -1,4 +1,4 @@
-"""A user's code as the engine sees it: facts are gathered, judge/pipeline.py decides, and the old side is paired."""
+"""A user's code as the engine sees it: facts are gathered, judge/code_changes.py decides, and the old side is paired."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -9,11 +9,11 @@ import msgspec
 from ...backends.fetch import code_digest
 from ...backends.protocol import Backend, Refusal
 from ...backends.python import PythonBackend
-from ...baseline.schema import PipelineEntry, RuntimeRecord
+from ...baseline.schema import CodeEntry, RuntimeRecord
 from ...errors import LeftOut, OrtPerfError, StartOver
 from ...host.workspace import Workspace
 from ...judge.agreement import is_same
-from ...judge.pipeline import Differences, differences
+from ...judge.code_changes import Differences, differences
 from ...judge.plan import Change, Source
 from ...measure.job import Job, Sharing
 from ...measure.measurement import Measurement
@@ -68,7 +68,7 @@ class CodeSubject:
         if self._today.must_run_alone or self._rival:
             return False
         entry = self._request.entry(job.label)
-        entry = entry if isinstance(entry, PipelineEntry) else None
+        entry = entry if isinstance(entry, CodeEntry) else None
         try:
             then = self._base(entry) if self._request.base else entry and self._past(entry)
         except OrtPerfError:  # The comparison will say what is wrong.
@@ -89,7 +89,7 @@ class CodeSubject:
         assert self._rival
         return replace(code_job(job), target=self._rival), job
 
-    def changes(self, entry: PipelineEntry, now: Measurement) -> list[Change]:
+    def changes(self, entry: CodeEntry, now: Measurement) -> list[Change]:
         self._learn_from(now)
         changes = calling_changes(entry.calling, now.job.settings)
         if entry.form not in (None, self._today.target.form):
@@ -100,7 +100,7 @@ class CodeSubject:
         self._learn_from(now)
         return self._since(self._base(None)).changes
 
-    def remarks(self, entry: PipelineEntry | None, now: Measurement) -> list[str]:
+    def remarks(self, entry: CodeEntry | None, now: Measurement) -> list[str]:
         self._learn_from(now)
         then = self._past(entry) if entry else self._base(None)
         notes = then.notes + [pipelines.describe(remark) for remark in self._since(then).remarks]
@@ -112,7 +112,7 @@ class CodeSubject:
         return None
 
     def paired(
-        self, source: Source, entry: PipelineEntry | None, now: Measurement, backend: Backend, in_pairs: InPairs
+        self, source: Source, entry: CodeEntry | None, now: Measurement, backend: Backend, in_pairs: InPairs
     ) -> Comparison:
         then = self._past(entry) if entry and source != "merge base" else self._base(entry)
         python = cast(PythonBackend, backend).python
@@ -121,7 +121,7 @@ class CodeSubject:
         self._changed_files = self._since(then).named_files
         return comparison
 
-    def draft(self, old: PipelineEntry | None, now: Measurement, comparison: Comparison) -> Draft:
+    def draft(self, old: CodeEntry | None, now: Measurement, comparison: Comparison) -> Draft:
         entry = self.identity(now)
         records = self._today.used.records
         contents = {name: digest for name in entry.distributions if (digest := code_digest(records[name]))}
@@ -141,14 +141,14 @@ class CodeSubject:
         is_plain = not (self.remarks(old, now) or recorded.twins)
         return replace(draft, needless_if_it_passes=only_unused_files and is_plain)
 
-    def identity(self, now: Measurement) -> PipelineEntry:
+    def identity(self, now: Measurement) -> CodeEntry:
         self._learn_from(now)
         state = self._today.state
         kept = {name: blob for name, blob in state.tree.items() if name not in state.strays}
         committed = self._project.tree_at(self._project.head) if self._project.head else {}
         # Files that git does not keep and the run did not use are nobody's business, and are left out.
         edited = {name: kept.get(name) for name, _ in committed.items() ^ kept.items() if name not in state.used}
-        return PipelineEntry(
+        return CodeEntry(
             test=self._request.test,
             name=self._request.name,
             provider=now.seen.provider,
@@ -189,12 +189,12 @@ class CodeSubject:
         names = [name for name in sorted(by_name) if name.encode(errors="replace").decode() == name]
         return {self._project.stored_name(name): by_name[name] for name in names}
 
-    def _past(self, entry: PipelineEntry) -> past.Past:
+    def _past(self, entry: CodeEntry) -> past.Past:
         if entry.fingerprint not in self._pasts:
             self._pasts[entry.fingerprint] = past.as_recorded(entry, self._today)
         return self._pasts[entry.fingerprint]
 
-    def _base(self, entry: PipelineEntry | None) -> past.Past:
+    def _base(self, entry: CodeEntry | None) -> past.Past:
         assert self._request.base
         return past.at_merge_base(self._request.base, self._today, self._past(entry) if entry else None)
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
 
 from ...baseline.file import MOST_BYTES, parse
-from ...baseline.schema import PipelineEntry, Trend
+from ...baseline.schema import CodeEntry, Trend
 from ...errors import OrtPerfError
 from ...host.trees import Tree
-from ...judge.pipeline import UNKNOWN, Rebuilt, State, predecessors, rebuilt
+from ...judge.code_changes import UNKNOWN, Rebuilt, State, predecessors, rebuilt
 from ...judge.shared import may_change_a_build
 from ...judge.tests import is_part_of_the_tests
 from ...report import from_git
@@ -39,7 +39,7 @@ class Past:
     code: Code | str  # or why there is none
     exact: bool = True  # else a file that the run was not seen to use may have been another
     notes: list[str] = field(default_factory=list)
-    entry: PipelineEntry | None = None  # Without one, only its tree and its pins are known.
+    entry: CodeEntry | None = None  # Without one, only its tree and its pins are known.
     pins: MovedPins = field(default_factory=MovedPins)
 
     def beside(self, today: Today) -> State:
@@ -94,7 +94,7 @@ def at_merge_base(ref: str, today: Today, recorded: Past | None) -> Past:
     return Past(state, Code(tree, commit), entry=recorded.entry if recorded else None, pins=pins)
 
 
-def as_recorded(entry: PipelineEntry, today: Today, steps: int = _MOST_STEPS_BACK) -> Past:
+def as_recorded(entry: CodeEntry, today: Today, steps: int = _MOST_STEPS_BACK) -> Past:
     past = _with_its_tree(_state(entry, today), entry, today, steps)
     pins = _moved_pins(past.state.tree, today) if today.project.head else MovedPins()
     return replace(past, entry=entry, pins=pins)
@@ -115,7 +115,7 @@ def _is_built(program: str) -> bool:
     )
 
 
-def _with_its_tree(state: State, entry: PipelineEntry, today: Today, steps: int) -> Past:
+def _with_its_tree(state: State, entry: CodeEntry, today: Today, steps: int) -> Past:
     project = today.project
     head = project.head
     if head is None:
@@ -146,7 +146,7 @@ def _looks_like_a_test(path: str, today: Today) -> bool:
     return any(PurePosixPath(path).match(pattern) for pattern in today.request.test_files)
 
 
-def _rebuilt(start: Tree, landed: str | None, head: str, state: State, entry: PipelineEntry, today: Today) -> Rebuilt:
+def _rebuilt(start: Tree, landed: str | None, head: str, state: State, entry: CodeEntry, today: Today) -> Rebuilt:
     """`landed` is the commit that brought the entry."""
     project = today.project
     todays_tree = project.tree
@@ -168,9 +168,7 @@ def _rebuilt(start: Tree, landed: str | None, head: str, state: State, entry: Pi
     return rebuilt(start, recorded, landing, at_hand, is_code, state.used)
 
 
-def _despite_lost_files(
-    past: Past, lost: list[str], entry: PipelineEntry, before: str, today: Today, steps: int
-) -> Past:
+def _despite_lost_files(past: Past, lost: list[str], entry: CodeEntry, before: str, today: Today, steps: int) -> Past:
     """A squash may have dropped the recorded code. The entry at the commit `before` may still lead to its own."""
     earlier = _earlier(entry, before, today.project) if steps else None
     code = as_recorded(earlier, today, steps - 1).code if earlier else None
@@ -191,7 +189,7 @@ def _without_history(state: State, project: Project) -> Past:
     return Past(replace(state, tree=changed), from_git.NO_HISTORY, exact=False, notes=notes)
 
 
-def _state(entry: PipelineEntry, today: Today) -> State:
+def _state(entry: CodeEntry, today: Today) -> State:
     """Its tree is only the list of used files."""
     project = today.project
 
@@ -212,7 +210,7 @@ def _state(entry: PipelineEntry, today: Today) -> State:
         versions[canonical(name)] = installed[canonical(name)] if has_lost_its_mark else version
     current = [name for name, figures in entry.machines.items() if figures.of == entry.fingerprint]
     others = (
-        [each for each in today.request.baseline.entries.values() if isinstance(each, PipelineEntry)]
+        [each for each in today.request.baseline.entries.values() if isinstance(each, CodeEntry)]
         if today.request.baseline
         else []
     )
@@ -230,14 +228,14 @@ def _state(entry: PipelineEntry, today: Today) -> State:
     )
 
 
-def _earlier(entry: PipelineEntry, commit: str, project: Project) -> PipelineEntry | None:
+def _earlier(entry: CodeEntry, commit: str, project: Project) -> CodeEntry | None:
     """The entry that it replaced, if all steps since were wholly compared and changed only the project's files."""
     try:
         data = project.trees.repository.read(f"{commit}:{project.name_of(project.baseline)}", MOST_BYTES)
         found = parse(data, "the baseline").get(entry.key)
     except OrtPerfError:
         return None
-    if not isinstance(found, PipelineEntry) or entry.trend is None or found.trend == entry.trend:
+    if not isinstance(found, CodeEntry) or entry.trend is None or found.trend == entry.trend:
         return None
     rest = [(e.runtime, e.distributions, e.untracked, e.threads, (e.trend or Trend()).gaps) for e in (found, entry)]
     return found if rest[0] == rest[1] else None

@@ -9,7 +9,7 @@ from ...backends.protocol import Refusal
 from ...errors import StartOver
 from ...host.git import GitError
 from ...host.workspace import Workspace
-from ...judge.pipeline import Differences, is_a_model, predecessors
+from ...judge.code_changes import Differences, is_a_model, predecessors
 from ...judge.plan import Change
 from ...judge.shared import is_prose, pins_of
 from ...judge.verdict import any_fails, without_gains

@@ -11,11 +11,11 @@ from functools import partial
 
 import msgspec
 
-from ...baseline.schema import ModelEntry, PipelineEntry
+from ...baseline.schema import CodeEntry, ModelEntry
 from ...errors import OrtPerfError
 from ...host.workspace import Workspace
 from ...judge import paired
-from ...judge.pipeline import predecessors
+from ...judge.code_changes import predecessors
 from ...judge.series import View
 from ...judge.shares import Part, offset_of_the_whole
 from ...measure.measurement import Measurement, measure
@@ -73,14 +73,14 @@ class UntrackedModels:
         self._judged: dict[str, _Judged] = {}
         self._offsets: dict[str, Offset] = {}
 
-    def changed(self, entry: PipelineEntry | None) -> list[str]:
+    def changed(self, entry: CodeEntry | None) -> list[str]:
         """Those that have taken the place of a recorded one."""
         used = self._today.used
         untracked = [name for path in entry.untracked if (name := self._today.project.own_name(path))] if entry else []
         recorded = set(entry.untracked.values()) if entry else set()
         return [name for name in predecessors(untracked, used.models) if not recorded.issuperset(used.content_of(name))]
 
-    def record(self, old: PipelineEntry | None, now: Measurement) -> Recorded:
+    def record(self, old: CodeEntry | None, now: Measurement) -> Recorded:
         """Each model is proved once in a run, however many tests use it."""
         today = self._today
         recorded = Recorded()
@@ -110,7 +110,7 @@ class UntrackedModels:
         except OrtPerfError as error:
             return _brief(error)
 
-    def against_their_twins(self, entry: PipelineEntry | None, old_side: Inventory, now: Measurement) -> AgainstTwins:
+    def against_their_twins(self, entry: CodeEntry | None, old_side: Inventory, now: Measurement) -> AgainstTwins:
         """Judge each model that has changed, and of which the old side has no other than today's."""
         used = self._today.used
         found = AgainstTwins()
@@ -189,7 +189,7 @@ class UntrackedModels:
         is_there = self._request.baseline is not None and self._request.baseline.raw_twin(entry.twin) is not None
         return is_there and (entry.twin_kind == "exact") == (self._request.settings.twin == "exact")
 
-    def _recorded(self, entry: PipelineEntry | None) -> dict[str, ModelEntry]:
+    def _recorded(self, entry: CodeEntry | None) -> dict[str, ModelEntry]:
         """By the names of today's models."""
         stored = entry.models if entry else {}
         models = {name: model for path, model in stored.items() if (name := self._today.project.own_name(path))}

@@ -11,7 +11,7 @@ from ...backends import backend_for
 from ...backends.python import PythonBackend
 from ...errors import OrtPerfError
 from ...host.workspace import Workspace
-from ...judge.pipeline import State
+from ...judge.code_changes import State
 from ...report import pipelines
 from ...request import Request
 from ...settings.runtime import CPU

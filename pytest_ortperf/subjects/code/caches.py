@@ -12,7 +12,7 @@ from pathlib import Path
 
 from ...backends.protocol import Refusal
 from ...host.workspace import Workspace
-from ...judge.pipeline import is_a_model
+from ...judge.code_changes import is_a_model
 from ...measure.workers import started
 from ...worker import messages as m
 from .job import CodeJob
