@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from ..metrics import FIRST_RUN
+from ..metrics import FIRST_RUN, Quantity
 from ..samples import Offset, Pair, Repeats
 from ..settings import Settings
 from . import stats
@@ -14,6 +14,8 @@ from .stats import Need
 _MOST_PAIRS_ONCE_SETTLED = 8
 # Beside a slower typical call, the mean is worth a word only if it has grown by this much more.
 _MUCH_WORSE = 0.15
+# Threads that wait for each other lose whole slices of the scheduler's, alike in several pairs, and up to this much.
+_SLICES_MS = 10
 # The ratios that an update accepts add up over a history, so each is measured to this, or to a tenth of its size.
 _ACCEPTED_MARGIN = 0.02
 
@@ -54,6 +56,7 @@ def findings(pairs: Sequence[Pair], settings: Settings, offsets: Mapping[str, Of
 def needs_no_past(found: Sequence[Finding]) -> bool:
     """Whether the next pair is to be one that has run no other test."""
     amounts = [each for each in found if each.series.view is View.AMOUNT and each.need]
+    amounts = [each for each in amounts if each.series.quantity is not FIRST_RUN]
     if any(each.series.view is not View.AMOUNT and each.looks_worse for each in found):  # The calls are settled first.
         return need_for_a_verdict(found) is Need.WANTED and any(each.looks_worse for each in amounts)
     return bool(amounts)
@@ -95,29 +98,37 @@ def _of_amounts(pairs: Sequence[Pair], settings: Settings, offsets: Mapping[str,
     judged by the pairs that have run nothing else.
     """
     first = pairs[0]
-    alone = {
-        each.quantity: each for each in series_of_amounts([pair for pair in pairs if not pair.has_a_past], offsets)
-    }
+    alone = [pair for pair in pairs if not pair.has_a_past]
     found = []
     for series in series_of_amounts([first], offsets):
-        finding = _of_an_amount(series, first, settings)
+        finding = _finding(series, settings)
         is_hidden = first.may_hide_memory and series.quantity.unit == "MB"
-        if first.has_a_past and finding.decision == "pass" and not is_hidden:
+        if series.quantity is FIRST_RUN:
+            found += _of_the_first_run(pairs, settings, offsets)
+        elif first.has_a_past and finding.decision == "pass" and not is_hidden:
             found.append(replace(finding, fixed_need=Need.NONE))
-        elif series.quantity in alone:
-            found.append(_of_an_amount(alone[series.quantity], first, settings))
+        elif alone:
+            found.append(_finding(_series_of(series.quantity, alone, offsets), settings))
         else:
             found.append(replace(finding, fixed_need=Need.URGENT))
     return found
 
 
-def _of_an_amount(series: Series, first: Pair, settings: Settings) -> Finding:
-    """A first run that is the call is far noisier than one, so `tolerance` holds once it looks worse than that."""
-    if series.quantity is FIRST_RUN and first.repeats is Repeats.EMPTY:
-        as_the_call = _finding(series, replace(settings, startup_tolerance=settings.tolerance))
-        if as_the_call.looks_worse:
-            return as_the_call
-    return _finding(series, settings)
+def _of_the_first_run(pairs: Sequence[Pair], settings: Settings, offsets: Mapping[str, Offset]) -> list[Finding]:
+    """One run is far noisier than the calls, which show most of its work. So it counts once it looks worse.
+
+    Where the later calls are empty it is the call, and `tolerance` holds once it looks worse than that.
+    """
+    series = _series_of(FIRST_RUN, pairs, offsets)
+    if pairs[0].repeats is not Repeats.EMPTY:
+        finding = _finding(series, replace(settings, floor_ms=_SLICES_MS))
+        return [finding] if finding.looks_worse else []
+    as_the_call = _finding(series, replace(settings, startup_tolerance=settings.tolerance))
+    return [as_the_call if as_the_call.looks_worse else _finding(series, settings)]
+
+
+def _series_of(quantity: Quantity, pairs: Sequence[Pair], offsets: Mapping[str, Offset]) -> Series:
+    return next(series for series in series_of_amounts(pairs, offsets) if series.quantity is quantity)
 
 
 def _counts(finding: Finding, of_its_part: Mapping[View, Finding]) -> bool:

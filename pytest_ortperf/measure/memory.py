@@ -54,6 +54,13 @@ class MemoryWatch:
         return None if self._serving_peak is None else self._mb(self._serving_peak)
 
     @property
+    def passing_mb(self) -> float:
+        """What a call needs and frees again, if that is known to be in the worker itself."""
+        if self._reader.needs_sampling or self._command_peak:
+            return 0
+        return max(0, (self.serving_mb or 0) - self.ram[PHASES[-1]].kept_mb)
+
+    @property
     def vram_mb(self) -> float | None:
         """An integrated GPU has shared memory only."""
         return max((phase.peak_mb or phase.shared_mb or 0 for phase in self.vram.values()), default=0) or None

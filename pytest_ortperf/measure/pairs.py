@@ -114,12 +114,13 @@ def _run_pair(pair: WorkerGroup, pairing: Pairing, taken: Paired, need: NeedOf, 
 
         def would_settle(most_error: float) -> bool:
             so_far = _pair_of(pair, timer, at_the_start, same_threads, machine)
-            return need([*taken.pairs, _as_sure_as(so_far, most_error)]) is Need.NONE
+            pairs = [*taken.pairs, _as_sure_as(so_far, most_error)]
+            return need(pairs) is Need.NONE or need(list(map(_with_only_its_calls, pairs))) is Need.NONE
 
         timer.warm_up()
         for worker in pair:
             worker.end_phase()
-        pair.ask(m.RelaxAllocator(), "warm-up")
+        pair.ask(m.RelaxAllocator(max((watch.passing_mb for watch in pair.watches()), default=0)), "warm-up")
         timer.time(max(machine.now() - began, 1e-3), _least_calls(pairing, timer), would_settle)
         return timer
 
@@ -150,6 +151,11 @@ def _as_sure_as(pair: Pair, most_error: float) -> Pair:
         typical = replace(timing.typical, error=min(timing.typical.error, most_error))
         timings.append(replace(timing, typical=typical))
     return replace(pair, timings=timings)
+
+
+def _with_only_its_calls(pair: Pair) -> Pair:
+    """More turns tell nothing of start-up or memory."""
+    return replace(pair, after=pair.before, may_hide_memory=False)
 
 
 def _feeds_to_time(pairing: Pairing) -> dict[Part, list[int]]:

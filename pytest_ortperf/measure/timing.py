@@ -15,17 +15,19 @@ from ..judge import stats
 from ..samples import Clock, Part, Ratio, Timing
 from .calls import Calls, is_concurrent
 from .repeats import settle_repeats
-from .turns import LONG_CALL_MS, SLICED_TURN_MS, Turns
+from .turns import LONG_CALL_MS, Turns
 from .workers import WorkerGroup
 
 # How far a pair's ratio is off by its processes' luck, as a standard deviation. benchmarks/luck.py measures these.
 _LUCK_OF_A_MODEL = 0.008  # on one thread
 _LUCK_OF_THREADS = 0.011
-_LUCK_OF_CODE = 0.016
+_LUCK_OF_CODE = 0.012
+_LUCK_OF_CODE_AT_RANDOM_ADDRESSES = 0.02
 _LUCK_OF_PARALLELISM = 0.03
+_FREE_TURN_MS = 10
 _WARM_UP_ROUNDS = 3
 _WARM_UP_SECONDS = 0.05
-_MS_OF_A_WARM_ROUND = 400  # A round that is this long is hardly slowed by being the first.
+_MS_OF_A_WARM_ROUND = 400
 # Threads that take this many times the CPU time on one CPU spin there, while they wait for each other.
 _SPINS_ON_ONE_CPU = 2.5
 _WAITING_THAT_SHOWS = 0.02  # of the CPU time
@@ -47,7 +49,9 @@ class PairTimer:
         is_the_same_there = job.backend.own_processes and same_threads and not (job.spins or job.setup.on_device)
         self._may_pin = space.machine.pins and is_the_same_there
         self._known_serial = all(worker.job.serial for worker in pair)
-        self.luck = _LUCK_OF_A_MODEL if self._known_serial else _LUCK_OF_CODE if job.is_code else _LUCK_OF_THREADS
+        self.luck = _LUCK_OF_A_MODEL if self._known_serial else _LUCK_OF_THREADS
+        if job.is_code:
+            self.luck = _LUCK_OF_CODE if pair[1].hello.has_fixed_addresses else _LUCK_OF_CODE_AT_RANDOM_ADDRESSES
         self.call_ms = dict.fromkeys(feeds, max(1e-3, *(worker.taken["first_run"].cpu_ms for worker in pair)))
         self.clock = Clock.CPU
         self.concurrent = False  # Other threads or processes take part in a call.
@@ -66,19 +70,12 @@ class PairTimer:
         """Each round tells better how long the calls take. The first makes one call with each feed."""
         began = self._space.machine.now()
         self._space.progress("warm-up")
-        first_runs = [worker.taken["first_run"] for worker in self._pair]
-        # A long call is dear, so its first round is taken in the way that the first run suggests, and then counts.
-        is_long = self._job.is_code and min(self.call_ms.values()) > LONG_CALL_MS and self._may_pin
-        is_pinned = self._known_serial or (is_long and self._sees_every_thread and not is_concurrent(first_runs))
-        if is_pinned:
+        if self._known_serial:
             self._pair.share_one_cpu()
+        is_long = self._job.is_code and min(self.call_ms.values()) > LONG_CALL_MS and self._may_pin
+        overlaps = self._may_overlap(self._known_serial)
         turns = Turns(
-            self._pair,
-            self._feeds,
-            self.call_ms,
-            share_a_cpu=self._may_overlap(is_pinned),
-            several_threads=is_long and not is_pinned,
-            turn_ms=1e-3,
+            self._pair, self._feeds, self.call_ms, share_a_cpu=overlaps, several_threads=is_long, turn_ms=1e-3
         )
         for _ in range(_WARM_UP_ROUNDS):
             turns.take_round("warm-up", self._pair.sample_memory)
@@ -86,19 +83,17 @@ class PairTimer:
             if not calls_have_changed:
                 self.call_ms = turns.call_ms()
                 self._classify(turns)
-                self._count_if_long(turns, is_long, is_pinned)
+                # A long round is dear, and hardly slowed by being the first, so it counts.
+                if is_long and self.concurrent and min(self.call_ms.values()) > LONG_CALL_MS:
+                    self._free = turns
+                elif turns.at_once and turns.cpu_ms() > _MS_OF_A_WARM_ROUND:
+                    self._work = turns
                 if self._space.machine.now() - began > _WARM_UP_SECONDS:
                     break
             is_long = False
             turns = Turns(self._pair, self._feeds, self.call_ms, turn_ms=1e-3 if calls_have_changed else None)
-        if is_pinned and self.concurrent:
-            self._pair.use_all_cpus()
-
-    def _count_if_long(self, turns: Turns, is_long: bool, is_pinned: bool) -> None:
-        if is_long and min(self.call_ms.values()) > LONG_CALL_MS and self.concurrent and not is_pinned:
-            self._free = turns
-        elif turns.at_once and turns.cpu_ms() > _MS_OF_A_WARM_ROUND and not self.concurrent:
-            self._work = turns
+        for worker in self._pair:
+            worker.connection.resume()
 
     def time(self, start_seconds: float, least_calls: int, would_settle: Callable[[float], bool]) -> None:
         job = self._job
@@ -108,21 +103,30 @@ class PairTimer:
         keeps_working = self.concurrent and not job.setup.on_device
         if pins and self.concurrent:
             self._free = self._free or Turns(
-                self._pair, self._feeds, self.call_ms, several_threads=True, turn_ms=SLICED_TURN_MS
+                self._pair, self._feeds, self.call_ms, several_threads=True, turn_ms=_FREE_TURN_MS
             )
-            self._free.take_until_sure(self._wall_for_each_ms_of_work, _LUCK_OF_PARALLELISM, start_seconds, self._space)
+            self._free.take_until_sure(
+                self._wall_for_each_ms_of_work, _LUCK_OF_PARALLELISM, start_seconds, self._space, only_while_worse=True
+            )
             self.other_cores = meter.other_cores(self._free.cpu_ms())
         if pins and not self._known_serial:
             self._pair.share_one_cpu(several_threads=self.concurrent)
         warm_up_ms = self._work.cpu_ms() if self._work else 0
         self._work = self._work or Turns(
-            self._pair, self._feeds, self.call_ms, share_a_cpu=self._may_overlap(pins), several_threads=keeps_working
+            self._pair,
+            self._feeds,
+            self.call_ms,
+            share_a_cpu=self._may_overlap(pins),
+            several_threads=keeps_working,
+            waits=self.clock is not Clock.CPU,
         )
         figure = self._typical if self._same_threads else _wall_ms
         self._work.take_until_sure(figure, self.luck, start_seconds, self._space, least_calls, would_settle)
         if self._free and _ms_for_each_call(self._work) > _SPINS_ON_ONE_CPU * _ms_for_each_call(self._free):
             self._work = self._free
             self.luck = _LUCK_OF_PARALLELISM
+            self._pair.use_all_cpus()
+            self._work.take_until_sure(figure, self.luck, start_seconds, self._space)
         if not self._free:
             self.other_cores = meter.other_cores(self._work.cpu_ms() - warm_up_ms)
 

@@ -26,6 +26,9 @@ _LONG_ENOUGH_MS = 150
 LONG_CALL_MS = 150  # Those of several threads average out too, in a call that is this long.
 # Short turns scatter most, and a few of them can agree by chance. So each side's turns take at least this long.
 _LEAST_MS = 100
+# Where only a gross change counts, these few rounds are enough to see that there is none.
+_ROUNDS_OF_A_LOOK = 2
+_WIDE_BOUND = 0.12
 # A ratio this many standard errors from the tolerance needs no more turns, though it may need more pairs.
 _FAR = 3.5
 # The turns may take this share of max_time, or as long as the pair took to start if that is more.
@@ -53,24 +56,36 @@ class Turns:
         *,
         share_a_cpu: bool = False,
         several_threads: bool = False,
+        waits: bool = False,
         turn_ms: float | None = None,
     ) -> None:
         self._pair = pair
         self.parts = list(feeds)
         self.taken: list[TakenTurn] = []
-        pass_ms = statistics.fmean(call_ms[part] * len(feeds[part]) for part in feeds)
-        # Running at once blurs how long several threads wait, so they do it only if a call is too long to alternate.
-        self.at_once = share_a_cpu and (pass_ms > SLICED_TURN_MS or not several_threads)
+        pass_ms = _pass_ms(feeds, call_ms)
+        # Running at once blurs how long several threads wait, so those that wait do it only if their calls are long.
+        self.at_once = share_a_cpu and (pass_ms > SLICED_TURN_MS or not (several_threads and waits))
         self._suspends = several_threads and not self.at_once
         if turn_ms is None:
             turn_ms = SLICED_TURN_MS if self.at_once else _TURN_MS
-        self._scatter = _SCATTER
-        self._fewest_rounds = max(_FEWEST_ROUNDS, math.ceil(_LEAST_MS / max(turn_ms, pass_ms)))
-        if (self.at_once and not several_threads and pass_ms > SLICED_TURN_MS) or pass_ms > LONG_CALL_MS:
-            self._scatter *= math.sqrt(SLICED_TURN_MS / pass_ms)
-            self._fewest_rounds = min(_FEWEST_ROUNDS, math.ceil(_LONG_ENOUGH_MS / pass_ms))
+        self._feeds = feeds
+        self._turn_ms = turn_ms
+        self._is_sliced = self.at_once and not (several_threads and waits)
+        self._plan(pass_ms)
         scenario = pair[1].job.scenario
         self._round = [turn for part in feeds for turn in scenario.turns(part, feeds[part], call_ms[part], turn_ms)]
+
+    def _plan(self, pass_ms: float) -> None:
+        """From how long one call with each feed takes: how far a turn is off, and how many are needed at least."""
+        settings = self._pair[1].job.settings
+        self._bound = math.log1p(max(settings.tolerance, settings.floor_ms / pass_ms))
+        self._scatter = _SCATTER
+        self._fewest_rounds = max(_FEWEST_ROUNDS, math.ceil(_LEAST_MS / max(self._turn_ms, pass_ms)))
+        if pass_ms > (SLICED_TURN_MS if self._is_sliced else LONG_CALL_MS):
+            self._scatter *= math.sqrt(SLICED_TURN_MS / pass_ms)
+            self._fewest_rounds = min(_FEWEST_ROUNDS, math.ceil(_LONG_ENOUGH_MS / pass_ms))
+        if self._bound > _WIDE_BOUND:
+            self._fewest_rounds = min(self._fewest_rounds, _ROUNDS_OF_A_LOOK)
 
     def take_round(self, phase: str = "infer", tick: Callable[[], object] | None = None) -> None:
         for turn in self._round:
@@ -84,17 +99,28 @@ class Turns:
         space: Workspace,
         least_calls: int = 0,
         would_settle: Callable[[float], bool] = lambda most_error: False,
+        *,
+        only_while_worse: bool = False,
     ) -> None:
         """Take rounds until they are enough, or their time is up.
 
-        `would_settle` says whether this pair would be the last, if its turns' error were at most that.
+        `would_settle` says whether this pair would be the last, if its turns' error were at most that. A view that
+        counts only if it looks worse than the tolerance is taken `only_while_worse`.
         """
         began = space.machine.now()
         most_seconds = max(self._pair[1].job.settings.max_time * _SHARE_OF_MAX_TIME, start_seconds)
         if not self.taken:
             self.take_round()
+        self._plan(_pass_ms(self._feeds, self.call_ms()))  # A warm call may be far quicker than the warm-up's.
         while (seconds := space.machine.now() - began) < most_seconds:
-            has_the_fewest = len(self.taken) >= self._fewest_rounds * len(self._round)
+            rounds = len(self.taken) // len(self._round)
+            if (
+                only_while_worse
+                and rounds >= min(_ROUNDS_OF_A_LOOK, self._fewest_rounds)
+                and not self._look_worse(figure)
+            ):
+                break
+            has_the_fewest = rounds >= self._fewest_rounds
             has_the_fewest &= sum(turn.after.count for turn in self.taken) >= least_calls
             if has_the_fewest and self._are_enough(figure, luck, seconds / start_seconds, would_settle):
                 break
@@ -123,6 +149,9 @@ class Turns:
     def cpu_ms(self) -> float:
         return sum(calls.ran.taken.cpu_ms for calls in self.all_calls())
 
+    def _look_worse(self, figure: Callable[[Calls], float]) -> bool:
+        return any(self.ratio(part, figure).log > self._bound for part in self.parts)
+
     def _are_enough(
         self,
         figure: Callable[[Calls], float],
@@ -132,7 +161,9 @@ class Turns:
     ) -> bool:
         least_error = _SURE_ENOUGH * luck
         ratios = [self.ratio(part, figure) for part in self.parts]
-        if not all(_is_exact_enough(ratio, luck) for ratio in ratios):  # A few wild turns could agree by chance.
+        if not all(
+            _is_exact_enough(ratio, max(luck, self._bound / 4)) for ratio in ratios
+        ):  # A few wild turns could agree by chance.
             return False
         if would_settle(math.inf) or all(ratio.error <= least_error for ratio in ratios):
             return True
@@ -141,8 +172,7 @@ class Turns:
         # Another pair is needed, so turns go on only while they tell more for their cost. That is the optimum of
         # Kalibera and Jones (2013): their noise stands to the luck as the root of their time to that of a start.
         best_error = max(luck * math.sqrt(share_of_the_start), least_error)
-        bound = math.log1p(self._pair[1].job.settings.tolerance)
-        return all(ratio.error <= best_error or _is_far(ratio, luck, bound) for ratio in ratios)
+        return all(ratio.error <= best_error or _is_far(ratio, luck, self._bound) for ratio in ratios)
 
     def _take(self, turn: Turn, phase: str, tick: Callable[[], object] | None) -> TakenTurn:
         workers = self._pair.shuffled()
@@ -156,6 +186,10 @@ class Turns:
                 if self._suspends:
                     worker.connection.suspend()
         return TakenTurn(turn.part, *(answers[worker] for worker in self._pair))
+
+
+def _pass_ms(feeds: Mapping[Part, list[int]], call_ms: Mapping[Part, float]) -> float:
+    return statistics.fmean(call_ms[part] * len(feeds[part]) for part in feeds)
 
 
 def _is_exact_enough(ratio: Ratio, luck: float) -> bool:

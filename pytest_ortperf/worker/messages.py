@@ -54,6 +54,7 @@ class Hello:
     device: str | None = None  # as a browser names its adapter
     bundle: str | None = None
     notes: list[str] = field(default_factory=list)
+    has_fixed_addresses: bool = False
     sees_children: bool = True  # Their CPU time counts in what is taken.
     abi: str = ""  # Wheels fit all interpreters that agree in this.
 
@@ -301,7 +302,9 @@ class ReleaseFreeMemory(Command[None]):
 
 @dataclass
 class RelaxAllocator(Command[None]):
-    """Raise glibc's thresholds to where it would move them by itself, so that calls reuse freed blocks."""
+    """Have glibc keep freed blocks for later calls, and this much from the start."""
+
+    spare_mb: float = 0
 
 
 @dataclass

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import gc
+import os
 import signal
 import sys
 from typing import IO, Any
@@ -14,7 +15,8 @@ from . import messages as m
 from .drivers import LoopDriver, driver_for
 
 _M_TRIM_THRESHOLD = -1
-_M_MMAP_THRESHOLD = -3
+_M_MMAP_MAX = -4
+_USUAL_MMAP_MAX = 2**16
 
 
 class Server:
@@ -69,8 +71,17 @@ class Server:
         gc.collect()
         call_glibc("malloc_trim", 0)
 
-    def relax_allocator(self) -> None:
-        set_thresholds(mmap=32 * 2**20, trim=2**30)
+    def relax_allocator(self, spare_mb: float) -> None:
+        """Freed memory is kept for the next call. What a page fault costs is the machine's whim, by up to ten times."""
+        call_glibc("mallopt", _M_MMAP_MAX, 0)
+        call_glibc("mallopt", _M_TRIM_THRESHOLD, 2**31 - 1)
+        _ = b"x" * int(spare_mb * 2**20)  # The heap grows now, and not in a timed call.
+
+    def tighten_allocator(self) -> None:
+        """As it was at the start of a comparison."""
+        if threshold := os.environ.get("MALLOC_MMAP_THRESHOLD_"):
+            call_glibc("mallopt", _M_MMAP_MAX, _USUAL_MMAP_MAX)
+            call_glibc("mallopt", _M_TRIM_THRESHOLD, int(threshold))
 
     def _carry_out(self, request: m.Command[Any]) -> Any:
         handler = self if hasattr(self, request.method) else self.program
@@ -80,11 +91,6 @@ class Server:
         """The parent passes Ctrl-C on, so that a user's code unwinds as it would in a script."""
         if not self._is_idle:
             raise KeyboardInterrupt
-
-
-def set_thresholds(mmap: int, trim: int) -> None:
-    call_glibc("mallopt", _M_MMAP_THRESHOLD, mmap)
-    call_glibc("mallopt", _M_TRIM_THRESHOLD, trim)
 
 
 def call_glibc(function: str, *arguments: int) -> None:

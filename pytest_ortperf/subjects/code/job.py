@@ -1,6 +1,7 @@
 """The job that runs a user's code on one side."""
 
 import contextlib
+import random
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -15,6 +16,7 @@ from ...report import pipelines
 from ...settings.runtime import CPU
 from ...sides.blueprints import Origin
 from ...sides.side import Side
+from ...worker import addresses
 from ...worker import messages as m
 from ...worker.greeting import describe_this_process
 from .suite import Suite
@@ -71,12 +73,13 @@ class CodeJob(Job):
         sides = list(map(code_job, jobs))
         key = repr([(job.origin, job.start, cast(m.CodeSpec, job.load().spec).side) for job in sides])
         test = repr([(each.file, each.names, each.name, each.is_rival) for each in (job.target for job in sides)])
+        pages = random.randrange(1, addresses.MOST_PAGES)
         space.progress("starting")
         with self.suite.pool.lease(
             test,
             None if sharing is Sharing.NONE else key,
             [job.origin for job in sides],
-            lambda index, side: sides[index]._start_on(side),
+            lambda index, side: sides[index]._start_on(side, pages),
             reuse=sharing is Sharing.FULL,
         ) as group:
             for connection in group.connections:
@@ -87,12 +90,12 @@ class CodeJob(Job):
             ]
             yield Connections(each, have_a_past=bool(group.tests))
 
-    def _start_on(self, side: Side) -> Connection:
+    def _start_on(self, side: Side, pages: int) -> Connection:
         backend = replace(cast(PythonBackend, self.backend), python=side.python, runtime_folders=())
         ours = {"ORTPERF_SERVER": "code.side", "ORTPERF_PLUGINS": " ".join(self.spec.invocation.plugins)}
-        return backend.start(
-            Start({**side.variables, **self.start.environment, **ours}), self.settings.timeout, self.suite.space
-        )
+        start = Start({**side.variables, **self.start.environment, **ours, addresses.VARIABLE: str(pages)})
+        with addresses.fixed_for_new_processes():
+            return backend.start(start, self.settings.timeout, self.suite.space)
 
     def observe(self, ask: Callable[[m.Command[Any]], Any]) -> Observed:
         used: m.Used = ask(m.Usage())

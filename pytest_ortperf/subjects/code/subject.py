@@ -1,4 +1,4 @@
-"""A user's code as the engine sees it: facts are gathered, judge/code_changes.py decides, and the old side is paired."""
+"""A user's code as the engine sees it: facts are gathered, the judge decides, and the old side is paired."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

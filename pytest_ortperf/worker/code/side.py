@@ -12,8 +12,10 @@ import sys
 from collections.abc import Callable, Generator
 from typing import IO, Any
 
+from .. import addresses
 from .imports import ImportGraph, files_of_modules
 
+HAS_FIXED_ADDRESSES = addresses.settle_in()
 IMPORTS = ImportGraph()
 IMPORTS.watch()
 
@@ -26,7 +28,7 @@ from .. import messages as m  # noqa: E402
 from ..clocks import timed, untimed  # noqa: E402
 from ..greeting import describe_this_process  # noqa: E402
 from ..processes import resident_bytes  # noqa: E402
-from ..serving import Server, call_glibc, set_thresholds  # noqa: E402
+from ..serving import Server, call_glibc  # noqa: E402
 from .arguments import arguments_for, turn_options_off  # noqa: E402
 from .bytecode import on_the_clock  # noqa: E402
 from .collection import LazyCollection, NotImported, NotReached  # noqa: E402
@@ -63,6 +65,7 @@ class SideServer(Server):
     def greet(self, providers: list[str], threads: int, web_bundle: None) -> m.Hello:
         hello = describe_this_process(sys.path)
         hello.providers = providers  # The user's code chooses its own.
+        hello.has_fixed_addresses = HAS_FIXED_ADDRESSES
         return hello
 
     def complaint(self, error: BaseException) -> str:
@@ -231,8 +234,7 @@ class SideServer(Server):
     def _end_the_test(self) -> None:
         self.program = self.paced_driver = None
         self._process.end_a_test()
-        if threshold := os.environ.get("MALLOC_MMAP_THRESHOLD_"):  # The calls have had it raised.
-            set_thresholds(mmap=int(threshold), trim=int(threshold))
+        self.tighten_allocator()
         self.release_free_memory()
         self.reply(None)
 

@@ -158,7 +158,7 @@ class FrameWorker:
     def release(self) -> None:
         """Do nothing, since closing the frame releases the session."""
 
-    def relax_allocator(self) -> None:
+    def relax_allocator(self, spare_mb: float) -> None:
         """Do nothing, since the runtime's heap does not use glibc's allocator."""
 
     def end_profile(self) -> str:
