@@ -20,7 +20,7 @@ _FIRST_ERRORS = 2.6
 _ERRORS_FOR_LOOKING_AGAIN = 0.5
 # What we expect of the scatter weighs as much as this many observations of it.
 _PRIOR_WEIGHT = 3
-# This share of the turns, and of the pairs, is left out at each end, since other work disturbs single ones.
+# This share of a pair's turns is left out at each end, since other work disturbs single turns.
 _TRIMMED = 0.2
 # One process can be unlucky, and two can agree by chance, so no fewer pairs than this can fail a test.
 PAIRS_FOR_A_REGRESSION = 3
@@ -86,9 +86,12 @@ def log_ratio(before: float, after: float) -> float:
 
 def ratio_of_turns(before: Sequence[float], after: Sequence[float], expected_scatter: float) -> Ratio:
     """The trimmed mean of the turns' log ratios, with Yuen's standard error."""
-    logs = list(map(log_ratio, before, after))
-    kept, stretched = _trimmed(logs)
+    logs = sorted(map(log_ratio, before, after))
+    cut = int(_TRIMMED * len(logs))
+    kept = logs[cut : len(logs) - cut]
+    winsorised = [min(max(log, kept[0]), kept[-1]) for log in logs]
     stretch = len(logs) / len(kept)
+    stretched = [log * stretch for log in winsorised]
     variance = _pooled_variance(stretched, stretch * expected_scatter**2)
     if len(logs) > 1:  # What we expect must not make noisy turns look calmer than they are.
         variance = max(variance, _squares(stretched) / (len(logs) - 1))
@@ -97,16 +100,16 @@ def ratio_of_turns(before: Sequence[float], after: Sequence[float], expected_sca
 
 def combine(ratios: Sequence[Ratio], luck: float, shift: float = 0, reference_margin: float = 0) -> Estimate:
     """Each pair is off by the noise of its turns and by its processes' luck. Pairs that disagree by more say so."""
-    kept, logs = _trimmed([ratio.log - shift for ratio in ratios])
+    logs = [ratio.log - shift for ratio in ratios]
     expected = luck**2 + statistics.fmean(ratio.error**2 for ratio in ratios)
     variance = max(expected, _pooled_variance(logs, expected))
-    mean = statistics.fmean(kept)
+    mean = statistics.fmean(logs)
     return Estimate(
         log=mean,
         error=math.sqrt(variance / len(logs)),
         reference_margin=reference_margin,
         pairs=len(logs),
-        differs_from_zero=_differs_from_zero(logs, mean, len(kept) - 1),
+        differs_from_zero=_differs_from_zero(logs, mean),
     )
 
 
@@ -140,15 +143,6 @@ def lies_outside(estimate: Estimate, bound: float) -> bool:
     return is_sure and (estimate.low > bound or estimate.high < -bound)
 
 
-def _trimmed(values: Sequence[float]) -> tuple[list[float], list[float]]:
-    """Those that are kept, and values whose scatter gives the standard error of their mean, after Yuen."""
-    ordered = sorted(values)
-    cut = int(_TRIMMED * len(ordered))
-    kept = ordered[cut : len(ordered) - cut]
-    winsorised = [min(max(value, kept[0]), kept[-1]) for value in ordered]
-    return kept, [value * len(ordered) / len(kept) for value in winsorised]
-
-
 def _pooled_variance(values: Sequence[float], expected: float) -> float:
     return (_PRIOR_WEIGHT * expected + _squares(values)) / (_PRIOR_WEIGHT + len(values) - 1)
 
@@ -158,8 +152,8 @@ def _squares(values: Sequence[float]) -> float:
     return sum((value - mean) ** 2 for value in values)
 
 
-def _differs_from_zero(logs: Sequence[float], mean: float, freedom: int) -> bool:
+def _differs_from_zero(logs: Sequence[float], mean: float) -> bool:
     """A t-test that holds on a machine that is far noisier than expected."""
-    if freedom < 1:
+    if len(logs) < 2:
         return False
-    return abs(mean) > _ASKED_OFTEN * t_quantile(freedom) * statistics.stdev(logs) / math.sqrt(len(logs))
+    return abs(mean) > _ASKED_OFTEN * t_quantile(len(logs) - 1) * statistics.stdev(logs) / math.sqrt(len(logs))

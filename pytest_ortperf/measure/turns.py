@@ -161,9 +161,8 @@ class Turns:
     ) -> bool:
         least_error = _SURE_ENOUGH * luck
         ratios = [self.ratio(part, figure) for part in self.parts]
-        if not all(
-            _is_exact_enough(ratio, max(luck, self._bound / 4)) for ratio in ratios
-        ):  # A few wild turns could agree by chance.
+        leeway = self._bound / 4 if self._bound > _WIDE_BOUND else luck
+        if not all(_is_exact_enough(ratio, leeway) for ratio in ratios):  # A few wild turns could agree by chance.
             return False
         if would_settle(math.inf) or all(ratio.error <= least_error for ratio in ratios):
             return True
