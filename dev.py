@@ -11,8 +11,7 @@ HOME = Path(os.environ.get("ORTPERF_VENV") or ROOT / ".venv").resolve()
 PYTHON = HOME / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 # The extras to install, the folder to run in, and the commands.
 TASKS = {
-    # Your runtime is seldom the one that recorded the examples' baseline, and pairing the two needs a download.
-    "example": ("[example]", "examples", ["pytest --ortperf --ortperf-no-fail-unchecked"]),
+    "example": ("[example]", "examples", ["demo"]),
     "test": ("[test]", ".", ["pytest -n auto --maxprocesses 4"]),
     "lint": ("[lint]", ".", ["ruff check .", "ruff format --check .", "mypy"]),
 }

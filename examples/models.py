@@ -1,7 +1,18 @@
 """Small models, built by code so that there is nothing to download."""
 
+from pathlib import Path
+
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
+
+
+def export(folder, seed=0, extra_layers=0):
+    """Write the three as files. Another seed gives other weights, as retraining would."""
+    made = {"classifier": classifier(8 + extra_layers), "attention": attention(), "decoder": decoder()}
+    for name, model in made.items():
+        for weight in model.graph.initializer:
+            weight.CopyFrom(numpy_helper.from_array(np.roll(numpy_helper.to_array(weight), seed), weight.name))
+        (folder / f"{name}.onnx").write_bytes(model.SerializeToString())
 
 
 def classifier(layers):
@@ -60,3 +71,7 @@ def _model(nodes, fed, output, weights):
     result = helper.make_tensor_value_info(output, TensorProto.FLOAT, None)
     graph = helper.make_graph(nodes, "example", [fed], [result], weights)
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+
+
+if __name__ == "__main__":
+    export(Path(__file__).parent)

@@ -1,7 +1,9 @@
 """The package's layering, and its examples."""
 
 import ast
+import json
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -44,13 +46,26 @@ def test_imports_point_one_way():
 
 
 @pytest.mark.slow
-def test_the_examples_pass_on_another_machine_and_show_a_failure(project):
+@pytest.mark.skipif(not shutil.which("git"), reason="needs git")
+def test_the_example_is_compared_and_green_and_can_show_a_failure(project):
+    def demo(*arguments):
+        report = project.path / "results.json"
+        command = [sys.executable, ROOT / "examples/demo.py", f"--ortperf-report={report}", *arguments]
+        return project.pytester.run(*command), json.loads(report.read_text())["results"]
+
+    run, results = demo("--ortperf-tolerance=80%", "--ortperf-startup-tolerance=900%", "-k", "not node")
+    assert run.ret == 0 and "skipped" not in run.parseoutcomes()
+    assert [(each["verdict"], each["reference"], each["unchecked"]) for each in results] == [("pass", "commit", [])] * 6
+    run, _ = demo("--extra-layers=24", "-k", "classifier")
+    assert run.ret == 1 and "cause: the graph has other nodes: Conv 9 to 33" in run.stdout.str()
+
+
+@pytest.mark.slow
+def test_the_change_that_the_example_suggests_fails_with_its_cause(project):
     shutil.copytree(
         ROOT / "examples", project.path, dirs_exist_ok=True, ignore=shutil.ignore_patterns(".*", "__*", "node_*")
     )
-    project.move_to_another_machine()
-    project.gate("--ortperf-no-fail-unchecked").assert_outcomes(passed=6, skipped=1)
-    project.gate("--extra-layers=24", "-k", "classifier").assert_outcomes(failed=1, deselected=6)
     project.commit()
     project.replace("service.py", "self._session.run", "self._open().run")
-    assert "each call creates a session" in project.gate("--ortperf-base=main", "-k", "test_classify").text
+    run = project.gate("--ortperf-auto", "--ortperf-base=HEAD", "test_service.py::test_classify")
+    assert "each call creates a session" in run.text
