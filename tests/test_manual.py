@@ -171,17 +171,21 @@ def test_the_ci_job_keeps_one_comment_up_to_date(project, github, tmp_path):
     (workflow,) = fences(ROOT / "docs/ci.md", "yaml")
     subprocess.run(["actionlint", "-"], input=workflow, text=True, check=True)
     steps = [step["run"] for step in yaml.safe_load(workflow)["jobs"]["ortperf"]["steps"] if "name" in step]
-    project.record(models.unary("Tanh"))
+    project.save(models.unary("Tanh"))
+    project.tests()
     project.commit()
+    pushed_onto = project.git("rev-parse", "HEAD")
     project.git("remote", "add", "origin", project.path.as_uri())
     project.git("fetch")
     (address, comments), summary = github, tmp_path / "summary.md"
-    given = {"GITHUB_API_URL": address, "GITHUB_REPOSITORY": "a/b", "NUMBER": "7", "GITHUB_BASE_REF": "main"}
+    given = {"GITHUB_API_URL": address, "GITHUB_REPOSITORY": "a/b", "NUMBER": "7"}
     given |= {"LEG": "ubuntu-latest"}
     given |= {"RUNNER_TEMP": str(tmp_path), "GITHUB_STEP_SUMMARY": str(summary), "GH_TOKEN": "none"}
     given |= {"GH_NO_UPDATE_NOTIFIER": "1", "GH_TELEMETRY": "0", "GH_CONFIG_DIR": str(tmp_path)}
     given["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    for depth, codes, heading in ((20, [0, 1, 0, 0], "1 failed (1 regressed)"), (1, [0] * 4, "1 passed")):
+    runs = [("origin/main", 20, [0, 1, 0, 0], "1 failed (1 regressed)"), (pushed_onto, 1, [0] * 4, "1 passed")]
+    for base, depth, codes, heading in runs:
+        given["BASE"] = base
         project.save(models.unary(*["Tanh"] * depth))
         assert [subprocess.run(["bash", "-ec", step], env=os.environ | given).returncode for step in steps] == codes
         assert [comment["body"].splitlines()[0] for comment in comments] == [
