@@ -45,6 +45,7 @@ class LazyCollection:
         self._waiting: dict[str, pytest.Module] = {}  # by path
         self._items: dict[str, dict[tuple[str, ...], list[Any]]] = {}
         self._is_collecting = False
+        self._failures: list[str] = []
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> pytest.CollectReport | None:
@@ -81,13 +82,18 @@ class LazyCollection:
             return named[0]  # type: ignore[no-any-return]
         if target.place and target.place[1] == len(alike):  # Its id may hold an address, a time or a path.
             return alike[target.place[0]]  # type: ignore[no-any-return]
-        raise NotReached(f": {'::'.join(_function_of(target.names))} was not collected")
+        name = "::".join(_function_of(target.names))
+        raise NotReached("\n".join([f": {name} was not collected", *self._failures[-1:]]))
 
     def _items_under(self, collector: pytest.Collector) -> Iterator[pytest.Item]:
-        collector.ihook.pytest_collectstart(collector=collector)
-        for node in collector.ihook.pytest_make_collect_report(collector=collector).result:
+        """Its collection has been announced already. A plugin may not bear that twice."""
+        report = collector.ihook.pytest_make_collect_report(collector=collector)
+        if report.failed:
+            self._failures.append(report.longreprtext)
+        for node in report.result:
             if isinstance(node, pytest.Item):
                 node.ihook.pytest_itemcollected(item=node)
                 yield node
             else:
+                node.ihook.pytest_collectstart(collector=node)
                 yield from self._items_under(node)
