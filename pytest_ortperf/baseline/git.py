@@ -7,7 +7,6 @@ from pathlib import Path
 from ..errors import OrtPerfError
 from ..host.git import GitError, Repository, git
 from ..host.trees import Trees
-from ..workload import proto
 from ..workload.model import Model, external_locations, inspect, is_ort, parse, refuse_lfs_pointer
 from .schema import ModelRecord
 
@@ -92,8 +91,7 @@ def _external_locations(path: Path) -> list[str]:
     refuse_lfs_pointer(path, "the old model")
     if is_ort(path):
         return []
-    stored = [tensor for _, tensor in proto.tensors(parse(path))]
-    return list(external_locations(stored, "the old model"))
+    return list(external_locations(parse(path), "the old model"))
 
 
 def _write_blob(blob: str, repository: Repository, path: Path) -> None:

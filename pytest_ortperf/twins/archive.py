@@ -1,7 +1,6 @@
 """Packing a twin, and unpacking one that may come from a stranger."""
 
 import lzma
-from typing import Any
 
 from google.protobuf.message import DecodeError
 
@@ -26,17 +25,6 @@ _ANNOTATIONS = (
     "quantization_annotation",
     "configuration",
     "device_configurations",
-)
-# Beside the model itself, messages of these types have such fields.
-_ANNOTATED_TYPES = (
-    "FunctionProto",
-    "GraphProto",
-    "NodeProto",
-    "AttributeProto",
-    "TensorProto",
-    "ValueInfoProto",
-    "TypeProto",
-    "Dimension",
 )
 # These operators hold compiled code, or name files that do.
 _OPERATORS_WITH_CODE = ("EPContext", "Snpe", "PyOp")
@@ -86,21 +74,12 @@ def strip_annotations(model: proto.ModelProto) -> None:
     """Remove all that only describes the model to people, wherever it stands."""
     model.DiscardUnknownFields()
     model.ClearField("domain")
-    _clear_annotations([model])
-    for kind in _ANNOTATED_TYPES:
-        _clear_annotations(list(proto.messages(model, kind)))
+    for message in proto.messages(model):
+        for field in message.DESCRIPTOR.fields_by_name:
+            if field in _ANNOTATIONS:
+                message.ClearField(field)
     for graph in proto.graphs(model):
         graph.name = "twin"
-
-
-def _clear_annotations(messages: list[Any]) -> None:
-    """The messages are all of one type."""
-    if not messages:
-        return
-    fields = [field for field in _ANNOTATIONS if field in messages[0].DESCRIPTOR.fields_by_name]
-    for message in messages:
-        for field in fields:
-            message.ClearField(field)
 
 
 def require_no_compiled_code(model: proto.ModelProto) -> None:

@@ -3,7 +3,6 @@
 import hashlib
 import math
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
@@ -28,24 +27,12 @@ from .statistics import Summariser
 _READERS_OF_A_QUANTISED_BIAS = ("DequantizeLinear", "QLinearConv", "QGemm")
 _TYPES_THAT_ARE_NO_WEIGHTS = ("int64", "uint32", "uint64", "bool")
 _LEAST_DENORMAL_SHARE = 0.005  # A smaller share of denormal weights is no part of a twin's structure.
-
-
-class _PlainConstant(NamedTuple):
-    """A way for a Constant node to hold its values other than as a tensor."""
-
-    attribute_field: str
-    data_type: int
-    tensor_field: str
-    is_list: bool
-
-
+# A Constant node can hold one plain value, or a list of them. For each such attribute, this has its field for one
+# value, and the type and the field of a tensor that holds the same.
 _PLAIN_CONSTANTS = {
-    "value_float": _PlainConstant("f", proto.TensorProto.FLOAT, "float_data", is_list=False),
-    "value_floats": _PlainConstant("floats", proto.TensorProto.FLOAT, "float_data", is_list=True),
-    "value_int": _PlainConstant("i", proto.TensorProto.INT64, "int64_data", is_list=False),
-    "value_ints": _PlainConstant("ints", proto.TensorProto.INT64, "int64_data", is_list=True),
-    "value_string": _PlainConstant("s", proto.TensorProto.STRING, "string_data", is_list=False),
-    "value_strings": _PlainConstant("strings", proto.TensorProto.STRING, "string_data", is_list=True),
+    "value_float": ("f", proto.TensorProto.FLOAT, "float_data"),
+    "value_int": ("i", proto.TensorProto.INT64, "int64_data"),
+    "value_string": ("s", proto.TensorProto.STRING, "string_data"),
 }
 
 
@@ -109,16 +96,17 @@ def _constants_to_tensors(skeleton: proto.ModelProto) -> None:
         if node.op_type != "Constant":
             continue
         for attribute in node.attribute:
-            plain = _PLAIN_CONSTANTS.get(attribute.name)
-            if plain is None or attribute.ref_attr_name:
+            singular = attribute.name.removesuffix("s")
+            if singular not in _PLAIN_CONSTANTS or attribute.ref_attr_name:
                 continue
-            value = getattr(attribute, plain.attribute_field)
-            tensor = proto.TensorProto(data_type=plain.data_type)
-            if plain.is_list:
-                tensor.dims.append(len(value))
-                getattr(tensor, plain.tensor_field).extend(value)
+            field_of_one, data_type, tensor_field = _PLAIN_CONSTANTS[singular]
+            tensor = proto.TensorProto(data_type=data_type)
+            if attribute.name == singular:
+                values = [getattr(attribute, field_of_one)]
             else:
-                getattr(tensor, plain.tensor_field).append(value)
+                values = [*attribute.floats, *attribute.ints, *attribute.strings]
+                tensor.dims.append(len(values))
+            getattr(tensor, tensor_field).extend(values)
             attribute.CopyFrom(type(attribute)(name="value", type=attribute.TENSOR, t=tensor))
 
 

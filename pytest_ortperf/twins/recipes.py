@@ -57,8 +57,8 @@ def read_recipe(tensor: proto.TensorProto) -> Recipe:
     return recipe
 
 
-def draw(tensor: proto.TensorProto, recipe: Recipe, seed: int) -> Iterator[Array]:
-    """Yield random values for the tensor in its storage type, a chunk at a time.
+def draw(tensor: proto.TensorProto, recipe: Recipe, seed: int) -> Iterator[memoryview]:
+    """Yield the memory of random values for the tensor, in its storage type, a chunk at a time.
 
     Stored twins must always refill to the same values, so the way in which they are drawn must never change.
     """
@@ -75,7 +75,7 @@ def draw(tensor: proto.TensorProto, recipe: Recipe, seed: int) -> Iterator[Array
         bits_of_a_denormal = 1 << (4 * palette.itemsize - 2)  # The exponent's bits are all zero.
         chunk.view(f"<u{palette.itemsize}")[becomes_denormal] = bits_of_a_denormal
     for start in range(0, count, _CHUNK):
-        yield chunk[: count - start]
+        yield chunk[: count - start].data
 
 
 def fill_inline(tensor: proto.TensorProto, recipe: Recipe, seed: int) -> None:
@@ -83,7 +83,7 @@ def fill_inline(tensor: proto.TensorProto, recipe: Recipe, seed: int) -> None:
     if recipe.field == "string_data":
         tensor.string_data.extend(made_up_strings(math.prod(tensor.dims), recipe.string_length))
         return
-    data = b"".join(chunk.data for chunk in draw(tensor, recipe, seed))
+    data = b"".join(draw(tensor, recipe, seed))
     if recipe.field == "raw_data":
         tensor.raw_data = data
     elif recipe.field == "int32_data":

@@ -3,17 +3,14 @@
 import math
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from ..units import size
 from ..workload import proto
-from ..workload.facts import gather_facts
-from ..workload.fills import Array
 from ..workload.flow import Flow
-from ..workload.model import Model
-from ..workload.signature import read_signature
+from ..workload.model import PROTOBUF_LIMIT, Model, describe
 from ..workload.skeleton import field_start
 from . import forests, recipes
 from .archive import NoTwin, invalid, require_no_compiled_code, strip_annotations, unpack
@@ -22,7 +19,6 @@ from .recipes import Recipe
 # A twin may expand to this many bytes, or to this many times the model that it is paired with.
 _ALWAYS_ALLOWED_BYTES = 2**30
 _ALLOWED_FACTOR = 16
-_PROTOBUF_LIMIT = 2**31
 # The runtime maps a large tensor from its file only at a multiple of this offset. Small ones are read in any case.
 _MAPPING_ALIGNMENT = 2**16
 _LARGEST_UNMAPPED_BYTES = 2**20
@@ -36,9 +32,6 @@ class _Emptied(NamedTuple):
     tensor: proto.TensorProto
     recipe: Recipe
     seed: int
-
-    def draw(self) -> Iterator[Array]:
-        return recipes.draw(self.tensor, self.recipe, self.seed)
 
 
 def refill(twin: bytes, folder: Path, beside: Model, read_features: forests.FeatureReader) -> Model:
@@ -57,20 +50,11 @@ def refill(twin: bytes, folder: Path, beside: Model, read_features: forests.Feat
 
     needs_thresholds = forests.holds_shares(skeleton)  # The mark for this is one of the annotations.
     strip_annotations(skeleton)
+    has_external_data = any(item.recipe.field == "external" for item in emptied)
     try:
-        signature = read_signature(skeleton.graph)
-        facts = gather_facts(skeleton)
+        model = describe(skeleton, folder / "twin.onnx", (folder / _DATA_FILE,) if has_external_data else ())
     except TypeError:
         raise invalid("it has a name that is not text") from None
-    has_external_data = any(item.recipe.field == "external" for item in emptied)
-    model = Model(
-        path=folder / "twin.onnx",
-        external=(folder / _DATA_FILE,) if has_external_data else (),
-        signature=signature,
-        facts=facts,
-        weight_bytes=sum(proto.tensor_bytes(tensor) for tensor in stored),
-        node_count=sum(1 for _ in proto.nodes(skeleton)),
-    )
     _fill_and_write(skeleton, emptied, model.path)
     if needs_thresholds:
         forests.replace_shares_by_thresholds(model, read_features)
@@ -102,7 +86,7 @@ def _require_room(emptied: Sequence[_Emptied], graph_bytes: int, beside: Model, 
             inline += proto.tensor_bytes(tensor)
     total = inline + external
     allowed = max(_ALWAYS_ALLOWED_BYTES, _ALLOWED_FACTOR * beside.file_bytes)
-    if total > allowed or inline >= _PROTOBUF_LIMIT:
+    if total > allowed or inline >= PROTOBUF_LIMIT:
         shown = min(total, 2**80)  # A forged size may be too large for a float.
         raise NoTwin(f"its twin would expand to {size(shown)}, over the limit of {size(allowed)}")
     if total > shutil.disk_usage(folder).free:
@@ -112,17 +96,21 @@ def _require_room(emptied: Sequence[_Emptied], graph_bytes: int, beside: Model, 
 def _fill_and_write(skeleton: proto.ModelProto, emptied: Sequence[_Emptied], path: Path) -> None:
     """The raw data of the main graph's initializers goes straight to the file, since protobuf would copy it often."""
     initializers = list(skeleton.graph.initializer)
-    positions = {id(tensor): position for position, tensor in enumerate(initializers)}
+    initializer_ids = set(map(id, initializers))
     streamed: dict[int, _Emptied] = {}
     with path.with_name(_DATA_FILE).open("wb") as data_file:
         for item in emptied:
-            if item.recipe.field == "raw_data" and id(item.tensor) in positions:
-                streamed[positions[id(item.tensor)]] = item
+            if item.recipe.field == "raw_data" and id(item.tensor) in initializer_ids:
+                streamed[id(item.tensor)] = item
             elif item.recipe.field == "external":
                 _append_external_data(item, data_file)
             else:
                 recipes.fill_inline(item.tensor, item.recipe, item.seed)
-    _write_model(skeleton, streamed, path)
+    skeleton.graph.ClearField("initializer")
+    with path.open("wb") as stream:
+        stream.write(skeleton.SerializeToString())
+        for tensor in initializers:
+            _append_initializer(tensor, streamed.get(id(tensor)), stream)
 
 
 def _append_external_data(item: _Emptied, data_file: BinaryIO) -> None:
@@ -130,36 +118,22 @@ def _append_external_data(item: _Emptied, data_file: BinaryIO) -> None:
     alignment = _MAPPING_ALIGNMENT if length > _LARGEST_UNMAPPED_BYTES else _PLAIN_ALIGNMENT
     padding = -data_file.tell() % alignment
     offset = data_file.seek(padding, os.SEEK_CUR)
-    data_file.writelines(chunk.data for chunk in item.draw())
+    data_file.writelines(recipes.draw(*item))
     item.tensor.data_location = proto.TensorProto.EXTERNAL
     item.tensor.external_data.add(key="location", value=_DATA_FILE)
     item.tensor.external_data.add(key="offset", value=str(offset))
     item.tensor.external_data.add(key="length", value=str(length))
 
 
-def _write_model(skeleton: proto.ModelProto, streamed: dict[int, _Emptied], path: Path) -> None:
-    """Write the model without its initializers, and then a second graph that has only those. protobuf merges the two.
-
-    `streamed` has the initializers whose raw data is still to be drawn, by their position.
-    """
-    heads = []  # Each has all that comes before the raw data of one initializer.
-    streamed_bytes = 0
-    for position, tensor in enumerate(skeleton.graph.initializer):
-        head = tensor.SerializeToString()
-        raw_bytes = 0
-        if position in streamed:
-            raw_bytes = proto.tensor_bytes(tensor)
-            head += field_start(proto.TensorProto.RAW_DATA_FIELD_NUMBER, raw_bytes)
-        heads.append(field_start(proto.GraphProto.INITIALIZER_FIELD_NUMBER, len(head) + raw_bytes) + head)
-        streamed_bytes += raw_bytes
-
-    without_initializers = proto.ModelProto()
-    without_initializers.CopyFrom(skeleton)
-    without_initializers.graph.ClearField("initializer")
-    with path.open("wb") as stream:
-        stream.write(without_initializers.SerializeToString())
-        stream.write(field_start(proto.ModelProto.GRAPH_FIELD_NUMBER, sum(map(len, heads)) + streamed_bytes))
-        for position, head in enumerate(heads):
-            stream.write(head)
-            if position in streamed:
-                stream.writelines(chunk.data for chunk in streamed[position].draw())
+def _append_initializer(tensor: proto.TensorProto, streamed: _Emptied | None, stream: BinaryIO) -> None:
+    """Write a graph that has only this initializer. protobuf merges it into the graph that the file already has."""
+    head = tensor.SerializeToString()
+    raw_bytes = 0
+    if streamed:
+        raw_bytes = proto.tensor_bytes(tensor)
+        head += field_start(proto.TensorProto.RAW_DATA_FIELD_NUMBER, raw_bytes)
+    for number in (proto.GraphProto.INITIALIZER_FIELD_NUMBER, proto.ModelProto.GRAPH_FIELD_NUMBER):
+        head = field_start(number, len(head) + raw_bytes) + head
+    stream.write(head)
+    if streamed:
+        stream.writelines(recipes.draw(*streamed))

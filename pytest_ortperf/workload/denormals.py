@@ -11,7 +11,7 @@ from .model import Model, parse_skeleton
 
 # These types can hold denormals. float16 is widened before it is computed with, which makes its values normal.
 AFFECTED_TYPES = ("float", "double", "bfloat16")
-_CHUNK_BYTES = 2**19  # This much stays in the CPU's cache.
+_CHUNK_LENGTH = 2**17  # This many values stay in the CPU's cache.
 
 
 def is_denormal(values: Array) -> Array:
@@ -36,12 +36,10 @@ def count_denormals(model: Model) -> int:
 def _chunks(tensor: proto.TensorProto, folder: Path) -> Iterator[Array]:
     """Yield all the tensor's values. External data is read a piece at a time, since it may not fit in memory."""
     dtype = np.dtype(tensors.storage_type(tensor))
-    if external := proto.external_info(tensor):
-        total = proto.tensor_bytes(tensor)
-        with (folder / external["location"]).open("rb") as stream:
-            stream.seek(int(external.get("offset", 0)))
-            for start in range(0, total, _CHUNK_BYTES):
-                yield np.frombuffer(stream.read(min(_CHUNK_BYTES, total - start)), dtype)
+    if proto.external_info(tensor):
+        total = tensors.stored_count(tensor)
+        for start in range(0, total, _CHUNK_LENGTH):
+            yield tensors.read_stored(tensor, folder, [(start, min(_CHUNK_LENGTH, total - start))])
     elif data := tensor.raw_data:
         yield np.frombuffer(data, dtype, len(data) // dtype.itemsize)
     else:

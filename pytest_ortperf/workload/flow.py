@@ -66,36 +66,27 @@ class Flow:
 
     def reached_by(self, name: str) -> Iterator[Reader]:
         """Yield every reader at which the values of `name` arrive, unchanged but for their type and layout."""
-        queue = [name]
-        seen = {name}
-        for current in queue:
-            for reader in self.readers.get(current, ()):
-                yield reader
-                node = reader.node
-                if node.op_type in operators.PASS_VALUES_ON and (reader.position == 0 or node.op_type == "Concat"):
-                    queue += [output for output in node.output if output not in seen]
-                    seen.update(node.output)
+        for value in proto.reachable([name], self._copies_of):
+            yield from self.readers.get(value, ())
 
     def steers(self, name: str) -> bool:
         """Whether the values of `name` decide shapes, control flow, or which memory is read."""
         return bool(name) and any(reader.is_in(operators.STEERING_OPERANDS) for reader in self.reached_by(name))
 
-    def steering_constants(self, stored: Collection[str]) -> set[str]:
+    def steering_constants(self, stored: set[str]) -> set[str]:
         """Return those of the `stored` tensors that go into shapes, axes and counts, by arithmetic on shapes alone."""
         producers = _producers(self._all_nodes)
         static = self._static_values(stored)
-        # Walk backwards from every operand that sets an operator up.
-        queue = [name for node in self._all_nodes for name in node.operands(operators.SETUP_OPERANDS)]
-        found = set(queue)
-        for name in queue:
+
+        def sources(name: str) -> list[str]:
             producer = producers.get(name)
             if producer is None or producer.op_type in operators.READ_ONLY_THE_SHAPE:
-                continue
-            if name in static or producer.op_type in operators.PASS_VALUES_ON:
-                sources = set(producer.input) - found
-                queue += sources
-                found |= sources
-        return {name for name in stored if name and name in found}
+                return []
+            return producer.input if name in static or producer.op_type in operators.PASS_VALUES_ON else []
+
+        # Walk backwards from every operand that sets an operator up.
+        operands = [name for node in self._all_nodes for name in node.operands(operators.SETUP_OPERANDS)]
+        return {name for name in proto.reachable(operands, sources) if name and name in stored}
 
     def work_depends_on(self, weights: Collection[str]) -> bool:
         """Whether other values in `weights` could make a call do more or less work."""
@@ -127,16 +118,13 @@ class Flow:
             operands += node.input[1:2] if node.op_type in operators.LOOKUPS else node.input
 
         producers = _producers(self.nodes)
-        found = list(dict.fromkeys(operands))
-        seen = set(found)
-        for value in found:
-            if value not in producers:
-                continue
-            for source in producers[value].input:
-                if source not in seen:
-                    found.append(source)
-                    seen.add(source)
-        return found
+        return list(proto.reachable(operands, lambda value: producers[value].input if value in producers else ()))
+
+    def _copies_of(self, name: str) -> Iterator[str]:
+        """Yield the outputs that hold the values of `name`, in another type or layout."""
+        for node, position in self.readers.get(name, ()):
+            if node.op_type in operators.PASS_VALUES_ON and (position == 0 or node.op_type == "Concat"):
+                yield from node.output
 
     def _static_values(self, stored: Collection[str]) -> set[str]:
         """Return the values that follow from stored tensors and shapes, whatever values the inputs have."""

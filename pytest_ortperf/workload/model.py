@@ -18,7 +18,7 @@ from .signature import Signature, read_signature
 from .skeleton import read_skeleton
 
 _LEAST_SKELETON_BYTES = 2**23  # A smaller file is read whole about as quickly.
-_PROTOBUF_LIMIT = 2**31
+PROTOBUF_LIMIT = 2**31
 
 
 @dataclass(frozen=True)
@@ -73,20 +73,21 @@ def inspect(path: Path, label: str) -> Model:
     if is_ort(path):
         return Model(path)
     model = parse_skeleton(path, label)
-    stored = [tensor for _, tensor in proto.tensors(model)]
     try:
         declare_tables(model)
-        external = _external_files(stored, path, label)
-        signature = read_signature(model.graph)
-        facts = gather_facts(model)
-    except TypeError:  # protobuf gives bytes for a name that is not UTF-8.
+        return describe(model, path, _external_files(model, path, label))
+    except TypeError:
         raise OrtPerfError(f"{label} is damaged: it has a name that is not text. Export it again.") from None
+
+
+def describe(model: proto.ModelProto, path: Path, external: tuple[Path, ...]) -> Model:
+    """Raises TypeError for a name that is not UTF-8, since protobuf gives bytes for that."""
     return Model(
         path=path,
         external=external,
-        signature=signature,
-        facts=facts,
-        weight_bytes=sum(proto.tensor_bytes(tensor) for tensor in stored),
+        signature=read_signature(model.graph),
+        facts=gather_facts(model),
+        weight_bytes=sum(proto.tensor_bytes(tensor) for _, tensor in proto.tensors(model)),
         node_count=sum(1 for _ in proto.nodes(model)),
         side_files=_side_files(model, path.parent),
     )
@@ -107,7 +108,7 @@ def _side_files(model: proto.ModelProto, folder: Path) -> tuple[Path, ...]:
 
 def parse(path: Path, label: str = "the model") -> proto.ModelProto:
     """Read the graph with its inline weights. External data stays on disk."""
-    if path.stat().st_size >= _PROTOBUF_LIMIT:
+    if path.stat().st_size >= PROTOBUF_LIMIT:
         raise OrtPerfError(f"{label} is over 2 GB, which no ONNX file is. Name the .onnx file, not its data.")
     data = path.read_bytes()
     model = proto.ModelProto()
@@ -124,7 +125,7 @@ def parse(path: Path, label: str = "the model") -> proto.ModelProto:
 
 def parse_skeleton(path: Path, label: str = "the model") -> proto.ModelProto:
     """Read the graph. The large weights of a large file stay on disk, as external data that names that file."""
-    if not _LEAST_SKELETON_BYTES <= path.stat().st_size < _PROTOBUF_LIMIT:
+    if not _LEAST_SKELETON_BYTES <= path.stat().st_size < PROTOBUF_LIMIT:
         return parse(path, label)
     model = proto.ModelProto()
     with contextlib.suppress(ValueError, IndexError, DecodeError):
@@ -134,10 +135,10 @@ def parse_skeleton(path: Path, label: str = "the model") -> proto.ModelProto:
     return parse(path, label)  # The file is damaged, and this raises the error that says how.
 
 
-def external_locations(stored: list[proto.TensorProto], label: str) -> dict[str, int]:
+def external_locations(model: proto.ModelProto, label: str) -> dict[str, int]:
     """Return how many bytes each external file must have, by its location relative to the model."""
     needed: dict[str, int] = {}
-    for tensor in stored:
+    for _, tensor in proto.tensors(model):
         info = proto.external_info(tensor)
         if info is None:
             continue
@@ -154,9 +155,9 @@ def _stays_in_the_folder(location: str) -> bool:
     return bool(location) and not path.anchor and ".." not in path.parts
 
 
-def _external_files(stored: list[proto.TensorProto], path: Path, label: str) -> tuple[Path, ...]:
+def _external_files(model: proto.ModelProto, path: Path, label: str) -> tuple[Path, ...]:
     files = []
-    for location, needed in external_locations(stored, label).items():
+    for location, needed in external_locations(model, label).items():
         file = path.parent / location
         if file == path:  # These are the inline weights that parse_skeleton left on disk.
             continue

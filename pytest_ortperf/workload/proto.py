@@ -10,13 +10,15 @@ import importlib.util
 import math
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from google.protobuf.internal import api_implementation
 
 __all__ = ["GraphProto", "ModelProto", "NodeProto", "TensorProto", "TypeProto"]
+
+Item = TypeVar("Item")
 
 
 def _load_message_module() -> Any:
@@ -38,7 +40,7 @@ else:
     GraphProto, ModelProto, NodeProto, TensorProto, TypeProto = (getattr(_module, name) for name in __all__)
 
 # These are the bits of the element types whose names do not tell them rightly. A string counts as a pointer.
-_BITS = {"bool": 8, "float": 32, "double": 64, "string": 64, "complex64": 64, "complex128": 128}
+_BITS = {"bool": 8, "float": 32, "double": 64, "string": 64}
 
 
 def type_name(code: int) -> str:
@@ -92,8 +94,8 @@ def graphs(model: ModelProto) -> Iterator[GraphProto]:
     return messages(model, "GraphProto")
 
 
-def messages(model: ModelProto, kind: str) -> Iterator[Any]:
-    """Yield every message of the type with that name."""
+def messages(model: ModelProto, kind: str | None = None) -> Iterator[Any]:
+    """Yield every message of the type with that name. Without a name, yield the model and all the messages in it."""
     return (message for message, _, _ in _walk(model, kind))
 
 
@@ -125,58 +127,45 @@ class MessageSet:
         return id(message) in self._by_id
 
 
-class _Field(NamedTuple):
-    """A field of a message, as it concerns the search for messages of one type."""
-
-    name: str
-    is_repeated: bool
-    is_wanted: bool  # It has that type.
-    may_hold_wanted: bool  # That type can occur somewhere inside it.
-
-
-def _walk(model: ModelProto, kind: str) -> Iterator[tuple[Any, str, Any]]:
+def _walk(model: ModelProto, kind: str | None) -> Iterator[tuple[Any, str, Any]]:
     """Yield each message of that type, outermost first, with its field's name and the nearest node or graph around it.
 
     The walk follows protobuf's descriptors, so that no field can be forgotten, not even one that a later onnx adds.
     """
-    queue: list[tuple[Any, Any]] = [(model, None)]
-    for message, outer in queue:
+    queue: list[tuple[Any, str, Any]] = [(model, "", None)]
+    for message, field, outer in queue:
+        if kind in (None, message.DESCRIPTOR.name):
+            yield message, field, outer
         owner = message if isinstance(message, NodeProto | GraphProto) else outer
-        for field in _fields_towards(message.DESCRIPTOR, kind):
-            if field.is_repeated:
-                children = getattr(message, field.name)
-            elif message.HasField(field.name):
-                children = [getattr(message, field.name)]
-            else:
-                continue
-            for child in children:
-                if field.is_wanted:
-                    yield child, field.name, owner
-                if field.may_hold_wanted:
-                    queue.append((child, owner))
+        for name, is_single in _fields_towards(message.DESCRIPTOR, kind):
+            if not is_single:
+                for child in getattr(message, name):
+                    queue.append((child, name, owner))
+            elif message.HasField(name):
+                queue.append((getattr(message, name), name, owner))
 
 
 @functools.cache
-def _fields_towards(descriptor: Any, kind: str) -> list[_Field]:
-    """Return the fields of a message type that can lead to a message of the type `kind`."""
+def _fields_towards(descriptor: Any, kind: str | None) -> list[tuple[str, bool]]:
+    """Return the fields that can lead to a message of the type `kind`, each with whether it holds just one."""
     fields = []
-    for field in descriptor.fields:
-        if field.message_type is None:
-            continue
-        is_wanted = field.message_type.name == kind
-        may_hold_wanted = kind in _type_names_inside(field.message_type)
-        if is_wanted or may_hold_wanted:
-            fields.append(_Field(field.name, not field.has_presence, is_wanted, may_hold_wanted))
+    for field in _message_fields(descriptor):
+        below = reachable([field], lambda outer: _message_fields(outer.message_type))
+        if any(kind in (None, inner.message_type.name) for inner in below):
+            fields.append((field.name, field.has_presence))
     return fields
 
 
-def _type_names_inside(descriptor: Any) -> set[str]:
-    """Return the names of the message types that can occur inside one, at any depth."""
-    found = set()
-    queue = [descriptor]
-    for outer in queue:
-        for field in outer.fields:
-            if field.message_type and field.message_type not in found:
-                found.add(field.message_type)
-                queue.append(field.message_type)
-    return {inner.name for inner in found}
+def _message_fields(descriptor: Any) -> list[Any]:
+    return [field for field in descriptor.fields if field.message_type]
+
+
+def reachable(starts: Iterable[Item], neighbours: Callable[[Item], Iterable[Item]]) -> Iterator[Item]:
+    """Yield the starts and all that can be reached from them, each once, and the nearest first."""
+    queue = list(starts)
+    seen = set()
+    for item in queue:
+        if item not in seen:
+            seen.add(item)
+            yield item
+            queue += neighbours(item)
