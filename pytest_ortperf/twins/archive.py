@@ -41,9 +41,9 @@ def invalid(cause: str) -> OrtPerfError:
     )
 
 
-def pack(skeleton: proto.ModelProto) -> bytes:
-    require_small(skeleton.ByteSize(), MOST_GRAPH_BYTES)
-    packed = lzma.compress(skeleton.SerializeToString(deterministic=True))
+def pack(stripped: proto.ModelProto) -> bytes:
+    require_small(stripped.ByteSize(), MOST_GRAPH_BYTES)
+    packed = lzma.compress(stripped.SerializeToString(deterministic=True))
     require_small(len(packed), MOST_TWIN_BYTES)
     return packed
 
@@ -54,7 +54,7 @@ def unpack(twin: bytes, beside: Model) -> proto.ModelProto:
     Parsing can take many times a graph's size in memory, so the twin of a small model may only be small.
     """
     most_bytes = min(MOST_GRAPH_BYTES, max(_ALWAYS_ALLOWED_GRAPH_BYTES, 2 * beside.file_bytes))
-    skeleton = proto.ModelProto()
+    stripped = proto.ModelProto()
     try:
         decompressor = lzma.LZMADecompressor(lzma.FORMAT_XZ, memlimit=2 * MOST_GRAPH_BYTES)
         data = decompressor.decompress(twin, most_bytes + 1)
@@ -62,12 +62,12 @@ def unpack(twin: bytes, beside: Model) -> proto.ModelProto:
             raise NoTwin(f"its twin's graph is over the limit of {size(most_bytes)}")
         if not decompressor.eof:
             raise invalid("it is cut short")
-        skeleton.ParseFromString(data)
+        stripped.ParseFromString(data)
     except (lzma.LZMAError, DecodeError):
         raise invalid("it is not a compressed model") from None
-    if len(skeleton.graph.node) + len(skeleton.graph.initializer) > _MOST_NODES:
+    if len(stripped.graph.node) + len(stripped.graph.initializer) > _MOST_NODES:
         raise invalid(f"it has over {_MOST_NODES:,} nodes and tensors")
-    return skeleton
+    return stripped
 
 
 def strip_annotations(model: proto.ModelProto) -> None:

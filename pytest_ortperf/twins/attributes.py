@@ -11,14 +11,14 @@ _MADE_UP = "made up"  # This doc_string marks an attribute whose values were rep
 
 
 def make_up_attributes(
-    skeleton: proto.ModelProto, learned: LearnedValues, summariser: Summariser, done: proto.MessageSet
+    stripped: proto.ModelProto, learned: LearnedValues, summariser: Summariser, done: proto.MessageSet
 ) -> None:
     """Replace every learned attribute, except for those in `done`, which hold nothing learned any more."""
-    for function in skeleton.functions:
+    for function in stripped.functions:
         for default in function.attribute_proto:
             if learned.in_parameter(function, default):
                 _make_up(default, summariser)
-    for node in proto.nodes(skeleton):
+    for node in proto.nodes(stripped):
         for attribute in node.attribute:
             if attribute not in done and learned.in_attribute(node, attribute):
                 _make_up(attribute, summariser)

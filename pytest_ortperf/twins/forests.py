@@ -23,14 +23,14 @@ _SHARE_STEPS = 1024  # A share is rounded to a multiple of one over this.
 
 
 def replace_thresholds_by_shares(
-    skeleton: proto.ModelProto, model: Model, read_features: FeatureReader, done: proto.MessageSet
+    stripped: proto.ModelProto, model: Model, read_features: FeatureReader, done: proto.MessageSet
 ) -> None:
     """The messages that then hold nothing learned are added to `done`, so that they are not replaced again."""
-    for node in proto.nodes(skeleton):
+    for node in proto.nodes(stripped):
         for attribute in node.attribute:
             if attribute.name == "nodes_modes":  # As a tensor it would look learned, but it is part of the topology.
                 done.add(attribute.t)
-    nodes = ensembles_of(skeleton)
+    nodes = ensembles_of(stripped)
     if not nodes:
         return
     features = read_features(model, [node.input[0] for node in nodes])
@@ -40,8 +40,8 @@ def replace_thresholds_by_shares(
         node.doc_string = _HOLDS_SHARES
 
 
-def holds_shares(skeleton: proto.ModelProto) -> bool:
-    return any(node.doc_string == _HOLDS_SHARES for node in ensembles_of(skeleton))
+def holds_shares(stripped: proto.ModelProto) -> bool:
+    return any(node.doc_string == _HOLDS_SHARES for node in ensembles_of(stripped))
 
 
 def replace_shares_by_thresholds(twin: Model, read_features: FeatureReader) -> None:

@@ -1,4 +1,4 @@
-"""Taking what a model has learned out of it. What is left is called its skeleton until it is packed as a twin."""
+"""Taking what a model has learned out of it. What is left is called the stripped model until it is packed as a twin."""
 
 import hashlib
 import math
@@ -44,20 +44,20 @@ def make_twin(model: Model, read_features: forests.FeatureReader, exact: bool = 
     if model.signature is None:
         raise NoTwin("an .ort file cannot be taken apart")
     folder = model.path.parent
-    skeleton = parse(model.path)
-    require_no_compiled_code(skeleton)
-    declare_tables(skeleton)  # This is done now, since shapes are never inferred from a stored file.
-    strip_annotations(skeleton)
-    _constants_to_tensors(skeleton)
+    stripped = parse(model.path)
+    require_no_compiled_code(stripped)
+    declare_tables(stripped)  # This is done now, since shapes are never inferred from a stored file.
+    strip_annotations(stripped)
+    _constants_to_tensors(stripped)
 
-    learned = LearnedValues(skeleton, folder)
+    learned = LearnedValues(stripped, folder)
     summariser = Summariser(folder)
     done = proto.MessageSet()  # These hold nothing learned any more.
     if not exact:
-        _renumber_sparse_tensors(skeleton, done)
-        forests.replace_thresholds_by_shares(skeleton, model, read_features, done)
-        make_up_attributes(skeleton, learned, summariser, done)
-    for name, tensor in proto.tensors(skeleton):
+        _renumber_sparse_tensors(stripped, done)
+        forests.replace_thresholds_by_shares(stripped, model, read_features, done)
+        make_up_attributes(stripped, learned, summariser, done)
+    for name, tensor in proto.tensors(stripped):
         must_go = _is_large_weight(name, tensor, learned.flow) if exact else learned.in_tensor(name, tensor)
         if must_go and tensor not in done:
             recipe = summariser.recipe_for(tensor, as_one_value=_is_channel_scales(name, tensor, learned.flow))
@@ -65,34 +65,34 @@ def make_twin(model: Model, read_features: forests.FeatureReader, exact: bool = 
             tensors.clear(tensor)
         elif proto.external_info(tensor):
             _bring_inline(tensor, folder)
-    _match_bias_scales(skeleton, learned.flow)
-    return pack(skeleton)
+    _match_bias_scales(stripped, learned.flow)
+    return pack(stripped)
 
 
 def has_made_up_values(twin: bytes, beside: Model) -> bool:
     """Whether anything was taken out of the model. If not, the twin computes just what the model does."""
-    skeleton = unpack(twin, beside)
-    holders = [*proto.messages(skeleton, "TensorProto"), *proto.messages(skeleton, "AttributeProto")]
+    stripped = unpack(twin, beside)
+    holders = [*proto.messages(stripped, "TensorProto"), *proto.messages(stripped, "AttributeProto")]
     return any(holder.doc_string for holder in holders)
 
 
 def structure(twin: bytes, beside: Model) -> str:
     """Return a digest that retraining leaves as it is, unless it changes the share of denormal weights."""
-    skeleton = unpack(twin, beside)
-    for _, tensor in proto.tensors(skeleton):
+    stripped = unpack(twin, beside)
+    for _, tensor in proto.tensors(stripped):
         if tensor.doc_string:
             share = recipes.read_recipe(tensor).denormal
             tensor.doc_string = f"{share:.2f}" if share >= _LEAST_DENORMAL_SHARE else ""
-    for attribute in proto.messages(skeleton, "AttributeProto"):
+    for attribute in proto.messages(stripped, "AttributeProto"):
         if attribute.doc_string:  # Its values are made up, so only their number counts.
             count = len(attribute.floats) + len(attribute.ints) + len(attribute.strings)
             attribute.CopyFrom(type(attribute)(name=attribute.name, i=count))
-    return hashlib.sha256(skeleton.SerializeToString(deterministic=True)).hexdigest()
+    return hashlib.sha256(stripped.SerializeToString(deterministic=True)).hexdigest()
 
 
-def _constants_to_tensors(skeleton: proto.ModelProto) -> None:
+def _constants_to_tensors(stripped: proto.ModelProto) -> None:
     """Have every Constant node hold a tensor, so that one rule serves them all."""
-    for node in proto.nodes(skeleton):
+    for node in proto.nodes(stripped):
         if node.op_type != "Constant":
             continue
         for attribute in node.attribute:
@@ -110,9 +110,9 @@ def _constants_to_tensors(skeleton: proto.ModelProto) -> None:
             attribute.CopyFrom(type(attribute)(name="value", type=attribute.TENSOR, t=tensor))
 
 
-def _renumber_sparse_tensors(skeleton: proto.ModelProto, done: proto.MessageSet) -> None:
+def _renumber_sparse_tensors(stripped: proto.ModelProto, done: proto.MessageSet) -> None:
     """Replace the indices, since which values were pruned is learned too. They must be in order, so they count up."""
-    for sparse in proto.messages(skeleton, "SparseTensorProto"):
+    for sparse in proto.messages(stripped, "SparseTensorProto"):
         count = math.prod(sparse.values.dims)
         indices = np.arange(count, dtype="<i8").tobytes()
         sparse.indices.CopyFrom(proto.TensorProto(data_type=proto.TensorProto.INT64, dims=[count], raw_data=indices))
@@ -136,9 +136,9 @@ def _is_channel_scales(name: str, tensor: proto.TensorProto, flow: Flow) -> bool
     return any(node.op_type in quantisers and position == 1 for node, position in flow.reached_by(name))
 
 
-def _match_bias_scales(skeleton: proto.ModelProto, flow: Flow) -> None:
+def _match_bias_scales(stripped: proto.ModelProto, flow: Flow) -> None:
     """Make each bias's scale the input's times the weight's. The runtime fuses a quantised node only then."""
-    stored = dict(proto.tensors(skeleton))
+    stored = dict(proto.tensors(stripped))
     scale_names = {node.output[0]: node.input[1] for node in flow.nodes if node.op_type == "DequantizeLinear"}
     for node in flow.nodes:
         if node.op_type not in ("Conv", "ConvTranspose", "Gemm"):
@@ -154,14 +154,14 @@ def _match_bias_scales(skeleton: proto.ModelProto, flow: Flow) -> None:
 
 
 def _first_value(tensor: proto.TensorProto) -> float:
-    """Return the value that a tensor of the skeleton will have once it is refilled."""
+    """Return the value that a tensor of the stripped model will have once it is refilled."""
     if tensor.doc_string:
         return float(recipes.read_recipe(tensor).quantiles[0])
     return float(tensors.as_numbers(tensor, tensors.read_stored(tensor, Path()))[0])
 
 
 def _bring_inline(tensor: proto.TensorProto, folder: Path) -> None:
-    """Move external data that stays into the skeleton, since a twin is one file."""
+    """Move external data that stays into the model itself, since a twin is one file."""
     require_small(proto.tensor_bytes(tensor), MOST_GRAPH_BYTES)
     data = tensors.read_stored(tensor, folder).tobytes()
     tensors.clear(tensor)

@@ -39,23 +39,23 @@ def refill(twin: bytes, folder: Path, beside: Model, read_features: forests.Feat
 
     `beside` is the model under test, whose size sets the limits.
     """
-    skeleton = unpack(twin, beside)
-    require_no_compiled_code(skeleton)
-    stored = [tensor for _, tensor in proto.tensors(skeleton)]
+    stripped = unpack(twin, beside)
+    require_no_compiled_code(stripped)
+    stored = [tensor for _, tensor in proto.tensors(stripped)]
     if any(proto.external_info(tensor) or min(tensor.dims, default=0) < 0 for tensor in stored):
         raise invalid("it names a file, or a negative size")
     with_recipes = [tensor for tensor in stored if tensor.doc_string]
     emptied = [_Emptied(tensor, recipes.read_recipe(tensor), seed) for seed, tensor in enumerate(with_recipes)]
-    _require_room(emptied, skeleton.ByteSize(), beside, folder)
+    _require_room(emptied, stripped.ByteSize(), beside, folder)
 
-    needs_thresholds = forests.holds_shares(skeleton)  # The mark for this is one of the annotations.
-    strip_annotations(skeleton)
+    needs_thresholds = forests.holds_shares(stripped)  # The mark for this is one of the annotations.
+    strip_annotations(stripped)
     has_external_data = any(item.recipe.field == "external" for item in emptied)
     try:
-        model = describe(skeleton, folder / "twin.onnx", (folder / _DATA_FILE,) if has_external_data else ())
+        model = describe(stripped, folder / "twin.onnx", (folder / _DATA_FILE,) if has_external_data else ())
     except TypeError:
         raise invalid("it has a name that is not text") from None
-    _fill_and_write(skeleton, emptied, model.path)
+    _fill_and_write(stripped, emptied, model.path)
     if needs_thresholds:
         forests.replace_shares_by_thresholds(model, read_features)
     return model
@@ -66,12 +66,12 @@ def work_depends_on_weights(twin: bytes, beside: Model) -> bool:
 
     Such a twin stands for its model only on the inputs on which the two were seen to do the same work.
     """
-    skeleton = unpack(twin, beside)
-    made_up = {name for name, tensor in proto.tensors(skeleton) if name and tensor.doc_string}
-    for node in proto.nodes(skeleton):
+    stripped = unpack(twin, beside)
+    made_up = {name for name, tensor in proto.tensors(stripped) if name and tensor.doc_string}
+    for node in proto.nodes(stripped):
         if any(attribute.doc_string for attribute in node.attribute):
             made_up.update(node.output)
-    return bool(made_up) and Flow(skeleton, function_bodies=True).work_depends_on(made_up)
+    return bool(made_up) and Flow(stripped, function_bodies=True).work_depends_on(made_up)
 
 
 def _require_room(emptied: Sequence[_Emptied], graph_bytes: int, beside: Model, folder: Path) -> None:
@@ -93,9 +93,9 @@ def _require_room(emptied: Sequence[_Emptied], graph_bytes: int, beside: Model, 
         raise NoTwin(f"its twin needs {size(total)} in the temporary folder, which has less")
 
 
-def _fill_and_write(skeleton: proto.ModelProto, emptied: Sequence[_Emptied], path: Path) -> None:
+def _fill_and_write(stripped: proto.ModelProto, emptied: Sequence[_Emptied], path: Path) -> None:
     """The raw data of the main graph's initializers goes straight to the file, since protobuf would copy it often."""
-    initializers = list(skeleton.graph.initializer)
+    initializers = list(stripped.graph.initializer)
     initializer_ids = set(map(id, initializers))
     streamed: dict[int, _Emptied] = {}
     with path.with_name(_DATA_FILE).open("wb") as data_file:
@@ -106,9 +106,9 @@ def _fill_and_write(skeleton: proto.ModelProto, emptied: Sequence[_Emptied], pat
                 _append_external_data(item, data_file)
             else:
                 recipes.fill_inline(item.tensor, item.recipe, item.seed)
-    skeleton.graph.ClearField("initializer")
+    stripped.graph.ClearField("initializer")
     with path.open("wb") as stream:
-        stream.write(skeleton.SerializeToString())
+        stream.write(stripped.SerializeToString())
         for tensor in initializers:
             _append_initializer(tensor, streamed.get(id(tensor)), stream)
 
