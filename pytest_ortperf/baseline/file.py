@@ -126,7 +126,7 @@ def _read(path: Path, mend: bool) -> Baseline:
         if not mend:
             raise
     ancestor, ours, theirs = (
-        parse(side, str(path)) if side else {} for side in conflicts.sides(path, data, MOST_BYTES)
+        parse(side, str(path)) if side else {} for side in conflicts.versions(path, data, MOST_BYTES)
     )
     entries, contested = conflicts.union(ancestor, ours, theirs)
     return Baseline(entries=entries, exists=True, twins=twins_folder(path), contested=contested, conflicted=True)

@@ -85,7 +85,7 @@ def _steps_so_far(
 def _versions(repository: Repository, path: Path) -> Iterator[_Version]:
     """Along the first parents, so that a branch's steps count once, at its merge."""
     listed = ""
-    if repository.words("rev-parse", "--verify", "--quiet", "HEAD"):
+    if repository.commit("HEAD"):
         listed = git(repository.root, "--literal-pathspecs", *_LOG, "--", str(path)).decode()
     command = ["git", "-C", str(repository.root), "cat-file", "--batch"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as reader:

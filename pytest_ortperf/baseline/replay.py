@@ -3,6 +3,7 @@
 import contextlib
 import re
 from collections.abc import Callable, Mapping
+from dataclasses import asdict
 from typing import Any
 
 from ..settings import runtime
@@ -22,15 +23,7 @@ _KEY_THAT_TOUCHES_FILES = re.compile(
 
 def portable(setup: Setup) -> SetupRecord:
     """Return the setup as it is stored, which is without the folders of absolute paths."""
-    return SetupRecord(
-        providers={name: without_folders(options) for name, options in setup.providers.items()},
-        threads=setup.threads,
-        options=without_folders(setup.options),
-        io_binding=setup.io_binding,
-        static_shapes=setup.static_shapes,
-        run_options=without_folders(setup.run_options),
-        web_bundle=setup.web_bundle,
-    )
+    return SetupRecord(**without_folders(asdict(setup)))
 
 
 def replay(recorded: SetupRecord, today: Setup) -> Setup:

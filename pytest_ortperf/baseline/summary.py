@@ -48,7 +48,7 @@ def _code_differences(old: CodeEntry, new: CodeEntry) -> list[str]:
     used_now = new.files | new.untracked | new.distributions
     changed = [name for name in used_before | used_now if used_before.get(name) != used_now.get(name)]
     found = [listed(changed)] if changed else []
-    return found + _differing_fields(old, new, "factory", "args", "threads")
+    return found + _differing_fields(old, new, "threads")
 
 
 def _differing_fields(old: Entry, new: Entry, *fields: str) -> list[str]:

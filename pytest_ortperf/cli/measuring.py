@@ -59,7 +59,7 @@ class _TryParser(argparse.ArgumentParser):
     """The flags that leave the work the same."""
 
     def __init__(self) -> None:
-        super().__init__(add_help=False, argument_default=argparse.SUPPRESS)
+        super().__init__(add_help=False)
         self.add_argument("--options", "--option", action="append")
         self.add_argument("--run-options", "--run-option", action="append")
         for flag in ("--threads", "--providers", "--python", "--web-bundle"):
@@ -80,15 +80,13 @@ def _other_models(given: argparse.Namespace) -> list[_Candidate]:
 
 
 def _under_other_flags(given: argparse.Namespace, flags: str) -> _Candidate:
+    merged = argparse.Namespace(**vars(given))  # A repeatable flag then adds to those that were given for both sides.
     try:
-        own = _TryParser().parse_args(shlex.split(flags.replace("\\", "\\\\")))  # A Windows path keeps its backslashes.
+        _TryParser().parse_args(
+            shlex.split(flags.replace("\\", "\\\\")), merged
+        )  # A Windows path keeps its backslashes.
     except ValueError as error:
         raise OrtPerfError(f"--try {flags!r}: {error}.") from None
-    merged = argparse.Namespace(**vars(given))
-    for key, value in vars(own).items():
-        if isinstance(value, list):  # A repeatable flag adds to those that were given for both sides.
-            value = (getattr(given, key) or []) + value
-        setattr(merged, key, value)
     request = replace(request_from(merged, flags), rival_settings=request_from(given, "").settings)
     return _Candidate(given.old, request)
 

@@ -20,6 +20,7 @@ from ..subjects.model.job import ModelJob, prepare
 from ..units import round_ms
 from ..workload.model import parse
 from . import build_log, exponent
+from .exponent import Samples
 from .sweep import Sweep
 
 # For one kind of build on one graph, the first measurement of each size may take this many seconds in all.
@@ -29,7 +30,6 @@ _FLOOR_MS = 1.0
 _LEAST_ADDED_SHARE = 0.25  # The difference of two builds' times counts from this share of the smaller.
 _WRITTEN_MODEL = "written.onnx"
 
-Figures = dict[int, list[float]]  # These are the repeats of a time in ms, by node count.
 Spans = dict[str, float]  # These are the times of one build in ms, by its phases and the spans of its log.
 
 
@@ -174,10 +174,10 @@ class _Auditor:
         written = folder / _WRITTEN_MODEL
         return len(parse(written).graph.node) if written.exists() else 0
 
-    def _figures(self, build: _Build, spans: tuple[str, ...]) -> Figures:
+    def _figures(self, build: _Build, spans: tuple[str, ...]) -> Samples:
         if build not in self._timings:
             self._timings[build] = self._time_at_every_size(build)
-        figures: Figures = defaultdict(list)
+        figures = defaultdict(list)
         for size, repeats in self._timings[build].items():
             for times in repeats:
                 if not all(span in times for span in spans):
@@ -218,7 +218,7 @@ class _Auditor:
             options["ep.context_file_path"] = str(folder / _WRITTEN_MODEL)
         return options
 
-    def _sweep(self, sample: Callable[[int], float]) -> Figures:
+    def _sweep(self, sample: Callable[[int], float]) -> Samples:
         sweep = Sweep(sample, _CLIMB_BUDGET)
         sweep.climb(self._sizes)
         sweep.budget = _REPEAT_BUDGET
@@ -227,7 +227,7 @@ class _Auditor:
                 sweep.take(size)
         return sweep.figures
 
-    def _row(self, stage: str, figures: Figures) -> AuditRow:
+    def _row(self, stage: str, figures: Samples) -> AuditRow:
         medians = {size: round_ms(statistics.median_low(repeats)) for size, repeats in figures.items()}
         skipped = [str(size) for size in self._sizes if size > max(figures)]
         note = f"skipped {', '.join(skipped)}: over {_CLIMB_BUDGET} s" if skipped else ""
@@ -245,7 +245,7 @@ class _Auditor:
         )
 
 
-def _difference(figures: Figures, subtracted: Figures) -> Figures:
+def _difference(figures: Samples, subtracted: Samples) -> Samples:
     """Return what one build takes more than another, at the sizes where that stands well above their noise."""
     common_sizes = [size for size in subtracted if size in figures]
     differences = {}

@@ -152,13 +152,9 @@ def _noise(repeats_by_size: Sequence[Sequence[float]]) -> tuple[float, int]:
 
 def _misfit(term: np.ndarray, values: np.ndarray, weights: np.ndarray) -> float:
     """Return the weighted squared error of the best fit of fixed + scale * term, where neither may be negative."""
-    with_fixed_cost = [np.ones_like(term), term]
-    without_fixed_cost = [term]
-    errors = []
-    for columns in (with_fixed_cost, without_fixed_cost):
-        design = np.column_stack(columns) * weights[:, None]
-        coefficients = np.linalg.lstsq(design, values * weights, rcond=None)[0]
-        if (coefficients >= 0).all():
-            residuals = design @ coefficients - values * weights
-            errors.append(float((residuals**2).sum()))
-    return min(errors)
+    scale, fixed = np.polyfit(term, values, deg=1, w=weights)
+    if scale < 0 or fixed < 0:  # The best fit is then taken to have no fixed cost.
+        fixed = 0
+        scale = np.average(values / term, weights=(term * weights) ** 2)
+    residuals = (fixed + scale * term - values) * weights
+    return float(residuals @ residuals)

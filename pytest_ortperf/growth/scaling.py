@@ -80,6 +80,8 @@ def _parse_limit(max_exponent: Any) -> float | None:
 class _Sampler:
     """Measures the metric at one size, each time in a fresh worker."""
 
+    last_worker: Worker  # It has ended, but tells which runtime and which provider really ran.
+
     def __init__(self, build: Any, dim: str | None, metric: str, request: Request, space: Workspace) -> None:
         self.metric = metric
         self._build = build
@@ -87,13 +89,6 @@ class _Sampler:
         self._request = request
         self._space = space
         self._jobs: dict[int, Job] = {}
-        self._last_worker: Worker | None = None
-
-    @property
-    def last_worker(self) -> Worker:
-        """It has ended, but tells which runtime and which provider really ran."""
-        assert self._last_worker, "nothing was measured yet"
-        return self._last_worker
 
     def sample(self, size: int) -> float:
         self._space.progress(f"size {size}")
@@ -117,7 +112,7 @@ class _Sampler:
 
     def _startup_figure(self, job: Job) -> float | None:
         with started(job, self._space, until=_LAST_PHASE[self.metric]) as (worker,):
-            self._last_worker = worker
+            self.last_worker = worker
         taken = worker.taken.get(self.metric.removesuffix("_ms"))
         if taken is None:
             return None
@@ -130,7 +125,7 @@ class _Sampler:
         if METRICS[self.metric].unit == "MB":
             settings = replace(settings, min_time=0, min_runs=2)
         figures = measure_alone(replace(job, settings=settings), self._space)
-        self._last_worker = figures.worker
+        self.last_worker = figures.worker
         if self.metric in _FIGURES_OF_A_TYPICAL_CALL and job.setup.serial and figures.busy > _BUSY_SHARE:
             return figures.metrics.cpu_ms
         value: float | None = getattr(figures.metrics, self.metric)

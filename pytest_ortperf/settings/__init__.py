@@ -30,7 +30,7 @@ class Settings:
     own_timing: bool = False  # The user gave warmup, min_runs or min_time.
     session_threads: int | None = None  # For a user's code: `threads`, if its own call gave that.
     floor_ms: float = 0  # A smaller change of a time never counts.
-    threads_aside: bool = False  # For a user's code: something else gave `threads`, and it is ignored.
+    threads_ignored: bool = False  # For a user's code: something else gave `threads`, and it is ignored.
 
     tolerance: float = _setting("5%", values.share, "How much slower inference may get.", suite=True)
     startup_tolerance: float = _setting("25%", values.share, "The same for load + compile + first run.", suite=True)
@@ -198,7 +198,9 @@ def for_code(layers: Sequence[Mapping[str, Any]], call: Mapping[str, Any]) -> Se
             )
     applying = [{name: value for name, value in layer.items() if not DECLARED[name].models_only} for layer in layers]
     found = resolve(*applying, call)
-    return replace(found, session_threads=call.get("threads"), threads_aside=any("threads" in each for each in layers))
+    return replace(
+        found, session_threads=call.get("threads"), threads_ignored=any("threads" in each for each in layers)
+    )
 
 
 def command_line_flags(prefix: str) -> dict[str, dict[str, Any]]:

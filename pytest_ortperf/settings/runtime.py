@@ -1,7 +1,6 @@
 """Providers and session options, reduced to plain data that can be stored and sent to a worker."""
 
 import json
-import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -80,7 +79,7 @@ def _member(**members: int) -> Callable[[Any], str]:
 
 
 def _texts(value: Any) -> list[str]:
-    return [values.path(item) for item in (value if isinstance(value, list | tuple) else [value])]
+    return list(values.paths(value))
 
 
 LIBRARIES = "custom_op_libraries"
@@ -106,16 +105,14 @@ OPTIONS: dict[str, Callable[[Any], Any]] = {
 
 
 def option(key: str, value: Any) -> Any:
-    if "." in key:  # It is a config entry, whose value the runtime takes as text.
-        if not isinstance(value, str | int | float | os.PathLike):
-            raise ValueError(f"{key}: expected text or a number")
-        return str(int(value) if isinstance(value, bool) else value)
     if key in ("enable_profiling", "profile_file_prefix"):
         raise ValueError(f"{key} would disturb the timing; use profile=True")
-    if key not in OPTIONS:
+    # A key with a dot is a config entry, whose value the runtime takes as text.
+    parse = values.text if "." in key else OPTIONS.get(key)
+    if parse is None:
         raise ValueError(unknown_name("option", key, OPTIONS, listed=0))
     try:
-        return OPTIONS[key](value)
+        return parse(value)
     except ValueError as error:
         raise ValueError(f"{key}: {error}") from None
 

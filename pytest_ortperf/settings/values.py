@@ -145,7 +145,7 @@ def size_or_sizes(value: Any) -> int | tuple[int, ...]:
 
 
 def text(value: Any) -> str:
-    if not isinstance(value, str | int | float):
+    if not isinstance(value, str | int | float | os.PathLike):
         raise ValueError("expected text or a number")
     return str(int(value) if isinstance(value, bool) else value)
 

@@ -17,9 +17,9 @@ _MOST_INPUTS_SHOWN = 6
 _FAILING_NODE = re.compile(r"while running (\w+) node\. Name:'([^']*)'")
 
 
-def feeders_of_the_failing_node(model: Model, complaint: str) -> list[str]:
+def feeders_of_the_failing_node(model: Model, error_text: str) -> list[str]:
     """Return the values that flow into the node which the runtime's error names, the nearest first."""
-    named_nodes = _FAILING_NODE.findall(complaint)
+    named_nodes = _FAILING_NODE.findall(error_text)
     if not named_nodes or is_ort(model.path):
         return []
     op_type, name = named_nodes[-1]  # An error inside a subgraph names the outer nodes first.
@@ -39,7 +39,7 @@ def empty_inputs(workload: Workload) -> list[str]:
     return notes
 
 
-def on_refusal(workload: Workload, complaint: str, upstream: Sequence[str] = ()) -> str:
+def on_refusal(workload: Workload, error_text: str, upstream: Sequence[str] = ()) -> str:
     """Name the inputs that may be at fault, and give the settings that override them.
 
     `upstream` has the values that flow into the failing node, the nearest first.
@@ -48,7 +48,7 @@ def on_refusal(workload: Workload, complaint: str, upstream: Sequence[str] = ())
     lead = ""
     if feeders:
         lead = f"The failing node is fed by {listed([repr(name) for name in feeders], 3)}. "
-    suspects = _suspects(workload, complaint, feeders)
+    suspects = _suspects(workload, error_text, feeders)
     if not suspects:
         given = ", ".join(f"{name} {info.signature}" for name, info in workload.infos.items())
         return f"{lead}Every input was given: {given}"
@@ -67,13 +67,13 @@ def on_refusal(workload: Workload, complaint: str, upstream: Sequence[str] = ())
     return "\n".join(lines)
 
 
-def _suspects(workload: Workload, complaint: str, feeders: Sequence[str]) -> list[ShapedInput]:
+def _suspects(workload: Workload, error_text: str, feeders: Sequence[str]) -> list[ShapedInput]:
     """Return the guessed inputs that are most likely to be at fault, the likeliest first."""
 
     def likelihood(shaped: ShapedInput) -> tuple[bool, ...]:
         name = shaped.port.name
         is_nearest_feeder = name in feeders[:1]
-        is_named_in_the_error = bool(re.search(rf"(?<![\w.]){re.escape(name)}(?![\w.])", complaint))
+        is_named_in_the_error = bool(re.search(rf"(?<![\w.]){re.escape(name)}(?![\w.])", error_text))
         return is_nearest_feeder, is_named_in_the_error, not shaped.is_any_cache, shaped.has_guessed_size
 
     guessed = [shaped for name, shaped in workload.shaped.items() if name in workload.generated]

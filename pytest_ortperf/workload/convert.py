@@ -9,14 +9,13 @@ import numpy as np
 
 from ..errors import OrtPerfError
 from ..worker.channel import Packed
-from . import proto
+from . import proto, tensors
 from .fills import Array
 from .signature import Port
 
 # These are numpy's names for the runtime's element types, where the two differ.
 _NUMPY_NAMES = {"float": "float32", "double": "float64", "string": "object"}
-_INTEGER_TYPES = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
-_TYPES_IN_NUMPY = {"bool", "float16", *_NUMPY_NAMES, *_INTEGER_TYPES}
+_TYPES_IN_NUMPY = {*tensors.NUMPY_TYPES, "string"} - {"bfloat16"}
 # These are numpy's codes for objects, text, bytes, complex numbers, dates and durations.
 _NOT_REAL_NUMBERS = "OUScMm"
 

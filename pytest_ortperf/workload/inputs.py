@@ -21,7 +21,7 @@ from .axes import ShapeChooser, ShapedInput
 from .facts import Facts, InputUse, size_at, smallest_table
 from .fills import Blank
 from .rules import Clues, rule_for
-from .signature import Port, Signature
+from .signature import Port, Signature, shapes_fit
 
 _TENSORS_IN_A_SEQUENCE = 3
 _KEYS_IN_A_MAP = 8
@@ -216,10 +216,8 @@ def _require_known(setting: str, kind: str, given: Iterable[str], known: list[st
 
 
 def _require_fit(port: Port, shape: tuple[int, ...]) -> None:
-    if not port.dims:  # The runtime takes any shape for an input that is declared with no axes.
-        return
-    breaks_a_fixed_size = any(isinstance(dim, int) and dim != size for dim, size in zip(port.dims, shape))
-    if len(port.dims) != len(shape) or breaks_a_fixed_size:
+    # The runtime takes any shape for an input that is declared with no axes.
+    if port.dims and not shapes_fit(shape, port.dims):
         declared = ", ".join("?" if dim is None else str(dim) for dim in port.dims)
         raise OrtPerfError(f"input {port.name!r} is declared as ({declared}), which the shape {shape} does not fit.")
 

@@ -4,7 +4,6 @@ Any value counts as learned unless a rule here says that it is not, so an unknow
 """
 
 import math
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -84,7 +83,8 @@ class LearnedValues:
 
     def in_parameter(self, function: Any, attribute: Any, depth: int = 0) -> bool:
         """Judge an attribute that is passed to a function. It is learned if any node in the function takes it so."""
-        uses = list(_uses_of_parameter(function.node, attribute.name))
+        attributes = [(node, inner) for node in proto.nodes(function) for inner in node.attribute]
+        uses = [(node, inner.name) for node, inner in attributes if inner.ref_attr_name == attribute.name]
         is_recursive = depth > len(self._functions)
         if not uses or is_recursive:
             return True
@@ -135,16 +135,6 @@ def _is_learned_attribute(node: proto.NodeProto, attribute: Any) -> bool:
     if attribute.ints:  # A list of only zeros, or only ones, tells nothing.
         return set(attribute.ints) not in ({0}, {1})
     return not (is_conventional(attribute.f) and is_conventional(attribute.i))
-
-
-def _uses_of_parameter(nodes: Any, parameter: str) -> Iterator[tuple[proto.NodeProto, str]]:
-    """Yield each node that takes a function's parameter, with the name of the attribute that it takes it as."""
-    for node in nodes:
-        for attribute in node.attribute:
-            if attribute.ref_attr_name == parameter:
-                yield node, attribute.name
-        for graph in proto.subgraphs(node):
-            yield from _uses_of_parameter(graph.node, parameter)
 
 
 def _are_axes(values: Array) -> bool:

@@ -1,6 +1,6 @@
 """Outputs that are fed back as inputs, and the steps of a generation."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any
@@ -14,7 +14,7 @@ from .axes import ShapedInput
 from .facts import Facts
 from .fills import Blank
 from .inputs import Workload
-from .signature import Dim, Port, Signature
+from .signature import Port, Signature, shapes_fit
 
 # Exporters name the output that continues a cache by making one of these replacements in the input's name.
 _INPUT_TO_OUTPUT = (("past_key_values", "present"), ("past", "present"), ("_in", "_out"), ("input", "output"))
@@ -35,7 +35,7 @@ def with_feedback(workload: Workload, signature: Signature, feedback: Mapping[st
             raise _bad_feedback(f"the model has no output {output!r}", workload, signature, {})
         if name not in inputs:
             raise _bad_feedback(f"the model has no input {name!r}", workload, signature, {})
-        if not (_types_fit(outputs[output], inputs[name]) and _shapes_fit(outputs[output].dims, inputs[name].dims)):
+        if not (_types_fit(outputs[output], inputs[name]) and shapes_fit(outputs[output].dims, inputs[name].dims)):
             raise _bad_feedback(f"{output!r} has another type or shape than {name!r}", workload, signature, {})
     return replace(workload, recurrence=Recurrence(dict(feedback)))
 
@@ -57,7 +57,7 @@ def _bad_feedback(cause: str, workload: Workload, signature: Signature, shapes: 
     for output in signature.outputs:
         output_shape = shapes.get(output.name, output.dims)
         for port in signature.inputs:
-            if _types_fit(output, port) and _shapes_fit(output_shape, workload.shaped[port.name].shape):
+            if _types_fit(output, port) and shapes_fit(output_shape, workload.shaped[port.name].shape):
                 fitting.append(f'{{"{output.name}": "{port.name}"}}')
     hint = " A cache that grows is fed back by generate=." if has_cache(workload) else ""
     return OrtPerfError(
@@ -67,15 +67,6 @@ def _bad_feedback(cause: str, workload: Workload, signature: Signature, shapes: 
 
 def _types_fit(output: Port, port: Port) -> bool:
     return output.container == "tensor" and output.element == port.element and port.element != "string"
-
-
-def _shapes_fit(given: Sequence[Dim] | None, wanted: Sequence[Dim] | None) -> bool:
-    """An unknown rank fits any shape, and a free axis fits any size."""
-    if given is None or wanted is None:
-        return True
-    if len(given) != len(wanted):
-        return False
-    return all(one == other for one, other in zip(given, wanted) if isinstance(one, int) and isinstance(other, int))
 
 
 def has_cache(workload: Workload) -> bool:

@@ -1,7 +1,7 @@
 """A model's inputs and outputs, read from its graph or from the runtime's description."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -57,6 +57,15 @@ def snake_case(name: str) -> str:
     without_tensorflow_suffix = re.sub(r":\d+$", "", name)
     with_words_apart = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", without_tensorflow_suffix)
     return re.sub(r"[^a-z0-9]+", "_", with_words_apart.lower()).strip("_")
+
+
+def shapes_fit(given: Sequence[Dim] | None, wanted: Sequence[Dim] | None) -> bool:
+    """An unknown rank fits any shape, and a free axis fits any size."""
+    if given is None or wanted is None:
+        return True
+    if len(given) != len(wanted):
+        return False
+    return all(one == other for one, other in zip(given, wanted) if isinstance(one, int) and isinstance(other, int))
 
 
 def initializer_names(graph: proto.GraphProto) -> set[str]:

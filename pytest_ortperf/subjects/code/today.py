@@ -49,7 +49,7 @@ class Today:
         files = self.suite.space.once((Origin, project), lambda: frozenset(project.tree.items()))
         required = tuple(filter(None, map(project.name_of, self.declared)))
         leaves_threads_aside = (
-            self.target.form == "factory" and settings.session_threads is None and settings.threads_aside
+            self.target.form == "factory" and settings.session_threads is None and settings.threads_ignored
         )
         return CodeJob(
             settings=settings,
