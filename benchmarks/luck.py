@@ -3,7 +3,6 @@
 import argparse
 import math
 import statistics
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -18,7 +17,8 @@ from pytest_ortperf.judge import paired, stats
 from pytest_ortperf.measure.measurement import measure
 from pytest_ortperf.measure.pairs import take_pairs
 from pytest_ortperf.request import Request
-from pytest_ortperf.subjects import model_subject, pipeline_subject
+from pytest_ortperf.subjects import GivenCode, GivenModel
+from pytest_ortperf.worker.messages import Invocation, Target
 
 SERVICE = """
 import multiprocessing, re, numpy, onnxruntime
@@ -41,6 +41,14 @@ def service(path, threads, pool):
     workers = multiprocessing.get_context("spawn").Pool(pool, start, (path, threads))
     return lambda: workers.starmap(serve, [()] * pool)
 """
+TEST_FILE = "test_luck.py"
+TEST = """
+from luck_service import service
+PATH = {path!r}
+def test_code(ortperf): ortperf.pipeline(service, args=(PATH, 1, 0), name="service")
+def test_code_threads(ortperf): ortperf.pipeline(service, args=(PATH, 0, 0), name="service")
+def test_code_pool(ortperf): ortperf.pipeline(service, args=(PATH, 1, 2), name="service")
+"""
 
 
 def subjects(folder):
@@ -48,16 +56,15 @@ def subjects(folder):
     found = {}
     for family in common.INPUT_SHAPES:
         onnx.save(common.family_model(family, 20), folder / f"{family}.onnx")
-        found[family] = model_subject(folder / f"{family}.onnx"), {}
+        found[family] = GivenModel(folder / f"{family}.onnx"), {}
     for name in ("minilm", "minilm_q8", "ocr_det", "resnet50_qdq"):
-        found[name] = model_subject(exports.path_of(name)), exports.SETTINGS[name]
+        found[name] = GivenModel(exports.path_of(name)), exports.SETTINGS[name]
     found["conv_threads"] = found["conv"][0], {"threads": 0}
     found["ocr_det_threads"] = found["ocr_det"][0], {"threads": 0}
     (folder / "luck_service.py").write_text(SERVICE)
-    sys.path.insert(0, str(folder))
-    service = __import__("luck_service").service
-    for name, given in {"code": (1, 0), "code_threads": (0, 0), "code_pool": (1, 2)}.items():
-        found[name] = pipeline_subject(service, (str(exports.path_of("minilm_q8")), *given)), {}
+    (folder / TEST_FILE).write_text(TEST.format(path=str(exports.path_of("minilm_q8"))))
+    for name in ("code", "code_threads", "code_pool"):
+        found[name] = GivenCode(Target("factory", "service", str(folder / TEST_FILE), [f"test_{name}"])), {}
     return found
 
 
@@ -66,7 +73,8 @@ def rms(values):
 
 
 def report(name, opener, given, count, folder):
-    request = Request(name, name, settings.resolve(settings.parse(given, name)), (folder,))
+    invocation = Invocation([], str(folder), str(folder), [], [], [str(folder / TEST_FILE)])
+    request = Request(name, name, settings.resolve(settings.parse(given, name)), (folder,), invocation=invocation)
     with workspace() as space:
         now = measure(opener.open(request, space).job(), space)
         began = time.monotonic()
