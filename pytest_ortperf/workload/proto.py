@@ -134,10 +134,11 @@ def _walk(model: ModelProto, kind: str | None) -> Iterator[tuple[Any, str, Any]]
     """
     queue: list[tuple[Any, str, Any]] = [(model, "", None)]
     for message, field, outer in queue:
-        if kind in (None, message.DESCRIPTOR.name):
+        descriptor = message.DESCRIPTOR
+        if kind in (None, descriptor.name):
             yield message, field, outer
-        owner = message if isinstance(message, NodeProto | GraphProto) else outer
-        for name, is_single in _fields_towards(message.DESCRIPTOR, kind):
+        owner = message if descriptor.name in ("NodeProto", "GraphProto") else outer
+        for name, is_single in _fields_towards(descriptor, kind):
             if not is_single:
                 for child in getattr(message, name):
                     queue.append((child, name, owner))
