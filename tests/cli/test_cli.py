@@ -6,6 +6,8 @@ import onnx
 import pytest
 
 from pytest_ortperf.cli import main
+from pytest_ortperf.cli.measuring import _under_other_flags
+from pytest_ortperf.cli.parser import parse
 from pytest_ortperf.growth import build_log
 
 QUICK = ["--min-time=0", "--min-runs=5", "--tolerance=80%", "--startup-tolerance=900%"]
@@ -90,3 +92,14 @@ def test_the_help_groups_its_flags(capsys):
     text = capsys.readouterr().out
     order = ["inputs:", "--dims", "the runtime:", "--threads", "limits:", "--p95-ms", "comparing:", "--tolerance "]
     assert sorted(order, key=text.index) == order and text.startswith("usage: ortperf run MODEL [options]")
+
+
+def test_the_flags_of_a_try_add_to_the_shared_ones_for_that_candidate_only():
+    given = parse(["compare", "old.onnx", "--option", "enable_mem_pattern=0", "--io-binding"])
+    given.progress = None
+    first = _under_other_flags(given, "--option enable_cpu_mem_arena=0 --threads 2").request.settings
+    second = _under_other_flags(given, "--static-shapes").request.settings
+    assert first.options == {"enable_cpu_mem_arena": False, "enable_mem_pattern": False}
+    assert second.options == {"enable_mem_pattern": False}
+    assert (first.threads, first.io_binding, first.static_shapes) == (2, True, False)
+    assert (second.threads, second.io_binding, second.static_shapes) == (1, True, True)
