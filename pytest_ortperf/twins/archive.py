@@ -1,7 +1,6 @@
 """Packing a twin, and unpacking one that may come from a stranger."""
 
 import lzma
-from typing import Any
 
 from google.protobuf.message import DecodeError
 
@@ -27,17 +26,6 @@ _ANNOTATIONS = (
     "configuration",
     "device_configurations",
 )
-# Beside the model itself, messages of these types have such fields.
-_ANNOTATED_TYPES = (
-    "FunctionProto",
-    "GraphProto",
-    "NodeProto",
-    "AttributeProto",
-    "TensorProto",
-    "ValueInfoProto",
-    "TypeProto",
-    "Dimension",
-)
 # These operators hold compiled code, or name files that do.
 _OPERATORS_WITH_CODE = ("EPContext", "Snpe", "PyOp")
 
@@ -53,9 +41,9 @@ def invalid(cause: str) -> OrtPerfError:
     )
 
 
-def pack(skeleton: proto.ModelProto) -> bytes:
-    require_small(skeleton.ByteSize(), MOST_GRAPH_BYTES)
-    packed = lzma.compress(skeleton.SerializeToString(deterministic=True))
+def pack(stripped: proto.ModelProto) -> bytes:
+    require_small(stripped.ByteSize(), MOST_GRAPH_BYTES)
+    packed = lzma.compress(stripped.SerializeToString(deterministic=True))
     require_small(len(packed), MOST_TWIN_BYTES)
     return packed
 
@@ -66,7 +54,7 @@ def unpack(twin: bytes, beside: Model) -> proto.ModelProto:
     Parsing can take many times a graph's size in memory, so the twin of a small model may only be small.
     """
     most_bytes = min(MOST_GRAPH_BYTES, max(_ALWAYS_ALLOWED_GRAPH_BYTES, 2 * beside.file_bytes))
-    skeleton = proto.ModelProto()
+    stripped = proto.ModelProto()
     try:
         decompressor = lzma.LZMADecompressor(lzma.FORMAT_XZ, memlimit=2 * MOST_GRAPH_BYTES)
         data = decompressor.decompress(twin, most_bytes + 1)
@@ -74,33 +62,24 @@ def unpack(twin: bytes, beside: Model) -> proto.ModelProto:
             raise NoTwin(f"its twin's graph is over the limit of {size(most_bytes)}")
         if not decompressor.eof:
             raise invalid("it is cut short")
-        skeleton.ParseFromString(data)
+        stripped.ParseFromString(data)
     except (lzma.LZMAError, DecodeError):
         raise invalid("it is not a compressed model") from None
-    if len(skeleton.graph.node) + len(skeleton.graph.initializer) > _MOST_NODES:
+    if len(stripped.graph.node) + len(stripped.graph.initializer) > _MOST_NODES:
         raise invalid(f"it has over {_MOST_NODES:,} nodes and tensors")
-    return skeleton
+    return stripped
 
 
 def strip_annotations(model: proto.ModelProto) -> None:
     """Remove all that only describes the model to people, wherever it stands."""
     model.DiscardUnknownFields()
     model.ClearField("domain")
-    _clear_annotations([model])
-    for kind in _ANNOTATED_TYPES:
-        _clear_annotations(list(proto.messages(model, kind)))
+    for message in proto.messages(model):
+        for field in message.DESCRIPTOR.fields_by_name:
+            if field in _ANNOTATIONS:
+                message.ClearField(field)
     for graph in proto.graphs(model):
         graph.name = "twin"
-
-
-def _clear_annotations(messages: list[Any]) -> None:
-    """The messages are all of one type."""
-    if not messages:
-        return
-    fields = [field for field in _ANNOTATIONS if field in messages[0].DESCRIPTOR.fields_by_name]
-    for message in messages:
-        for field in fields:
-            message.ClearField(field)
 
 
 def require_no_compiled_code(model: proto.ModelProto) -> None:
