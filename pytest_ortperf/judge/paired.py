@@ -26,11 +26,11 @@ class Finding:
     estimate: stats.Estimate
     tolerance: float
     bound: float
-    fixed_need: Need | None = None  # where more pairs of its kind would not help
+    fixed_need: Need | None = None  # where more pairs of its kind would not help. NONE: it has passed a screen.
 
     @property
     def decision(self) -> stats.Decision:
-        return stats.decide(self.estimate, self.bound)
+        return "pass" if self.fixed_need is Need.NONE else stats.decide(self.estimate, self.bound)
 
     @property
     def need(self) -> Need:
@@ -94,18 +94,18 @@ def _finding(series: Series, settings: Settings) -> Finding:
 def _of_amounts(pairs: Sequence[Pair], settings: Settings, offsets: Mapping[str, Offset]) -> list[Finding]:
     """What a process spends once depends on the tests that it has run before.
 
-    So the first pair may pass such a cost, which is all that this test adds to the suite. Whatever it leaves open is
-    judged by the pairs that have run nothing else.
+    So a first pair with a past only screens such a cost, which is all that this test adds to the suite. Whatever looks
+    worse there is judged by the pairs that have run nothing else.
     """
     first = pairs[0]
     alone = [pair for pair in pairs if not pair.has_a_past]
     found = []
     for series in series_of_amounts([first], offsets):
-        finding = _finding(series, settings)
+        finding = _finding(series, replace(settings, floor_ms=max(settings.floor_ms, _SLICES_MS)))
         is_hidden = first.may_hide_memory and series.quantity.unit == "MB"
         if series.quantity is FIRST_RUN:
             found += _of_the_first_run(pairs, settings, offsets)
-        elif first.has_a_past and finding.decision == "pass" and not is_hidden:
+        elif first.has_a_past and not (finding.looks_worse or is_hidden):
             found.append(replace(finding, fixed_need=Need.NONE))
         elif alone:
             found.append(_finding(_series_of(series.quantity, alone, offsets), settings))

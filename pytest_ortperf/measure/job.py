@@ -98,7 +98,7 @@ class Job(ABC):
         return replace(self, extra_options=options, start=Start({**self.start.environment, **environment}))
 
     def for_comparing(self: SomeJob, options: Mapping[str, Any]) -> SomeJob:
-        environment = {**self.start.environment, **environment_for_comparing(self.spins)}
+        environment = {**self.start.environment, **environment_for_comparing(self.spins, self.is_code)}
         return replace(self, extra_options=options, start=Start(environment, self.may_be_forked()), compared=True)
 
     def for_a_pair(self: SomeJob) -> SomeJob:

@@ -37,6 +37,10 @@ class TodayRefused(Refusal):
     """It was not the reference that failed."""
 
 
+class _PoolIsTooLarge(Exception):
+    """One side alone has more threads than there are CPUs. Most of what that costs comes from their spinning."""
+
+
 @dataclass(frozen=True)
 class Pairing:
     before: Job
@@ -66,7 +70,12 @@ def take_pairs(pairing: Pairing, space: Workspace, need: NeedOf) -> Paired:
     began = space.machine.now()
     while True:
         space.progress(f"pair {len(taken.pairs) + 1}")
-        _take_pair(pairing, taken, need, space)
+        try:
+            _take_pair(pairing, taken, need, space)
+        except _PoolIsTooLarge:
+            before, after = (dataclasses.replace(job, keeps_spinning=True) for job in (pairing.before, pairing.after))
+            pairing = dataclasses.replace(pairing, before=before, after=after)
+            continue
         seconds = space.machine.now() - began
         if not goes_on(need(taken.pairs), len(taken.pairs), seconds / pairing.after.settings.max_time):
             return taken
@@ -103,11 +112,14 @@ def _run_pair(pair: WorkerGroup, pairing: Pairing, taken: Paired, need: NeedOf, 
         pair.watch_memory()
     pair.start()
     at_the_start = [worker.job.observe(worker.ask) for worker in pair]
-    if is_first:
-        job.check_outputs(pair[1].output_shapes)
-        pairing.check_start(pair, at_the_start)
     same_threads = _have_same_threads(at_the_start, machine)
     same_threads |= job.setup.on_device or job.scenario.spins  # These are not judged by what their pools gain.
+    if is_first:
+        has_too_many = max(side.threads for side in at_the_start) > len(machine.cpus())
+        if has_too_many and not (same_threads or job.spins):
+            raise _PoolIsTooLarge
+        job.check_outputs(pair[1].output_shapes)
+        pairing.check_start(pair, at_the_start)
 
     def time_it() -> PairTimer:
         timer = PairTimer(pair, _feeds_to_time(pairing), same_threads, space)
@@ -120,7 +132,8 @@ def _run_pair(pair: WorkerGroup, pairing: Pairing, taken: Paired, need: NeedOf, 
         timer.warm_up()
         for worker in pair:
             worker.end_phase()
-        pair.ask(m.RelaxAllocator(max((watch.passing_mb for watch in pair.watches()), default=0)), "warm-up")
+        if not pair[1].has_a_past:  # It stays so for later tests, whose warm-up then grows the heap.
+            pair.ask(m.RelaxAllocator(max((watch.passing_mb for watch in pair.watches()), default=0)), "warm-up")
         timer.time(max(machine.now() - began, 1e-3), _least_calls(pairing, timer), would_settle)
         return timer
 

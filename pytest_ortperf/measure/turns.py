@@ -29,6 +29,7 @@ _LEAST_MS = 100
 # Where only a gross change counts, these few rounds are enough to see that there is none.
 _ROUNDS_OF_A_LOOK = 2
 _WIDE_BOUND = 0.12
+_ROUNDS_OF_A_SUSPICION = 3  # However long the calls are, these cost less than another pair.
 # A ratio this many standard errors from the tolerance needs no more turns, though it may need more pairs.
 _FAR = 3.5
 # The turns may take this share of max_time, or as long as the pair took to start if that is more.
@@ -114,13 +115,10 @@ class Turns:
         self._plan(_pass_ms(self._feeds, self.call_ms()))  # A warm call may be far quicker than the warm-up's.
         while (seconds := space.machine.now() - began) < most_seconds:
             rounds = len(self.taken) // len(self._round)
-            if (
-                only_while_worse
-                and rounds >= min(_ROUNDS_OF_A_LOOK, self._fewest_rounds)
-                and not self._look_worse(figure)
-            ):
+            has_had_a_look = rounds >= min(_ROUNDS_OF_A_LOOK, self._fewest_rounds)
+            if only_while_worse and has_had_a_look and not self._look_worse(figure):
                 break
-            has_the_fewest = rounds >= self._fewest_rounds
+            has_the_fewest = rounds >= max(self._fewest_rounds, _ROUNDS_OF_A_SUSPICION if only_while_worse else 0)
             has_the_fewest &= sum(turn.after.count for turn in self.taken) >= least_calls
             if has_the_fewest and self._are_enough(figure, luck, seconds / start_seconds, would_settle):
                 break

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import gc
-import os
 import signal
 import sys
 from typing import IO, Any
@@ -16,7 +15,6 @@ from .drivers import LoopDriver, driver_for
 
 _M_TRIM_THRESHOLD = -1
 _M_MMAP_MAX = -4
-_USUAL_MMAP_MAX = 2**16
 
 
 class Server:
@@ -76,12 +74,6 @@ class Server:
         call_glibc("mallopt", _M_MMAP_MAX, 0)
         call_glibc("mallopt", _M_TRIM_THRESHOLD, 2**31 - 1)
         _ = b"x" * int(spare_mb * 2**20)  # The heap grows now, and not in a timed call.
-
-    def tighten_allocator(self) -> None:
-        """As it was at the start of a comparison."""
-        if threshold := os.environ.get("MALLOC_MMAP_THRESHOLD_"):
-            call_glibc("mallopt", _M_MMAP_MAX, _USUAL_MMAP_MAX)
-            call_glibc("mallopt", _M_TRIM_THRESHOLD, int(threshold))
 
     def _carry_out(self, request: m.Command[Any]) -> Any:
         handler = self if hasattr(self, request.method) else self.program

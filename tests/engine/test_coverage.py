@@ -340,3 +340,11 @@ def test_other_output_shapes_rule_a_twin_out_before_any_pair(world, monkeypatch)
     monkeypatch.setattr(scripted.Worker, "Run", run_only_the_model)
     world.record()
     assert "outputs have other shapes" in world.entry.no_twin
+
+
+@pytest.mark.parametrize(("threads", "spins"), [(2, False), (16, True)])
+def test_a_pool_that_outgrows_the_cpus_is_compared_while_it_spins(world, threads, spins):
+    world.record(threads=1)
+    world.gate(threads=threads)
+    last = [worker for worker in world.workers if worker.spec and worker.spec.threads == threads][-1]
+    assert ("session.intra_op.allow_spinning" not in last.spec.options) is spins

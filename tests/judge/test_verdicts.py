@@ -163,6 +163,20 @@ def test_floors_threads_and_devices(facts, expected):
     assert judge(itertools.repeat(pair_of(**facts)))[0] == expected
 
 
+@pytest.mark.parametrize(
+    ("shared", "alone", "expected"),
+    [
+        ({"ram": (200, 209)}, {}, ({}, 1)),
+        ({"startup": (28, 37)}, {}, ({}, 1)),
+        ({"ram": (200, 230)}, {}, ({}, 2)),
+        ({"ram": (200, 230)}, {"ram": (200, 230)}, ({"ram": "regressed"}, 4)),
+        ({"may_hide_memory": True}, {"ram": (200, 230)}, ({"ram": "regressed"}, 4)),
+    ],
+)
+def test_a_pair_with_a_past_only_screens_what_a_process_spends_once(shared, alone, expected):
+    assert judge(itertools.chain([pair_of(has_a_past=True, **shared)], itertools.repeat(pair_of(**alone)))) == expected
+
+
 def test_a_time_that_is_over_the_tolerance_is_named_beside_ram_that_failed_sooner():
     failed, pairs = judge(pair_of(ratio, ram=(100, 130)) for ratio in itertools.cycle([1.08, 1.14]))
     assert failed == {"infer": "regressed", "ram": "regressed"} and pairs > 3

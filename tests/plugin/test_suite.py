@@ -1,5 +1,7 @@
 """A whole suite, with no marker, in one pair of sides."""
 
+import platform
+
 import models
 import pytest
 
@@ -104,3 +106,25 @@ def test_a_side_that_ends_or_hangs_in_one_test_fails_that_test_alone(project, en
 def test_a_run_that_measured_nothing_says_so(project):
     project.tests("def test_it(): pass")
     assert "nothing was measured" in project.gate("--ortperf-auto").text
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc's heap is set")
+def test_a_side_s_heap_does_not_grow_with_each_aligned_block(project):
+    """A session without an arena makes such a block for each tensor."""
+    project.tests("""
+        import ctypes, psutil
+        libc = ctypes.CDLL(None)
+        libc.aligned_alloc.restype = ctypes.c_void_p
+        @pytest.mark.ortperf
+        def test_tensors():
+            for _ in range(200):
+                tensor = ctypes.c_void_p(libc.aligned_alloc(64, 2**21))
+                ctypes.memset(tensor, 1, 2**21)
+                libc.free(tensor)
+            assert psutil.Process().memory_info().rss < AT_FIRST + 100 * 2**20
+        AT_FIRST = psutil.Process().memory_info().rss
+        """)
+    project.commit()
+    project.write("notes.txt", "a change")
+    assert project.gate("--ortperf-base=main").result["reference"] == "commit"

@@ -234,7 +234,6 @@ class SideServer(Server):
     def _end_the_test(self) -> None:
         self.program = self.paced_driver = None
         self._process.end_a_test()
-        self.tighten_allocator()
         self.release_free_memory()
         self.reply(None)
 
