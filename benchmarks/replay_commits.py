@@ -1,20 +1,19 @@
-"""The last commits of a real repository, as pull requests that gate one of its tests; and then two planted changes.
+"""The last commits of a real project, each gated against its parent with --ortperf-auto and no edit.
 
-Give it a clone, and the command with which that project's own CI installs it. Each step is gated with the flags of
-docs/ci.md. A step that is red or improved is then accepted by an update.
+Run it in a clean clone, in the folder where its tests are run, and give it the Python that has the project's
+dependencies and this plugin. It checks out each commit there. A test that is red is timed again in a plain loop.
 """
 
 import argparse
 import json
-import os
-import re
-import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from pathlib import Path
+from xml.etree import ElementTree
 
 import common
 
@@ -30,120 +29,101 @@ def _planted(*arguments, _call={function}, **keywords):
     return returned
 {function} = _planted
 """
-LARGER = '\n_planted = b"x" * 30 * 2**20\n'
-DEPENDENCY_FILES = ("pyproject.toml", "setup.py", "requirements.txt", "poetry.lock", "uv.lock")
+PLAIN_RUNS = 5
 
 
-class Replay:
-    def __init__(self, given, scratch):
-        self.given = given
-        self.folder = scratch / "repository"
-        home = scratch / "environment"
-        self.variables = os.environ | {"VIRTUAL_ENV": str(home), "PATH": f"{home}/bin:{os.environ['PATH']}"}
-        self.installed = None
-        subprocess.run([sys.executable, "-m", "venv", home], check=True)
-        subprocess.run(["git", "init", "-q", "-b", "main", self.folder], check=True)
-        (self.folder / ".git/info/exclude").write_text("report.json\n")
-        self.run(f"git fetch -q {given.repository.resolve()} '+refs/*:refs/upstream/*'")
+def git(*words):
+    return subprocess.run(["git", *words], check=True, capture_output=True, text=True).stdout.strip()
 
-    def run(self, command):
-        done = subprocess.run(command, shell=True, cwd=self.folder, env=self.variables, capture_output=True, text=True)
-        if done.returncode:
-            sys.exit(done.stdout + done.stderr)
-        return done.stdout
 
-    def commit(self):
-        self.run("git add -A && git -c user.name=b -c user.email=b@example.invalid commit -qm step --allow-empty")
+def check_out(commit, given):
+    git("checkout", "-q", commit)
+    if given.install:
+        subprocess.run(given.install, shell=True, check=True, capture_output=True)
 
-    def check_out(self, commit):
-        self.run(f"git read-tree -u --reset {commit}")
-        self.run("git checkout -q HEAD -- '*ortperf-baseline*' || true")
-        if self.given.add:
-            shutil.copy(self.given.add, self.folder / "tests")
-        if self.given.mark:
-            file, _, test = self.given.mark.partition("::")
-            source = (self.folder / file).read_text()
-            (self.folder / file).write_text(re.sub(rf"(?m)^def {test}\(", r"@pytest.mark.ortperf\n\g<0>", source))
-        files = [(self.folder / name).read_bytes() for name in DEPENDENCY_FILES if (self.folder / name).exists()]
-        if files != self.installed:
-            self.run(self.given.install)
-            self.run(f"{self.given.installer} {Path(__file__).resolve().parents[1]}")
-            self.installed = files
-        self.commit()
 
-    def gate(self, step, *flags):
-        command = ["python", "-m", "pytest", "--ortperf", "--ortperf-fetch", "--ortperf-report=report.json"]
-        (self.folder / "report.json").unlink(missing_ok=True)
-        began = time.perf_counter()
-        done = subprocess.run(
-            [*command, *flags, *self.given.pytest], cwd=self.folder, env=self.variables, capture_output=True, text=True
-        )
-        results = json.loads((self.folder / "report.json").read_text())["results"] if done.returncode < 2 else []
-        if not results or (done.returncode and results[0]["verdict"] != "regressed"):
-            print(done.stdout[-3000:] + done.stderr[-1000:])
-        checks = [check for result in results for check in result["checks"]]
-        row = {
-            "step": step,
-            "red": done.returncode != 0,
-            "verdicts": [result["verdict"] for result in results],
-            "regressed": [check["metric"] for check in checks if check["verdict"] == "regressed"],
-            "ratios": {check["metric"]: check["ratio"] for check in checks},
-            "seconds": round(time.perf_counter() - began, 1),
-        }
-        print(json.dumps(row), flush=True)
-        return row
+def pytest(given, *arguments):
+    began = time.perf_counter()
+    done = subprocess.run([given.python, "-m", "pytest", "-q", *arguments], capture_output=True, text=True)
+    return time.perf_counter() - began, done
 
-    def accept(self):
-        self.gate("update", "--ortperf-update")
-        self.commit()
 
-    def steps(self):
-        commits = self.run(f"git rev-list --first-parent --reverse -n {self.given.commits + 1} {self.given.last}")
-        first, *rest = commits.split()
-        self.check_out(first)
-        self.accept()
-        for commit in rest:
-            self.check_out(commit)
-            row = self.gate(commit[:7])
-            if row["red"] or "improved" in row["verdicts"]:
-                self.accept()
-            yield row
+def gate(given, title, base):
+    """Its results, or none if the tests do not pass by themselves."""
+    plain, done = pytest(given, *given.pytest)
+    if done.returncode:
+        print(f"{title}: the tests fail without the gate", flush=True)
+        return []
+    with tempfile.TemporaryDirectory() as folder:
+        report = Path(folder) / "report.json"
+        flags = ["--ortperf-auto", f"--ortperf-base={base}", "--ortperf-fetch", f"--ortperf-report={report}"]
+        gated, done = pytest(given, *given.pytest, *flags)
+        results = json.loads(report.read_text())["results"]
+    verdicts = dict(Counter(result["verdict"] for result in results))
+    colour = "red" if done.returncode else "green"
+    print(f"{title}: {colour}, {verdicts}, {gated:.0f} s over {plain:.1f} s = {gated / plain:.1f}", flush=True)
+    if done.returncode and title != "planted":
+        print(done.stdout[-3000:])
+    return results
 
-    def plant(self, load):
-        file, _, functions = self.given.plant.partition("::")
-        source = (self.folder / file).read_text()
-        slower = [SLOWER.format(function=function) for function in functions.split(",")]
-        (self.folder / file).write_text("".join([source, *slower, LARGER]))
-        with common.load(load):
-            row = self.gate(f"planted, {load}")
-        (self.folder / file).write_text(source)
-        return row
+
+def plain_ratio(given, test, commit):
+    """Of the test's least time in a plain run, at the commit over its parent."""
+    seconds = {commit: [], f"{commit}^": []}
+    with tempfile.TemporaryDirectory() as folder:
+        report = Path(folder) / "report.xml"
+        for each in [*seconds] * PLAIN_RUNS:
+            check_out(each, given)
+            pytest(given, test, f"--junitxml={report}")
+            seconds[each] += [float(case.get("time")) for case in ElementTree.parse(report).iter("testcase")]
+    return min(seconds[commit]) / min(seconds[f"{commit}^"])
+
+
+def replay(given):
+    commits = git("rev-list", "--first-parent", "--reverse", "-n", str(given.commits), given.last).split()
+    for commit in commits:
+        for load in given.loads:
+            check_out(commit, given)
+            with common.load(load):
+                results = gate(given, f"{commit[:7]}, {load}", f"{commit}^")
+            for test in (result["id"] for result in results if result["verdict"] == "regressed"):
+                print(f"  {test}: a plain loop gives {plain_ratio(given, test, commit):.2f}", flush=True)
+
+
+def plant(given):
+    check_out(given.last, given)
+    name, _, functions = given.plant.partition("::")
+    file = Path(name)
+    source = file.read_text()
+    file.write_text(source + "".join(SLOWER.format(function=function) for function in functions.split(",")))
+    try:
+        results = gate(given, "planted", "HEAD")
+    finally:
+        file.write_text(source)
+    ratios = [check["ratio"] for result in results for check in result["checks"] if check["metric"] == "infer"]
+    print(f"  the median ratio is {statistics.median(ratios):.2f}, and the least {min(ratios):.2f}")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("repository", type=Path)
-    parser.add_argument("--last", required=True, help="the last commit")
+    parser.add_argument("--python", default=sys.executable)
+    parser.add_argument("--last", default="HEAD", help="the last commit")
     parser.add_argument("--commits", type=int, default=10)
-    parser.add_argument("--install", required=True, help="a shell command, run when the dependency files change")
-    parser.add_argument("--installer", default="pip install --quiet", help="installs this plugin")
-    parser.add_argument("--mark", metavar="FILE::TEST", help="give the marker to a test of the project")
-    parser.add_argument("--add", metavar="FILE", help="a test of your own, to copy into tests/")
-    parser.add_argument("--plant", metavar="FILE::FUNCTION,...", required=True, help="those that do the work")
-    parser.add_argument("--plants", type=int, default=7, help="planted runs under each load")
-    parser.add_argument("--loads", nargs="+", default=common.LOADS)
-    parser.add_argument("--pytest", nargs=argparse.REMAINDER, default=[], help="arguments that select the test")
+    parser.add_argument("--install", help="a shell command, run after each checkout")
+    parser.add_argument("--plant", metavar="FILE::FUNCTION,...", help="at the end, make these 15%% slower")
+    parser.add_argument("--loads", nargs="+", default=["quiet", "cpu"], choices=common.LOADS)
+    parser.add_argument("--pytest", nargs=argparse.REMAINDER, default=[], help="arguments that select the tests")
     given = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        replay = Replay(given, Path(scratch))
-        steps = list(replay.steps())
-        seconds = statistics.median(step["seconds"] for step in steps)
-        print(f"{sum(step['red'] for step in steps)} of {len(steps)} steps were red; the median took {seconds} s")
-        # Each plant must be named by its own metric, so one run tries both.
-        rows = [replay.plant(load) for load in given.loads for _ in range(given.plants)]
-        for name, metrics in (("15%", {"infer"}), ("30 MB", {"ram", "serving_ram"})):
-            caught = sum(not metrics.isdisjoint(row["regressed"]) for row in rows)
-            print(f"a planted {name} was caught in {caught} of {len(rows)}")
+    if git("status", "--porcelain", "--untracked-files=no"):
+        sys.exit("The clone has changes. Commit or stash them first.")
+    given.last = git("rev-parse", given.last)
+    branch = git("branch", "--show-current") or git("rev-parse", "HEAD")
+    try:
+        replay(given)
+        if given.plant:
+            plant(given)
+    finally:
+        check_out(branch, given)
 
 
 if __name__ == "__main__":
