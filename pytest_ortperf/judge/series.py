@@ -88,8 +88,10 @@ def series_of_amounts(pairs: Sequence[Pair], offsets: Mapping[str, Offset]) -> l
 
 
 def amount_ratio(before: float, after: float) -> Ratio:
-    before = max(before, 0.1)
-    return Ratio(before, stats.log_ratio(before, max(after, 0.1)))
+    """A figure is below zero if what earlier tests held was freed. That must not hide what one side adds."""
+    freed = max(0, -before)
+    before = max(before + freed, 0.1)
+    return Ratio(before, stats.log_ratio(before, max(after + freed, 0.1)))
 
 
 def is_busy(pairs: Sequence[Pair]) -> bool:

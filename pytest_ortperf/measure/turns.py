@@ -18,6 +18,9 @@ _TURN_MS = 6
 SLICED_TURN_MS = 20
 # How far one turn's ratio is off, before the turns themselves tell.
 _SCATTER = 0.025
+# That falls by this power of a long call's length. Several threads share their CPU less evenly than one does.
+_AVERAGING = 0.5
+_AVERAGING_OF_THREADS = 0.25
 # However dear a start is, the turns need not be surer than this share of the processes' luck.
 _SURE_ENOUGH = 0.7
 # With fewer rounds, no turn that was disturbed is left out. Within a long serial call, disturbances average out.
@@ -72,6 +75,7 @@ class Turns:
         self._feeds = feeds
         self._turn_ms = turn_ms
         self._is_sliced = self.at_once and not (several_threads and waits)
+        self._averaging = _AVERAGING_OF_THREADS if several_threads else _AVERAGING
         self._plan(pass_ms)
         scenario = pair[1].job.scenario
         self._round = [turn for part in feeds for turn in scenario.turns(part, feeds[part], call_ms[part], turn_ms)]
@@ -83,7 +87,7 @@ class Turns:
         self._scatter = _SCATTER
         self._fewest_rounds = max(_FEWEST_ROUNDS, math.ceil(_LEAST_MS / max(self._turn_ms, pass_ms)))
         if pass_ms > (SLICED_TURN_MS if self._is_sliced else LONG_CALL_MS):
-            self._scatter *= math.sqrt(SLICED_TURN_MS / pass_ms)
+            self._scatter *= (SLICED_TURN_MS / pass_ms) ** self._averaging
             self._fewest_rounds = min(_FEWEST_ROUNDS, math.ceil(_LONG_ENOUGH_MS / pass_ms))
         if self._bound > _WIDE_BOUND:
             self._fewest_rounds = min(self._fewest_rounds, _ROUNDS_OF_A_LOOK)

@@ -170,6 +170,7 @@ def test_floors_threads_and_devices(facts, expected):
         ({"startup": (28, 37)}, {}, ({}, 1)),
         ({"ram": (200, 230)}, {}, ({}, 2)),
         ({"ram": (200, 230)}, {"ram": (200, 230)}, ({"ram": "regressed"}, 4)),
+        ({"ram": (-26, -6)}, {"ram": (200, 220)}, ({"ram": "regressed"}, 4)),
         ({"may_hide_memory": True}, {"ram": (200, 230)}, ({"ram": "regressed"}, 4)),
     ],
 )
