@@ -1,7 +1,6 @@
 """One worker process: requests, replies, and the ways it can end."""
 
 import contextlib
-import os
 import queue
 import re
 import signal
@@ -18,6 +17,7 @@ from ..host.workspace import Workspace
 from ..redaction import without_secrets
 from ..worker import channel
 from ..worker.messages import NOT_REACHED, Answer, CodeSpec, Command, Compile, FirstRun, Greet, Leave, Load, Reply
+from ..worker.system import SYSTEM
 from .protocol import Refusal
 
 _KEPT_OUTPUT = 8192
@@ -111,7 +111,7 @@ class ProcessConnection:
     def dismiss(self) -> None:
         """A user's code first removes its temporary files, as it would at the end of a script."""
         self.resume()
-        self._leaving = self._runs_code and self._process.returncode is None and (self._idle or os.name == "posix")
+        self._leaving = self._runs_code and self._process.returncode is None and (self._idle or SYSTEM.is_posix)
         if not self._leaving:
             self.kill()
             return

@@ -1,7 +1,6 @@
 """The runtime's Python package, in a fresh interpreter."""
 
 import os
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
@@ -13,6 +12,7 @@ from ..settings import Settings
 from ..settings.runtime import WASM, WEBNN, short_name
 from ..settings.setup import Setup
 from ..worker.messages import Hello
+from ..worker.system import SYSTEM
 from .process import ProcessConnection
 from .protocol import Connection, Start
 
@@ -43,7 +43,7 @@ class PythonBackend:
         return short_name(setup.provider) + (f":{device.lower()}" if device else "")
 
     def start(self, how: Start, timeout: float, space: Workspace) -> Connection:
-        forked = how.forked and sys.platform == "linux" and not os.environ.get("ORTPERF_NO_FORK")
+        forked = how.forked and SYSTEM.forks and not os.environ.get("ORTPERF_NO_FORK")
         return ProcessConnection(Launch(self.python, self.runtime_folders, how.environment, forked), timeout, space)
 
     def under_interpreter(self, python: str) -> "PythonBackend":

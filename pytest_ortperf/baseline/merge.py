@@ -1,7 +1,6 @@
 """Merging a run's updates into the baseline, and writing it once."""
 
 import contextlib
-import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
@@ -9,6 +8,7 @@ import msgspec
 
 from ..errors import OrtPerfError
 from ..files import write_atomically
+from ..worker.system import SYSTEM
 from . import summary
 from .file import Baseline, dump, read_baseline, twins_folder
 from .schema import Entry, Key, MeasuredEntry, Update
@@ -122,7 +122,7 @@ def _locked(path: Path) -> Iterator[None]:
             yield
         finally:
             # filelock notices that a lock file was removed while it waited. On Windows it removes the file itself.
-            if os.name == "posix":
+            if SYSTEM.is_posix:
                 lock.unlink(missing_ok=True)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
-from ..host import vram
+from ..host.system import HOST
 from ..host.workspace import Workspace
 from ..judge import paired, stored
 from ..judge.series import series_of
@@ -81,7 +81,7 @@ def in_pairs(
         other_side=other_side(via, stand_in.than),
     )
     if now.seen.on_device and today.settings.memory and not any(check.metric == "vram" for check in checks):
-        if now.on_nvidia and vram.can_list_processes():
+        if now.on_nvidia and HOST.lists_processes_on_devices():
             comparison.unchecked.append(coverage.unread_vram(has_remedy=True))
         else:
             comparison.notes.append(coverage.unread_vram(has_remedy=False))

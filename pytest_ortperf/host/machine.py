@@ -6,21 +6,20 @@ import platform
 import random
 import time
 from collections.abc import Sequence
-from pathlib import Path
 
 import psutil
 
 from ..worker.family import Family, family_of, rotate
-from .cgroups import cpu_quotas, room_in_cgroups
-from .cpu_model import cpu_model
-from .resident import RamReader, ram_reader
+from ..worker.system import SYSTEM
+from .resident import RamReader
+from .system import HOST
 
 _ARCHITECTURES = {"amd64": "x86_64", "aarch64": "arm64"}  # Systems have different names for the same one.
 _BUSY_STATES = ("user", "nice", "system", "steal")
 
 
 class Machine:
-    pins = hasattr(psutil.Process, "cpu_affinity")  # This says whether a process can be pinned. On macOS it cannot.
+    pins = SYSTEM.pins
 
     def now(self) -> float:
         return time.monotonic()
@@ -28,20 +27,20 @@ class Machine:
     def kind(self, device: str | None) -> str:
         """Return the machine class, by which stored figures are kept."""
         architecture = platform.machine().lower()
-        parts = [platform.system(), _ARCHITECTURES.get(architecture, architecture), cpu_model(), device]
+        parts = [platform.system(), _ARCHITECTURES.get(architecture, architecture), _cpu_name(), device]
         return ", ".join(part for part in parts if part)
 
     def free_memory(self) -> int:
         """Return the bytes that can still be had, within a container's limit if there is one."""
         available = int(psutil.virtual_memory().available)
-        return max(0, min([available, *room_in_cgroups(Path("/"))]))
+        return max(0, min([available, *HOST.memory_quotas()]))
 
     def ram_reader(self, pid: int) -> RamReader:
-        return ram_reader(pid)
+        return HOST.ram_reader(pid)
 
     def cpus(self) -> list[int]:
         """Return the numbers of the CPUs that this process may run on."""
-        with contextlib.suppress(AttributeError, psutil.Error):  # macOS has no affinity.
+        if SYSTEM.pins:
             return psutil.Process().cpu_affinity()
         return list(range(psutil.cpu_count() or 1))
 
@@ -55,7 +54,7 @@ class Machine:
 
     def usable_cpus(self) -> int:
         """Count the CPUs within a container's quota, which the runtime does not heed."""
-        return max(1, min([len(self.cpus()), *cpu_quotas(Path("/"))]))
+        return max(1, min([len(self.cpus()), *HOST.cpu_quotas()]))
 
     def busy_seconds(self) -> float:
         """Return the CPU time that processes other than this one have used on its CPUs."""
@@ -85,6 +84,15 @@ class Machine:
 
     def rotate(self, families: Sequence[Family]) -> None:
         rotate(families, self.cpus())
+
+
+@functools.cache
+def _cpu_name() -> str:
+    """It is part of the machine class, so a change to it orphans stored figures."""
+    name = ""
+    with contextlib.suppress(OSError):
+        name = HOST.cpu_name()
+    return " ".join((name or platform.processor() or "unknown CPU").split())
 
 
 @functools.cache

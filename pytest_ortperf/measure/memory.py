@@ -5,6 +5,7 @@ from typing import NoReturn
 
 from ..host import vram
 from ..host.resident import RamReader, Reading
+from ..host.system import HOST
 from ..results import PHASES, PhaseMemory, PhaseVram
 from ..units import MB, round_mb
 from ..worker.family import descendants_of
@@ -149,7 +150,7 @@ class MemoryWatch:
         """Of the worker and its descendants together."""
         if not self._on_device:
             return None
-        readings = list(filter(None, map(vram.read_vram, [self._pid, *descendants_of(self._pid)])))
+        readings = list(filter(None, map(HOST.read_vram, [self._pid, *descendants_of(self._pid)])))
         if not readings:
             return None
         shared = [reading.shared for reading in readings if reading.shared is not None]

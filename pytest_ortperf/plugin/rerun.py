@@ -1,13 +1,11 @@
 """The command that records a measurement again, into the same baseline and with the same settings."""
 
-import os
-import re
-import shlex
 from pathlib import Path
 
 import pytest
 
 from .. import settings
+from ..worker.system import SYSTEM
 from .collected import key_of, place_if_its_id_is_unfit
 from .handover import relative
 
@@ -66,13 +64,4 @@ def update_command(config: pytest.Config, baseline: Path, item: pytest.Item) -> 
         if value is not None and keywords["dest"].removeprefix("ortperf_") in _RECORDED:
             words.append(flag if "const" in keywords else f"{flag}={value}")
     test = key_of(item, here)
-    return command_line([*words, test.rpartition("[")[0] if place_if_its_id_is_unfit(item) else test], os.name == "nt")
-
-
-def command_line(words: list[str], windows: bool) -> str:
-    """cmd.exe knows only double quotes, which PowerShell takes too."""
-    if not windows:
-        return shlex.join(words)
-    return " ".join(
-        word if re.fullmatch(r"[\w:=./\\-]+", word) else '"{}"'.format(word.replace('"', '""')) for word in words
-    )
+    return SYSTEM.command_line([*words, test.rpartition("[")[0] if place_if_its_id_is_unfit(item) else test])

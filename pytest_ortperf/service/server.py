@@ -1,13 +1,11 @@
 """The gate's process. It serves one pytest run, with all the xdist workers of its host, one task at a time."""
 
-import _thread
 import contextlib
 import gc
 import os
 import pickle
 import queue
 import signal
-import sys
 import threading
 import traceback
 from dataclasses import replace
@@ -15,6 +13,7 @@ from multiprocessing.connection import Connection, Listener
 from typing import TYPE_CHECKING, Any
 
 from ..errors import LeftOut, OrtPerfError
+from ..worker.system import SYSTEM
 from .messages import CLOSE, INTERRUPT, Answer, Callback, Task
 
 if TYPE_CHECKING:
@@ -24,8 +23,7 @@ if TYPE_CHECKING:
 def main(parent: str) -> None:
     """`parent` is the pid of a process whose first environment is the user's, or empty if this one has that."""
     key = os.urandom(16)
-    # A name that begins with NUL needs no file, whose path could be too long.
-    address = f"\0ortperf-{os.urandom(8).hex()}" if sys.platform == "linux" else None
+    address = SYSTEM.address_to_listen_at(f"ortperf-{os.urandom(8).hex()}")
     with Listener(address, backlog=64, authkey=key) as listener:
         print(os.fsencode(listener.address).hex(), key.hex(), flush=True)
         server = Server(listener)
@@ -164,12 +162,8 @@ class Server:
         if client.is_interrupted or not client.is_waiting:
             return
         client.is_interrupted = True
-        if self._current is not client:
-            return
-        if sys.platform == "win32":
-            _thread.interrupt_main()
-        else:  # Only a real signal ends a wait.
-            signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
+        if self._current is client:
+            SYSTEM.interrupt_the_main_thread()
 
     def _on_signal(self, *_: object) -> None:
         if self._current and self._current.is_interrupted:

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..errors import OrtPerfError
+from ..host.system import HOST
 from ..host.workspace import Workspace
-from ..worker import fence
 from ..worker.code.tree import is_a_python_environment
 from . import layout as files
 from .build import run_build
@@ -50,7 +50,7 @@ class Blueprints:
     def __init__(self, project: Project, space: Workspace) -> None:
         self._project = project
         self._space = space
-        self.is_fenced = fence.is_available()
+        self.is_fenced = HOST.has_a_fence()
         self.copies_all = False  # A side has failed with less.
         self.left_behind: list[str] = []  # what git does not keep, and the last blueprint had no room for
         self.has_spared_a_copy = False

@@ -7,7 +7,7 @@ import tempfile
 
 from ..host.spawn import child_environment
 from ..host.workspace import Workspace
-from ..worker import fence
+from ..worker.system import fence
 from .side import Side
 
 _MOST_SECONDS = 3600

@@ -6,7 +6,8 @@ import stat
 import time
 from pathlib import Path
 
-from ..host.links import copy, is_a_link, link
+from ..host.links import copy, is_a_link
+from ..host.system import HOST
 from ..worker.code.tree import moved
 from .layout import Layout, Placed
 
@@ -97,9 +98,9 @@ class Checkout:
         status = os.lstat(placed.source)
         if is_a_link(status):  # It leads where it would from the work tree: into the checkout, or to the same outside.
             leads_to = os.path.join(os.path.dirname(self._root / name), os.readlink(placed.source))
-            link(moved(os.path.normpath(leads_to), str(self._root), str(self.folder)), target)
+            HOST.link(moved(os.path.normpath(leads_to), str(self._root), str(self.folder)), target)
         elif placed.is_linked:
-            link(placed.source, target)
+            HOST.link(placed.source, target)
         elif stat.S_ISDIR(status.st_mode):
             os.mkdir(target)
         else:

@@ -15,9 +15,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..host.links import link
+from ..host.system import HOST, bare_venv
 from ..worker.code.tree import moved
-from . import bare_venv, distributions
+from . import distributions
 from .installation import Installation, meson_loaders, run_bare_venv
 
 _WORKER = Path(__file__).parents[1] / "worker"
@@ -60,7 +60,7 @@ def make_environment(recipe: Recipe, folder: Path) -> str:
     _fill_scripts(original, python)
     for name in _DATA_FOLDERS:
         if (original.prefix / name).is_dir() and not (folder / name).exists():
-            link(original.prefix / name, folder / name)
+            HOST.link(original.prefix / name, folder / name)
     return str(python)
 
 
@@ -68,7 +68,7 @@ def _fill_site(site: Path, recipe: Recipe) -> None:
     for package, home in recipe.homes.items():
         if home:
             (site / package).parent.mkdir(parents=True, exist_ok=True)
-            link(Path(recipe.tree, home), site / package)
+            HOST.link(Path(recipe.tree, home), site / package)
     replaced = set(recipe.left_out)
     for folder in map(Path, recipe.fetched):
         _link_entries(folder, site, set(recipe.homes))
@@ -111,7 +111,7 @@ def _link_entries(source: Path, target: Path, skipped: set[str]) -> None:
             if not any(place.iterdir()):
                 place.rmdir()
         elif not os.path.lexists(place):
-            link(Path(entry.path), place)
+            HOST.link(Path(entry.path), place)
 
 
 def _make_a_real_folder(place: Path) -> None:
@@ -163,7 +163,7 @@ def _fill_scripts(original: Installation, python: str) -> None:
         elif old in content and zipfile.is_zipfile(script):
             _write_a_launcher(script, place, python)
         else:
-            link(script, place)
+            HOST.link(script, place)
 
 
 def _write_a_launcher(original: Path, place: Path, python: str) -> None:

@@ -12,8 +12,9 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from ..errors import OrtPerfError
+from ..host.system import bare_venv
 from ..worker.code.tree import SITES
-from . import bare_venv, distributions
+from . import distributions
 
 # A build writes the commit into these, so they differ with every commit and mean nothing.
 GENERATED = ("_version.py", "version.py", "__version__.py")

@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from ..host.links import link
-from ..worker import fence
+from ..host.system import HOST
 from ..worker.code.tree import moved
+from ..worker.system import fence
 from .checkout import Checkout, tells_what_is_read
 from .environment import Recipe, make_environment
 from .installation import Installation
@@ -63,7 +63,7 @@ class Side:
                 fetched = recipe.fetched if other.abi == recipe.installation.abi else ()
                 make_environment(replace(recipe, installation=other, fetched=fetched), mirrors[folder])
             if folder.parent == self._root and not os.path.lexists(self.tree / folder.name):
-                link(mirrors[folder], self.tree / folder.name)
+                HOST.link(mirrors[folder], self.tree / folder.name)
         self.variables = self._variables(recipe.installation, mirrors) | self._fence(blueprint.protected)
 
     def used_files(self) -> list[str]:
@@ -113,7 +113,7 @@ class Side:
             variables["HOME"] = str(self.scratch / "home")
             os.mkdir(variables["HOME"])
             for entry in home.iterdir():
-                link(self.tree if entry == self._root else entry, self.scratch / "home" / entry.name)
+                HOST.link(self.tree if entry == self._root else entry, self.scratch / "home" / entry.name)
         return variables
 
     def _link_the_neighbours(self) -> None:
@@ -121,4 +121,4 @@ class Side:
         with contextlib.suppress(OSError):
             neighbours = [path for path in self._root.parent.iterdir() if path != self._root and path.is_dir()]
             for path in neighbours if len(neighbours) <= _MOST_NEIGHBOURS else ():
-                link(path, self.tree.parent / path.name)
+                HOST.link(path, self.tree.parent / path.name)

@@ -7,28 +7,24 @@ runs up to a tenth faster in one process than in the next.
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import mmap
 import os
-import sys
 from collections.abc import Iterator
+
+from .system import SYSTEM
 
 VARIABLE = "ORTPERF_PAGES"
 MOST_PAGES = 2**14
-_NOT_RANDOMISED = 0x40000
-_ONLY_ASKING = 0xFFFFFFFF
 _padding: list[object] = []
 
 
 @contextlib.contextmanager
 def fixed_for_new_processes() -> Iterator[None]:
-    """A container may refuse, and the process then finds that out for itself."""
-    usual = _personality(_ONLY_ASKING)
-    _personality(usual | _NOT_RANDOMISED)
+    usual = SYSTEM.fix_addresses(True)
     try:
         yield
     finally:
-        _personality(usual)
+        SYSTEM.fix_addresses(usual)
 
 
 def settle_in() -> bool:
@@ -40,12 +36,4 @@ def settle_in() -> bool:
     _padding.append(mmap.mmap(-1, mmap.PAGESIZE * int(os.environ.pop(VARIABLE, "1"))))
     for words, count in enumerate(os.urandom(64)):
         _padding.extend(bytes(16 * words + 2) for _ in range(count % 16))
-    now = _personality(_ONLY_ASKING)
-    _personality(now & ~_NOT_RANDOMISED)
-    return bool(now & _NOT_RANDOMISED)
-
-
-def _personality(flags: int) -> int:
-    if sys.platform != "linux":
-        return 0
-    return max(0, int(ctypes.CDLL(None).personality(ctypes.c_ulong(flags))))
+    return SYSTEM.fix_addresses(False)

@@ -24,9 +24,9 @@ def main() -> None:
     package = types.ModuleType("ortperf_worker")
     package.__path__ = [folder]
     sys.modules[package.__name__] = package
-    importlib.import_module("ortperf_worker.leader").lead_family()
+    importlib.import_module("ortperf_worker.system").SYSTEM.lead_family()
     if "ORTPERF_FENCE" in os.environ:
-        importlib.import_module("ortperf_worker.fence").raise_if_asked()
+        importlib.import_module("ortperf_worker.system.fence").raise_as_asked()
     server = os.environ.pop("ORTPERF_SERVER", "server")
     importlib.import_module(f"ortperf_worker.{server}").serve(requests, replies)
     os._exit(0)  # tearing a large session down takes time and tells nothing

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -12,8 +11,8 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from . import processes
 from .messages import Taken
+from .system import SYSTEM
 
 if TYPE_CHECKING:
     from subprocess import Popen
@@ -60,6 +59,7 @@ UNTIMED = Untimed()
 _stopped_at: list[int] = []
 # What children that have ended ran and waited for a CPU, as far as they were asked before they went.
 _ended_children = [0, 0]
+_ENDED = 0  # They count as one thread, with this number.
 
 
 @dataclass
@@ -69,7 +69,7 @@ class _Reading:
     calling_thread: int
     descendants: int
     blocks: int  # how often a thread of this process has given up its CPU to wait
-    threads: dict[str, tuple[int, int]]
+    threads: dict[int, tuple[int, int]]
     untimed_wall: int
     untimed_queued: int
 
@@ -148,13 +148,13 @@ def _switch_the_clocks() -> None:
 
 def wait_for_child(child: Popen[bytes]) -> int:
     """Its exit code. A child's wait for a CPU can be read only between its end and its reaping."""
-    if not processes.HAS_SCHEDULER_STATISTICS or sys.platform != "linux":
+    if not SYSTEM.sees_threads:
         return child.wait()
     os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOWAIT)
-    ran, queued = processes.schedule_of(f"/proc/{child.pid}")
-    _, reaped_before = _own_usage()
+    ran, queued = SYSTEM.schedule_of(child.pid, child.pid)
+    _, reaped_before = SYSTEM.own_usage()
     code = child.wait()
-    spent = _own_usage()[1] - reaped_before
+    spent = SYSTEM.own_usage()[1] - reaped_before
     if ran > spent / 2:  # Its main thread then stands for the others.
         _ended_children[0] += spent
         _ended_children[1] += queued * spent // max(ran, 1)
@@ -182,7 +182,7 @@ def _read(starting: bool) -> _Reading:
     """The slow readings lie outside the quick ones, so that they do not count as the subject's time."""
     if starting:
         descendants, threads = _read_the_tree()
-    blocks, reaped = _own_usage()
+    blocks, reaped = SYSTEM.own_usage()
     wall, own, calling_thread = _read_quickly()
     if not starting:
         descendants, threads = _read_the_tree()
@@ -205,23 +205,16 @@ def _read_quickly() -> tuple[int, int, int]:
 def _read_totals() -> tuple[int, int]:
     """The CPU time of all descendants, and the time in which threads have waited for a CPU."""
     living, threads = _read_the_tree()
-    return living + _own_usage()[1], sum(queued for _, queued in threads.values())
+    return living + SYSTEM.own_usage()[1], sum(queued for _, queued in threads.values())
 
 
-def _read_the_tree() -> tuple[int, dict[str, tuple[int, int]]]:
-    if not processes.HAS_SCHEDULER_STATISTICS:
+def _read_the_tree() -> tuple[int, dict[int, tuple[int, int]]]:
+    if not SYSTEM.sees_threads:
         return 0, {}
-    pids = processes.descendants_of(os.getpid())
-    threads = processes.schedules([os.getpid(), *pids])
-    threads["ended"] = (_ended_children[0], _ended_children[1])
-    return sum(map(processes.cpu_ns_of, pids)), threads
-
-
-def _own_usage() -> tuple[int, int]:
-    """How often this process has blocked, and the CPU time of the children that it has waited for."""
-    if sys.platform == "win32":
-        return 0, 0
-    import resource
-
-    children = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw, int((children.ru_utime + children.ru_stime) * 1e9)
+    descendants = SYSTEM.descendants_of(os.getpid())
+    threads = {_ENDED: (_ended_children[0], _ended_children[1])}
+    for pid in (os.getpid(), *descendants):
+        for thread in SYSTEM.threads_of(pid):
+            with contextlib.suppress(OSError, ValueError):  # It has ended meanwhile.
+                threads[thread] = SYSTEM.schedule_of(pid, thread)
+    return sum(map(SYSTEM.cpu_ns_of, descendants)), threads

@@ -9,13 +9,12 @@ from __future__ import annotations
 import contextlib
 import os
 import signal
-import sys
 import time
 from collections.abc import Callable, Iterable
 
 import psutil
 
-from . import processes
+from .system import SYSTEM
 
 _FREEING_SECONDS = 2
 # The system's clock may have been adjusted between two readings of when a process started.
@@ -85,7 +84,7 @@ class Family:
         wait_for(trackers, _FREEING_SECONDS)
         _each(trackers, psutil.Process.kill)
         # Until the head has been waited for, no other process can have its number, nor a group of that number.
-        if sys.platform != "win32" and self._head.is_running():
+        if SYSTEM.is_posix and self._head.is_running():
             with contextlib.suppress(OSError):
                 os.killpg(self.pid, signal.SIGKILL)
 
@@ -95,12 +94,12 @@ class Family:
 
     def pin(self, cpu: int, several_threads: bool = False) -> None:
         """Confine every thread to one CPU."""
-        for thread in self._threads():
-            with contextlib.suppress(AttributeError, psutil.Error, ValueError, OSError):  # macOS pins nothing.
+        for thread in self._threads() if SYSTEM.pins else ():
+            with contextlib.suppress(psutil.Error, ValueError, OSError):
                 task = psutil.Process(thread)
                 self._cpus_before.setdefault(thread, task.cpu_affinity())
                 task.cpu_affinity([cpu])
-                if several_threads and sys.platform == "linux":
+                if several_threads and SYSTEM.is_posix:
                     # A thread that is woken then waits for its turn. Otherwise it would interrupt its waker, and
                     # the runtime's threads would spin while they wait for one that was interrupted.
                     os.sched_setscheduler(thread, os.SCHED_BATCH, os.sched_param(0))
@@ -115,15 +114,14 @@ class Family:
         for thread in self._threads() if self.pid in before else ():
             with contextlib.suppress(psutil.Error, ValueError, OSError):
                 psutil.Process(thread).cpu_affinity(before.get(thread, before[self.pid]))
-                if sys.platform == "linux":
+                if SYSTEM.is_posix:
                     os.sched_setscheduler(thread, os.SCHED_OTHER, os.sched_param(0))
 
     def _threads(self) -> list[int]:
-        """Linux pins each thread by its own id. Other systems list no threads here, and pin the whole process."""
-        found = []
-        for pid in (self.pid, *descendants_of(self.pid)) if self._head.is_running() else ():
-            found += [int(folder.rpartition("/")[2]) for folder in processes.threads_of(pid)] or [pid]
-        return found
+        return [thread for pid in self._pids() for thread in SYSTEM.threads_of(pid)]
+
+    def _pids(self) -> list[int]:
+        return [self.pid, *descendants_of(self.pid)] if self._head.is_running() else []
 
 
 def rotate(families: Iterable[Family], cpus: list[int]) -> None:
@@ -133,12 +131,11 @@ def rotate(families: Iterable[Family], cpus: list[int]) -> None:
     pools by the CPUs that they may use.
     """
     next_cpus = {}
-    for thread in (thread for family in families for thread in family._threads()):
-        with contextlib.suppress(OSError, ValueError):
-            cpu = processes.cpu_if_runnable(f"/proc/{thread}")
-            # A thread that has been pinned is left where it is.
-            if cpu is not None and os.sched_getaffinity(thread) == set(cpus):
-                next_cpus[thread] = cpus[(cpus.index(cpu) + 1) % len(cpus)]
+    for pid in (pid for family in families for pid in family._pids()):
+        for thread, cpu in SYSTEM.running_threads(pid).items():
+            with contextlib.suppress(OSError, ValueError):
+                if os.sched_getaffinity(thread) == set(cpus):  # A thread that has been pinned is left where it is.
+                    next_cpus[thread] = cpus[(cpus.index(cpu) + 1) % len(cpus)]
     # All are moved before any is set free, so that they change places.
     steps = [(thread, [cpu]) for thread, cpu in next_cpus.items()] + [(thread, cpus) for thread in next_cpus]
     for thread, allowed in steps:
@@ -147,8 +144,8 @@ def rotate(families: Iterable[Family], cpus: list[int]) -> None:
 
 
 def descendants_of(pid: int) -> list[int]:
-    if processes.LISTS_CHILDREN:  # psutil would read every process on the machine.
-        return processes.descendants_of(pid)
+    if SYSTEM.lists_children:  # psutil would read every process on the machine.
+        return SYSTEM.descendants_of(pid)
     with contextlib.suppress(psutil.Error):
         return [child.pid for child in psutil.Process(pid).children(recursive=True)]
     return []

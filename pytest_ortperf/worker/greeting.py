@@ -11,7 +11,7 @@ from importlib.machinery import EXTENSION_SUFFIXES
 
 from .clocks import FINE
 from .messages import Hello
-from .processes import HAS_SCHEDULER_STATISTICS
+from .system import SYSTEM
 
 # Other distributions of that family, such as onnxruntime-genai, have modules of other names.
 _BUILD = re.compile(r"(onnxruntime(?:_(?!genai|extensions|tools|ep_)[a-z_]+)?)-([^-]+)\.dist-info")
@@ -37,6 +37,6 @@ def describe_this_process(paths: list[str]) -> Hello:
         installed=list(builds),
         python=[*sys.version_info[:2]],
         fine_clock=FINE,
-        sees_children=HAS_SCHEDULER_STATISTICS,
+        sees_children=SYSTEM.sees_threads,
         abi=f"{EXTENSION_SUFFIXES[0].split('.')[1]}-{platform.machine()}",
     )

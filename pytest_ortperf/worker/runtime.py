@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import importlib.util
 import os
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +13,7 @@ from .clocks import Stopwatch
 from .greeting import describe_this_process
 from .messages import Hello, ModelSpec, Taken
 from .options import keep_engines_in, set_options, with_engines_in
+from .system import SYSTEM
 
 _CPU = "CPUExecutionProvider"
 _registered: set[str] = set()
@@ -25,9 +24,8 @@ def find_libraries(providers: list[str]) -> None:
     if any(name.startswith(("CUDA", "Tensorrt")) for name in providers) and hasattr(ort, "preload_dlls"):
         _preload_from_the_environment()
         ort.preload_dlls()
-    if sys.platform == "win32" and any(name.startswith("OpenVINO") for name in providers):
-        with contextlib.suppress(ImportError, OSError, SystemExit):  # then the provider fails to start, and says why
-            importlib.import_module("onnxruntime.tools.add_openvino_win_libs").add_openvino_libs_to_path()
+    if any(name.startswith("OpenVINO") for name in providers):
+        SYSTEM.find_openvino()
 
 
 def _preload_from_the_environment() -> None:

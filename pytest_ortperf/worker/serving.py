@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import gc
 import os
 import signal
-import sys
 from typing import IO, Any
 
 from . import channel
 from . import messages as m
 from .drivers import LoopDriver, driver_for
+from .system import SYSTEM
 
 _M_TRIM_THRESHOLD = -1
 _M_MMAP_MAX = -4
@@ -30,8 +29,7 @@ class Server:
         self.paced_driver: Any = None
         self._is_idle = True
         signal.signal(signal.SIGINT, self._interrupt)
-        with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
-            score.write("1000")  # If memory runs out, this process should go rather than pytest.
+        SYSTEM.go_first_if_memory_runs_out()
 
     def answer_until(self, *kinds: type) -> Any:
         """Returns the first request of those kinds, unanswered, or Leave if the parent has gone."""
@@ -93,7 +91,4 @@ class Server:
             raise KeyboardInterrupt
 
 
-def call_glibc(function: str, *arguments: int) -> None:
-    if sys.platform == "linux":
-        with contextlib.suppress(AttributeError):  # It is another C library.
-            getattr(ctypes.CDLL(None), function)(*arguments)
+call_glibc = SYSTEM.call_glibc

@@ -14,14 +14,17 @@ from project import git, measure
 
 from pytest_ortperf.backends.fetch import pip_for
 from pytest_ortperf.backends.process import ProcessConnection
-from pytest_ortperf.host import resident, vram
-from pytest_ortperf.host.cgroups import room_in_cgroups
+from pytest_ortperf.host import vram
 from pytest_ortperf.host.spawn import Launch
+from pytest_ortperf.host.system import HOST
+from pytest_ortperf.host.system.cgroups import room_in_cgroups
+from pytest_ortperf.host.system.windows import WindowsHost
 from pytest_ortperf.host.workspace import workspace
-from pytest_ortperf.plugin.rerun import command_line
 from pytest_ortperf.worker import calls, messages, runtime
-from pytest_ortperf.worker.footprint import read_footprint
 from pytest_ortperf.worker.options import with_engines_in
+from pytest_ortperf.worker.system.macos import read_footprint
+from pytest_ortperf.worker.system.portable import Portable
+from pytest_ortperf.worker.system.windows import Windows
 
 GB = 2**30
 CUDA, TENSORRT = "CUDAExecutionProvider", "TensorrtExecutionProvider"
@@ -37,7 +40,7 @@ def gpus(monkeypatch):
         nvmlDeviceGetMemoryInfo=lambda device: device,
     )
     monkeypatch.setattr(vram, "_nvml", lambda: (nvml, devices))
-    monkeypatch.setattr(vram, "read_vram", lambda pid: None)
+    monkeypatch.setattr(HOST, "read_vram", lambda pid: None)
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
 
 
@@ -51,7 +54,7 @@ def test_device_id_counts_the_devices_that_cuda_sees(gpus, monkeypatch, visible,
 
 
 def test_two_copies_that_do_not_fit_in_vram_are_not_loaded(gpus, world, monkeypatch):
-    monkeypatch.setattr(vram, "read_vram", lambda pid: vram.VramReading(len(world.workers[pid].nodes) * GB // 30, None))
+    monkeypatch.setattr(HOST, "read_vram", lambda pid: vram.VramReading(len(world.workers[pid].nodes) * GB // 30, None))
     world.placement = {CUDA: 20}
     world.save(20)
     world.save(20, name="old.onnx")
@@ -119,7 +122,7 @@ def test_the_peak_is_read_under_psutil_7_and_8(monkeypatch, peak):
     monkeypatch.setattr(
         psutil.Process, "memory_info", lambda _: collections.namedtuple("Info", f"rss vms {peak}")(1, 2, 3)
     )
-    assert resident.PortableReader(psutil.Process().pid).read()[:2] == (1, 3)
+    assert WindowsHost().ram_reader(psutil.Process().pid).read()[:2] == (1, 3)
 
 
 def test_a_dying_worker_s_wide_characters_are_readable(tmp_path):
@@ -193,8 +196,8 @@ def test_a_fetched_runtime_looks_for_cuda_s_libraries_in_the_environment_too(mon
 
 def test_the_printed_command_is_quoted_for_its_shell():
     words = ["pytest", "--ortperf-update", "t.py::test_a[x y]"]
-    assert command_line(words, windows=True) == 'pytest --ortperf-update "t.py::test_a[x y]"'
-    assert shlex.split(command_line(words, windows=False)) == words
+    assert Windows().command_line(words) == 'pytest --ortperf-update "t.py::test_a[x y]"'
+    assert shlex.split(Portable().command_line(words)) == words
 
 
 def test_without_pip_releases_are_listed_through_uv(monkeypatch):
@@ -216,6 +219,7 @@ def test_macos_is_read_by_its_footprint():
     assert read_footprint(library, 2) is None
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="WSL is Linux")
 def test_under_wsl_where_no_process_is_listed_vram_is_a_note(gpus, world, monkeypatch):
     monkeypatch.setattr("platform.release", lambda: "6.6.87.2-microsoft-standard-WSL2")
     world.placement = {CUDA: 20}

@@ -6,7 +6,9 @@ import models
 import pytest
 from project import measure, verdicts
 
-from pytest_ortperf.host import machine, resident, vram
+from pytest_ortperf.host import machine, vram
+from pytest_ortperf.host.system import HOST, windows
+from pytest_ortperf.host.system.portable import PortableHost
 from pytest_ortperf.settings.setup import Setup
 
 MB = 2**20
@@ -20,9 +22,9 @@ def test_a_spike_counts_in_its_own_phase_only(faulty_library, monkeypatch):
     assert sys.platform != "linux" or result.memory["infer"].peak_mb < 60
 
 
-@pytest.mark.parametrize("reader", [resident.ram_reader, resident.PortableReader])
-def test_each_reader_sees_the_model_and_not_this_process(monkeypatch, reader):
-    monkeypatch.setattr(machine, "ram_reader", reader)
+@pytest.mark.parametrize("host", [HOST, PortableHost()])
+def test_each_reader_sees_the_model_and_not_this_process(monkeypatch, host):
+    monkeypatch.setattr(machine, "HOST", host)
     ballast = b"x" * (400 * MB)
     result = measure(models.hungry(64))
     assert 64 < result.ram_mb < 170 < len(ballast) / MB
@@ -81,10 +83,10 @@ class FakePdh:
         return 0
 
     def PdhGetFormattedCounterArrayW(self, counter, form, size, count, buffer):
-        size.contents.value, count.contents.value = 3 * ctypes.sizeof(vram.CounterItem), 3
+        size.contents.value, count.contents.value = 3 * ctypes.sizeof(windows.CounterItem), 3
         if buffer is None:
             return 0x800007D2 - 2**32  # as ctypes returns it: a signed int
-        for item, status in zip((vram.CounterItem * 3).from_buffer(buffer), (0, 1, 0xC0000BBA)):
+        for item, status in zip((windows.CounterItem * 3).from_buffer(buffer), (0, 1, 0xC0000BBA)):
             item.formatted.status, item.formatted.value = status, 100 * counter.value
         return 0
 
@@ -94,17 +96,17 @@ class FakePdh:
 
 def test_pdh_sums_the_valid_adapters():
     pdh = FakePdh()
-    assert vram.read_pdh(pdh, 42) == (200, 400)
+    assert windows.read_pdh(pdh, 42) == (200, 400)
     assert pdh.paths[0] == r"\GPU Process Memory(pid_42_*)\Dedicated Usage" and pdh.closed
 
 
 def test_vram_is_judged_by_phase_or_fails_as_not_measured(monkeypatch):
     monkeypatch.setattr(Setup, "on_device", True)
-    monkeypatch.setattr(vram, "read_vram", lambda pid: None)
+    monkeypatch.setattr(HOST, "read_vram", lambda pid: None)
     unread = measure(models.tiny(), max_vram_mb=100)
     assert unread.vram_mb is None and "not measured" in unread.checks[0].message and unread.verdict == "error"
 
     readings = iter([None])
-    monkeypatch.setattr(vram, "read_vram", lambda pid: next(readings, vram.VramReading(300 * MB, 20 * MB)))
+    monkeypatch.setattr(HOST, "read_vram", lambda pid: next(readings, vram.VramReading(300 * MB, 20 * MB)))
     result = measure(models.tiny(), max_vram_mb=100)
     assert (result.verdict, result.vram_mb, result.vram["infer"].shared_mb) == ("over-limit", 300, 20)

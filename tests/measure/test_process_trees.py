@@ -15,7 +15,7 @@ from host.test_faults import eventually
 from project import verdicts
 from subjects.test_factories import measure
 
-from pytest_ortperf.host.resident import ram_reader
+from pytest_ortperf.host.system import HOST
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads the kernel's statistics")
 MB = 2**20
@@ -38,7 +38,7 @@ def test_pages_that_forked_children_share_count_once():
     with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE) as process:
         process.stdout.readline()
         family = [psutil.Process(process.pid), *psutil.Process(process.pid).children()]
-        reading = ram_reader(process.pid).read()
+        reading = HOST.ram_reader(process.pid).read()
         for member in family:
             member.kill()
     assert len(family) == 3 and 200 * MB < reading.resident < 250 * MB

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from pytest_ortperf.host.links import link
+from pytest_ortperf.host.system import HOST
 from pytest_ortperf.sides.checkout import Checkout
 from pytest_ortperf.sides.layout import Placed
 
@@ -41,7 +41,7 @@ def test_clearing_enters_no_linked_folder(root, tmp_path):
 
 
 def test_an_absolute_link_into_the_repository_leads_into_the_checkout(root, tmp_path):
-    link(root / "data", root / "latest")
+    HOST.link(root / "data", root / "latest")
     checkout = Checkout(tmp_path / "side", root)
     checkout.fill({name: Placed(str(root / name)) for name in ("data", "data/orders.csv", "latest")})
     assert (checkout.folder / "latest").resolve() == (checkout.folder / "data").resolve()

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from pytest_ortperf.worker import fence
+from pytest_ortperf.host.system import HOST
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 LOGS_ITS_PLACE = """
@@ -49,7 +49,7 @@ def test_both_sides_lie_as_deep_on_one_file_system_and_are_fenced_alike(project,
     assert last_places["new"] == last_places["old"]
 
 
-@pytest.mark.skipif(not fence.is_available(), reason="needs Landlock")
+@pytest.mark.skipif(not HOST.has_a_fence(), reason="needs Landlock")
 def test_a_large_file_is_copied_for_neither_side(project, log, tmp_path, monkeypatch):
     use_a_deep_temporary_folder(tmp_path, monkeypatch)
     project.write("data/large.txt", "x" * 2**21)

@@ -15,10 +15,10 @@ from hypothesis import strategies as st
 from project import git
 
 from pytest_ortperf.host.git import Repository
+from pytest_ortperf.host.system import HOST
 from pytest_ortperf.host.trees import Trees
 from pytest_ortperf.sides.environment import Recipe, make_environment
 from pytest_ortperf.sides.installation import Installation
-from pytest_ortperf.worker import fence
 from pytest_ortperf.worker.code.journal import Journal
 from pytest_ortperf.worker.code.tree import moved
 
@@ -54,7 +54,7 @@ BACKENDS = {
 def any_system(request, monkeypatch):
     if request.param == "without":
         monkeypatch.setenv("ORTPERF_NO_LANDLOCK", "1")
-    elif not fence.is_available():
+    elif not HOST.has_a_fence():
         pytest.skip("needs Landlock")
 
 

@@ -17,7 +17,7 @@ from project import measure, request, runtime_is_older_than
 
 from pytest_ortperf.cli import main
 from pytest_ortperf.errors import OrtPerfError
-from pytest_ortperf.host.machine import cpu_quotas
+from pytest_ortperf.host.system.cgroups import cpu_quotas
 from pytest_ortperf.host.workspace import workspace
 from pytest_ortperf.measure.answers import answers_of
 from pytest_ortperf.report import terminal

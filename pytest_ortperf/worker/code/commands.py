@@ -6,13 +6,13 @@ import contextlib
 import os
 import shutil
 import subprocess
-import sys
 import tempfile
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ..clocks import wait_for_child
+from ..system import SYSTEM
 
 _SHOWN_LINES = 4
 _LOOK_INTERVAL = 0.01  # seconds
@@ -65,7 +65,7 @@ class Command:
         The kernel counts the size of the process that started a program towards that program's peak, so a small
         shell starts it.
         """
-        if sys.platform != "linux":
+        if not SYSTEM.adopts_orphans:
             self.run()
             return 0
         pid_file = os.path.join(self._folder, "pid")

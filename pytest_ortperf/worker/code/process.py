@@ -15,7 +15,7 @@ from typing import Any
 
 from .. import messages as m
 from ..clocks import Stopwatch, untimed
-from ..processes import descendants_of, resident_bytes
+from ..system import SYSTEM
 from .bytecode import cache_bytecode, time_the_project_s_imports
 from .event_loop import EventLoop
 from .imports import ImportGraph, files_of_modules, is_plain
@@ -58,7 +58,7 @@ class SideProcess:
     def begin_a_test(self) -> None:
         self.runtime_ms = self.runtime_mb = self.collection_mb = 0
         self.sessions.test += 1
-        self.journal.forget_sessions(but_of=descendants_of(os.getpid()))
+        self.journal.forget_sessions(but_of=SYSTEM.descendants_of(os.getpid()))
         self.imports.watch()
         if self._leave_full_collections_untimed not in gc.callbacks:
             gc.callbacks.append(self._leave_full_collections_untimed)
@@ -127,11 +127,11 @@ class SideProcess:
         """The runtime imports numpy, whose share must not be added twice."""
         ms_before = self.runtime_ms
         mb_before = self.runtime_mb
-        bytes_before = resident_bytes()
+        bytes_before = SYSTEM.own_memory()[0]
         watch = Stopwatch()
         execute(module)
         self.runtime_ms = ms_before + watch.read().cpu_ms
-        self.runtime_mb = mb_before + (resident_bytes() - bytes_before) / 2**20
+        self.runtime_mb = mb_before + (SYSTEM.own_memory()[0] - bytes_before) / 2**20
 
     def _import_and_watch_the_runtime(self, module: Any, execute: Callable[[Any], None]) -> None:
         self._import_the_runtime(module, execute)

@@ -21,7 +21,8 @@ from typing import Any, NamedTuple
 
 from .. import clocks
 from ..messages import Costs, Sample, SessionUse, Site
-from .meters import SEES_THREADS, MemoryMeter, ThreadMeter, cpu_ns_of_thread, own_thread_ns, read_memory
+from ..system import SYSTEM
+from .meters import SEES_THREADS, MemoryMeter, ThreadMeter, cpu_ns_of_thread, own_thread_ns
 from .sampler import OURS, Path, Stacks, keep_sampling
 from .tree import Tree
 
@@ -293,7 +294,7 @@ class MemoryProfiler(Profiler):
 
     def __init__(self, tree: Tree, folder: str, in_a_child: bool) -> None:
         super().__init__(tree, folder, in_a_child)
-        self._meter = MemoryMeter(read_memory)
+        self._meter = MemoryMeter(SYSTEM.own_memory)
         self._rounds = 0
         self._traced_calls = 0
         keep_sampling(self._sample)
@@ -371,7 +372,7 @@ class MemoryProfiler(Profiler):
 
 def _read_native_memory() -> tuple[int, int]:
     traced = tracemalloc.get_traced_memory()[0] + tracemalloc.get_tracemalloc_memory()
-    return read_memory()[0] - traced, 0
+    return SYSTEM.own_memory()[0] - traced, 0
 
 
 def _samples(rounds: list[Counter[Path]], counts: Counter[Path], unit: float, calls: int = 1) -> list[Sample]:

@@ -6,13 +6,14 @@ import contextlib
 import inspect
 import os
 import threading
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
 from .. import messages as m
 from ..clocks import Stopwatch, untimed
-from ..processes import wait_for_children_to_idle
+from ..system import SYSTEM
 from .answers import plain
 from .commands import Command
 from .process import SideProcess
@@ -88,7 +89,7 @@ class CodeProgram:
         taken = watch.read()
 
         settling = Stopwatch()
-        wait_for_children_to_idle(_MOST_SETTLING_SECONDS)
+        _wait_for_children_to_idle()
         taken.cpu_ms += settling.read().children_ms
         return m.FirstRan(taken, {}, [])
 
@@ -161,3 +162,12 @@ class CodeProgram:
         self._creating.wall_ms += taken.wall_ms
         self._creating.cpu_ms += taken.cpu_ms
         self._creating.waited_ms += taken.waited_ms
+
+
+def _wait_for_children_to_idle() -> None:
+    """A pool answers as soon as one of its workers is up, and the others go on starting."""
+    deadline = time.monotonic() + _MOST_SETTLING_SECONDS
+    idle_looks = 0
+    while idle_looks < 2 and time.monotonic() < deadline and (children := SYSTEM.descendants_of(os.getpid())):
+        idle_looks = 0 if any(map(SYSTEM.running_threads, children)) else idle_looks + 1
+        time.sleep(0.01)

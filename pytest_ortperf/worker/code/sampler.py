@@ -6,7 +6,6 @@ A timer's signal would reach only the main thread, would interrupt its system ca
 from __future__ import annotations
 
 import _thread
-import contextlib
 import functools
 import gc
 import math
@@ -17,6 +16,7 @@ from collections.abc import Callable, Mapping
 from time import perf_counter, sleep
 from types import FrameType
 
+from ..system import SYSTEM
 from .tree import Tree
 
 # Each step has the fields of a Site. They are plain tuples, which are quick to make and which marshal can write.
@@ -42,9 +42,7 @@ def keep_sampling(sample: Callable[[], Mapping[threading.Thread, int]]) -> int:
     started = queue.SimpleQueue[int]()
 
     def start() -> None:
-        # Linux would let each of our waits last 50 µs longer, and no shorter stretch of Python would ever be seen.
-        with contextlib.suppress(OSError), open(f"/proc/{threading.get_native_id()}/timerslack_ns", "r+") as slack:
-            slack.write("1")
+        SYSTEM.sharpen_waits()  # Otherwise no short stretch of Python would ever be seen.
         started.put(threading.get_native_id())
         _repeat(sample)
 
@@ -53,7 +51,7 @@ def keep_sampling(sample: Callable[[], Mapping[threading.Thread, int]]) -> int:
 
 
 def _repeat(sample: Callable[[], Mapping[threading.Thread, int]]) -> None:
-    crowded_until = math.inf if sys.platform == "win32" else 0
+    crowded_until = 0 if SYSTEM.has_short_waits else math.inf
     while True:
         sys.setswitchinterval(_LONG_WAIT)  # The threads then stand still while they are looked at.
         now = perf_counter()

@@ -27,8 +27,8 @@ except ImportError as error:
 from .. import messages as m  # noqa: E402
 from ..clocks import timed, untimed  # noqa: E402
 from ..greeting import describe_this_process  # noqa: E402
-from ..processes import resident_bytes  # noqa: E402
-from ..serving import Server, call_glibc  # noqa: E402
+from ..serving import Server  # noqa: E402
+from ..system import SYSTEM  # noqa: E402
 from .arguments import arguments_for, turn_options_off  # noqa: E402
 from .bytecode import on_the_clock  # noqa: E402
 from .collection import LazyCollection, NotImported, NotReached  # noqa: E402
@@ -40,12 +40,12 @@ from .running import AtTheCall, Served, TestRunner  # noqa: E402
 from .shield import shield_our_modules  # noqa: E402
 from .tree import moved  # noqa: E402
 
-_PR_SET_CHILD_SUBREAPER = 36
 _ENDING = (m.EndTest, m.Leave)
 
 
 def serve(requests: IO[bytes], replies: IO[bytes]) -> None:
-    call_glibc("prctl", _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # A daemon then stays ours, and can be found.
+    SYSTEM.become_a_parent_to_orphans()
+    SYSTEM.own_memory()  # What this needs is loaded now, and is then not taken for a dependency of the project.
     for name in os.environ.pop("ORTPERF_PLUGINS", "").split():  # They are not the project's time or memory.
         with contextlib.suppress(Exception):  # pytest will say what is wrong, if it needs the plugin.
             importlib.import_module(name)
@@ -213,9 +213,9 @@ class SideServer(Server):
         if target.factory:
             factory = self._factory(*target.factory)
             return lambda at_the_call: at_the_call(call_of(factory, (), self._process))
-        bytes_before = resident_bytes()
+        bytes_before = SYSTEM.own_memory()[0]
         item = self._collection.item(file, target)
-        self._process.collection_mb = (resident_bytes() - bytes_before) / 2**20
+        self._process.collection_mb = (SYSTEM.own_memory()[0] - bytes_before) / 2**20
         with untimed():  # These are the fixtures of the modules and classes that are left behind.
             session._setupstate.teardown_exact(item)
         return functools.partial(self._runner.run, item, target)

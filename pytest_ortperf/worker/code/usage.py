@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import os
 import re
@@ -10,9 +9,9 @@ import sys
 from collections.abc import Sequence
 
 from .. import messages as m
-from ..processes import descendants_of
+from ..system import SYSTEM
 
-_NATIVE_RUNTIME = re.compile(rb"/[^\n]*/libonnxruntime(?:-[0-9a-f]+)?\.so[^\n]*")
+_NATIVE_RUNTIME = re.compile(rb"/libonnxruntime(-[0-9a-f]+)?\.so")
 _LOOPBACK = ("127.0.0.1", "localhost", "::1", "0.0.0.0", "")
 
 
@@ -35,13 +34,10 @@ def usage_of(records: list[tuple[str, ...]]) -> m.Used:
 
 def native_runtimes(pids: Sequence[int] = ()) -> set[bytes]:
     """The copies of the runtime's C library that those processes have loaded, or else this tree. Only Linux tells."""
-    found: set[bytes] = set()
-    for pid in pids or (os.getpid(), *descendants_of(os.getpid())):
-        with contextlib.suppress(OSError), open(f"/proc/{pid}/maps", "rb") as maps:
-            for line in maps:
-                if b"libonnxruntime" in line:
-                    found.update(_NATIVE_RUNTIME.findall(line))
-    return found
+    pids = pids or (os.getpid(), *SYSTEM.descendants_of(os.getpid()))
+    return {
+        path for pid in pids for path in SYSTEM.mapped_files(pid, b"libonnxruntime") if _NATIVE_RUNTIME.search(path)
+    }
 
 
 def _sessions(by_kind: dict[str, list[tuple[str, ...]]]) -> list[m.SessionUse]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,8 +11,8 @@ from typing import Any
 
 import psutil
 
-from .. import processes
 from ..family import Family
+from ..system import SYSTEM
 from .site import Site
 
 _MARKER_BYTES = 2**26  # The page takes this much memory for a moment, so that its process can be told from the others.
@@ -40,7 +39,7 @@ class Tab:
         self.page.goto(self._address)
         self.pid = self._find_own_process()
         self._family = Family.of(self.pid)
-        self.has_cpu_clock = sys.platform == "linux" and os.path.exists(f"/proc/{self.pid}/schedstat")
+        self.has_cpu_clock = SYSTEM.sees_threads
 
     def new_frame(self) -> Any:
         return self.page.evaluate_handle(_ADD_FRAME, self._address).as_element().content_frame()
@@ -53,15 +52,14 @@ class Tab:
         if not self.has_cpu_clock:
             return time.perf_counter() * 1e3
         if all_threads:
-            clock_of_the_process = ~self.pid << 3 | 2  # This is the id that clock_getcpuclockid gives.
-            return time.clock_gettime(clock_of_the_process) * 1e3
-        ran_ns, _ = processes.schedule_of(f"/proc/{self.pid}")
+            return SYSTEM.cpu_ns_of(self.pid) / 1e6
+        ran_ns, _ = SYSTEM.schedule_of(self.pid, self.pid)
         return ran_ns / 1e6
 
     @contextlib.contextmanager
     def on_one_cpu(self) -> Iterator[None]:
         """Keep the page's thread on the same CPU each time. Left alone it wakes on any, and cores differ in speed."""
-        if sys.platform != "linux" or not self.has_cpu_clock:
+        if not self.has_cpu_clock:
             yield
             return
         allowed = os.sched_getaffinity(0)
@@ -96,7 +94,7 @@ class Tab:
         if not self.has_cpu_clock:  # The states of its threads cannot be read here, so it is watched for a while.
             time.sleep(_IDLE_SECONDS)
         # On a busy machine a thread may have work and get no CPU, so its state says more than its time.
-        if any(processes.cpu_if_runnable(thread) is not None for thread in processes.threads_of(self.pid)):
+        if SYSTEM.running_threads(self.pid):
             return True
         return self._process_cpu_seconds() - cpu_seconds_before >= _IDLE_SECONDS / 2
 

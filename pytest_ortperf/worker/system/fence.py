@@ -27,21 +27,17 @@ _CHANGES_OF_A_FILE = _WRITE_FILE | _TRUNCATE
 _ALL_CHANGES = _CHANGES_OF_A_FILE | sum(1 << bit for bit in range(4, 14))
 
 
-def is_available() -> bool:
-    if sys.platform != "linux" or os.environ.get("ORTPERF_NO_LANDLOCK"):
-        return False
+def is_in_the_kernel() -> bool:
     return _system_call(_CREATE_RULESET, None, 0, 1) >= _FIRST_VERSION_WITH_TRUNCATE
 
 
 def variables(protected: list[str], writable: list[str]) -> dict[str, str]:
     """The environment that has a worker raise the fence. `writable` has folders within the protected ones."""
-    return {VARIABLE: json.dumps([protected, writable])} if is_available() else {}
+    return {VARIABLE: json.dumps([protected, writable])}
 
 
-def raise_if_asked() -> None:
+def raise_as_asked() -> None:
     """Call it before any thread starts, since it binds only the calling thread and what that starts."""
-    if VARIABLE not in os.environ:
-        return
     protected, writable = json.loads(os.environ.pop(VARIABLE))
     ruleset = _checked(_system_call(_CREATE_RULESET, struct.pack("Q", _ALL_CHANGES), 8, 0))
     for path in (*_all_but(protected, os.sep), *writable):
@@ -69,7 +65,7 @@ def _all_but(protected: list[str], folder: str) -> Iterator[str]:
 
 def _allow(ruleset: int, path: str) -> None:
     try:
-        descriptor = os.open(path, getattr(os, "O_PATH", 0) | os.O_NOFOLLOW)
+        descriptor = os.open(path, os.O_PATH | os.O_NOFOLLOW)
     except OSError:  # It has gone meanwhile.
         return
     changes = _ALL_CHANGES if stat.S_ISDIR(os.fstat(descriptor).st_mode) else _CHANGES_OF_A_FILE
@@ -89,5 +85,5 @@ def _checked(returned: int) -> int:
 
 
 if __name__ == "__main__":
-    raise_if_asked()
+    raise_as_asked()
     os.execvp(sys.argv[1], sys.argv[1:])

@@ -1,10 +1,18 @@
-"""What macOS charges a process with. Its resident size keeps freed pages, and leaves out compressed ones."""
+"""macOS. It charges a process with its footprint: the resident size keeps freed pages, and lacks compressed ones."""
 
 from __future__ import annotations
 
 import ctypes
+import os
 import struct
 from typing import Any
+
+from .portable import Portable
+
+
+class MacOS(Portable):
+    def own_memory(self) -> tuple[int, int]:
+        return read_footprint(ctypes.CDLL(None), os.getpid()) or (0, 0)
 
 
 def read_footprint(library: Any, pid: int) -> tuple[int, int] | None:
