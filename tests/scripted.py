@@ -17,7 +17,7 @@ import numpy as np
 import onnx
 
 from pytest_ortperf import backends, settings
-from pytest_ortperf.backends import fetch, installers
+from pytest_ortperf.backends import fetch
 from pytest_ortperf.baseline.file import read_baseline
 from pytest_ortperf.baseline.merge import store
 from pytest_ortperf.engine.entry import assess
@@ -57,7 +57,6 @@ class World(Machine):
         monkeypatch.setattr(side, "make_environment", self.make_environment)
         monkeypatch.setattr(Installation, "of", self.installation)
         monkeypatch.setattr(fetch, "fetch_distribution", lambda name, wanted, *_: self.site_of(name, wanted.version))
-        monkeypatch.setitem(installers.INSTALLERS, Backend, lambda backend: backend)
         monkeypatch.setattr(memory, "descendants_of", lambda pid: [])  # The numbers of its workers are made up.
         monkeypatch.setattr(Workspace, "machine", self)
         monkeypatch.setattr(backends, "BACKENDS", [lambda *_: Backend(self, self.runtime)])

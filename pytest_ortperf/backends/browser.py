@@ -8,27 +8,27 @@ import contextlib
 import importlib.util
 import itertools
 import os
+import shutil
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 from ..errors import OrtPerfError
+from ..host.machine import Machine
+from ..host.resident import RamReader, Reading
 from ..host.spawn import Launch
 from ..host.workspace import Workspace
 from ..settings import Settings
 from ..settings.runtime import CPU, WASM
 from ..settings.setup import Setup
 from ..worker import messages as m
+from .fetch import fetch_web_runtime, list_releases
 from .process import ProcessConnection
 from .protocol import Connection, Refusal, Start
 from .web_bundles import USE_GPU, bundle_file, completed_hello, require_known_options, smallest_bundle, usual_bundle
 from .web_options import require_fit_for_web, web_name, web_spec
-
-if TYPE_CHECKING:
-    from ..host.machine import Machine
-    from ..host.resident import RamReader, Reading
 
 _HOW_TO_GET = {
     "webgpu": "It needs a GPU that the browser accepts. To run it in software, pass browser_args="
@@ -109,21 +109,23 @@ class BrowserBackend:
     def under_interpreter(self, python: str) -> "BrowserBackend":
         raise OrtPerfError("--ortperf-reference-python means nothing in a browser. Use --ortperf-fetch.")
 
+    def releases(self, package: str) -> list[str]:
+        return list_releases([shutil.which("npm") or "npm", "view", package, "versions", "--json"])
+
+    def backend_with(self, package: str, version: str, today: m.Hello) -> "BrowserBackend":
+        return replace(self, runtime=str(fetch_web_runtime(package, version)))
+
     def _host(self, timeout: float, space: Workspace) -> Connection:
         """Return the process that drives the browser. One serves the whole run, so the runtime compiles once."""
         lasting = space.lasting
-        host = lasting.kept.get(self._host_key)
+        key = (BrowserBackend, self.browser, self.switches)
+        host: ProcessConnection | None = lasting.kept.get(key)
         if host is None or host.has_ended:
-            host = ProcessConnection(_launch(lasting), timeout, lasting, starts_processes=True)
-            lasting.kept[self._host_key] = host
+            host = ProcessConnection(_launch(lasting), timeout, lasting)
+            lasting.kept[key] = host
             lasting.cleanup.callback(host.close)
         host.timeout = timeout
-        found: Connection = host
-        return found
-
-    @property
-    def _host_key(self) -> object:
-        return BrowserBackend, self.browser, self.switches
+        return host
 
 
 class FrameConnection:
@@ -163,7 +165,7 @@ class FrameConnection:
             answer = ask(request)
         return answer
 
-    def ram_reader(self, machine: "Machine", pid: int) -> "RamReader":
+    def ram_reader(self, machine: Machine, pid: int) -> RamReader:
         """A frame that runs alone is given the memory of the page's process. In a pair only its heap is its own."""
         return machine.ram_reader(pid) if self._frame.runs_alone else self._heap
 
@@ -210,24 +212,14 @@ class FrameConnection:
         return reply
 
 
-class _HeapReader:
+class _HeapReader(RamReader):
     """Gives the peak of a frame's wasm heap as its RAM. The replies to its requests keep that figure up to date."""
-
-    needs_sampling = False
 
     def __init__(self) -> None:
         self.peak = 0
 
-    def read(self) -> "Reading":
-        from ..host.resident import Reading
-
+    def read(self) -> Reading:
         return Reading(resident=self.peak, peak=self.peak)
-
-    def forget_peaks(self) -> None:
-        """Do nothing, since the heap never shrinks."""
-
-    def code_bytes(self) -> int:
-        return 0
 
 
 def _launch(space: Workspace) -> Launch:

@@ -29,6 +29,7 @@ _NAME = re.compile(r"[a-z0-9]([a-z0-9-]{0,100}[a-z0-9])?")
 _RELEASE = re.compile(r"[0-9]{1,10}(\.[0-9]{1,10}){0,5}(\.post[0-9]{1,10})?")
 _FIRST_FOR_NUMPY_2 = (1, 19)
 _TIMEOUT = 900
+_WHEELS_ONLY = "--only-binary=:all:"
 _CHATTER = re.compile(
     r"notice|WARNING|complete log|^npm (ERR!|error) notarget (In most|a package)|^npm (ERR!|error)\s*$"
 )
@@ -53,12 +54,10 @@ def fetch_runtime(package: str, version: str, python: str, hello: Hello) -> Path
     """`version` may be a range. Returns the folder to import it from."""
     version = _newest_in(version, package, python) if package in _PACKAGES else version
     wanted = requirements(package, version)
-
-    def command(draft: Path) -> list[str]:
-        return [*_installer(python), "--target", str(draft / "site-packages"), *wanted]
-
     with _telling_if_it_is_absent(package, version, python):
-        return _cached(f"runtimes/{package}-{version}-{hello.abi}", f"{package} {version}", command) / "site-packages"
+        return _install(
+            f"runtimes/{package}-{version}-{hello.abi}", f"{package} {version}", python, _WHEELS_ONLY, *wanted
+        )
 
 
 def releases_of(name: str, python: str) -> list[str]:
@@ -103,12 +102,9 @@ def fetch_distribution(name: str, wanted: Wanted, python: str, hello: Hello) -> 
         raise OrtPerfError(f"{wanted.version[:50]!r} is not a plain version, so it is not fetched")
 
     def install(version: str, source: Source) -> Path:
-        def command(draft: Path) -> list[str]:
-            return [*_installer(python), *source, "--target", str(draft / "site-packages"), f"{name}=={version}"]
-
         where = hashlib.sha256(repr((source, _index_settings())).encode()).hexdigest()[:8]
         folder = f"distributions/{name}-{version}-{hello.abi}-{where}"
-        return _cached(folder, f"{name} {version}", command) / "site-packages"
+        return _install(folder, f"{name} {version}", python, _WHEELS_ONLY, *source, f"{name}=={version}")
 
     why = f"nothing tells whether an index's {name} is the one that was recorded, so it is not fetched"
     for source in (*wanted.sources, ()):
@@ -132,11 +128,7 @@ def fetch_commit(name: str, url: str, commit: str, subdirectory: str | None, pyt
     if not (_NAME.fullmatch(name) and re.fullmatch(r"[0-9a-f]{40,64}", commit)):
         raise OrtPerfError(f"{commit[:50]!r} is not a commit, so it is not fetched")
     requirement = f"{name} @ git+{url}@{commit}" + (f"#subdirectory={subdirectory}" if subdirectory else "")
-
-    def command(draft: Path) -> list[str]:
-        return [*_installer(python, wheels_only=False), "--target", str(draft / "site-packages"), requirement]
-
-    return _cached(f"distributions/{name}-{commit}-{hello.abi}", f"{name} at {commit[:7]}", command) / "site-packages"
+    return _install(f"distributions/{name}-{commit}-{hello.abi}", f"{name} at {commit[:7]}", python, requirement)
 
 
 @functools.cache
@@ -210,13 +202,16 @@ def list_releases(command: list[str]) -> list[str]:
     return list(dict.fromkeys(filter(_RELEASE.fullmatch, re.split(r'[\s,"()]+', printed))))
 
 
-def _installer(python: str, wheels_only: bool = True) -> list[str]:
-    flags = ["--quiet", "--no-deps"]
-    if wheels_only:
-        flags += ["--only-binary", ":all:"]
-    if importlib.util.find_spec("pip"):
-        return [*pip_for(python), "install", *flags]
-    return [_uv(), "pip", "install", "--python", python, "--compile-bytecode", *flags]
+def _install(folder: str, title: str, python: str, *arguments: str) -> Path:
+    """Into that folder of the cache, unless it is there. Returns the folder to import it from."""
+
+    def command(draft: Path) -> list[str]:
+        flags = ["--quiet", "--no-deps", "--target", str(draft / "site-packages"), *arguments]
+        if importlib.util.find_spec("pip"):
+            return [*pip_for(python), "install", *flags]
+        return [_uv(), "pip", "install", "--python", python, "--compile-bytecode", *flags]
+
+    return _cached(folder, title, command) / "site-packages"
 
 
 def _run(runtime: str, command: list[str], cache: Path) -> str:

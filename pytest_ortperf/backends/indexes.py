@@ -15,7 +15,7 @@ else:
 # The installer's flags that confine it to one source. Without any, it uses the indexes that it is set up with.
 Source = tuple[str, ...]
 
-_REQUIREMENTS = re.compile(r"(requirements|constraints)[^/]*(/[^/]+)?\.(txt|in)$")
+REQUIREMENTS_FILE = re.compile(r"(requirements|constraints)[^/]*(/[^/]+)?\.(txt|in)$")
 _SOURCE_LINE = re.compile(r"^\s*(-i|--index-url|--extra-index-url|-f|--find-links)[ =]+[\"']?([^\s\"']+)", re.MULTILINE)
 _TOML_FILES = ("pyproject.toml", "uv.toml", "Pipfile")
 
@@ -25,7 +25,7 @@ def sources_named_in(root: Path, files: Iterable[str]) -> list[Source]:
     for name in files:
         path = root / name
         with contextlib.suppress(OSError, ValueError, TypeError, AttributeError):  # A broken file names none.
-            if _REQUIREMENTS.search(name):
+            if REQUIREMENTS_FILE.search(name):
                 found += _in_requirements(path)
             elif path.name in _TOML_FILES:
                 found += [("--index-url", url) for url in _in_toml(path)]

@@ -29,16 +29,14 @@ _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 
 
 class ProcessConnection:
-    def __init__(self, launch: Launch, timeout: float, space: Workspace, starts_processes: bool = False) -> None:
+    def __init__(self, launch: Launch, timeout: float, space: Workspace) -> None:
         self.timeout = timeout
         self._space = space
         self._replies: queue.SimpleQueue[Reply | None] = queue.SimpleQueue()
         self._output = b""
         self._runs_code = False  # A user's code must be given the time to clear up.
-        self._starts_processes = starts_processes
         self._idle = False
-        self._was_idle = False  # when it was dismissed
-        self._leaving = False
+        self._seconds_to_leave = 0  # once it is dismissed
         self._process = space.start(launch)
         self.pid = self._process.pid
         self.family = space.adopt(self.pid)
@@ -53,7 +51,6 @@ class ProcessConnection:
     def send(self, request: Command[Any]) -> None:
         assert self._process.stdin
         self._runs_code |= isinstance(request, Load) and isinstance(request.spec, CodeSpec)
-        self._starts_processes |= self._runs_code
         self._idle = False
         with contextlib.suppress(OSError):  # if it died, receive() says how
             channel.send(self._process.stdin, request)
@@ -68,7 +65,7 @@ class ProcessConnection:
                 break
             except queue.Empty:
                 tick()
-                if self._starts_processes and self.has_ended:  # a child of its own may hold the pipe open
+                if self.has_ended:  # A child of its own may hold the pipe open.
                     self.kill()
                 if time.monotonic() > deadline:
                     hang = f"the worker gave no answer for {timeout:g} s during {phase} and was ended."
@@ -111,15 +108,14 @@ class ProcessConnection:
     def dismiss(self) -> None:
         """A user's code first removes its temporary files, as it would at the end of a script."""
         self.resume()
-        self._leaving = self._runs_code and self._process.returncode is None and (self._idle or SYSTEM.is_posix)
-        if not self._leaving:
+        if self._runs_code and self._process.returncode is None and (self._idle or SYSTEM.is_posix):
+            self._look_for_children()
+            self._seconds_to_leave = _TEARING_DOWN if self._idle else _CLEARING_UP
+            if not self._idle:
+                self.family.interrupt()
+            self.send(Leave())
+        else:
             self.kill()
-            return
-        self._look_for_children()
-        self._was_idle = self._idle
-        if not self._idle:
-            self.family.interrupt()
-        self.send(Leave())
 
     def kill(self) -> None:
         self._space.kill(self.pid)
@@ -131,8 +127,7 @@ class ProcessConnection:
             self._space.adopt(self.pid)
 
     def close(self) -> None:
-        if self._leaving:
-            self.family.wait(_TEARING_DOWN if self._was_idle else _CLEARING_UP)
+        self.family.wait(self._seconds_to_leave)
         self.kill()
         self._process.wait()
         for reader, stream in zip(self._readers, (self._process.stdout, self._process.stderr)):
@@ -172,9 +167,9 @@ class ProcessConnection:
         return f"the worker {text}{self.last_words()}"
 
 
-def _shorten(complaint: str) -> str:
+def _shorten(error: str) -> str:
     """Drop the status prefix, source paths and C++ signatures from an error of the runtime."""
-    text = re.sub(r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed: ?", "", complaint)
+    text = re.sub(r"\[ONNXRuntimeError\] : \d+ : \w+ : |Load model from .*? failed: ?", "", error)
     text = re.sub(r"\S+\.(?:cc|h|cpp):\d+ (?:[^()]*::[^()]*\(.*?\)(?: const)?(?: \[with [^\]]*\])? )?", "", text)
     text = " ".join(text.split())
     return text if len(text) <= 700 else f"{text[:350]} ... {text[-350:]}"

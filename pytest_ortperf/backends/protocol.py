@@ -2,17 +2,15 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+from typing import Any, ClassVar, Protocol
 
 from ..errors import OrtPerfError
+from ..host.machine import Machine
+from ..host.resident import RamReader
 from ..host.workspace import Workspace
 from ..settings.setup import Setup
 from ..worker.family import Family
 from ..worker.messages import Answer, Command, Hello
-
-if TYPE_CHECKING:
-    from ..host.machine import Machine
-    from ..host.resident import RamReader
 
 
 class Refusal(OrtPerfError):
@@ -43,7 +41,7 @@ class Connection(Protocol):
     def receive(self, request: Command[Answer], phase: str, tick: Callable[[], object], interval: float) -> Answer:
         """Wait for the answer to `request`, calling `tick` every `interval` seconds."""
 
-    def ram_reader(self, machine: "Machine", pid: int) -> "RamReader": ...
+    def ram_reader(self, machine: Machine, pid: int) -> RamReader: ...
 
     def suspend(self) -> None:
         """Until resume(), none of its threads runs."""
@@ -78,3 +76,9 @@ class Backend(Protocol):
         """For each provider that the runtime lacks, how to get it."""
 
     def under_interpreter(self, python: str) -> "Backend": ...
+
+    def releases(self, package: str) -> list[str]:
+        """Those of the runtime that can be fetched."""
+
+    def backend_with(self, package: str, version: str, today: Hello) -> "Backend":
+        """This one with that release of the runtime, which is fetched if need be."""

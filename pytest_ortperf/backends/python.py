@@ -1,7 +1,7 @@
 """The runtime's Python package, in a fresh interpreter."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar
 
@@ -13,6 +13,7 @@ from ..settings.runtime import WASM, WEBNN, short_name
 from ..settings.setup import Setup
 from ..worker.messages import Hello
 from ..worker.system import SYSTEM
+from .fetch import fetch_runtime, releases_of
 from .process import ProcessConnection
 from .protocol import Connection, Start
 
@@ -48,6 +49,13 @@ class PythonBackend:
 
     def under_interpreter(self, python: str) -> "PythonBackend":
         return PythonBackend(python)
+
+    def releases(self, package: str) -> list[str]:
+        return releases_of(package, self.python)
+
+    def backend_with(self, package: str, version: str, today: Hello) -> "PythonBackend":
+        folder = fetch_runtime(package, version, self.python, today)
+        return replace(self, runtime_folders=(str(folder),))
 
     def missing_providers(self, setup: Setup, hello: Hello) -> dict[str, str]:
         missing = [name for name, given in setup.providers.items() if "library" not in given]

@@ -92,7 +92,6 @@ def web_spec(spec: ModelSpec) -> WebSpec:
         external={Path(path).relative_to(folder).as_posix(): path for path in spec.external},
         options=_session_options(spec),
         bound=spec.io_binding,
-        on_device=_first_provider(spec) != "wasm",
         trace=spec.options.get("profile_file_prefix", ""),
         recurrence=spec.recurrence,
         run_options=spec.run_options,
@@ -112,15 +111,11 @@ def _session_options(spec: ModelSpec) -> dict[str, Any]:
     options["freeDimensionOverrides"] = spec.fixed_dims
     if spec.io_binding:
         options["preferredOutputLocation"] = "gpu-buffer"
-    elif _first_provider(spec) == "webgpu" and spec.recurrence.feedback:
+    elif web_name(next(iter(spec.providers))) == "webgpu" and spec.recurrence.feedback:
         # The cache stays on the GPU from token to token, as in transformers.js.
         fed_back = [*spec.recurrence.feedback, *spec.recurrence.kept]
         options["preferredOutputLocation"] = dict.fromkeys(fed_back, "gpu-buffer")
     return options
-
-
-def _first_provider(spec: ModelSpec) -> str:
-    return web_name(next(iter(spec.providers)))
 
 
 def _is_config_entry(key: str) -> bool:

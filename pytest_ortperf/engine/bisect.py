@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
-from ..backends.installers import installer_for
 from ..errors import OrtPerfError
 from ..host.workspace import Workspace, workspace
 from ..judge.attribution import exceeds_its_tolerance
@@ -97,7 +96,7 @@ class _Releases:
         self._compared: dict[tuple[str, str], tuple[Result, Measurement, Comparison]] = {}
 
     def published(self) -> list[str]:
-        return installer_for(self._job.backend).releases(self._installed.package)
+        return self._job.backend.releases(self._installed.package)
 
     def compare(self, old: str, new: str) -> Result:
         if (old, new) not in self._compared:
@@ -113,5 +112,5 @@ class _Releases:
         return result
 
     def _under(self, release: str) -> Job:
-        backend = installer_for(self._job.backend).backend_with(self._installed.package, release, self._installed)
+        backend = self._job.backend.backend_with(self._installed.package, release, self._installed)
         return replace(self._job, backend=backend)

@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from ..backends.fetch import NotForThisMachine
-from ..backends.installers import installer_for
 from ..backends.protocol import Backend, Refusal
 from ..baseline.schema import MeasuredEntry, ModelEntry
 from ..errors import OrtPerfError
@@ -188,4 +187,4 @@ def _old_backend(release: str | None, now: Measurement, request: Request, space:
     assert release
     space.progress(f"fetching {release}")
     package, _, version = release.partition(" ")
-    return installer_for(now.job.backend).backend_with(package, version, now.hello)
+    return now.job.backend.backend_with(package, version, now.hello)

@@ -1,6 +1,5 @@
 """Asking git. Nothing here changes the user's work tree, index or refs."""
 
-import hashlib
 import os
 import re
 import shutil
@@ -63,20 +62,6 @@ def _quoted(path: Path) -> str:
     """As git reads a name that may hold a line break."""
     escaped = str(path).replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n").replace("\r", "\\r")
     return f'"{escaped}"'
-
-
-def own_blob_id(path: Path) -> str:
-    digest = hashlib.sha1(f"blob {path.stat().st_size}\0".encode(), usedforsecurity=False)
-    with path.open("rb") as stream:
-        while chunk := stream.read(2**20):
-            digest.update(chunk)
-    return digest.hexdigest()
-
-
-def own_blob_id_of(content: bytes) -> str:
-    digest = hashlib.sha1(f"blob {len(content)}\0".encode(), usedforsecurity=False)
-    digest.update(content)
-    return digest.hexdigest()
 
 
 @dataclass(frozen=True)

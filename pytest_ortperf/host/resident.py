@@ -1,6 +1,6 @@
 """What is read of the RAM of a worker and its descendants, from outside them. Each system has its reader."""
 
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 
 class Reading(NamedTuple):
@@ -11,16 +11,16 @@ class Reading(NamedTuple):
     committed: int | None = None
 
 
-class RamReader(Protocol):
-    @property
-    def needs_sampling(self) -> bool:
-        """Whether a peak can be missed unless it is read often."""
+class RamReader:
+    needs_sampling = False  # A peak can be missed unless it is read often.
 
     def read(self) -> Reading | None:
         """None if the process has ended."""
+        raise NotImplementedError
 
     def forget_peaks(self) -> None:
         """Until now a child has counted with its highest size, since it is luck whether children's peaks coincide."""
 
     def code_bytes(self) -> int:
         """How much of its size is the machine code of programs and libraries, or 0 if that cannot be told."""
+        return 0

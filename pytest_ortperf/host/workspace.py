@@ -47,7 +47,7 @@ class Workspace:
         self._variables = variables
         self._folder_numbers = itertools.count()
         self._adopted: dict[int, tuple[Family, set[str]]] = {}  # by pid, with the members that the reaper knows
-        self._fork_servers: list[tuple[Launch, ForkServer]] = []  # The least recently used comes first.
+        self._fork_servers: dict[str, ForkServer] = {}  # by their launch. The least recently used comes first.
 
     @functools.cached_property
     def machine(self) -> Machine:
@@ -99,19 +99,17 @@ class Workspace:
                 self._tell_reaper(f"-{identity}")
 
     def _fork_server_for(self, launch: Launch) -> ForkServer:
-        for index, (its_launch, server) in enumerate(self._fork_servers):
-            if its_launch == launch:
-                self._fork_servers.append(self._fork_servers.pop(index))
-                return server
-        if len(self._fork_servers) >= _MOST_FORK_SERVERS:
+        server = self._fork_servers.pop(repr(launch), None)
+        if server is None:
+            server = ForkServer(launch)
+            self.adopt(server.pid)
+        self._fork_servers[repr(launch)] = server
+        if len(self._fork_servers) > _MOST_FORK_SERVERS:
             self._end_oldest_fork_server()
-        server = ForkServer(launch)
-        self.adopt(server.pid)
-        self._fork_servers.append((launch, server))
         return server
 
     def _end_oldest_fork_server(self) -> None:
-        _, oldest = self._fork_servers.pop(0)
+        oldest = self._fork_servers.pop(next(iter(self._fork_servers)))
         self.kill(oldest.pid)
         oldest.close()
 

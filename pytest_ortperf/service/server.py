@@ -1,6 +1,7 @@
 """The gate's process. It serves one pytest run, with all the xdist workers of its host, one task at a time."""
 
 import contextlib
+import functools
 import gc
 import os
 import pickle
@@ -69,19 +70,12 @@ class Server:
         threading.Thread(target=self._wait_for_the_end, daemon=True).start()
 
     def serve(self) -> None:
-        from ..host.workspace import Workspace, workspace
+        from ..host.workspace import workspace
         from ..report.progress import Progress
 
         self._progress = Progress(2)
         with contextlib.ExitStack() as stack:
-            lasting: list[Workspace] = []
-
-            def of_the_run() -> Workspace:
-                if not lasting:
-                    lasting.append(stack.enter_context(workspace()))
-                return lasting[0]
-
-            self._of_the_run = of_the_run
+            self._of_the_run = functools.cache(lambda: stack.enter_context(workspace()))
             while (waiting := self._tasks.get()) and not self._is_closing:
                 client, data = waiting
                 answer = self._answer(client, data)

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..errors import OrtPerfError
-from ..host.git import own_blob_id
 from ..host.trees import Tree
+from ..worker.blobs import own_blob_id
 from ..worker.code.tree import SITES
 from ..worker.messages import SessionUse, Used
 from ..workload.model import inspect
@@ -115,7 +115,7 @@ class _Sorter:
         for path in [*(use.model for use in self._used.sessions if use.model), *opened]:
             paths.setdefault(os.path.realpath(path), path)
         has_bytes = any(not use.model for use in self._used.sessions)
-        by_digest = {own_blob_id(Path(path)): os.path.realpath(path) for path in opened if has_bytes}
+        by_digest = {own_blob_id(path): os.path.realpath(path) for path in opened if has_bytes}
         for use in self._used.sessions:
             key = os.path.realpath(use.model) if use.model else by_digest.get(use.digest, use.digest)
             sessions.setdefault(key, []).append(use)

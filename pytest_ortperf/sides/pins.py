@@ -13,6 +13,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
+from ..backends.indexes import REQUIREMENTS_FILE
 from .distributions import canonical
 
 if sys.version_info >= (3, 11):
@@ -21,7 +22,6 @@ else:
     import tomli as tomllib
 
 _LOCK = re.compile(r"(^|/)((uv|poetry|pdm)\.lock|pylock[^/]*\.toml)$")
-_REQUIREMENTS = re.compile(r"(requirements|constraints)[^/]*(/[^/]+)?\.(txt|in)$")
 _OTHER = re.compile(
     r"(^|/)(pyproject\.toml|setup\.(py|cfg)|Pipfile(\.lock)?|pixi\.(toml|lock)|environment[^/]*\.ya?ml)$"
 )
@@ -44,7 +44,7 @@ class MovedPins:
 
 
 def is_a_dependency_file(name: str) -> bool:
-    return any(pattern.search(name) for pattern in (_LOCK, _REQUIREMENTS, _OTHER))
+    return any(pattern.search(name) for pattern in (_LOCK, REQUIREMENTS_FILE, _OTHER))
 
 
 def admits(pin: Pin, version: str | None) -> bool:
@@ -88,7 +88,7 @@ def pins_in(file: str, content: bytes) -> Pins:
     text = content.decode(json.detect_encoding(content), errors="replace")
     if _LOCK.search(file):
         listed = _in_a_lock(text)
-    elif _REQUIREMENTS.search(file):
+    elif REQUIREMENTS_FILE.search(file):
         listed = _of_requirements(re.sub(r"\\\r?\n", " ", text).splitlines())
     else:
         listed = _in_any_other_file(text)

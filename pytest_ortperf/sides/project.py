@@ -9,10 +9,11 @@ from pathlib import Path
 
 from ..baseline.file import twins_folder
 from ..errors import OrtPerfError
-from ..host.git import GitError, Repository, git, own_blob_id
+from ..host.git import GitError, Repository, git
 from ..host.trees import Tree, Trees
 from ..host.workspace import Workspace
 from ..request import Request
+from ..worker.blobs import own_blob_id
 from ..worker.code.tree import SITES
 from .layout import USUAL_BUDGET, walk
 from .pins import MovedPins, is_a_dependency_file, moved_pins

@@ -98,7 +98,6 @@ class WebSpec:
     external: dict[str, str]  # paths, by the location that the model names
     options: dict[str, Any]  # as the web runtime takes them
     bound: bool
-    on_device: bool
     trace: str  # where to write the profile, if one is taken
     recurrence: Recurrence
     run_options: dict[str, str]
@@ -161,7 +160,7 @@ class SideSpec:
     writable: str = ""  # our own folder, in case it lies in the work tree
     homes: dict[str, str] = field(default_factory=dict)  # for each package that is installed from the tree, its place
     options: dict[str, str] = field(default_factory=dict)  # config entries for every session
-    profile: str = ""  # "time", "memory" or "leak"
+    profile: str = ""  # "time" or "memory"
     capture: str = ""  # a folder in which to keep the models and their feeds. Their runs are then timed.
     threads: int | None = None  # of every session
     overrides: dict[str, Any] = field(default_factory=dict)  # options of every session, over the code's own

@@ -56,14 +56,13 @@ class LinuxHost(PortableHost):
         return "microsoft" not in platform.release().lower()
 
 
-class LinuxReader:
+class LinuxReader(RamReader):
     """The kernel keeps each process's high-water mark, and lets us reset it, so no spike is missed."""
 
     def __init__(self, pid: int) -> None:
         self._pid = pid
         self._marks: dict[int, int] = {}  # Only of processes whose mark could not be reset.
         self._files: tuple[object, int] = None, 0
-        self.needs_sampling = False
 
     def read(self) -> Reading | None:
         statuses: dict[int, dict[str, int]] = {}

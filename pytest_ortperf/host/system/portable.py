@@ -52,8 +52,8 @@ class PortableHost:
         return True
 
 
-class PortableReader:
-    """For macOS and Windows. Their high-water mark cannot be reset, so it gives a peak only when it rises."""
+class PortableReader(RamReader):
+    """Where the high-water mark cannot be reset, it gives a peak only when it rises."""
 
     needs_sampling = True
 
@@ -73,9 +73,3 @@ class PortableReader:
         spikes = sum(each.peak - each.resident for pid, each in readings.items() if each.peak > self._marks.get(pid, 0))
         self._marks = {pid: reading.peak for pid, reading in readings.items()}
         return Reading(resident, resident + max(0, spikes), readings[self._pid].committed)
-
-    def forget_peaks(self) -> None:
-        """Each reading does that."""
-
-    def code_bytes(self) -> int:
-        return 0

@@ -7,13 +7,13 @@ import msgspec
 from ...baseline.file import twin_name
 from ...baseline.schema import ModelEntry, ModelRecord, OperatorShare
 from ...errors import OrtPerfError
-from ...host.git import own_blob_id
 from ...host.workspace import Workspace
 from ...judge.profiles import totals
 from ...measure.measurement import Measurement
 from ...samples import Pair
 from ...twins.archive import NoTwin
 from ...twins.refill import work_depends_on_weights
+from ...worker.blobs import own_blob_id
 from ...workload.denormals import count_denormals
 from ..protocol import Comparison, Draft
 from .identity import values_digest

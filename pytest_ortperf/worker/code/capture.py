@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import os
 import shutil
 import sys
 import tempfile
 from typing import Any
 
+from ..blobs import own_blob_id
 from ..clocks import untimed
 from ..messages import SessionUse
 from .journal import Journal
@@ -20,19 +20,11 @@ _MOST_FEEDS = 4  # of one model, each with other shapes
 def digest_if_it_may_vanish(source: Any, spec: Any) -> str:
     """Git's id for a model that is given as bytes, or that lies in the temporary folder. Others are read later."""
     if isinstance(source, bytes):
-        digest = hashlib.sha1(b"blob %d\0" % len(source), usedforsecurity=False)
-        digest.update(source)
-        return digest.hexdigest()
+        return own_blob_id(source)
     if not isinstance(source, str) or not os.path.isfile(source):
         return ""
     path = os.path.realpath(source)
-    if not path.startswith(spec.scratch + os.sep) or "-packages" in path:
-        return ""
-    digest = hashlib.sha1(b"blob %d\0" % os.path.getsize(path), usedforsecurity=False)
-    with open(path, "rb") as stream:
-        while chunk := stream.read(2**16):
-            digest.update(chunk)
-    return digest.hexdigest()
+    return own_blob_id(path) if path.startswith(spec.scratch + os.sep) and "-packages" not in path else ""
 
 
 class Capture:

@@ -30,9 +30,6 @@ class ThreadMeter:
         self._readings = _read_threads()
         return {thread: ns - before.get(thread, 0) for thread, ns in self._readings.items()}
 
-    def is_asleep(self, thread: threading.Thread) -> bool:
-        return SEES_THREADS and SYSTEM.is_asleep(thread.native_id or 0)
-
 
 def _read_threads() -> dict[threading.Thread, int]:
     if not SEES_THREADS:
@@ -41,12 +38,8 @@ def _read_threads() -> dict[threading.Thread, int]:
     for thread in threading.enumerate():
         with contextlib.suppress(OSError):  # It has just ended.
             if thread.native_id:
-                readings[thread] = cpu_ns_of_thread(thread.native_id)
+                readings[thread] = SYSTEM.cpu_ns_of_thread(thread.native_id)
     return readings
-
-
-def cpu_ns_of_thread(native_id: int) -> int:
-    return SYSTEM.cpu_ns_of_thread(native_id) if SEES_THREADS else 0
 
 
 class MemoryMeter:

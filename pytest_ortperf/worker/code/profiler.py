@@ -22,7 +22,7 @@ from typing import Any, NamedTuple
 from .. import clocks
 from ..messages import Costs, Sample, SessionUse, Site
 from ..system import SYSTEM
-from .meters import SEES_THREADS, MemoryMeter, ThreadMeter, cpu_ns_of_thread, own_thread_ns
+from .meters import SEES_THREADS, MemoryMeter, ThreadMeter, own_thread_ns
 from .sampler import OURS, Path, Stacks, keep_sampling
 from .tree import Tree
 
@@ -202,7 +202,7 @@ class TimeProfiler(Profiler):
         owed = 0 if thread.ident in self._inside else self._owed[thread.ident]
         # The thread may enter or leave an untimed stretch while its stack is read.
         path = (OURS,) if clocks.UNTIMED.is_entered else _unless_untimed(self._path_of(thread))
-        if self._threads.is_asleep(thread):
+        if SEES_THREADS and SYSTEM.is_asleep(thread.native_id or 0):
             self._waited[path] += wall_ns
             return
         self._owed[thread.ident] -= owed
@@ -234,7 +234,7 @@ class TimeProfiler(Profiler):
         """What was charged since it was last taken, and the sampler's own time."""
         worked = self._worked.copy()
         self._worked = Counter()
-        sampler_ns = cpu_ns_of_thread(self._sampler)
+        sampler_ns = SYSTEM.cpu_ns_of_thread(self._sampler) if SEES_THREADS else 0
         worked[(OURS,)] += sampler_ns - self._sampler_ns
         self._sampler_ns = sampler_ns
         return worked
