@@ -117,13 +117,13 @@ class BrowserBackend:
 
     def _host(self, timeout: float, space: Workspace) -> Connection:
         """Return the process that drives the browser. One serves the whole run, so the runtime compiles once."""
-        lasting = space.lasting
+        of_the_run = space.of_the_run
         key = (BrowserBackend, self.browser, self.switches)
-        host: ProcessConnection | None = lasting.kept.get(key)
+        host: ProcessConnection | None = of_the_run.kept.get(key)
         if host is None or host.has_ended:
-            host = ProcessConnection(_launch(lasting), timeout, lasting)
-            lasting.kept[key] = host
-            lasting.cleanup.callback(host.close)
+            host = ProcessConnection(_launch(of_the_run), timeout, of_the_run)
+            of_the_run.kept[key] = host
+            of_the_run.cleanup.callback(host.close)
         host.timeout = timeout
         return host
 

@@ -20,7 +20,7 @@ from packaging.version import Version
 
 from ..errors import OrtPerfError
 from ..worker.messages import Hello
-from .indexes import Source
+from .indexes import SourceFlags
 
 # A baseline may come from a stranger's pull request: nothing else in it reaches the installer.
 _PACKAGES = ("onnxruntime", "onnxruntime-gpu", "onnxruntime-directml", "onnxruntime-openvino", "onnxruntime-qnn")
@@ -91,7 +91,7 @@ class Wanted:
     version: str
     # Digests of its code, by version: the recorded one, and the one that is installed. None accepts any.
     known: Mapping[str, str | None]
-    sources: Sequence[Source] = ()  # that the project names. They are tried before the installer's own
+    sources: Sequence[SourceFlags] = ()  # that the project names. They are tried before the installer's own
 
 
 def fetch_distribution(name: str, wanted: Wanted, python: str, hello: Hello) -> Path:
@@ -101,7 +101,7 @@ def fetch_distribution(name: str, wanted: Wanted, python: str, hello: Hello) -> 
     if not (_NAME.fullmatch(name) and _RELEASE.fullmatch(wanted.version)):
         raise OrtPerfError(f"{wanted.version[:50]!r} is not a plain version, so it is not fetched")
 
-    def install(version: str, source: Source) -> Path:
+    def install(version: str, source: SourceFlags) -> Path:
         where = hashlib.sha256(repr((source, _index_settings())).encode()).hexdigest()[:8]
         folder = f"distributions/{name}-{version}-{hello.abi}-{where}"
         return _install(folder, f"{name} {version}", python, _WHEELS_ONLY, *source, f"{name}=={version}")

@@ -13,15 +13,15 @@ else:
     import tomli as tomllib
 
 # The installer's flags that confine it to one source. Without any, it uses the indexes that it is set up with.
-Source = tuple[str, ...]
+SourceFlags = tuple[str, ...]
 
 REQUIREMENTS_FILE = re.compile(r"(requirements|constraints)[^/]*(/[^/]+)?\.(txt|in)$")
 _SOURCE_LINE = re.compile(r"^\s*(-i|--index-url|--extra-index-url|-f|--find-links)[ =]+[\"']?([^\s\"']+)", re.MULTILINE)
 _TOML_FILES = ("pyproject.toml", "uv.toml", "Pipfile")
 
 
-def sources_named_in(root: Path, files: Iterable[str]) -> list[Source]:
-    found: list[Source] = []
+def sources_named_in(root: Path, files: Iterable[str]) -> list[SourceFlags]:
+    found: list[SourceFlags] = []
     for name in files:
         path = root / name
         with contextlib.suppress(OSError, ValueError, TypeError, AttributeError):  # A broken file names none.
@@ -32,8 +32,8 @@ def sources_named_in(root: Path, files: Iterable[str]) -> list[Source]:
     return list(dict.fromkeys(found))
 
 
-def _in_requirements(path: Path) -> list[Source]:
-    found: list[Source] = []
+def _in_requirements(path: Path) -> list[SourceFlags]:
+    found: list[SourceFlags] = []
     for flag, place in _SOURCE_LINE.findall(path.read_text(encoding="utf-8-sig", errors="replace")):
         if flag in ("-f", "--find-links"):
             found.append(("--no-index", "--find-links", place if "://" in place else str(path.parent / place)))

@@ -36,7 +36,7 @@ class Trees:
             self._commits[commit] = found
         return self._commits[commit]
 
-    def today(self, aside: Callable[[str], bool] = lambda path: False) -> Tree:
+    def today(self, is_excluded: Callable[[str], bool] = lambda path: False) -> Tree:
         """With the files that git would add."""
         found = {}
         submodules = []
@@ -50,9 +50,11 @@ class Trees:
             elif tag != "H" and not is_left_out:
                 unwatched.append(path)
         changed = ("-c", "core.fsmonitor=false", "ls-files", "-z", "--modified", "--others", "--exclude-standard")
-        edited = {path for path in [*self.repository.lines(*changed), *unwatched] if not aside(path)} - set(submodules)
+        edited = {path for path in [*self.repository.lines(*changed), *unwatched] if not is_excluded(path)} - set(
+            submodules
+        )
         self.untracked = edited - found.keys()
-        found = {path: blob for path, blob in found.items() if path not in edited and not aside(path)}
+        found = {path: blob for path, blob in found.items() if path not in edited and not is_excluded(path)}
         found |= self.blob_ids({path: self.repository.root / path for path in edited})
         with_crlf = [
             path for path in edited - self.untracked - set(unwatched) if _has_crlf(self.repository.root / path)

@@ -26,7 +26,7 @@ Kept = TypeVar("Kept")
 class Workspace:
     """The temporary folder and the processes of one measurement.
 
-    `lasting` is the workspace of the whole pytest run, which keeps warm processes from one test to the next. A
+    `of_the_run` is the workspace of the whole pytest run, which keeps warm processes from one test to the next. A
     workspace that is given none is its own. Its workers get the environment `variables`.
     """
 
@@ -35,12 +35,12 @@ class Workspace:
         folder: Path,
         reaper: "subprocess.Popen[bytes]",
         progress: Callable[[str], None],
-        lasting: "Workspace | None",
+        of_the_run: "Workspace | None",
         variables: Mapping[str, str],
     ) -> None:
         self.folder = folder
         self.progress = progress
-        self.lasting = lasting or self
+        self.of_the_run = of_the_run or self
         self.cleanup = contextlib.ExitStack()  # It is closed when the workspace ends.
         self.kept: dict[object, Any] = {}  # Any module may keep here what is to live as long as the workspace.
         self._reaper = reaper
@@ -68,7 +68,7 @@ class Workspace:
     def start(self, launch: Launch) -> "subprocess.Popen[bytes] | Forked":
         """Return a worker: a forked one if that is allowed and works, and else a new interpreter."""
         launch = replace(launch, environment={**self._variables, **launch.environment})
-        child = self.lasting._fork_server_for(launch).fork() if launch.forked else None
+        child = self.of_the_run._fork_server_for(launch).fork() if launch.forked else None
         return child or launch.spawn()
 
     def end(self) -> None:
@@ -136,15 +136,15 @@ def reaper_for(folder: str | Path) -> "subprocess.Popen[bytes]":
 @contextlib.contextmanager
 def workspace(
     progress: Callable[[str], None] = lambda text: None,
-    lasting: Workspace | None = None,
+    of_the_run: Workspace | None = None,
     variables: Mapping[str, str] = {},
 ) -> Iterator[Workspace]:
     """Open a workspace. A system error inside it, such as a full disk, comes out as an OrtPerfError."""
     try:
         with contextlib.ExitStack() as stack:
-            folder = tempfile.mkdtemp(prefix="ortperf-", dir=lasting.folder if lasting else None)
-            reaper = lasting._reaper if lasting else stack.enter_context(reaper_for(folder))
-            space = Workspace(Path(folder).resolve(), reaper, progress, lasting, variables)
+            folder = tempfile.mkdtemp(prefix="ortperf-", dir=of_the_run.folder if of_the_run else None)
+            reaper = of_the_run._reaper if of_the_run else stack.enter_context(reaper_for(folder))
+            space = Workspace(Path(folder).resolve(), reaper, progress, of_the_run, variables)
             stack.callback(shutil.rmtree, folder, ignore_errors=True)
             stack.callback(space.end)
             yield space

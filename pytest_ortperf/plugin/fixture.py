@@ -76,7 +76,7 @@ class OrtPerf:
         if not isinstance(args, tuple | list):
             self._fail(name, f"args must be a tuple, not {type(args).__name__}. For one argument, write args=(value,).")
         target = self._target("factory", name, is_read=_is_kept_by_the_caller())
-        rival = None if against is None else replace(target, is_rival=True)
+        rival = None if against is None else replace(target, is_against=True)
         if not args:  # The sides then need not run the test, nor its fixtures.
             target.factory = self._place_of(factory, name)
             rival = rival and replace(rival, factory=self._place_of(against, name))
@@ -119,7 +119,7 @@ class OrtPerf:
         except OrtPerfError as error:
             self._fail(name, str(error))
         target = self._target("command", name, is_read=_is_kept_by_the_caller())
-        result = self._measure(target, settings, None if against is None else replace(target, is_rival=True))
+        result = self._measure(target, settings, None if against is None else replace(target, is_against=True))
         return msgspec.structs.replace(result, _value=output)
 
     def scaling(

@@ -14,7 +14,7 @@ from pickle import Pickler, dumps, loads
 from typing import Any
 
 from ..errors import OrtPerfError, RaisedByTheUser
-from .messages import CLOSE, INTERRUPT, Answer, Callback, Task
+from .messages import CLOSE, INTERRUPT, Callback, Task, TaskResult
 
 ADDRESS_VARIABLE = "ORTPERF_GATE"
 # The project's folder goes last, so that no module of it stands in for one of ours.
@@ -66,13 +66,13 @@ class Gate:
                 stream.write(CLOSE)  # A process that a test has forked would keep the pipe open.
             self._process.wait()
 
-    def _serve_callbacks(self) -> Answer:
+    def _serve_callbacks(self) -> TaskResult:
         """Ctrl-C is passed on. The gate may still answer, as the tuner does with what it has found so far."""
         interruption: BaseException | None = None
         while True:
             try:
                 message = loads(self._connection.recv_bytes())
-                if isinstance(message, Answer):
+                if isinstance(message, TaskResult):
                     break
                 if interruption is None:
                     self._connection.send_bytes(self._called(*message))
@@ -92,9 +92,9 @@ class Gate:
 
     def _called(self, callback: Callback, arguments: tuple[Any, ...]) -> bytes:
         try:
-            return _packed(Answer(self._functions[callback.number](*arguments)))
+            return _packed(TaskResult(self._functions[callback.number](*arguments)))
         except Exception as error:  # The user's function may raise anything.
-            return dumps(Answer(error=RaisedByTheUser.of(callback.__name__, error)))
+            return dumps(TaskResult(error=RaisedByTheUser.of(callback.__name__, error)))
 
 
 def _was_cut_short(outcome: Any) -> bool:

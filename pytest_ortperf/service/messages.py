@@ -15,7 +15,7 @@ class Task:
 
 
 @dataclass(frozen=True)
-class Answer:
+class TaskResult:
     value: Any = None
     error: BaseException | None = None
 

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..errors import LeftOut, OrtPerfError
 from ..worker.system import SYSTEM
-from .messages import CLOSE, INTERRUPT, Answer, Callback, Task
+from .messages import CLOSE, INTERRUPT, Callback, Task, TaskResult
 
 if TYPE_CHECKING:
     from ..request import Request
@@ -27,7 +27,7 @@ def main(parent: str) -> None:
     address = SYSTEM.address_to_listen_at(f"ortperf-{os.urandom(8).hex()}")
     with Listener(address, backlog=64, authkey=key) as listener:
         print(os.fsencode(listener.address).hex(), key.hex(), flush=True)
-        server = Server(listener)
+        server = GateServer(listener)
         if parent:
             _take_the_environment_of(int(parent))
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its threads would spin beside the workers.
@@ -59,7 +59,7 @@ class _Client:
         self.is_interrupted = False
 
 
-class Server:
+class GateServer:
     def __init__(self, listener: Listener) -> None:
         self._tasks: queue.SimpleQueue[tuple[_Client, bytes] | None] = queue.SimpleQueue()
         self._current: _Client | None = None
@@ -83,23 +83,23 @@ class Server:
                 with contextlib.suppress(OSError):  # It has gone.
                     client.connection.send_bytes(pickle.dumps(answer))
 
-    def _answer(self, client: _Client, data: bytes) -> Answer:
+    def _answer(self, client: _Client, data: bytes) -> TaskResult:
         try:
             self._current = client
             try:
                 if client.is_interrupted:
                     raise KeyboardInterrupt
-                return Answer(self._carry_out(client, data))
+                return TaskResult(self._carry_out(client, data))
             finally:
                 self._current = None
         except KeyboardInterrupt as interrupt:
-            return Answer(error=interrupt)
+            return TaskResult(error=interrupt)
         except LeftOut as reason:
-            return Answer(error=reason)
+            return TaskResult(error=reason)
         except OrtPerfError as error:
-            return Answer(error=OrtPerfError(str(error)))
+            return TaskResult(error=OrtPerfError(str(error)))
         except Exception:
-            return Answer(error=RuntimeError(f"a fault in pytest-ortperf:\n{traceback.format_exc()}"))
+            return TaskResult(error=RuntimeError(f"a fault in pytest-ortperf:\n{traceback.format_exc()}"))
 
     def _carry_out(self, client: _Client, data: bytes) -> Any:
         try:
@@ -118,7 +118,7 @@ class Server:
         client.connection.send_bytes(pickle.dumps((callback, arguments)))
         while True:
             with contextlib.suppress(queue.Empty):  # Windows interrupts no wait without an end.
-                answer: Answer = pickle.loads(client.answers.get(timeout=1))
+                answer: TaskResult = pickle.loads(client.answers.get(timeout=1))
                 break
         if answer.error:
             raise answer.error

@@ -28,10 +28,10 @@ def outputs_of(request: Request, given: Given) -> dict[str, Any]:
 
 def run_a_command(request: Request, words: Sequence[Any], folder: str, variables: Mapping[str, Any], stdin: Any) -> str:
     """The one run that belongs to the test itself. Returns what it printed."""
-    from ..worker.code.commands import Command, CommandFailed
+    from ..worker.code.commands import CommandFailed, UserCommand
 
     with request.workspace() as space:
-        command = Command(words, folder, variables, stdin, str(space.folder))
+        command = UserCommand(words, folder, variables, stdin, str(space.folder))
         try:
             command.run(request.settings.timeout)
         except CommandFailed as error:

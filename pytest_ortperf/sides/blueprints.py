@@ -13,9 +13,9 @@ from ..host.workspace import Workspace
 from ..worker.code.tree import is_a_python_environment
 from . import layout as files
 from .build import run_build
-from .environment import Recipe
+from .environment import Mirror
 from .git_folder import write_git_folder
-from .installation import Installation, OwnPackage, home_in, own_packages
+from .installation import Installation, OwnPackage, own_packages, path_in
 from .layout import Layout, Placed
 from .project import Project
 from .side import ENVIRONMENT_VARIABLES, Blueprint, Side
@@ -64,20 +64,20 @@ class Blueprints:
 
     def of(self, origin: Origin) -> Blueprint:
         blueprint = self._of_the_tree(origin)
-        recipe = blueprint.recipe
+        mirror = blueprint.mirror
         layout = dict(blueprint.layout)
         if origin.build:
-            recipe, products = self.built(origin)
+            mirror, products = self.built(origin)
             layout |= products
-        for name, placed in (self._ignored(origin) | self._added_by_installing(recipe, origin)).items():
+        for name, placed in (self._ignored(origin) | self._added_by_installing(mirror, origin)).items():
             layout.setdefault(name, placed)
         for name, source in origin.own_versions:
             layout.pop(name, None)
             if source:
                 layout[name] = Placed(source)
-        return replace(blueprint, layout=files.with_models_beside_their_data(layout), recipe=recipe)
+        return replace(blueprint, layout=files.with_models_beside_their_data(layout), mirror=mirror)
 
-    def built(self, origin: Origin) -> tuple[Recipe, Layout]:
+    def built(self, origin: Origin) -> tuple[Mirror, Layout]:
         """The environment that the build has left, and what it has made. Each tree is built once."""
         origin = replace(origin, required=(), own_versions=())
         found = self._space.once((BuildFailed, origin), lambda: self._build(origin))
@@ -87,16 +87,16 @@ class Blueprints:
 
     def has_built(self, origin: Origin, program: str) -> bool:
         """One in brackets is named as it lies under site-packages."""
-        recipe, products = self.built(origin)
+        mirror, products = self.built(origin)
         placed = self.of(origin).layout.get(program)
-        path = Path(placed.source) if placed else recipe.installation.sites[0] / program.strip("()")
+        path = Path(placed.source) if placed else mirror.installation.sites[0] / program.strip("()")
         return program in products or (path.exists() and path.resolve().is_relative_to(self._space.folder))
 
     def _of_the_tree(self, origin: Origin) -> Blueprint:
         tree = dict(origin.files)
         installation = self.installation(origin.python)
-        homes = self._homes(installation, tree)
-        recipe = Recipe(installation, str(self._project.root), "", homes, origin.fetched, origin.left_out)
+        package_paths = self._package_paths(installation, tree)
+        mirror = Mirror(installation, str(self._project.root), "", package_paths, origin.fetched, origin.left_out)
         others = self._other_environments(installation)
         protected = {self._project.root}
         for each in (installation, *others.values()):
@@ -107,7 +107,7 @@ class Blueprints:
             is_linked = is_large and self.is_fenced and not self.copies_all
             layout[name] = Placed(source, is_linked, is_new=True)
             self.has_spared_a_copy |= is_linked
-        return Blueprint(layout, recipe, others, sorted(protected) if self.is_fenced else ())
+        return Blueprint(layout, mirror, others, sorted(protected) if self.is_fenced else ())
 
     def _sources_of(self, tree: Mapping[str, str]) -> dict[str, tuple[str, bool]]:
         """The work tree has what has not changed, with its filters applied, and git may not even have fetched that."""
@@ -133,16 +133,16 @@ class Blueprints:
         def write() -> Layout:
             folder = self._space.new_folder()
             write_git_folder(self._project.trees.repository, commit or "", folder / ".git")
-            return files.walk(folder, [".git"], lambda name: False, files.LARGEST_BUDGET)
+            return files.walk(folder, [".git"], lambda name: False, files.LARGEST_LIMIT)
 
         return dict(self._space.once((write_git_folder, self, commit), write)) if commit else {}
 
     def _ignored(self, origin: Origin) -> Layout:
         """Of what the user's own run has made so far, only what is dear to make again, such as a downloaded model."""
         project = self._project
-        budget = files.USUAL_BUDGET if self.is_fenced else files.BUDGET_WITHOUT_LINKS
+        limit = files.USUAL_LIMIT if self.is_fenced else files.LIMIT_WITHOUT_LINKS
         walked = files.walk(
-            project.root, project.ignored(), project.is_aside, files.LARGEST_BUDGET if self.copies_all else budget
+            project.root, project.ignored(), project.is_excluded, files.LARGEST_LIMIT if self.copies_all else limit
         )
         found = {name: Placed(str(project.root / name)) for name in origin.required if not self.is_fenced}
         self.left_behind = []
@@ -157,39 +157,39 @@ class Blueprints:
                 self.left_behind.append(name)
         return found
 
-    def _added_by_installing(self, recipe: Recipe, origin: Origin) -> Layout:
+    def _added_by_installing(self, mirror: Mirror, origin: Origin) -> Layout:
         """What the side's own build has installed wins over what the user's has."""
         installed = [(self.installation(origin.python), self._project.root, self._project.tree.keys())]
         if origin.build:
-            installed.append((recipe.installation, Path(recipe.root), dict(origin.files).keys()))
+            installed.append((mirror.installation, Path(mirror.root), dict(origin.files).keys()))
         found: Layout = {}
         for installation, root, tree in installed:
             for package, own in self._own_packages(installation, root, tree).items():
-                if home := recipe.homes.get(package):
-                    found |= {home + name: Placed(str(path)) for name, path in own.added.items()}
+                if in_tree := mirror.package_paths.get(package):
+                    found |= {in_tree + name: Placed(str(path)) for name, path in own.added.items()}
         return found
 
     def _own_packages(self, installation: Installation, root: Path, tree: Collection[str]) -> dict[str, OwnPackage]:
         return self._space.once((own_packages, installation, root), lambda: own_packages(installation, root, tree))
 
-    def _homes(self, installation: Installation, tree: Mapping[str, str]) -> dict[str, str | None]:
+    def _package_paths(self, installation: Installation, tree: Mapping[str, str]) -> dict[str, str | None]:
         """The packages that must be linked into the environment, each with its place in `tree`, if it has one.
 
         They are those that were installed as a copy, and those that have moved since, as into a src folder.
         """
         todays_tree = self._project.tree
-        homes: dict[str, str | None] = {}
+        package_paths: dict[str, str | None] = {}
         for package, own in self._own_packages(installation, self._project.root, todays_tree).items():
-            is_still_there = any(path == own.home or path.startswith(f"{own.home}/") for path in tree)
+            is_still_there = any(path == own.in_tree or path.startswith(f"{own.in_tree}/") for path in tree)
             own_file = package if package.endswith(".py") else f"{package}/__init__.py"
-            homes[package] = own.home if is_still_there else home_in(tree, package, [own_file])
+            package_paths[package] = own.in_tree if is_still_there else path_in(tree, package, [own_file])
         for name in todays_tree.keys() - tree.keys():
             folder = Path(name).parent
             is_a_top_package = (folder.parent / "__init__.py").as_posix() not in todays_tree
             is_a_new_package = name.endswith("/__init__.py") and is_a_top_package
-            if is_a_new_package and (former := home_in(tree, folder.name, [f"{folder.name}/__init__.py"])):
-                homes.setdefault(folder.name, former)
-        return homes
+            if is_a_new_package and (former := path_in(tree, folder.name, [f"{folder.name}/__init__.py"])):
+                package_paths.setdefault(folder.name, former)
+        return package_paths
 
     def _other_environments(self, own: Installation) -> dict[Path, Installation]:
         root = self._project.root
@@ -205,19 +205,19 @@ class Blueprints:
                     found[place] = self.installation(python)
         return found
 
-    def _build(self, origin: Origin) -> tuple[Recipe, Layout] | str:
+    def _build(self, origin: Origin) -> tuple[Mirror, Layout] | str:
         """Or why it failed. A clean checkout is tried first, since a build trusts what an earlier one has left."""
         clean = self._of_the_tree(origin)
-        clean = replace(clean, recipe=replace(clean.recipe, is_for_a_build=True))
+        clean = replace(clean, mirror=replace(clean.mirror, is_for_a_build=True))
         side = self.new_side()
         for blueprint in (clean, replace(clean, layout=_inputs_of_a_build(self._ignored(origin)) | clean.layout)):
             side.make(blueprint)
-            complaint = run_build(origin.build or "", side, origin.build_folder, self._space)
-            if not complaint:
-                made = [name for name in side.checkout.made() if not self._project.is_aside(name)]
-                products = files.walk(side.tree, made, self._project.is_aside, files.LARGEST_BUDGET)
-                return Recipe(Installation.of(side.python), str(side.tree), "", clean.recipe.homes), products
-        return complaint
+            failure = run_build(origin.build or "", side, origin.build_folder, self._space)
+            if not failure:
+                made = [name for name in side.checkout.made() if not self._project.is_excluded(name)]
+                products = files.walk(side.tree, made, self._project.is_excluded, files.LARGEST_LIMIT)
+                return Mirror(Installation.of(side.python), str(side.tree), "", clean.mirror.package_paths), products
+        return failure
 
 
 def _is_dear(path: str) -> bool:

@@ -50,7 +50,7 @@ def version_of(record: Path) -> str:
     return f"{version} @ {mark}" if mark else version
 
 
-class Versions(Mapping[str, str]):
+class InstalledVersions(Mapping[str, str]):
     """The versions of those records, by name. Each is read when it is asked for, since few are."""
 
     def __init__(self, records: Mapping[str, Path]) -> None:

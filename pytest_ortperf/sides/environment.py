@@ -34,26 +34,26 @@ _DATA_FOLDERS = ("share", "etc", "include", "Library")  # Packages look for thes
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Mirror:
     """How an environment differs from the one that it mirrors."""
 
     installation: Installation
     root: str  # What is installed from this folder...
     tree: str  # ...is installed from this one.
-    homes: Mapping[str, str | None] = field(default_factory=dict)  # of the project's packages, if the tree has them
+    package_paths: Mapping[str, str | None] = field(default_factory=dict)  # None if the tree lacks that package
     fetched: tuple[str, ...] = ()  # folders whose distributions take the place of the user's
     left_out: frozenset[str] = frozenset()  # the names of distributions
     is_for_a_build: bool = False  # It lacks the project's compiled modules, which the build is to install.
 
 
-def make_environment(recipe: Recipe, folder: Path) -> str:
+def make_environment(mirror: Mirror, folder: Path) -> str:
     """Returns its interpreter."""
-    original = recipe.installation
+    original = mirror.installation
     is_this_one = original.python == sys.executable
     python, site = (
         bare_venv.create(str(folder)) if is_this_one else json.loads(run_bare_venv(original.python, str(folder)))
     )
-    _fill_site(Path(site), recipe)
+    _fill_site(Path(site), mirror)
     name, line = _WATCHING_PTH
     Path(site, name).unlink(missing_ok=True)  # What is mirrored may itself be a side's.
     Path(site, name).write_text(line.format(folder=ascii(str(_WORKER))))
@@ -64,33 +64,33 @@ def make_environment(recipe: Recipe, folder: Path) -> str:
     return str(python)
 
 
-def _fill_site(site: Path, recipe: Recipe) -> None:
-    for package, home in recipe.homes.items():
-        if home:
+def _fill_site(site: Path, mirror: Mirror) -> None:
+    for package, in_tree in mirror.package_paths.items():
+        if in_tree:
             (site / package).parent.mkdir(parents=True, exist_ok=True)
-            HOST.link(Path(recipe.tree, home), site / package)
-    replaced = set(recipe.left_out)
-    for folder in map(Path, recipe.fetched):
-        _link_entries(folder, site, set(recipe.homes))
+            HOST.link(Path(mirror.tree, in_tree), site / package)
+    replaced = set(mirror.left_out)
+    for folder in map(Path, mirror.fetched):
+        _link_entries(folder, site, set(mirror.package_paths))
         replaced.update(map(distributions.name_of, distributions.records_in(folder)))
-    own_records = recipe.installation.own_records(Path(recipe.root))
-    for original in recipe.installation.sites:
-        skipped = set(recipe.homes)
+    own_records = mirror.installation.own_records(Path(mirror.root))
+    for original in mirror.installation.sites:
+        skipped = set(mirror.package_paths)
         for record in distributions.records_in(original):
             if distributions.name_of(record) in replaced:
                 skipped |= {record.name, *distributions.files_of(record)}
             elif record in own_records:
                 shutil.copytree(record, site / record.name, dirs_exist_ok=True)  # A build may install it again.
-                skipped |= _own_files_to_skip(record, recipe)
-        _rewrite_editable_installs(original, site, recipe, skipped)
+                skipped |= _own_files_to_skip(record, mirror)
+        _rewrite_editable_installs(original, site, mirror, skipped)
         _link_entries(original, site, skipped)
 
 
-def _own_files_to_skip(record: Path, recipe: Recipe) -> set[str]:
+def _own_files_to_skip(record: Path, mirror: Mirror) -> set[str]:
     files = set(distributions.files_of(record))
     if meson_loaders(record):
         return files
-    if recipe.is_for_a_build:
+    if mirror.is_for_a_build:
         return {file for file in files if "/" in file or not file.endswith((".py", ".pth"))}
     return set()
 
@@ -124,7 +124,7 @@ def _make_a_real_folder(place: Path) -> None:
     _link_entries(target, place, set())
 
 
-def _rewrite_editable_installs(original: Path, site: Path, recipe: Recipe, skipped: set[str]) -> None:
+def _rewrite_editable_installs(original: Path, site: Path, mirror: Mirror, skipped: set[str]) -> None:
     """An editable install is a .pth file or a small module that names the project's folder."""
 
     def moved_literal(match: re.Match[str]) -> str:
@@ -132,18 +132,18 @@ def _rewrite_editable_installs(original: Path, site: Path, recipe: Recipe, skipp
             path = ast.literal_eval(match[0])
         except (SyntaxError, ValueError):
             return match[0]
-        elsewhere = moved(path, recipe.root, recipe.tree)
+        elsewhere = moved(path, mirror.root, mirror.tree)
         return match[0] if elsewhere == path else ascii(elsewhere)
 
     for file in (*original.glob("*.pth"), *original.glob("*.py")):
         if file.name in skipped or os.path.lexists(site / file.name) or not file.is_file():
             continue
         text = os.fsdecode(file.read_bytes())
-        if os.path.basename(recipe.root) not in text and file.suffix != ".pth":
+        if os.path.basename(mirror.root) not in text and file.suffix != ".pth":
             continue
         changed = _QUOTED_PATH.sub(moved_literal, text)
         if file.suffix == ".pth":
-            changed = re.sub(r"[^\r\n]+", lambda line: moved(line[0], recipe.root, recipe.tree), changed)
+            changed = re.sub(r"[^\r\n]+", lambda line: moved(line[0], mirror.root, mirror.tree), changed)
         if changed != text:
             (site / file.name).write_bytes(os.fsencode(changed))
 

@@ -64,8 +64,8 @@ def run_bare_venv(python: str, *arguments: str) -> str:
 class OwnPackage:
     """A package of the project's that does not run from its tree as it is installed."""
 
-    home: str  # its place in the tree
-    added: Mapping[str, Path]  # what installing it has added, such as a compiled module, by the name below `home`
+    in_tree: str  # its place in the tree
+    added: Mapping[str, Path]  # what installing it has added, such as a compiled module, by the name below `in_tree`
 
 
 def own_packages(installation: Installation, root: Path, tree: Collection[str]) -> dict[str, OwnPackage]:
@@ -76,30 +76,30 @@ def own_packages(installation: Installation, root: Path, tree: Collection[str]) 
         for name, path in files.items():
             by_package.setdefault(_package_of(name, files), {})[name] = path
         for package, its_files in by_package.items():
-            home = home_in(tree, package, its_files, renamed=is_from_here)
-            if home is None:
+            in_tree = path_in(tree, package, its_files, renamed=is_from_here)
+            if in_tree is None:
                 continue
             inner = {name.removeprefix(package): path for name, path in its_files.items()}
-            if is_from_here or all(_is_a_copy(path, Path(f"{root / home}{name}")) for name, path in inner.items()):
-                added = {name: path for name, path in inner.items() if home + name not in tree}
-                found.setdefault(package, OwnPackage(home, added))
+            if is_from_here or all(_is_a_copy(path, Path(f"{root / in_tree}{name}")) for name, path in inner.items()):
+                added = {name: path for name, path in inner.items() if in_tree + name not in tree}
+                found.setdefault(package, OwnPackage(in_tree, added))
     return found
 
 
-def home_in(tree: Collection[str], package: str, files: Collection[str], renamed: bool = False) -> str | None:
+def path_in(tree: Collection[str], package: str, files: Collection[str], renamed: bool = False) -> str | None:
     """The folder or file of `tree` that has most of a package's Python `files`. If `renamed`, it may have any name."""
     inner = [file.removeprefix(package) for file in files if file.endswith(".py")]
     name = PurePosixPath(package).name
     candidates = {path.removesuffix(end) for end in inner[:20] for path in tree if path.endswith(end)}
 
-    def is_possible(home: str) -> bool:
-        place = PurePosixPath(home)
+    def is_possible(in_tree: str) -> bool:
+        place = PurePosixPath(in_tree)
         is_inside_a_package = (place.parent / "__init__.py").as_posix() in tree
-        is_named_alike = place.name == name or (renamed and home not in tree)
+        is_named_alike = place.name == name or (renamed and in_tree not in tree)
         return is_named_alike and "build" not in place.parts and not is_inside_a_package
 
-    def rank(home: str) -> tuple[bool, int, int, str]:
-        return PurePosixPath(home).name == name, sum(home + end in tree for end in inner), -len(home), home
+    def rank(in_tree: str) -> tuple[bool, int, int, str]:
+        return PurePosixPath(in_tree).name == name, sum(in_tree + end in tree for end in inner), -len(in_tree), in_tree
 
     return max(filter(is_possible, candidates), key=rank, default=None)
 

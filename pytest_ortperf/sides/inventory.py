@@ -52,7 +52,7 @@ class Inventory:
 
     @property
     def distributions(self) -> dict[str, str]:
-        return dict(distributions.Versions(self.records))
+        return dict(distributions.InstalledVersions(self.records))
 
     def content_of(self, model: str) -> list[str]:
         return [self.untracked.get(name, "") for name in self.models[model].names]
@@ -153,7 +153,7 @@ class _Sorter:
         name = self._name_of(path)
         if name is None:
             self._sort_foreign(path)
-        elif self._project.is_aside(name):
+        elif self._project.is_excluded(name):
             return
         elif self._is_kept(name):
             self._sort_kept(name, path, is_code)

@@ -27,7 +27,7 @@ class Placed(NamedTuple):
     is_new: bool = False  # Its time is now, as after git's checkout, so that nothing made of it seems up to date.
 
 
-class Budget(NamedTuple):
+class CopyLimit(NamedTuple):
     """How much is copied of what git does not keep."""
 
     files: int
@@ -36,22 +36,22 @@ class Budget(NamedTuple):
 
 Layout = dict[str, Placed]  # by the name in the checkout
 
-USUAL_BUDGET = Budget(2000, 2**25)
-BUDGET_WITHOUT_LINKS = Budget(20_000, 2**30)
-LARGEST_BUDGET = Budget(200_000, 2**32)
+USUAL_LIMIT = CopyLimit(2000, 2**25)
+LIMIT_WITHOUT_LINKS = CopyLimit(20_000, 2**30)
+LARGEST_LIMIT = CopyLimit(200_000, 2**32)
 
 
-def walk(root: Path, tops: Iterable[str], is_aside: Callable[[str], bool], budget: Budget) -> Layout:
-    """The files and folders under `tops`. The shallow ones are copied, as far as the budget goes, and the rest linked.
+def walk(root: Path, tops: Iterable[str], is_excluded: Callable[[str], bool], limit: CopyLimit) -> Layout:
+    """The files and folders under `tops`. The shallow ones are copied, as far as the limit goes, and the rest linked.
 
     Python environments are left out, since a side has its own.
     """
     found: Layout = {}
-    files_left, bytes_left = budget
+    files_left, bytes_left = limit
     names = list(tops)
     for name in names:
         path = os.path.join(root, name)
-        if is_aside(name) or not os.path.lexists(path) or is_a_python_environment(path):
+        if is_excluded(name) or not os.path.lexists(path) or is_a_python_environment(path):
             continue
         status = os.lstat(path)
         if is_a_link(status):
@@ -103,7 +103,7 @@ def programs_in(placed: Placed) -> list[str]:
     if not placed.is_linked:
         return []
     paths = (os.path.join(folder, file) for folder, _, files in os.walk(top) for file in files)
-    found = filter(looks_like_a_program, itertools.islice(paths, BUDGET_WITHOUT_LINKS.files))
+    found = filter(looks_like_a_program, itertools.islice(paths, LIMIT_WITHOUT_LINKS.files))
     return [path.removeprefix(top).replace(os.sep, "/") for path in found]
 
 

@@ -15,7 +15,7 @@ from ..host.workspace import Workspace
 from ..request import Request
 from ..worker.blobs import own_blob_id
 from ..worker.code.tree import SITES
-from .layout import USUAL_BUDGET, walk
+from .layout import USUAL_LIMIT, walk
 from .pins import MovedPins, is_a_dependency_file, moved_pins
 
 _NO_CONTENT = {".git", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".tox", ".nox", *SITES}
@@ -24,9 +24,9 @@ _NO_CONTENT = {".git", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cac
 def project_of(request: Request, space: Workspace) -> "Project":
     """One serves the whole run."""
     folder = request.folders[0]
-    trees = space.lasting.once((Trees, folder), lambda: _trees_around(folder))
+    trees = space.of_the_run.once((Trees, folder), lambda: _trees_around(folder))
     root = trees.repository.root if trees else request.folders[-1].resolve()
-    return space.lasting.once((Project, root), lambda: Project(root, trees, request))
+    return space.of_the_run.once((Project, root), lambda: Project(root, trees, request))
 
 
 class Project:
@@ -35,10 +35,10 @@ class Project:
         self._trees = trees
         self.baseline = request.baseline_path.resolve()
         written = (path.resolve() for path in (self.baseline, twins_folder(self.baseline), *request.outputs))
-        self._aside = tuple(f"{name}/" for path in written if (name := self.name_of(path)))
+        self._excluded = tuple(f"{name}/" for path in written if (name := self.name_of(path)))
         self.untracked: set[str] = set()  # those of its tree that git would add
         self._began = time.time()
-        self._at_the_start = set(walk(root, self.ignored(), self.is_aside, USUAL_BUDGET))
+        self._at_the_start = set(walk(root, self.ignored(), self.is_excluded, USUAL_LIMIT))
         if trees:
             self._at_the_start.update(
                 trees.repository.lines("ls-files", "-z", "--cached", "--others", "--exclude-standard")
@@ -62,21 +62,21 @@ class Project:
     def tree(self) -> Tree:
         if self._trees is None:
             return {}
-        tree = self._trees.today(lambda name: self.is_aside(name) or self.was_made_by_this_run(name))
+        tree = self._trees.today(lambda name: self.is_excluded(name) or self.was_made_by_this_run(name))
         self.untracked = set(self._trees.untracked)
         return tree
 
     @functools.cache  # noqa: B019 (a project lives as long as the run)
     def tree_at(self, commit: str) -> Tree:
-        return {path: blob for path, blob in self.trees.at(commit).items() if not self.is_aside(path)}
+        return {path: blob for path, blob in self.trees.at(commit).items() if not self.is_excluded(path)}
 
     def ignored(self) -> list[str]:
         """What git does not keep. A folder stands for all that is in it."""
         return self._trees.ignored() if self._trees else sorted(os.listdir(self.root))
 
-    def is_aside(self, path: str) -> bool:
+    def is_excluded(self, path: str) -> bool:
         """Whether it is no part of the project: what this plugin and other tools write, and installed packages."""
-        return f"{path}/".startswith(self._aside) or not _NO_CONTENT.isdisjoint(path.split("/"))
+        return f"{path}/".startswith(self._excluded) or not _NO_CONTENT.isdisjoint(path.split("/"))
 
     def was_made_by_this_run(self, name: str) -> bool:
         """A plain run would not find it as it starts, so a side should not either."""

@@ -11,7 +11,7 @@ from ..host.system import HOST
 from ..worker.code.tree import moved
 from ..worker.system import fence
 from .checkout import Checkout, tells_what_is_read
-from .environment import Recipe, make_environment
+from .environment import Mirror, make_environment
 from .installation import Installation
 from .layout import Layout, programs_in
 
@@ -24,7 +24,7 @@ class Blueprint:
     """All that a side is made from."""
 
     layout: Layout
-    recipe: Recipe  # Its tree is left for the side to fill in.
+    mirror: Mirror  # Its tree is left for the side to fill in.
     # The project's other environments, such as the one that `uv run` uses, by the folder that holds each.
     other_environments: Mapping[Path, Installation] = field(default_factory=dict)
     protected: Sequence[Path] = ()  # by a fence. With none, there is no fence.
@@ -40,7 +40,7 @@ class Side:
         self.tree = self.checkout.folder
         self.scratch = folder / "scratch"
         self.python = ""
-        self.homes: dict[str, str] = {}
+        self.package_paths: dict[str, str] = {}
         self.variables: dict[str, str] = {}  # of its processes, over those that they inherit
         self._layout: Layout = {}
         self._tells_what_is_read = tells_what_is_read(folder)
@@ -52,19 +52,19 @@ class Side:
         self.checkout.fill(blueprint.layout)
         shutil.rmtree(self.scratch, ignore_errors=True)
         (self.scratch / "tmp").mkdir(parents=True, exist_ok=True)
-        recipe = replace(blueprint.recipe, tree=str(self.tree))
-        self.python = make_environment(recipe, self.scratch / "environment")
-        self.homes = {package: home for package, home in recipe.homes.items() if home}
-        mirrors = {}
+        mirror = replace(blueprint.mirror, tree=str(self.tree))
+        self.python = make_environment(mirror, self.scratch / "environment")
+        self.package_paths = {package: path for package, path in mirror.package_paths.items() if path}
+        environments = {}
         for number, (folder, other) in enumerate(blueprint.other_environments.items()):
-            mirrors[folder] = self.scratch / "environment"
-            if other != recipe.installation:
-                mirrors[folder] = self.scratch / f"environment-{number}"
-                fetched = recipe.fetched if other.abi == recipe.installation.abi else ()
-                make_environment(replace(recipe, installation=other, fetched=fetched), mirrors[folder])
+            environments[folder] = self.scratch / "environment"
+            if other != mirror.installation:
+                environments[folder] = self.scratch / f"environment-{number}"
+                fetched = mirror.fetched if other.abi == mirror.installation.abi else ()
+                make_environment(replace(mirror, installation=other, fetched=fetched), environments[folder])
             if folder.parent == self._root and not os.path.lexists(self.tree / folder.name):
-                HOST.link(mirrors[folder], self.tree / folder.name)
-        self.variables = self._variables(recipe.installation, mirrors) | self._fence(blueprint.protected)
+                HOST.link(environments[folder], self.tree / folder.name)
+        self.variables = self._variables(mirror.installation, environments) | self._fence(blueprint.protected)
 
     def used_files(self) -> list[str]:
         """Those of the checkout that any of its processes has read. Where that cannot be told, all programs count."""
@@ -77,7 +77,7 @@ class Side:
         programs = [name + inner for name in unseen for inner in programs_in(self._layout[name])]
         return [os.path.join(self.tree, name) for name in (*names, *programs) if not name.startswith(".git/")]
 
-    def _variables(self, installation: Installation, mirrors: Mapping[Path, Path]) -> dict[str, str]:
+    def _variables(self, installation: Installation, environments: Mapping[Path, Path]) -> dict[str, str]:
         found = {}
         for key, value in os.environ.items():
             entries = [moved(entry, str(self._root), str(self.tree)) for entry in value.split(os.pathsep)]
@@ -85,12 +85,12 @@ class Side:
                 entries = self._with_own_scripts(entries, installation)
             elif key == "PYTHONPATH":
                 entries = [entry for entry in entries if Path(os.path.abspath(entry)) not in installation.sites]
-            elif key in ENVIRONMENT_VARIABLES and (self._root / value).resolve() in mirrors:
-                entries = [str(mirrors[(self._root / value).resolve()])]
+            elif key in ENVIRONMENT_VARIABLES and (self._root / value).resolve() in environments:
+                entries = [str(environments[(self._root / value).resolve()])]
             if os.pathsep.join(entries) != value:
                 found[key] = os.pathsep.join(entries)
         of_uv = (self._root / os.environ.get("UV_PROJECT_ENVIRONMENT", ".venv")).resolve()
-        if of_uv in mirrors:  # It is ready, and its packages are links through which uv must not remove anything.
+        if of_uv in environments:  # It is ready, and its packages are links through which uv must not remove anything.
             found["UV_NO_SYNC"] = "1"
         elif "UV_PROJECT_ENVIRONMENT" in os.environ:
             found["UV_PROJECT_ENVIRONMENT"] = str(self.scratch / "uv")

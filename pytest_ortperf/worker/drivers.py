@@ -12,14 +12,14 @@ from typing import Any, TypeVar
 from .clocks import CPU_TICK_NS, FINE, UNTIMED, Stopwatch, cpu_ns
 from .messages import Pace, Ran, Run
 
-Calls = Sequence[Callable[[], Any]]  # one for each feed
-Outcome = TypeVar("Outcome")
+Callables = Sequence[Callable[[], Any]]  # one for each feed
+Returned = TypeVar("Returned")
 
 _LONGEST_IDLE = 0.5  # A pool has stopped spinning this many seconds after a call.
 
 
 class LoopDriver:
-    def __init__(self, calls: Calls) -> None:
+    def __init__(self, calls: Callables) -> None:
         self.calls = list(calls)
 
     def run(self, request: Run) -> Ran:
@@ -45,7 +45,7 @@ class LoopDriver:
 class CallersDriver:
     """Each of several threads makes one call after another."""
 
-    def __init__(self, calls: Calls, callers: int) -> None:
+    def __init__(self, calls: Callables, callers: int) -> None:
         from concurrent.futures import ThreadPoolExecutor
 
         self.calls = list(calls)
@@ -75,7 +75,7 @@ class CallersDriver:
         latencies = array("q", (ns for wall, _ in found for ns in wall))
         return Ran(watch.read(), latencies, per_second=sum(speed for _, speed in found))
 
-    def _in_every_caller(self, work: Callable[[], Outcome]) -> list[Outcome]:
+    def _in_every_caller(self, work: Callable[[], Returned]) -> list[Returned]:
         if self._callers == 1:
             return [work()]
         futures = [self._pool.submit(work) for _ in range(self._callers)]
@@ -85,7 +85,7 @@ class CallersDriver:
 class RateDriver(CallersDriver):
     """Calls are due at fixed times. A call's latency counts from then, so that a backlog shows."""
 
-    def __init__(self, calls: Calls, callers: int, rate: float) -> None:
+    def __init__(self, calls: Callables, callers: int, rate: float) -> None:
         super().__init__(calls, callers)
         self._period = 1 / rate
 
@@ -121,7 +121,7 @@ class RateDriver(CallersDriver):
         return Ran(taken, array("q", (int(each * 1e9) for each in latencies)), per_second=len(latencies) / seconds)
 
 
-def driver_for(calls: Calls, pace: Pace) -> CallersDriver:
+def driver_for(calls: Callables, pace: Pace) -> CallersDriver:
     if pace.rate:
         return RateDriver(calls, pace.callers or 1, pace.rate)
     return CallersDriver(calls, pace.callers or 1)

@@ -141,7 +141,7 @@ class Target:
     names: list[str]  # of its classes and of the test, with its parameters
     place: list[int] = field(default_factory=list)  # its index among its function's parameters, and their count
     factory: list[str] = field(default_factory=list)  # the file, module and name of one that needs no test to be run
-    is_rival: bool = False  # It is what `against=` gave.
+    is_against: bool = False  # It is what `against=` gave.
     earlier: list[dict[str, Any]] = field(default_factory=list)  # the results of the test's earlier measurements
     is_auto: bool = False  # Nobody has marked it.
     may_run_no_model: bool = False  # It is to be gated only if it turns out to run one.
@@ -158,7 +158,7 @@ class SideSpec:
     scratch: str = ""
     bytecode: str = ""  # a folder for that of the project's modules
     writable: str = ""  # our own folder, in case it lies in the work tree
-    homes: dict[str, str] = field(default_factory=dict)  # for each package that is installed from the tree, its place
+    package_paths: dict[str, str] = field(default_factory=dict)  # within the tree, of those installed from it
     options: dict[str, str] = field(default_factory=dict)  # config entries for every session
     profile: str = ""  # "time" or "memory"
     capture: str = ""  # a folder in which to keep the models and their feeds. Their runs are then timed.
@@ -196,7 +196,7 @@ class Compile(Command[Compiled]):
 
 
 @dataclass
-class Signature(Command[list[Any]]):
+class ListPorts(Command[list[Any]]):
     """Name, type and shape of the inputs, then of the outputs."""
 
 

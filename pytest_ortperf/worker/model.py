@@ -23,7 +23,7 @@ class ModelProgram:
         self._session, taken = runtime.create(self._spec, pause)
         return m.Compiled(taken, self._session.get_providers(), runtime.nodes_by_provider(self._session))
 
-    def signature(self) -> list[Any]:
+    def list_ports(self) -> list[Any]:
         sides = (self._session.get_inputs(), self._session.get_outputs())
         return [[(port.name, port.type, port.shape) for port in side] for side in sides]
 
@@ -62,7 +62,7 @@ class ModelProgram:
     def end_profile(self) -> str:
         return str(self._session.end_profiling())
 
-    def complaint(self, error: BaseException) -> str:
+    def describe_error(self, error: BaseException) -> str:
         return str(error) or type(error).__name__
 
 

@@ -31,9 +31,9 @@ def find_libraries(providers: list[str]) -> None:
 def _preload_from_the_environment() -> None:
     """The runtime looks for pip's CUDA libraries beside its own file. One that was fetched lies elsewhere."""
     found, own = importlib.util.find_spec("nvidia"), ort.__file__
-    homes = [os.path.dirname(folder) for folder in (found and found.submodule_search_locations) or ()]
-    if homes and os.path.dirname(os.path.dirname(own)) not in homes:
-        ort.__file__ = os.path.join(homes[0], "onnxruntime", "__init__.py")
+    sites = [os.path.dirname(folder) for folder in (found and found.submodule_search_locations) or ()]
+    if sites and os.path.dirname(os.path.dirname(own)) not in sites:
+        ort.__file__ = os.path.join(sites[0], "onnxruntime", "__init__.py")
         try:
             ort.preload_dlls()
         finally:

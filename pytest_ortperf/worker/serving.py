@@ -44,7 +44,7 @@ class Server:
             try:
                 answer = self._carry_out(request)
             except BaseException as error:  # A user's code may call sys.exit.
-                self.reply(None, self.complaint(error))
+                self.reply(None, self.describe_error(error))
             else:
                 self.reply(answer)
 
@@ -53,8 +53,8 @@ class Server:
         with contextlib.suppress(BrokenPipeError):
             channel.send(self._replies, m.Reply(answer, error))
 
-    def complaint(self, error: BaseException) -> str:
-        return str(self.program.complaint(error)) if self.program else repr(error)
+    def describe_error(self, error: BaseException) -> str:
+        return str(self.program.describe_error(error)) if self.program else repr(error)
 
     def run(self, **fields: Any) -> m.Ran:
         request = m.Run(**fields)

@@ -28,10 +28,10 @@ def parent_of_a_worker(space, forked=True):
 @linux
 def test_a_suite_keeps_one_warm_parent_until_the_environment_changes():
     def in_a_measurement(forked=True, **variables):
-        with workspace(lasting=lasting, variables=variables) as space:
+        with workspace(of_the_run=of_the_run, variables=variables) as space:
             return parent_of_a_worker(space, forked)
 
-    with workspace() as lasting:
+    with workspace() as of_the_run:
         first = in_a_measurement()
         assert in_a_measurement() == first != psutil.Process().pid == in_a_measurement(forked=False)
         assert in_a_measurement(OMP_NUM_THREADS="3") != first

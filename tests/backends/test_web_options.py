@@ -16,7 +16,7 @@ from pytest_ortperf.backends.web_options import web_spec
 from pytest_ortperf.errors import OrtPerfError
 from pytest_ortperf.settings.setup import setup_of
 from pytest_ortperf.worker.messages import Hello, ModelSpec, Recurrence
-from pytest_ortperf.worker.web.site import Site
+from pytest_ortperf.worker.web.file_server import FileServer
 
 
 def adapted(**given):
@@ -74,7 +74,7 @@ def test_a_baseline_can_have_nothing_else_fetched(named):
 def test_the_server_gives_only_its_files_under_its_secret_path_on_loopback(tmp_path):
     (tmp_path / "a").write_bytes(b"model")
     (tmp_path / "b").write_bytes(b"other")
-    site, opener = Site(), urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    site, opener = FileServer(), urllib.request.build_opener(urllib.request.ProxyHandler({}))
     address = site.add("frame/a", tmp_path / "a")
     origin, secret, _, _ = address.rsplit("/", 3)
     with opener.open(address) as answer:

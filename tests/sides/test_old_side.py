@@ -17,7 +17,7 @@ from project import git
 from pytest_ortperf.host.git import Repository
 from pytest_ortperf.host.system import HOST
 from pytest_ortperf.host.trees import Trees
-from pytest_ortperf.sides.environment import Recipe, make_environment
+from pytest_ortperf.sides.environment import Mirror, make_environment
 from pytest_ortperf.sides.installation import Installation
 from pytest_ortperf.worker.code.journal import Journal
 from pytest_ortperf.worker.code.tree import moved
@@ -364,7 +364,7 @@ def test_a_side_finds_today_s_bytecode_and_lacks_what_is_left_out(tmp_path, monk
     (site / "acme_new-1.dist-info/RECORD").write_text("acme/new/__init__.py,,")
     monkeypatch.syspath_prepend(site)
     make_environment(
-        Recipe(Installation.of(sys.executable), "/nowhere", "/nowhere", left_out=frozenset(["acme-new"])),
+        Mirror(Installation.of(sys.executable), "/nowhere", "/nowhere", left_out=frozenset(["acme-new"])),
         tmp_path / "side",
     )
     (made,) = tmp_path.glob("side/lib/*/site-packages")

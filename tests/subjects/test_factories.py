@@ -37,7 +37,7 @@ def measure(factory, *args, against=None, **given):
         )
         target = Target("factory", "model", str(test), ["test_it"], is_read=True)
         asked = replace(request(**given), folders=(folder,), invocation=invocation)
-        return assess(asked, GivenCode(target, against and replace(target, is_rival=True))).result
+        return assess(asked, GivenCode(target, against and replace(target, is_against=True))).result
 
 
 def test_sessions_are_seen_in_any_thread_and_profiled_by_model(tmp_path):

@@ -70,7 +70,7 @@ class OldDependencies:
     def uncovered(self, change: Change, old: Inventory, ran: m.Used) -> Change | None:
         """The change with why the pair does not show it, or None if it does."""
         name = change.key
-        version = distributions.Versions(distributions.installed(ran.paths) | old.records).get(name)
+        version = distributions.InstalledVersions(distributions.installed(ran.paths) | old.records).get(name)
         if name not in self._wanted:
             is_covered = name not in old.records or self._needs_the_new_ones
         else:

@@ -72,7 +72,7 @@ class CodeJob(Job):
     def connect(self, jobs: Sequence[Job], space: Workspace, sharing: Sharing) -> Iterator[Connections]:
         sides = list(map(code_job, jobs))
         key = repr([(job.origin, job.start, cast(m.CodeSpec, job.load().spec).side) for job in sides])
-        test = repr([(each.file, each.names, each.name, each.is_rival) for each in (job.target for job in sides)])
+        test = repr([(each.file, each.names, each.name, each.is_against) for each in (job.target for job in sides)])
         pages = random.randrange(1, addresses.MOST_PAGES)
         space.progress("starting")
         with self.suite.pool.lease(
@@ -156,7 +156,7 @@ class _OnASide:
         if isinstance(request, m.Load) and isinstance(request.spec, m.CodeSpec):
             side = self._side
             request.spec.side = replace(
-                request.spec.side, tree=str(side.tree), scratch=str(side.scratch), homes=side.homes
+                request.spec.side, tree=str(side.tree), scratch=str(side.scratch), package_paths=side.package_paths
             )
             if self._is_for_one_test:  # Other files would bring their conftest.py along.
                 spec = request.spec.side

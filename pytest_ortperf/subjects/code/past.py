@@ -154,7 +154,7 @@ def _rebuilt(start: Tree, landed: str | None, head: str, state: State, entry: Co
     if landed is None:  # The entry is not committed yet, and neither are the files that will come with it.
         landing = {path: todays_tree[path] for path in project.untracked} | landing
     edited = {name: blob for stored, blob in entry.edited.items() if (name := project.own_name(stored))}
-    recorded = {name: blob for name, blob in {**edited, **state.tree}.items() if not project.is_aside(name)}
+    recorded = {name: blob for name, blob in {**edited, **state.tree}.items() if not project.is_excluded(name)}
 
     def at_hand(path: str, blob: str) -> bool:
         return project.trees.held(path, blob) or todays_tree.get(path) == blob

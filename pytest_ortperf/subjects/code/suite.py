@@ -29,10 +29,10 @@ class Suite:
         project = project_of(request, space)
 
         def new() -> Suite:
-            blueprints = Blueprints(project, space.lasting)
-            return Suite(project, blueprints, Pool(blueprints, space.lasting), space.lasting)
+            blueprints = Blueprints(project, space.of_the_run)
+            return Suite(project, blueprints, Pool(blueprints, space.of_the_run), space.of_the_run)
 
-        return space.lasting.once((Suite, project), new)
+        return space.of_the_run.once((Suite, project), new)
 
     def makes_sides_otherwise_after(self, error: Refusal) -> bool:
         """A side has failed where the user's run passed. Whether one that is more like the work tree is to be tried."""

@@ -91,7 +91,7 @@ class Today:
             used=used.files,
             untracked=used.untracked,
             distributions=used.distributions,
-            installed=distributions.Versions(self.installation.records | used.records),
+            installed=distributions.InstalledVersions(self.installation.records | used.records),
             threads=self.request.settings.session_threads,
             python=".".join(map(str, self.installation.version)),
             systems=[self._machine.partition(", ")[0]],

@@ -265,7 +265,7 @@ def unfed(source: Any, request: Request, space: Workspace) -> ModelJob:
     if model.signature is None:  # Only the runtime can read an .ort file.
         anywhere = replace(job, setup=replace(setup, providers={CPU: {}})) if settings.allow_fallback else job
         with started(anywhere, space, until="compile") as (worker,):
-            signature = from_runtime(*worker.ask(m.Signature(), "load"))
+            signature = from_runtime(*worker.ask(m.ListPorts(), "load"))
         job = replace(job, model=replace(model, signature=signature))
     return job
 

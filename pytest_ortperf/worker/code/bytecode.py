@@ -8,14 +8,14 @@ import os
 import sys
 from importlib.machinery import SourceFileLoader
 
-from .tree import Tree
+from .tree import OwnFiles
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
 
-def cache_bytecode(tree: Tree, cache: str) -> None:
+def cache_bytecode(tree: OwnFiles, cache: str) -> None:
     """The project's bytecode comes from `cache`, so that both sides find it alike and no tree is written to."""
     loader: Any = SourceFileLoader
     usual_get_code = loader.get_code
@@ -48,7 +48,7 @@ def on_the_clock(function: Any) -> Any:
     return timed_function
 
 
-def time_the_project_s_imports(tree: Tree) -> None:
+def time_the_project_s_imports(tree: OwnFiles) -> None:
     """Whenever they happen, and without the compiling."""
     from ..clocks import untimed
 

@@ -24,7 +24,7 @@ class CommandFailed(Exception):
     """The message says how."""
 
 
-class Command:
+class UserCommand:
     """`folder` is for the files that take the place of its pipes. `env` is its whole environment."""
 
     def __init__(

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 from .. import messages as m
 from ..clocks import untimed
-from .commands import Command
+from .commands import UserCommand
 from .process import SideProcess
 
 Reached = Callable[[Callable[[], Any]], NoReturn]  # It is given the call that is to be timed.
@@ -54,16 +54,16 @@ class SideOrtPerf:
 
     def command(self, words: Sequence[Any], *, name: str | None = None, against: Any = None, **given: Any) -> Any:
         is_wanted = self._is_wanted("command", name or "command")
-        words = against if is_wanted and self._target.is_rival else words
+        words = against if is_wanted and self._target.is_against else words
         environment = {**os.environ, **(given.get("env") or {})}
-        command = Command(words, given.get("cwd"), environment, given.get("stdin"), self._process.spec.scratch)
+        command = UserCommand(words, given.get("cwd"), environment, given.get("stdin"), self._process.spec.scratch)
         if is_wanted:
             self._reached(command)
         return self._earlier_result(command())
 
     def pipeline(self, factory: Any, *, args: Any = (), name: str | None = None, against: Any = None, **_: Any) -> Any:
         if self._is_wanted("factory", name or name_of_a_factory(factory)):
-            self._reached(call_of(against if self._target.is_rival else factory, args, self._process))
+            self._reached(call_of(against if self._target.is_against else factory, args, self._process))
         return self._earlier_result(None)
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:

@@ -22,7 +22,7 @@ from .imports import ImportGraph, files_of_modules, is_plain
 from .journal import Journal
 from .profiler import profiler_for
 from .sessions import Sessions
-from .tree import Tree, is_installed
+from .tree import OwnFiles, is_installed
 from .usage import native_runtimes, usage_of
 from .watch import FOLDER_VARIABLE, FileWatch, on_import
 
@@ -34,7 +34,7 @@ class SideProcess:
     def __init__(self, spec: m.SideSpec, imports: ImportGraph) -> None:
         self.spec = spec
         self.imports = imports
-        self.tree = Tree(spec.tree, spec.homes)
+        self.tree = OwnFiles(spec.tree, spec.package_paths)
         self.loop = EventLoop()
         self.journal = Journal(spec.scratch, reader=os.getpid())
         self.sessions = Sessions(spec, self.tree, self.journal, self._in_session)
@@ -95,7 +95,7 @@ class SideProcess:
         self._saw_a_native_runtime = self._saw_a_native_runtime or bool(native_runtimes() - self._own_runtimes)
         return self._saw_a_native_runtime
 
-    def complaint(self, error: BaseException) -> str:
+    def describe_error(self, error: BaseException) -> str:
         lines = [traceback.format_exception_only(type(error), error)[-1].strip()[:700]]
         places = []
         for frame in traceback.extract_tb(error.__traceback__):

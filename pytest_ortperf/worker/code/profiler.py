@@ -24,9 +24,9 @@ from ..messages import Costs, Sample, SessionUse, Site
 from ..system import SYSTEM
 from .meters import SEES_THREADS, MemoryMeter, ThreadMeter, own_thread_ns
 from .sampler import OURS, Path, Stacks, keep_sampling
-from .tree import Tree
+from .tree import OwnFiles
 
-Feeds = dict[str, dict[str, list[str]]]
+FedShapes = dict[str, dict[str, list[str]]]
 
 _MB = 2**20
 _NS_IN_A_MS = 1e6
@@ -42,7 +42,7 @@ class _Report(NamedTuple):
     amounts: dict[Path, int]  # ns or bytes
     waited: dict[Path, int]
     counts: dict[Path, int]
-    feeds: Feeds
+    feeds: FedShapes
 
     def beneath(self, path: Path, amounts: Mapping[Path, int]) -> dict[Path, int]:
         return {(*path, ("process", "", self.pid), *inner): amount for inner, amount in amounts.items()}
@@ -51,7 +51,7 @@ class _Report(NamedTuple):
 class Profiler:
     """Start-up lasts from its making until `pause`, and goes on within `starting_up`."""
 
-    def __init__(self, tree: Tree, folder: str, in_a_child: bool) -> None:
+    def __init__(self, tree: OwnFiles, folder: str, in_a_child: bool) -> None:
         self._tree = tree
         self._folder = folder
         self._worker = None if in_a_child else os.getpid()
@@ -61,7 +61,7 @@ class Profiler:
         self._counts = Counter[Path]()  # of sessions and their runs
         self._outer: Path = ()  # where the calls are made from
         self._bytes_read = Counter[str]()  # of each child's file
-        self.feeds: Feeds = {}  # that children gave their models
+        self.feeds: FedShapes = {}  # that children gave their models
 
     def pause(self) -> None:
         self._outer = self._stacks.of_this_thread()
@@ -113,11 +113,11 @@ class Profiler:
                     yield report
 
 
-def profiler_for(kind: str, tree: Tree, folder: str, in_a_child: bool = False) -> Profiler:
+def profiler_for(kind: str, tree: OwnFiles, folder: str, in_a_child: bool = False) -> Profiler:
     return {"time": TimeProfiler, "memory": MemoryProfiler}[kind](tree, folder, in_a_child)
 
 
-def profile_a_child(kind: str, tree: Tree, folder: str) -> Profiler:
+def profile_a_child(kind: str, tree: OwnFiles, folder: str) -> Profiler:
     profiler = profiler_for(kind, tree, folder, in_a_child=True)
     atexit.register(profiler.report_the_end)
     return profiler
@@ -129,7 +129,7 @@ class TimeProfiler(Profiler):
     Only the main thread's waiting counts, since only that holds a call up for certain.
     """
 
-    def __init__(self, tree: Tree, folder: str, in_a_child: bool) -> None:
+    def __init__(self, tree: OwnFiles, folder: str, in_a_child: bool) -> None:
         super().__init__(tree, folder, in_a_child)
         self._startup = Counter[Path]()
         self._startup_counts = Counter[Path]()
@@ -292,7 +292,7 @@ class MemoryProfiler(Profiler):
     start-up crawl, and the meter is left with what the runtime keeps.
     """
 
-    def __init__(self, tree: Tree, folder: str, in_a_child: bool) -> None:
+    def __init__(self, tree: OwnFiles, folder: str, in_a_child: bool) -> None:
         super().__init__(tree, folder, in_a_child)
         self._meter = MemoryMeter(SYSTEM.own_memory)
         self._rounds = 0

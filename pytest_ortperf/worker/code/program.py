@@ -15,7 +15,7 @@ from .. import messages as m
 from ..clocks import Stopwatch, untimed
 from ..system import SYSTEM
 from .answers import plain
-from .commands import Command
+from .commands import UserCommand
 from .process import SideProcess
 from .unfinished import finish, kind_of_unfinished
 
@@ -77,7 +77,7 @@ class CodeProgram:
 
     def _first_run(self) -> m.FirstRan:
         watch = Stopwatch()
-        if isinstance(self._call, Command):
+        if isinstance(self._call, UserCommand):
             peak = self._call.run_and_read_its_peak(self._process.look_for_a_native_runtime)
             return m.FirstRan(watch.read(), {}, [], command_peak=peak)
         returned = self._call()
@@ -119,7 +119,7 @@ class CodeProgram:
         answer = plain(returned)
         if self._unfinished:
             finish(returned, self._loop.wait_for)
-        return {} if answer is None else {"output" if isinstance(self._call, Command) else "answer": answer}
+        return {} if answer is None else {"output" if isinstance(self._call, UserCommand) else "answer": answer}
 
     def usage(self) -> m.Used:
         used = self._process.usage()

@@ -14,7 +14,7 @@ import pytest
 
 from .. import messages as m
 from .collection import NotReached
-from .commands import Command
+from .commands import UserCommand
 from .event_loop import around
 from .fixtures import SideBenchmark, SideOrtPerf
 from .process import SideProcess
@@ -131,7 +131,7 @@ class TestRunner:
     def _reached(self, call: Callable[[], Any], *undo: Callable[[], object]) -> NoReturn:
         self._was_reached = True
         try:
-            self._at_the_call(call if isinstance(call, Command) else self._forgetful(call, list(undo)))
+            self._at_the_call(call if isinstance(call, UserCommand) else self._forgetful(call, list(undo)))
         except BaseException as error:  # The test's own code must not catch it.
             self._error = error
         raise Served

@@ -17,7 +17,7 @@ from time import perf_counter, sleep
 from types import FrameType
 
 from ..system import SYSTEM
-from .tree import Tree
+from .tree import OwnFiles
 
 # Each step has the fields of a Site. They are plain tuples, which are quick to make and which marshal can write.
 Path = tuple[tuple[str, str, int], ...]
@@ -69,7 +69,7 @@ def _repeat(sample: Callable[[], Mapping[threading.Thread, int]]) -> None:
 class Stacks:
     """Reads a stack as a path through the project's lines, and the libraries that those import."""
 
-    def __init__(self, tree: Tree) -> None:
+    def __init__(self, tree: OwnFiles) -> None:
         self._name_of = functools.cache(tree.name_of)
 
     def of_this_thread(self) -> Path:

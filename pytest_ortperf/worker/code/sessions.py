@@ -17,7 +17,7 @@ from ..messages import SessionUse
 from ..options import keep_engines_in, set_options, with_engines_in
 from .capture import Capture, digest_if_it_may_vanish
 from .journal import Journal
-from .tree import Tree
+from .tree import OwnFiles
 
 _ATTRIBUTES = """intra_op_num_threads inter_op_num_threads graph_optimization_level execution_mode execution_order
     enable_cpu_mem_arena enable_mem_pattern enable_mem_reuse use_deterministic_compute enable_profiling""".split()  # noqa: SIM905
@@ -41,7 +41,7 @@ class Sessions:
     """
 
     def __init__(
-        self, spec: Any, tree: Tree, journal: Journal, timed: Timer | None = None, in_a_child: bool = False
+        self, spec: Any, tree: OwnFiles, journal: Journal, timed: Timer | None = None, in_a_child: bool = False
     ) -> None:
         self._spec = spec
         self._tree = tree

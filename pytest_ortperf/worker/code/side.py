@@ -68,10 +68,10 @@ class SideServer(Server):
         hello.has_fixed_addresses = HAS_FIXED_ADDRESSES
         return hello
 
-    def complaint(self, error: BaseException) -> str:
+    def describe_error(self, error: BaseException) -> str:
         if isinstance(error, NotImported) and error.__cause__:
-            return f"{m.NOT_IMPORTED}: {self._process.complaint(error.__cause__)}"
-        return str(error) if isinstance(error, (NotReached, CommandFailed)) else self._process.complaint(error)
+            return f"{m.NOT_IMPORTED}: {self._process.describe_error(error.__cause__)}"
+        return str(error) if isinstance(error, (NotReached, CommandFailed)) else self._process.describe_error(error)
 
     def run_pytest(self, first: Any) -> None:
         spec = self._spec = first.side
@@ -92,7 +92,7 @@ class SideServer(Server):
         except BaseException as error:  # A plugin of the project's may raise anything as it is imported.
             self._error = error
         if not isinstance(self._request, m.Leave):
-            self.reply(None, self.complaint(self._error or NotReached()))
+            self.reply(None, self.describe_error(self._error or NotReached()))
             while not isinstance(self.answer_until(m.EndTest), m.Leave):
                 self.reply(None, m.NOT_REACHED)
         self.program = self.paced_driver = self._error = None
@@ -184,7 +184,7 @@ class SideServer(Server):
                     run(lambda call: self._serve(None, self.program.whole(call)))
         except BaseException as error:
             if not isinstance(self._request, _ENDING):
-                self.reply(None, self.complaint(error))
+                self.reply(None, self.describe_error(error))
                 self._request = self.answer_until(m.EndTest)
 
     def _serve(self, answer: Any, call: Callable[[], Any] | None = None) -> None:

@@ -42,12 +42,12 @@ def _is_in_an_environment(path: str, root: str) -> bool:
     return False
 
 
-class Tree:
-    """`folder` holds this side's code. `homes` gives the place in it of each package that is installed from it."""
+class OwnFiles:
+    """`folder` holds this side's code. `package_paths` gives the place in it of each installed package of its own."""
 
-    def __init__(self, folder: str, homes: dict[str, str]) -> None:
+    def __init__(self, folder: str, package_paths: dict[str, str]) -> None:
         self._folder = folder + os.sep
-        self._homes = homes
+        self._package_paths = package_paths
         prefixes = (sys.prefix + os.sep, sys.base_prefix + os.sep)
         self._foreign = (_WORKER, *(prefix for prefix in prefixes if prefix.startswith(self._folder)))
 
@@ -61,7 +61,7 @@ class Tree:
         return path.removeprefix(self._folder).replace(os.sep, "/")
 
     def _name_of_installed(self, installed: str) -> str | None:
-        for package, home in self._homes.items():
+        for package, in_tree in self._package_paths.items():
             if installed == package or installed.startswith(f"{package}/"):
-                return home + installed.removeprefix(package)
+                return in_tree + installed.removeprefix(package)
         return None

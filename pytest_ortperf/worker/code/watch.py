@@ -12,7 +12,7 @@ import types
 
 from .bytecode import cache_bytecode
 from .journal import Journal
-from .tree import Tree, is_installed, moved
+from .tree import OwnFiles, is_installed, moved
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ def start_in_a_child() -> None:
     except OSError:  # The measurement is over.
         return
     journal = Journal(folder, reader=0)
-    tree = Tree(spec.tree, spec.homes)
+    tree = OwnFiles(spec.tree, spec.package_paths)
     cache_bytecode(tree, spec.bytecode)
     sys.addaudithook(FileWatch(spec, journal).audit)
     profiler = None
@@ -75,13 +75,13 @@ class FileWatch:
     In pytest's own process, an installed file counts only if it is used on behalf of the `project`.
     """
 
-    def __init__(self, spec: Any, journal: Journal, project: Tree | None = None) -> None:
+    def __init__(self, spec: Any, journal: Journal, project: OwnFiles | None = None) -> None:
         self._journal = journal
         self._project = project
         self._folders = (spec.tree + os.sep, spec.root + os.sep)
         self._work_tree = spec.root + os.sep
         self._our_folder = spec.writable
-        self._own_packages = {package.partition("/")[0].partition(".")[0] for package in spec.homes}
+        self._own_packages = {package.partition("/")[0].partition(".")[0] for package in spec.package_paths}
         self._noted_packages: set[tuple[str, ...]] = set()
 
     def audit(self, event: str, arguments: tuple[Any, ...]) -> None:

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from .. import messages as m
-from .site import Site
+from .file_server import FileServer
 from .tab import Tab
 from .values import from_page, to_page
 
@@ -34,18 +34,18 @@ _MOST_SETTLING_SECONDS = 120
 class FrameWorker:
     """Answers each request by the method of its name. Most of them call the function of that name in page.mjs."""
 
-    def __init__(self, description: m.Frame, tab: Tab, site: Site, browser: str) -> None:
+    def __init__(self, description: m.Frame, tab: Tab, file_server: FileServer, browser: str) -> None:
         self._description = description
         self._tab = tab
-        self._site = site
+        self._file_server = file_server
         self._browser = browser
         self._frame = tab.new_frame()
-        self._site_folder = f"frame{description.number}"
+        self._served_folder = f"frame{description.number}"
         self._file_numbers = itertools.count()
         self._has_threads = False
 
     def close(self) -> None:
-        self._site.remove(self._site_folder)
+        self._file_server.remove(self._served_folder)
         self._frame.frame_element().evaluate("(frame) => frame.remove()")
 
     def heap_peak(self) -> int:
@@ -99,7 +99,7 @@ class FrameWorker:
         taken, _ = self._timed_call("compile")
         return m.Compiled(taken=taken, providers=None, nodes=None)
 
-    def signature(self) -> Any:
+    def list_ports(self) -> Any:
         return self._call("signature")
 
     def first_run(self, feeds: dict[int, m.Feed]) -> m.FirstRan:
@@ -193,12 +193,12 @@ class FrameWorker:
         """
         folder = f"runtime{abs(hash(runtime))}"
         for file in runtime.glob("dist/ort-wasm*"):
-            self._site.add(f"{folder}/{file.name}", file)
-        return self._site.add(f"{folder}/{bundle_name}", runtime / "dist" / bundle_name)
+            self._file_server.add(f"{folder}/{file.name}", file)
+        return self._file_server.add(f"{folder}/{bundle_name}", runtime / "dist" / bundle_name)
 
     def _publish(self, content: Path | bytes) -> str:
         """Serve it until this frame closes, and return its address."""
-        return self._site.add(f"{self._site_folder}/{next(self._file_numbers)}", content)
+        return self._file_server.add(f"{self._served_folder}/{next(self._file_numbers)}", content)
 
     def _call(self, name: str, argument: Any = None) -> Any:
         return json.loads(self._frame.evaluate(_CALL_IN_PAGE, [self._tab.script, name, json.dumps(argument)]))

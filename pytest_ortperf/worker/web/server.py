@@ -12,8 +12,8 @@ from playwright.sync_api import sync_playwright
 
 from .. import channel
 from .. import messages as m
+from .file_server import FileServer
 from .frame import FrameWorker
-from .site import Site
 from .tab import Tab
 
 _ENGINES = ("chromium", "firefox", "webkit")
@@ -30,12 +30,12 @@ class NoBrowser(Exception):
     """The browser could not be started. The message says what to do."""
 
 
-class Host:
+class Browser:
     """Holds the browser, its one tab, and a worker for each open frame. The first request starts the browser."""
 
     def __init__(self, playwright: Any) -> None:
         self._playwright = playwright
-        self._site = Site()
+        self._file_server = FileServer()
         self._browser: Any = None
         self._tab: Tab | None = None
         self._workers: dict[int, FrameWorker] = {}
@@ -78,9 +78,9 @@ class Host:
         if self._browser is None:
             self._browser = _launch(self._playwright, frame.browser, frame.switches)
         if self._tab is None:
-            self._tab = Tab(self._browser, self._site)
+            self._tab = Tab(self._browser, self._file_server)
         name = f"{self._browser.browser_type.name} {self._browser.version}"
-        self._workers[frame.number] = FrameWorker(frame, self._tab, self._site, name)
+        self._workers[frame.number] = FrameWorker(frame, self._tab, self._file_server, name)
 
 
 def _launch(playwright: Any, browser: str, switches: list[str]) -> Any:
@@ -114,6 +114,6 @@ def _program_on_path(engine: str) -> str | None:
 def serve(requests: IO[bytes], replies: IO[bytes]) -> None:
     gc.enable()  # This process lives for the whole run, and nothing in it is timed.
     with sync_playwright() as playwright, contextlib.suppress(EOFError, BrokenPipeError):
-        host = Host(playwright)
+        browser = Browser(playwright)
         while True:
-            channel.send(replies, host.reply_to(channel.receive(requests)))
+            channel.send(replies, browser.reply_to(channel.receive(requests)))

@@ -13,7 +13,7 @@ import psutil
 
 from ..family import Family
 from ..system import SYSTEM
-from .site import Site
+from .file_server import FileServer
 
 _MARKER_BYTES = 2**26  # The page takes this much memory for a moment, so that its process can be told from the others.
 _IDLE_SECONDS = 0.05  # Work that is shorter than this is not taken for compiling.
@@ -28,9 +28,9 @@ _ADD_FRAME = """(src) => new Promise((done) => {
 
 
 class Tab:
-    def __init__(self, browser: Any, site: Site) -> None:
-        self._address = site.add("page.html", b"<!doctype html><title>ortperf</title>")
-        self.script = site.add("page.mjs", Path(__file__).with_name("page.mjs"))
+    def __init__(self, browser: Any, file_server: FileServer) -> None:
+        self._address = file_server.add("page.html", b"<!doctype html><title>ortperf</title>")
+        self.script = file_server.add("page.mjs", Path(__file__).with_name("page.mjs"))
         self.crashed = False
         self.page = browser.new_context().new_page()
         self.page.set_default_timeout(0)  # The parent process has its own timeout.

@@ -21,7 +21,7 @@ _HEADERS = {
 }
 
 
-class Site:
+class FileServer:
     """Serves only what was added to it, and only under a secret path, since other users can reach the port too."""
 
     def __init__(self) -> None:
