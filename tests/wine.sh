@@ -18,7 +18,7 @@ if [ ! -e "$home/ready" ]; then
         echo "No git for Windows: the tests that need it are skipped."
     rm -rf "$environment/lib" # to Windows it is the same folder as Lib, and hides it
     python -m pip install --quiet --target "$packages" --platform win_amd64 --python-version 3.11 \
-        --only-binary=:all: ".[test]" colorama
+        --only-binary=:all: ".[test]" colorama distlib # pip reads the markers as those of this system
     rm -r "$packages/pytest_ortperf"
     wine winecfg -v win10
     touch "$home/ready"

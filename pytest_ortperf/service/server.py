@@ -67,7 +67,10 @@ class GateServer:
         signal.signal(signal.SIGINT, self._on_signal)
         Callback.ask = self._call_back
         threading.Thread(target=self._accept, args=(listener,), daemon=True).start()
-        threading.Thread(target=self._wait_for_the_end, daemon=True).start()
+        # On Windows a library such as numpy's cannot load while a thread waits on the standard input.
+        from_pytest = os.dup(0)
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        threading.Thread(target=self._wait_for_the_end, args=(from_pytest,), daemon=True).start()
 
     def serve(self) -> None:
         from ..host.workspace import workspace
@@ -143,9 +146,9 @@ class GateServer:
                     self._tasks.put((client, data))
         self._interrupt(client)
 
-    def _wait_for_the_end(self) -> None:
+    def _wait_for_the_end(self, from_pytest: int) -> None:
         """pytest says so, or else it has died."""
-        os.read(0, len(CLOSE))
+        os.read(from_pytest, len(CLOSE))
         self._is_closing = True
         self._tasks.put(None)
         if client := self._current:

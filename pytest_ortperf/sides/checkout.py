@@ -31,16 +31,10 @@ class Checkout:
         self._placed = {}
         real_folders = {""}
         for name, placed in layout.items():
-            target = os.path.join(self.folder, name)
-            with contextlib.suppress(FileNotFoundError):  # The user's own run may have removed its source.
-                if not self._make_folder(name.rpartition("/")[0], real_folders):
-                    continue
-                if not os.path.lexists(target):
-                    self._place(placed, name, target)
-                status = os.lstat(target)
-                if not stat.S_ISDIR(status.st_mode):
-                    self._placed[name] = placed, _stamp(status)
-                    _forget_its_use(target, status)
+            self._put(name, placed, real_folders)
+        for name, placed in layout.items():
+            if name not in self._placed:  # Windows can make a link only when its target is there.
+                self._put(name, placed, real_folders)
         self._unused = list(self._placed)
         self._used = []
 
@@ -60,7 +54,7 @@ class Checkout:
         folders = [""]
         for prefix in folders:
             for entry in os.scandir(self.folder / prefix):
-                status = entry.stat(follow_symlinks=False)
+                status = os.lstat(entry.path)
                 name = prefix + entry.name
                 if stat.S_ISDIR(status.st_mode) and not is_a_link(status):
                     folders.append(f"{name}/")
@@ -72,13 +66,25 @@ class Checkout:
         os.chmod(folder, 0o755)  # The code may have locked it.
         for entry in list(os.scandir(folder)):
             name = prefix + entry.name
-            status = entry.stat(follow_symlinks=False)
+            status = os.lstat(entry.path)
             if stat.S_ISDIR(status.st_mode) and not is_a_link(status):
                 self._clear(entry.path, f"{name}/", layout)
                 if not os.listdir(entry.path):
                     os.rmdir(entry.path)
             elif self._placed.get(name) != (layout.get(name), _stamp(status)):
                 _remove(entry.path, status)
+
+    def _put(self, name: str, placed: Placed, real_folders: set[str]) -> None:
+        target = os.path.join(self.folder, name)
+        with contextlib.suppress(FileNotFoundError):  # The user's own run may have removed its source.
+            if not self._make_folder(name.rpartition("/")[0], real_folders):
+                return
+            if not os.path.lexists(target):
+                self._place(placed, name, target)
+            status = os.lstat(target)
+            if is_a_link(status) or not stat.S_ISDIR(status.st_mode):
+                self._placed[name] = placed, _stamp(status)
+                _forget_its_use(target, status)
 
     def _make_folder(self, name: str, real_folders: set[str]) -> bool:
         """Not if a link is on the way to it, since a write would then land outside the checkout."""
@@ -97,7 +103,7 @@ class Checkout:
     def _place(self, placed: Placed, name: str, target: str) -> None:
         status = os.lstat(placed.source)
         if is_a_link(status):  # It leads where it would from the work tree: into the checkout, or to the same outside.
-            leads_to = os.path.join(os.path.dirname(self._root / name), os.readlink(placed.source))
+            leads_to = os.path.join(os.path.dirname(self._root / name), HOST.read_link(placed.source))
             HOST.link(moved(os.path.normpath(leads_to), str(self._root), str(self.folder)), target)
         elif placed.is_linked:
             HOST.link(placed.source, target)

@@ -33,6 +33,9 @@ class PortableHost:
     def link(self, target: AnyPath, place: AnyPath) -> None:
         os.symlink(target, place)
 
+    def read_link(self, place: AnyPath) -> str:
+        return os.readlink(place)
+
     def clone(self, source: AnyPath, target: AnyPath) -> bool:
         """Make a copy that shares its blocks with the file. Returns whether the file system could."""
         return False

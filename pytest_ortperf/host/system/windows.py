@@ -29,6 +29,10 @@ class WindowsHost(PortableHost):
         elif os.path.exists(target):
             shutil.copy2(target, place)
 
+    def read_link(self, place: AnyPath) -> str:
+        """The system gives the target with a prefix, which no other path has and a new junction cannot take."""
+        return os.readlink(place).replace("\\\\?\\UNC\\", "\\\\").removeprefix("\\\\?\\")
+
     def read_process(self, pid: int) -> Reading:
         info = psutil.Process(pid).memory_info()
         fields = info._asdict()

@@ -23,7 +23,7 @@ def moved(path: str, root: str, tree: str) -> str:
     if not os.path.isabs(path) or "\0" in path:
         return path
     for spelling in (os.path.normpath(path), os.path.realpath(path)):
-        # On Windows a link's target comes with this prefix.
+        # On Windows a path may come with this prefix.
         spelling = spelling.removeprefix("\\\\?\\")
         if _is_within(spelling, root) and not _is_within(spelling, tree):
             return path if _is_in_an_environment(spelling, root) else tree + spelling[len(root) :]
