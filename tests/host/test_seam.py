@@ -2,6 +2,7 @@
 
 import ast
 import re
+import sys
 from pathlib import Path
 
 import models
@@ -62,6 +63,8 @@ def test_each_system_has_only_what_the_interface_declares():
 @pytest.fixture
 def uses_of_linux(tmp_path, monkeypatch, project):
     """From now on the portable system is chosen."""
+    if sys.platform != "linux":
+        pytest.skip("only Linux has a choice")
     log = tmp_path / "log"
     log.touch()
     project.write(tmp_path / "spy" / "sitecustomize.py", SPY.format(log=str(log)))
