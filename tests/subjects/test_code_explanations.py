@@ -242,8 +242,8 @@ def profiled(tmp_path, kind, field, app, calls=2, first=""):
         sys.modules["ortperf_worker"].__path__ = [{str(Path(pytest_ortperf.__file__).with_name("worker"))!r}]
         sys.path.insert(0, {str(tmp_path)!r})
         from ortperf_worker.code.profiler import profiler_for
-        from ortperf_worker.code.tree import Tree
-        profiler = profiler_for({kind!r}, Tree({str(tmp_path)!r}, {{}}), {str(tmp_path)!r})
+        from ortperf_worker.code.tree import OwnFiles
+        profiler = profiler_for({kind!r}, OwnFiles({str(tmp_path)!r}, {{}}), {str(tmp_path)!r})
         assert not {{"numpy", "onnxruntime"}} & set(sys.modules)
         import app
         profiler.pause()
