@@ -1,8 +1,7 @@
 """The runtime's Python package, in a fresh interpreter."""
 
 import os
-import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar
 
@@ -13,6 +12,8 @@ from ..settings import Settings
 from ..settings.runtime import WASM, WEBNN, short_name
 from ..settings.setup import Setup
 from ..worker.messages import Hello
+from ..worker.system import SYSTEM
+from .fetch import fetch_runtime, releases_of
 from .process import ProcessConnection
 from .protocol import Connection, Start
 
@@ -43,11 +44,18 @@ class PythonBackend:
         return short_name(setup.provider) + (f":{device.lower()}" if device else "")
 
     def start(self, how: Start, timeout: float, space: Workspace) -> Connection:
-        forked = how.forked and sys.platform == "linux" and not os.environ.get("ORTPERF_NO_FORK")
+        forked = how.forked and SYSTEM.forks and not os.environ.get("ORTPERF_NO_FORK")
         return ProcessConnection(Launch(self.python, self.runtime_folders, how.environment, forked), timeout, space)
 
     def under_interpreter(self, python: str) -> "PythonBackend":
         return PythonBackend(python)
+
+    def releases(self, package: str) -> list[str]:
+        return releases_of(package, self.python)
+
+    def backend_with(self, package: str, version: str, today: Hello) -> "PythonBackend":
+        folder = fetch_runtime(package, version, self.python, today)
+        return replace(self, runtime_folders=(str(folder),))
 
     def missing_providers(self, setup: Setup, hello: Hello) -> dict[str, str]:
         missing = [name for name, given in setup.providers.items() if "library" not in given]

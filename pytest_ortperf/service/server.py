@@ -1,13 +1,12 @@
 """The gate's process. It serves one pytest run, with all the xdist workers of its host, one task at a time."""
 
-import _thread
 import contextlib
+import functools
 import gc
 import os
 import pickle
 import queue
 import signal
-import sys
 import threading
 import traceback
 from dataclasses import replace
@@ -15,7 +14,8 @@ from multiprocessing.connection import Connection, Listener
 from typing import TYPE_CHECKING, Any
 
 from ..errors import LeftOut, OrtPerfError
-from .messages import CLOSE, INTERRUPT, Answer, Callback, Task
+from ..worker.system import SYSTEM
+from .messages import CLOSE, INTERRUPT, Callback, Task, TaskResult
 
 if TYPE_CHECKING:
     from ..request import Request
@@ -24,11 +24,10 @@ if TYPE_CHECKING:
 def main(parent: str) -> None:
     """`parent` is the pid of a process whose first environment is the user's, or empty if this one has that."""
     key = os.urandom(16)
-    # A name that begins with NUL needs no file, whose path could be too long.
-    address = f"\0ortperf-{os.urandom(8).hex()}" if sys.platform == "linux" else None
+    address = SYSTEM.address_to_listen_at(f"ortperf-{os.urandom(8).hex()}")
     with Listener(address, backlog=64, authkey=key) as listener:
         print(os.fsencode(listener.address).hex(), key.hex(), flush=True)
-        server = Server(listener)
+        server = GateServer(listener)
         if parent:
             _take_the_environment_of(int(parent))
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its threads would spin beside the workers.
@@ -60,7 +59,7 @@ class _Client:
         self.is_interrupted = False
 
 
-class Server:
+class GateServer:
     def __init__(self, listener: Listener) -> None:
         self._tasks: queue.SimpleQueue[tuple[_Client, bytes] | None] = queue.SimpleQueue()
         self._current: _Client | None = None
@@ -68,22 +67,18 @@ class Server:
         signal.signal(signal.SIGINT, self._on_signal)
         Callback.ask = self._call_back
         threading.Thread(target=self._accept, args=(listener,), daemon=True).start()
-        threading.Thread(target=self._wait_for_the_end, daemon=True).start()
+        # On Windows a library such as numpy's cannot load while a thread waits on the standard input.
+        from_pytest = os.dup(0)
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        threading.Thread(target=self._wait_for_the_end, args=(from_pytest,), daemon=True).start()
 
     def serve(self) -> None:
-        from ..host.workspace import Workspace, workspace
+        from ..host.workspace import workspace
         from ..report.progress import Progress
 
         self._progress = Progress(2)
         with contextlib.ExitStack() as stack:
-            lasting: list[Workspace] = []
-
-            def of_the_run() -> Workspace:
-                if not lasting:
-                    lasting.append(stack.enter_context(workspace()))
-                return lasting[0]
-
-            self._of_the_run = of_the_run
+            self._of_the_run = functools.cache(lambda: stack.enter_context(workspace()))
             while (waiting := self._tasks.get()) and not self._is_closing:
                 client, data = waiting
                 answer = self._answer(client, data)
@@ -91,23 +86,23 @@ class Server:
                 with contextlib.suppress(OSError):  # It has gone.
                     client.connection.send_bytes(pickle.dumps(answer))
 
-    def _answer(self, client: _Client, data: bytes) -> Answer:
+    def _answer(self, client: _Client, data: bytes) -> TaskResult:
         try:
             self._current = client
             try:
                 if client.is_interrupted:
                     raise KeyboardInterrupt
-                return Answer(self._carry_out(client, data))
+                return TaskResult(self._carry_out(client, data))
             finally:
                 self._current = None
         except KeyboardInterrupt as interrupt:
-            return Answer(error=interrupt)
+            return TaskResult(error=interrupt)
         except LeftOut as reason:
-            return Answer(error=reason)
+            return TaskResult(error=reason)
         except OrtPerfError as error:
-            return Answer(error=OrtPerfError(str(error)))
+            return TaskResult(error=OrtPerfError(str(error)))
         except Exception:
-            return Answer(error=RuntimeError(f"a fault in pytest-ortperf:\n{traceback.format_exc()}"))
+            return TaskResult(error=RuntimeError(f"a fault in pytest-ortperf:\n{traceback.format_exc()}"))
 
     def _carry_out(self, client: _Client, data: bytes) -> Any:
         try:
@@ -126,7 +121,7 @@ class Server:
         client.connection.send_bytes(pickle.dumps((callback, arguments)))
         while True:
             with contextlib.suppress(queue.Empty):  # Windows interrupts no wait without an end.
-                answer: Answer = pickle.loads(client.answers.get(timeout=1))
+                answer: TaskResult = pickle.loads(client.answers.get(timeout=1))
                 break
         if answer.error:
             raise answer.error
@@ -151,9 +146,9 @@ class Server:
                     self._tasks.put((client, data))
         self._interrupt(client)
 
-    def _wait_for_the_end(self) -> None:
+    def _wait_for_the_end(self, from_pytest: int) -> None:
         """pytest says so, or else it has died."""
-        os.read(0, len(CLOSE))
+        os.read(from_pytest, len(CLOSE))
         self._is_closing = True
         self._tasks.put(None)
         if client := self._current:
@@ -164,12 +159,8 @@ class Server:
         if client.is_interrupted or not client.is_waiting:
             return
         client.is_interrupted = True
-        if self._current is not client:
-            return
-        if sys.platform == "win32":
-            _thread.interrupt_main()
-        else:  # Only a real signal ends a wait.
-            signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
+        if self._current is client:
+            SYSTEM.interrupt_the_main_thread()
 
     def _on_signal(self, *_: object) -> None:
         if self._current and self._current.is_interrupted:

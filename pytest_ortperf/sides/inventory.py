@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..errors import OrtPerfError
-from ..host.git import own_blob_id
 from ..host.trees import Tree
+from ..worker.blobs import own_blob_id
 from ..worker.code.tree import SITES
 from ..worker.messages import SessionUse, Used
 from ..workload.model import inspect
@@ -52,7 +52,7 @@ class Inventory:
 
     @property
     def distributions(self) -> dict[str, str]:
-        return dict(distributions.Versions(self.records))
+        return dict(distributions.InstalledVersions(self.records))
 
     def content_of(self, model: str) -> list[str]:
         return [self.untracked.get(name, "") for name in self.models[model].names]
@@ -115,7 +115,7 @@ class _Sorter:
         for path in [*(use.model for use in self._used.sessions if use.model), *opened]:
             paths.setdefault(os.path.realpath(path), path)
         has_bytes = any(not use.model for use in self._used.sessions)
-        by_digest = {own_blob_id(Path(path)): os.path.realpath(path) for path in opened if has_bytes}
+        by_digest = {own_blob_id(path): os.path.realpath(path) for path in opened if has_bytes}
         for use in self._used.sessions:
             key = os.path.realpath(use.model) if use.model else by_digest.get(use.digest, use.digest)
             sessions.setdefault(key, []).append(use)
@@ -153,7 +153,7 @@ class _Sorter:
         name = self._name_of(path)
         if name is None:
             self._sort_foreign(path)
-        elif self._project.is_aside(name):
+        elif self._project.is_excluded(name):
             return
         elif self._is_kept(name):
             self._sort_kept(name, path, is_code)

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import gc
 import signal
-import sys
 from typing import IO, Any
 
 from . import channel
 from . import messages as m
 from .drivers import LoopDriver, driver_for
+from .system import SYSTEM
 
 _M_TRIM_THRESHOLD = -1
 _M_MMAP_MAX = -4
@@ -28,8 +27,7 @@ class Server:
         self.paced_driver: Any = None
         self._is_idle = True
         signal.signal(signal.SIGINT, self._interrupt)
-        with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
-            score.write("1000")  # If memory runs out, this process should go rather than pytest.
+        SYSTEM.go_first_if_memory_runs_out()
 
     def answer_until(self, *kinds: type) -> Any:
         """Returns the first request of those kinds, unanswered, or Leave if the parent has gone."""
@@ -44,7 +42,7 @@ class Server:
             try:
                 answer = self._carry_out(request)
             except BaseException as error:  # A user's code may call sys.exit.
-                self.reply(None, self.complaint(error))
+                self.reply(None, self.describe_error(error))
             else:
                 self.reply(answer)
 
@@ -53,8 +51,8 @@ class Server:
         with contextlib.suppress(BrokenPipeError):
             channel.send(self._replies, m.Reply(answer, error))
 
-    def complaint(self, error: BaseException) -> str:
-        return str(self.program.complaint(error)) if self.program else repr(error)
+    def describe_error(self, error: BaseException) -> str:
+        return str(self.program.describe_error(error)) if self.program else repr(error)
 
     def run(self, **fields: Any) -> m.Ran:
         request = m.Run(**fields)
@@ -85,7 +83,4 @@ class Server:
             raise KeyboardInterrupt
 
 
-def call_glibc(function: str, *arguments: int) -> None:
-    if sys.platform == "linux":
-        with contextlib.suppress(AttributeError):  # It is another C library.
-            getattr(ctypes.CDLL(None), function)(*arguments)
+call_glibc = SYSTEM.call_glibc

@@ -15,14 +15,14 @@ from typing import Any
 
 from .. import messages as m
 from ..clocks import Stopwatch, untimed
-from ..processes import descendants_of, resident_bytes
+from ..system import SYSTEM
 from .bytecode import cache_bytecode, time_the_project_s_imports
 from .event_loop import EventLoop
 from .imports import ImportGraph, files_of_modules, is_plain
 from .journal import Journal
 from .profiler import profiler_for
 from .sessions import Sessions
-from .tree import Tree, is_installed
+from .tree import OwnFiles, is_installed
 from .usage import native_runtimes, usage_of
 from .watch import FOLDER_VARIABLE, FileWatch, on_import
 
@@ -34,7 +34,7 @@ class SideProcess:
     def __init__(self, spec: m.SideSpec, imports: ImportGraph) -> None:
         self.spec = spec
         self.imports = imports
-        self.tree = Tree(spec.tree, spec.homes)
+        self.tree = OwnFiles(spec.tree, spec.package_paths)
         self.loop = EventLoop()
         self.journal = Journal(spec.scratch, reader=os.getpid())
         self.sessions = Sessions(spec, self.tree, self.journal, self._in_session)
@@ -58,7 +58,7 @@ class SideProcess:
     def begin_a_test(self) -> None:
         self.runtime_ms = self.runtime_mb = self.collection_mb = 0
         self.sessions.test += 1
-        self.journal.forget_sessions(but_of=descendants_of(os.getpid()))
+        self.journal.forget_sessions(but_of=SYSTEM.descendants_of(os.getpid()))
         self.imports.watch()
         if self._leave_full_collections_untimed not in gc.callbacks:
             gc.callbacks.append(self._leave_full_collections_untimed)
@@ -95,7 +95,7 @@ class SideProcess:
         self._saw_a_native_runtime = self._saw_a_native_runtime or bool(native_runtimes() - self._own_runtimes)
         return self._saw_a_native_runtime
 
-    def complaint(self, error: BaseException) -> str:
+    def describe_error(self, error: BaseException) -> str:
         lines = [traceback.format_exception_only(type(error), error)[-1].strip()[:700]]
         places = []
         for frame in traceback.extract_tb(error.__traceback__):
@@ -127,11 +127,11 @@ class SideProcess:
         """The runtime imports numpy, whose share must not be added twice."""
         ms_before = self.runtime_ms
         mb_before = self.runtime_mb
-        bytes_before = resident_bytes()
+        bytes_before = SYSTEM.own_memory()[0]
         watch = Stopwatch()
         execute(module)
         self.runtime_ms = ms_before + watch.read().cpu_ms
-        self.runtime_mb = mb_before + (resident_bytes() - bytes_before) / 2**20
+        self.runtime_mb = mb_before + (SYSTEM.own_memory()[0] - bytes_before) / 2**20
 
     def _import_and_watch_the_runtime(self, module: Any, execute: Callable[[Any], None]) -> None:
         self._import_the_runtime(module, execute)
