@@ -6,8 +6,6 @@ from typing import Annotated, get_type_hints
 
 import msgspec
 
-from .units import MANIFOLD, number, rounded
-
 
 @dataclass(frozen=True)
 class Metric:
@@ -73,68 +71,28 @@ class Quantity:
     unit: str
     setting: str  # that holds its tolerance
     floor: float  # a change of less than this never counts
-    worse: str
-    better: str
     label: str = ""  # says in the summary what was compared, unless that is the time of a call
 
     def allowed(self, tolerance: float, reference: float) -> float:
         """The largest ratio that passes."""
         return 1 + max(tolerance, self.floor / max(reference, 1e-9))
 
-    def sentence(self, ratio: float, before: float, after: float, than: str, *facts: str) -> str:
-        amount = f"{ratio:.1f} times" if ratio >= MANIFOLD else f"{abs(ratio - 1):.1%}"
-        change = (self.worse if ratio >= 1 else self.better).format(amount)
-        figures = f"{number(rounded(before, self.unit))} to {number(rounded(after, self.unit))} {self.unit}"
-        return f"{change} than {than} ({'; '.join([figures, *facts])})"
 
-
-INFER = Quantity("infer", "ms", "tolerance", 0.001, "is {} slower", "takes {} less time")
-STARTUP = Quantity(
-    "startup", "ms", "startup_tolerance", 10, "starts {} slower", "takes {} less time to start", "start-up"
-)
-FIRST_RUN = Quantity(
-    "first_run",
-    "ms",
-    "startup_tolerance",
-    2,
-    "has a first run {} slower",
-    "takes {} less time in its first run",
-    "first run",
-)
-RAM = Quantity("ram", "MB", "memory_tolerance", 4, "uses {} more RAM", "uses {} less RAM", "RAM")
-SERVING_RAM = Quantity(
-    "serving_ram",
-    "MB",
-    "memory_tolerance",
-    4,
-    "uses {} more RAM while serving",
-    "uses {} less RAM while serving",
-    "serving RAM",
-)
-VRAM = Quantity("vram", "MB", "memory_tolerance", 16, "uses {} more VRAM", "uses {} less VRAM", "VRAM")
-FIRST_TOKEN = Quantity(
-    "first_token",
-    "ms",
-    "tolerance",
-    0.001,
-    "takes {} longer to its first token",
-    "has its first token {} sooner",
-    "token 1",
-)
-DECODE = Quantity(
-    "decode", "ms", "tolerance", 0.001, "takes {} longer for a token", "takes {} less for a token", "decode"
-)
-THROUGHPUT = Quantity(
-    "throughput",
-    "ms",
-    "tolerance",
-    0.001,
-    "serves its callers {} slower",
-    "serves its callers in {} less time",
-    "callers",
-)
-CPU_USE = Quantity("cpu", "%", "tolerance", 0.5, "uses {} more CPU", "uses {} less CPU", "CPU")
+INFER = Quantity("infer", "ms", "tolerance", 0.001)
+STARTUP = Quantity("startup", "ms", "startup_tolerance", 10, "start-up")
+FIRST_RUN = Quantity("first_run", "ms", "startup_tolerance", 2, "first run")
+RAM = Quantity("ram", "MB", "memory_tolerance", 4, "RAM")
+SERVING_RAM = Quantity("serving_ram", "MB", "memory_tolerance", 4, "serving RAM")
+VRAM = Quantity("vram", "MB", "memory_tolerance", 16, "VRAM")
+FIRST_TOKEN = Quantity("first_token", "ms", "tolerance", 0.001, "token 1")
+DECODE = Quantity("decode", "ms", "tolerance", 0.001, "decode")
+THROUGHPUT = Quantity("throughput", "ms", "tolerance", 0.001, "callers")
+CPU_USE = Quantity("cpu", "%", "tolerance", 0.5, "CPU")
 QUANTITIES = {
     each.name: each
     for each in (INFER, STARTUP, FIRST_RUN, RAM, SERVING_RAM, VRAM, FIRST_TOKEN, DECODE, THROUGHPUT, CPU_USE)
 }
+
+
+# A measurement has one of these for its calls, by the way in which it is called.
+COSTS_OF_A_CALL = (INFER.name, DECODE.name, THROUGHPUT.name, CPU_USE.name)

@@ -67,7 +67,7 @@ class Request:
     def entry(self, provider: str) -> Entry | None:
         return self.baseline.entries.get((self.test, self.name, provider)) if self.baseline else None
 
-    def failure(self, error: OrtPerfError) -> "Outcome":
+    def failure(self, error: OrtPerfError | str) -> "Outcome":
         return Outcome(Result(id=self.id, name=self.name, verdict="error", error=without_secrets(str(error))))
 
 

@@ -6,6 +6,8 @@ import msgspec
 
 from .errors import OrtPerfError
 from .metrics import METRICS, Metrics
+from .notes import Note, Notes
+from .units import plural
 
 Verdict = Literal["error", "over-limit", "regressed", "stale", "inconclusive", "new", "improved", "pass"]
 Reference = Literal["unchanged", "twin", "model", "commit", "stored", "none"]
@@ -32,7 +34,7 @@ class PhaseVram(Record, frozen=True):
 class Check(Record, frozen=True):
     metric: str
     verdict: Verdict
-    message: str  # a sentence whose subject is the measurement's name
+    message: str = ""  # a sentence whose subject is the measurement's name
     ratio: float | None = None
     low: float | None = None
     high: float | None = None
@@ -40,6 +42,9 @@ class Check(Record, frozen=True):
     against: float | None = None  # the limit, or the reference's figure
     tolerance: float | None = None
     part: str = ""  # of the work, where several are judged each on its own
+    than: str = ""  # names the other side, if a cost was held against one
+    method: str = ""  # by which that was done
+    note: Note | None = None  # what it has to say, until report/ has put that into `message`
 
 
 class Agreement(Record, frozen=True):
@@ -99,6 +104,7 @@ class Tensor(Record, frozen=True):
     type: str
     bytes: int
     share: float
+    operator: str = ""  # the type of its producer
 
 
 class Peak(Record, frozen=True):
@@ -113,7 +119,6 @@ class Peak(Record, frozen=True):
 class Profile(Record, frozen=True):
     operators: list[Operator]
     peak: Peak | None = None
-    notes: list[str] = []
 
 
 class Scaling(Record, frozen=True):
@@ -171,6 +176,11 @@ class Serving(Record, frozen=True):
     p95_ms: float | None = None
     ram_mb: float | None = None
     fault: str = ""  # the limits that it broke, or why it failed
+
+    @property
+    def label(self) -> str:
+        batch = "" if self.batch is None else f"batch {self.batch}, "
+        return f"{batch}{plural(self.threads, 'thread')}, {plural(self.callers, 'caller')}"
 
 
 class Throughput(Record, frozen=True):
@@ -246,7 +256,7 @@ class Observation(Metrics, frozen=True, kw_only=True):
     on_device: bool = False
     runtime: str = ""
     machine: str = ""
-    notes: list[str] = []
+    unworded: Notes = msgspec.field(default_factory=Notes)  # It is empty once report/ has put it into words.
     latencies: dict[str, list[float]] = {}
     timeline: list[tuple[float, float, str]] = []
 
@@ -259,10 +269,13 @@ class Result(Observation, frozen=True, kw_only=True):
     verdict: Verdict = "pass"
     reference: Reference = "none"
     checks: list[Check] = []
+    notes: list[str] = []
     unchecked: list[str] = []
+    may_fetch: bool = False  # --ortperf-fetch would compare some of that.
     agreement: dict[str, Agreement] = {}  # by output
     error: str | None = None
     accept: str | None = None
+    cause: str = ""  # the first that its explanation names
     explanation: list[str] = []
     details: list[str] = []
     operator_changes: list[OperatorChange] = []
@@ -298,7 +311,9 @@ class Result(Observation, frozen=True, kw_only=True):
 
 def to_json(result: Result) -> dict[str, Any]:
     flat = msgspec.to_builtins(msgspec.structs.replace(result, _fetch_outputs=None, _value=None))
-    del flat["_fetch_outputs"], flat["_value"]
+    del flat["_fetch_outputs"], flat["_value"], flat["unworded"]
+    for check in flat["checks"]:
+        del check["note"]
     head = {key: flat.pop(key) for key in ("id", "name", "verdict", "reference")}
     return head | {"metrics": {key: flat.pop(key) for key in METRICS}} | flat  # type: ignore[no-any-return]
 

@@ -12,7 +12,7 @@ import onnx
 import pytest
 
 from pytest_ortperf import settings
-from pytest_ortperf.engine.entry import assess
+from pytest_ortperf.entry import assess
 from pytest_ortperf.request import Request
 from pytest_ortperf.service.tasks import outputs_of
 from pytest_ortperf.subjects import GivenModel

@@ -20,7 +20,7 @@ from pytest_ortperf import backends, settings
 from pytest_ortperf.backends import fetch, installers
 from pytest_ortperf.baseline.file import read_baseline
 from pytest_ortperf.baseline.merge import store
-from pytest_ortperf.engine.entry import assess
+from pytest_ortperf.entry import assess, tune
 from pytest_ortperf.errors import OrtPerfError
 from pytest_ortperf.host.machine import Machine
 from pytest_ortperf.host.resident import Reading
@@ -30,7 +30,6 @@ from pytest_ortperf.request import Request
 from pytest_ortperf.sides import side
 from pytest_ortperf.sides.installation import Installation
 from pytest_ortperf.subjects import GivenCode, GivenModel
-from pytest_ortperf.tuning.entry import tune
 from pytest_ortperf.worker import messages as m
 
 MB = 2**20

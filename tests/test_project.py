@@ -11,9 +11,9 @@ import pytest_ortperf
 ROOT = Path(__file__).parent.parent
 PACKAGE = Path(pytest_ortperf.__file__).parent
 LAYERS = (
-    "errors redaction units files json_file metrics results samples settings worker scenarios workload graphs host "
-    "baseline twins request judge report backends measure sides subjects engine growth tuning service plugin cli "
-    "__main__ __init__"
+    "errors redaction units files json_file metrics notes results samples settings worker scenarios workload graphs "
+    "host baseline twins request judge backends measure sides subjects engine growth tuning report entry service "
+    "plugin cli __main__ __init__"
 )
 
 
@@ -41,6 +41,7 @@ def test_imports_point_one_way():
                 assert layer != "engine" or rest[0] not in ("workload", "worker"), path
                 assert layer != "engine" or rest[0] != "subjects" or rest[1] in ("protocol", "Given"), path
                 assert layer != "judge" or rest[0] not in ("files", "host", "baseline", "request"), path
+                assert layer != "report" or rest[0] not in order[order.index("judge") + 1 : order.index("report")], path
 
 
 @pytest.mark.slow

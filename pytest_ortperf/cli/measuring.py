@@ -95,8 +95,7 @@ def _under_other_flags(given: argparse.Namespace, flags: str) -> _Candidate:
 
 def _measure(given: argparse.Namespace, candidates: Sequence[_Candidate], old: str | None = None) -> list[Result]:
     """Measure, and write the files that were asked for. A fault of one candidate among several is its own row."""
-    from ..engine.entry import assess
-    from ..tuning.entry import tune
+    from ..entry import assess, tune
 
     profiles = Path(given.profile) if given.profile else None
     are_several = len(candidates) > 1

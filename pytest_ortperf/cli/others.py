@@ -15,7 +15,7 @@ from .shared import OK, WORSE, Output, numbers_in, request_from, summary, termin
 
 
 def bisect(given: argparse.Namespace) -> Output:
-    from ..engine import bisect as engine
+    from .. import entry as engine
 
     def say(line: str) -> None:
         print(plain(line), flush=True)

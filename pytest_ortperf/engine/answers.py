@@ -6,7 +6,7 @@ from ..host.workspace import Workspace
 from ..judge import agreement
 from ..measure.answers import Answers, agrees_with_itself, answers_of
 from ..measure.measurement import Measurement
-from ..report import answers as wording
+from ..notes import Note
 from ..request import Request
 from ..results import Agreement, Check
 from ..subjects.protocol import Comparison, Model, Subject, Unavailable
@@ -17,9 +17,10 @@ from .lookup import look_up
 class JudgedAnswers:
     agreement: dict[str, Agreement] = field(default_factory=dict)
     checks: list[Check] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    unchecked: list[str] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
+    unchecked: list[Note] = field(default_factory=list)
     other_work: bool = False  # The answers differ in shape or length.
+    score: float | None = None
 
 
 def judge_answers(
@@ -34,7 +35,7 @@ def judge_answers(
     try:
         answers = _answers(subject, comparison, now, request, space, needed=bool(limits))
     except Unavailable as error:
-        judged.unchecked.append(wording.without_the_old_side(limits, str(error)))
+        judged.unchecked.append(Note("no_old_outputs", limits=limits, why=error))
         return judged
     if answers is None:
         return judged
@@ -42,20 +43,18 @@ def judge_answers(
     if not found:
         if limits:
             judged.unchecked.append(
-                wording.random_under_limits(limits) if answers.random else wording.not_compared(limits)
+                Note("random_under_limits" if answers.random else "outputs_not_compared", limits=limits)
             )
         elif answers.random:
-            judged.notes.append(wording.RANDOM)
+            judged.notes.append(Note("random_outputs"))
         return judged
 
     judged.agreement = found
     than = subject.rival_name or "its baseline"
-    judgement = agreement.judge_limits(found, settings, than)
-    judged.checks = judgement.checks
-    if "validate" in limits:
-        judged.checks.append(agreement.validation_check(found, than))
-    if judgement.unjudged:
-        judged.unchecked.append(wording.without_a_figure(judgement.unjudged))
+    checks = {name: agreement.limit_check(found, name, settings, than) for name in limits}
+    judged.checks = list(filter(None, checks.values()))
+    if unjudged := [name for name in limits if checks[name] is None]:
+        judged.unchecked.append(Note("no_rows_of_scores", limits=unjudged))
     judged.other_work |= any(each.resized for each in found.values())
     judged.notes += subject.agreement_notes(found, comparison.after or now.job)
     return judged
@@ -69,7 +68,7 @@ def _answers(
     today = comparison.after or now.job
     if answers is None and needed and comparison.content_changed:
         if not isinstance(subject, Model):
-            raise Unavailable("no pair ran the old code with its old model")
+            raise Unavailable(Note("old_model_not_paired"))
         # A twin's random weights give other outputs, so the old model comes from git.
         old, today = subject.with_real_weights(comparison.before, look_up(subject, now, request).entry, now)
         answers = answers_of(old, today, space) if comparison.pairs else Answers()
@@ -87,4 +86,4 @@ def _by_shapes_alone(comparison: Comparison) -> JudgedAnswers:
         return JudgedAnswers()
     pair = comparison.pairs[0]
     changed = agreement.other_shapes(pair.before.output_shapes, pair.after.output_shapes)
-    return JudgedAnswers(notes=[wording.other_work(changed)] if changed else [], other_work=bool(changed))
+    return JudgedAnswers(notes=[Note("other_work", shapes=changed)] if changed else [], other_work=bool(changed))

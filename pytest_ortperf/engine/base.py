@@ -6,7 +6,7 @@ from ..host.git import GitError, NoHistory, Repository
 from ..host.workspace import Workspace
 from ..judge.verdict import any_fails
 from ..measure.measurement import Measurement, remeasure
-from ..report import coverage
+from ..notes import Note
 from ..request import Request
 from ..subjects.protocol import Comparison, Subject, Unavailable
 from .lookup import look_up
@@ -23,14 +23,16 @@ def against_base(
         changes = subject.changes_since(request.base, first)
     except (Unavailable, NoHistory) as error:
         if entry is None:
-            return remeasure(first, space), Comparison(unchecked=[coverage.without_the_base(request.base, str(error))])
+            return remeasure(first, space), Comparison(
+                unchecked=[Note("without_the_base", ref=request.base, why=error)]
+            )
         now, comparison = against_baseline(subject, first, request, space)
-        comparison.notes.append(coverage.baseline_in_place_of(request.base, str(error)))
+        comparison.notes.append(Note("baseline_for_the_base", ref=request.base, why=error))
         return now, comparison
     if not changes and entry:  # The baseline knows of runtimes and options too.
         return against_baseline(subject, first, request, space)
     if changes is None:
-        return remeasure(first, space), Comparison(verdict="new", notes=[f"{request.base} does not have it"])
+        return remeasure(first, space), Comparison(verdict="new", notes=[Note("new_since_the_base", ref=request.base)])
 
     changes += [change for change in since_the_entry if change.kind != "content"]
     comparison = carry_out(subject, entry, changes, first, request, space)
@@ -66,6 +68,6 @@ def _updated_since(ref: str, entry: MeasuredEntry, request: Request) -> bool:
 def _accept(comparison: Comparison) -> None:
     """The working tree's baseline has accepted what it costs, so the change is shown and passes."""
     worse = [check for check in comparison.checks if check.verdict in ("regressed", "stale")]
-    comparison.notes += [f"accepted in the baseline: it {check.message}" for check in worse]
-    comparison.notes += [f"accepted in the baseline, though {sentence}" for sentence in comparison.unchecked]
+    comparison.notes += [Note("accepted_in_the_baseline", check=check) for check in worse]
+    comparison.notes += [Note("accepted_unchecked", unchecked=note) for note in comparison.unchecked]
     comparison.excuse()

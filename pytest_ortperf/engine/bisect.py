@@ -10,7 +10,7 @@ from ..judge.attribution import exceeds_its_tolerance
 from ..measure.job import Job
 from ..measure.measurement import Measurement, measure
 from ..measure.workers import start_workers
-from ..report import bisection
+from ..notes import Note, Text
 from ..request import Request
 from ..results import Result
 from ..subjects import Given
@@ -45,38 +45,39 @@ def version_key(version: str) -> tuple[int, ...]:
     return tuple(map(int, parts))
 
 
-def bisect(
-    given: Given, good: str, bad: str, request: Request, say: Callable[[str], None]
-) -> tuple[Result, str | None]:
-    """The comparison across the step that was found, and a line that names its release; None if `bad` is not worse."""
+def find_the_release(
+    given: Given, good: str, bad: str, request: Request, say: Callable[[Note], None]
+) -> tuple[Result, Text]:
+    """The comparison across the step that was found, and its release. That is empty if `bad` is not worse."""
     if version_key(good) >= version_key(bad):
         raise OrtPerfError(f"--good {good} must be older than --bad {bad}.")
     with workspace(request.progress) as space:
         releases = _Releases(given.open(request, space), request, space)
-        say(bisection.comparing(good, bad))
+        say(Note("comparing_releases", good=good, bad=bad))
         whole = releases.compare(good, bad)
         regression = next((check for check in whole.checks if check.verdict == "regressed"), None)
         if regression is None:
-            return whole, None
-        say(bisection.outcome(bad, regression, is_bad=True))
+            return whole, ""
+        say(Note("bad_release", release=bad, check=regression))
 
         def is_bad(release: str) -> bool:
-            say(bisection.trying(release))
+            say(Note("trying_release", release=release))
             try:
                 result = releases.compare(good, release)
             except OrtPerfError as error:
-                say(bisection.skipped(release, error))
+                say(Note("skipped_release", release=release, why=error))
                 raise
             check = next(check for check in result.checks if check.metric == regression.metric)
             # Where the interval leaves it open, the estimate decides.
             is_worse = check.verdict != "pass" and exceeds_its_tolerance(check)
-            say(bisection.outcome(release, check, is_bad=is_worse))
+            say(Note("bad_release" if is_worse else "good_release", release=release, check=check))
             return is_worse
 
         search = Bisection([good, *_between(good, bad, releases.published()), bad])
         last_good, first_bad = search.run(is_bad)
         unknown = _between(last_good, first_bad, search.skipped)
-        return releases.explain(last_good, first_bad), bisection.first_bad(first_bad, unknown)
+        found = Note("release_or_skipped", release=first_bad, skipped=unknown) if unknown else first_bad
+        return releases.explain(last_good, first_bad), found
 
 
 def _between(older: str, newer: str, releases: Iterable[str]) -> list[str]:

@@ -7,13 +7,13 @@ from functools import cache, partial
 from ..host import vram
 from ..host.workspace import Workspace
 from ..judge import paired, stored
-from ..judge.series import series_of
+from ..judge.checks import checks_of
+from ..judge.series import View, series_of
 from ..measure.job import Job
 from ..measure.measurement import Measurement, measure
 from ..measure.pairs import Paired, Pairing, take_pairs
 from ..measure.solo import steady_ram
-from ..report import coverage
-from ..report.comparisons import checks_of, coarse_view_notes, other_side
+from ..notes import Note
 from ..results import Check, Reference
 from ..samples import Pair
 from ..subjects.protocol import Comparison, StandIn
@@ -36,8 +36,7 @@ class _PairJudge:
         need = paired.need_for_an_update if self.for_an_update else paired.need_for_a_verdict
         pairing = replace(pairing, needs_no_past=lambda pairs: paired.needs_no_past(findings(pairs)))
         taken = take_pairs(pairing, self.space, lambda pairs: need(findings(pairs)))
-        via = ", ".join(filter(None, [self.via, how]))
-        return taken, checks_of(findings(taken.pairs), self.stand_in.than, via)
+        return taken, checks_of(findings(taken.pairs), self.stand_in.than, self.via, how)
 
     def worse_on_one_thread(self, pairing: Pairing, pair: Pair) -> list[Check]:
         """More threads would hide more work, and a busy machine blurs what they gain, so the rest is judged alone."""
@@ -71,24 +70,29 @@ def in_pairs(
     comparison = Comparison(
         reference=reference,
         checks=checks,
-        notes=coarse_view_notes(series_of(last.pairs), today.settings.tolerance) + stand_in.notes,
+        notes=[*_coarse_view(last.pairs, today.settings.tolerance), *stand_in.notes],
         before=replace(stand_in.job, repeats=repeats),
         after=replace(today, repeats=repeats),
         pairs=last.pairs,
         observed_before=first.before,
         todays_figures=first.today,
         answers=first.answers,
-        other_side=other_side(via, stand_in.than),
+        other_side=Note("other_side", source=via, name=stand_in.commit[:7] or stand_in.name),
     )
     if now.seen.on_device and today.settings.memory and not any(check.metric == "vram" for check in checks):
         if now.on_nvidia and vram.can_list_processes():
-            comparison.unchecked.append(coverage.unread_vram(has_remedy=True))
+            comparison.unchecked.append(Note("unlisted_vram"))
         else:
-            comparison.notes.append(coverage.unread_vram(has_remedy=False))
+            comparison.notes.append(Note("unreadable_vram"))
     pair = first.pairs[0]
     if pair.before.runtime != pair.after.runtime:
         comparison.changes = [f"{pair.before.runtime} to {pair.after.runtime}"]
     return comparison
+
+
+def _coarse_view(pairs: Sequence[Pair], tolerance: float) -> list[Note]:
+    least = max((each.least_tolerance for each in series_of(pairs) if each.view is View.ELAPSED), default=0)
+    return [Note("coarse_view", least=least)] if least > tolerance else []
 
 
 def against_rival(before: Job, now: Measurement, space: Workspace, than: str, today: Job | None = None) -> Comparison:
@@ -99,7 +103,7 @@ def against_rival(before: Job, now: Measurement, space: Workspace, than: str, to
         checks = stored.part_checks(then.figures.parts, now.figures.parts, before.settings, than)
         checks += stored.time_checks(then.seen, now.seen, before.settings, than)
         checks += unpaired_memory_checks(then.seen, partial(steady_ram, before, space), now, space, than)
-        comparison = Comparison("model", checks=checks, unchecked=[coverage.crowded(crowded)])
+        comparison = Comparison("model", checks=checks, unchecked=[Note("one_after_the_other", why=crowded)])
     else:
         comparison = in_pairs(StandIn(before, than, today, compare_answers=True), now, space, "model", via="")
     if now.seen.cpu_nodes is not None:

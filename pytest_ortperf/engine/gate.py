@@ -14,6 +14,7 @@ from ..measure.figures import spread
 from ..measure.job import Job
 from ..measure.measurement import Measurement, measure, measure_or_leave_to_a_pair, remeasure
 from ..measure.pairs import TodayRefused
+from ..notes import Notes
 from ..request import Outcome, Request
 from ..results import Check, Observation, Result
 from ..subjects.protocol import Comparison, Model, Subject
@@ -22,7 +23,7 @@ from .base import against_base
 from .comparison import against_rival
 from .recording import record
 from .reference import against_baseline
-from .score import JudgedScore, judge_score
+from .score import judge_score
 
 
 @dataclass
@@ -73,17 +74,22 @@ def judged(seen: Observation, checks: list[Check], comparison: Comparison, reque
     verdicts = [comparison.verdict, *(check.verdict for check in checks)]
     if comparison.unchecked:
         verdicts.append("inconclusive")
-    seen = msgspec.structs.replace(seen, notes=seen.notes + comparison.notes)
+    notes = Notes(
+        [*seen.unworded.remarks, *comparison.notes], comparison.unchecked, comparison.gaps, comparison.other_side
+    )
+    seen = msgspec.structs.replace(seen, unworded=notes)
+    verdict = worst(verdicts)
+    # Against the base, a gain is protected as soon as it is merged.
+    has_nothing_to_protect = verdict == "improved" and request.base and not request.entry(seen.provider)
+    may_be_recorded = request.baseline and not (request.update or has_nothing_to_protect)
     return Result(
         **msgspec.structs.asdict(seen),
         id=request.id,
         name=request.name,
-        verdict=worst(verdicts),
+        verdict=verdict,
         reference=comparison.reference,
         checks=checks,
-        unchecked=comparison.unchecked,
-        compared_with=comparison.other_side,
-        accept=request.accept if request.baseline and not request.update else None,
+        accept=request.accept if may_be_recorded else None,
     )
 
 
@@ -115,7 +121,7 @@ def _against_the_rival(
     return _Compared(now, comparison, rival, today)
 
 
-def _add_to(comparison: Comparison, answers: JudgedAnswers, scored: JudgedScore, is_update: bool) -> None:
+def _add_to(comparison: Comparison, answers: JudgedAnswers, scored: JudgedAnswers, is_update: bool) -> None:
     comparison.checks += scored.checks
     comparison.notes += answers.notes + scored.notes
     unchecked = answers.unchecked + scored.unchecked

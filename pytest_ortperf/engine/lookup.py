@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from ..baseline.orphans import former_entries
 from ..baseline.schema import MeasuredEntry
 from ..measure.measurement import Measurement
-from ..report import coverage
+from ..notes import Note, Text
+from ..redaction import without_secrets
 from ..request import Request
 from ..subjects.protocol import Subject
 
@@ -13,7 +14,7 @@ from ..subjects.protocol import Subject
 @dataclass
 class Found:
     entry: MeasuredEntry | None
-    notes: list[str] = field(default_factory=list)
+    notes: list[Text] = field(default_factory=list)
     contested: bool = False  # Both sides of a merge changed it.
 
 
@@ -32,14 +33,16 @@ def look_up(subject: Subject, now: Measurement, request: Request) -> Found:
     former = former_entries(today, baseline.entries.values(), request.is_gone)
     if not former:
         gone = [
-            test
+            without_secrets(test)
             for test, _, _ in baseline.entries
             if request.update and _is_beside(test, request) and request.is_gone(test)
         ]
-        return Found(None, [coverage.in_place_of(gone)] if gone else [])
+        return Found(None, [Note("recorded_afresh", tests=gone)] if gone else [])
     if len(former) > 1:
-        return Found(None, [coverage.several_former_tests([f"{entry.test} ({entry.name})" for entry in former])])
-    return Found(former[0], [coverage.former_test(former[0].test, request.update)])
+        entries = [without_secrets(f"{entry.test} ({entry.name})") for entry in former]
+        return Found(None, [Note("several_former_tests", entries=entries)])
+    note = Note("former_test_moved" if request.update else "former_test", test=without_secrets(former[0].test))
+    return Found(former[0], [note])
 
 
 def _is_beside(test: str, request: Request) -> bool:

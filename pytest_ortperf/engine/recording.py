@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import msgspec
 
-from ..baseline.replay import without_folders
 from ..baseline.schema import Figures, MeasuredEntry, PartFigures, Trend, Update
 from ..errors import OrtPerfError
 from ..host.workspace import Workspace
@@ -14,6 +13,7 @@ from ..judge.plan import Change
 from ..judge.score import score_verdict
 from ..measure.measurement import Measurement
 from ..measure.solo import steady_ram
+from ..notes import Note
 from ..redaction import without_secrets
 from ..request import Request
 from ..samples import Pair, SteadyRam
@@ -22,7 +22,6 @@ from .lookup import look_up
 from .reference import carry_out
 from .stored import STORED, stored_memory_checks, stored_time_checks
 
-_MOST_CHARACTERS = 300  # of what was not compared
 # These fields tell an entry's history, so a new draft takes them over.
 _CARRIED = ("accepted", "intervals", "not_compared", "renamed_from", "trend")
 
@@ -48,6 +47,8 @@ def record(
         if draft.needless_if_it_passes and _passes(comparison):
             entry = unchanged = old
         else:
+            stale = [Note("subject_of", check=check) for check in comparison.checks if check.verdict == "stale"]
+            comparison.gaps = stale + comparison.unchecked
             entry = _with_step(entry, comparison)
         comparison.excuse()
     comparison.notes += found.notes + draft.notes
@@ -114,7 +115,7 @@ def _compared(
     try:
         return carry_out(subject, old, changes, now, paired, space)
     except OrtPerfError as error:
-        return Comparison(unchecked=[str(error).replace(str(space.folder), "...")])
+        return Comparison(unchecked=[Note("not_compared", why=str(error).replace(str(space.folder), "..."))])
 
 
 def _steady_ram(now: Measurement, pairs: list[Pair], space: Workspace) -> SteadyRam | None:
@@ -129,21 +130,18 @@ def _steady_ram(now: Measurement, pairs: list[Pair], space: Workspace) -> Steady
 def _with_step(entry: MeasuredEntry, comparison: Comparison) -> MeasuredEntry:
     """The entry, with what this update accepts and with the running total of all updates."""
     accepted = accepted_ratios(comparison.checks)
-    gaps = [f"it {check.message}" for check in comparison.checks if check.verdict == "stale"] + comparison.unchecked
     trend = entry.trend or Trend()
     ratios = dict(trend.ratios)
     margins = dict(trend.margins)
     for name, ratio in accepted.items():
         ratios[name] = max(round(ratios.get(name, 1) * ratio.estimate, 4), 1e-4)
         margins[name] = round(math.hypot(margins.get(name, 0), margin(ratio)), 4)
-    # A gap's first sentence is its cause. The rest is the remedy, which is of no use once the step is taken.
-    causes = "; ".join(gap.splitlines()[0].partition(". ")[0] for gap in gaps)
     return msgspec.structs.replace(
         entry,
         accepted={name: max(round(ratio.estimate, 3), 1e-3) for name, ratio in accepted.items()},
         intervals={name: (round(ratio.low, 3), round(ratio.high, 3)) for name, ratio in accepted.items()},
-        not_compared=without_secrets(without_folders(causes))[:_MOST_CHARACTERS] or None,
-        trend=Trend(gaps=trend.gaps + (1 if gaps else 0), ratios=ratios, margins=margins),
+        not_compared=None,  # report/ fills in the words for its gaps.
+        trend=Trend(gaps=trend.gaps + bool(comparison.gaps), ratios=ratios, margins=margins),
     )
 
 

@@ -10,9 +10,9 @@ from ..errors import OrtPerfError
 from ..host.spawn import interpreter
 from ..host.workspace import Workspace
 from ..judge import stored
-from ..judge.plan import THE_MODEL, AvailableReferences, Change, Plan, after_pairs, plan
+from ..judge.plan import AvailableReferences, Change, Plan, after_pairs, plan, uncovered_notes
 from ..measure.measurement import Measurement, remeasure
-from ..report import coverage
+from ..notes import Note
 from ..request import Request
 from ..results import Check
 from ..sides.pins import admits
@@ -26,7 +26,7 @@ def unrecorded(request: Request, why: str | None = None) -> Comparison:
     assert request.baseline
     if not request.baseline.exists:
         return Comparison(verdict="new")
-    return Comparison(checks=[Check("baseline", "stale", why or "has no entry in the baseline")])
+    return Comparison(checks=[Check("baseline", "stale", why or "", note=None if why else Note("no_entry"))])
 
 
 def against_baseline(
@@ -61,7 +61,7 @@ def _add_stored_figures(
     if not (figures and covers_the_same_processes(figures, first)):
         now = remeasure(first, space)
         if comparison.reference == "stored":
-            comparison.checks.append(Check("infer", "inconclusive", coverage.without_figures(now.seen.machine)))
+            comparison.checks.append(Check("infer", "inconclusive", note=Note("no_figures", machine=now.seen.machine)))
         return now
     now, checks = beside_pairs(figures, comparison, first, space)
     has_moved = any(check.verdict != "pass" for check in checks)
@@ -91,7 +91,7 @@ def carry_out(
             backend = _old_backend(old_runtime, now, request, space) if available.old_runtime else now.job.backend
             chosen, comparison = _paired(subject, entry, chosen, available, now, backend, request, space)
         except Unavailable as obstacle:
-            available = replace(available, obstacles={**available.obstacles, source: str(obstacle)})
+            available = replace(available, obstacles={**available.obstacles, source: obstacle})
             chosen = plan(changes, available)
         except NotForThisMachine as error:
             if request.base:
@@ -99,17 +99,19 @@ def carry_out(
             others = carry_out(
                 subject, entry, [each for each in changes if each.kind != "runtime"], now, request, space
             )
-            return replace(others, notes=[*others.notes, coverage.not_for_this_machine(str(error))])
+            return replace(others, notes=[*others.notes, Note("not_for_this_machine", release=error)])
     if chosen.stale:
-        return Comparison(checks=[Check("baseline", "stale", coverage.other_inputs(chosen.stale))])
+        note = Note("other_inputs", changes=[change.text for change in chosen.stale[:3]])
+        return Comparison(checks=[Check("baseline", "stale", note=note)])
 
     comparison = comparison or Comparison(chosen.reference)
     changes = changes if comparison.all_changes is None else comparison.all_changes
     comparison.content_changed = any(change.kind in ("content", "untracked") for change in changes)
-    named = [change.text for change in changes if change.text != THE_MODEL]
+    named = [change.text for change in changes if change.kind != "content"]
     comparison.changes = list(dict.fromkeys(comparison.changes + named))
-    comparison.notes += coverage.plan_notes(chosen)
-    comparison.unchecked += coverage.unchecked(chosen, available)
+    if chosen.source and chosen.reasons:
+        comparison.notes.append(Note("weaker_reference", source=chosen.source, reasons=chosen.reasons))
+    comparison.unchecked += uncovered_notes(chosen, available)
     recorded = old_runtime or (entry.runtime.release if isinstance(entry, ModelEntry) else None)
     if recorded and comparison.pairs and request.reference_python:
         _check_the_old_runtime(comparison, recorded, today=now.hello.release)
@@ -123,9 +125,9 @@ def _check_the_old_runtime(comparison: Comparison, recorded: str, today: str) ->
     if package == its_package and admits(pin, its_version):
         return
     if recorded == today:
-        comparison.notes.append(coverage.reference_under(ran, recorded))
+        comparison.notes.append(Note("reference_under", ran=ran, recorded=recorded))
     else:
-        comparison.unchecked.append(coverage.other_runtime(recorded, today, ran))
+        comparison.unchecked.append(Note("other_runtime", recorded=recorded, today=today, ran=ran))
 
 
 def _available_references(
@@ -143,7 +145,6 @@ def _available_references(
     return AvailableReferences(
         ("merge base",) if request.base else subject.stand_ins,
         itself=subject.itself,
-        remedy=subject.remedy,
         no_room=now.no_room_for_two(space, entry.model.weight_bytes if isinstance(entry, ModelEntry) else None),
         old_runtime=bool(request.reference_python or (new_runtime and request.fetch)),
         old_dependencies=bool(request.reference_python or request.fetch),

@@ -10,7 +10,7 @@ from ..judge import stored
 from ..measure.measurement import Measurement, remeasure
 from ..measure.solo import steady_ram
 from ..metrics import METRICS, Metrics
-from ..report import coverage
+from ..notes import Note
 from ..results import Check
 from ..samples import Part, PartTime, SteadyRam
 from ..subjects.protocol import Comparison
@@ -51,7 +51,7 @@ def beside_pairs(
         if is_unchanged and check.metric not in ("ram", "vram"):
             blames_the_machine = is_identical and check.verdict == "regressed" and now.figures.busy > _BUSY
             if blames_the_machine:
-                comparison.notes.append(coverage.slower_on_a_busy_machine(check))
+                comparison.notes.append(Note("slower_on_a_busy_machine", check=check))
             if blames_the_machine or check.verdict == "improved":
                 check = msgspec.structs.replace(check, verdict="pass")
         if check.metric not in paired or check.verdict == "regressed":  # Beside pairs it adds only bad news.
@@ -66,8 +66,8 @@ def on_other_values(checks: list[Check], comparison: Comparison) -> list[Check]:
     """
     worse = [check for check in checks if check.verdict == "regressed"]
     if worse and not (comparison.covered or comparison.reference == "unchanged"):
-        return [Check("baseline", "stale", coverage.worse_on_other_values(worse[0]))]
-    comparison.notes.append(coverage.OTHER_VALUES)
+        return [Check("baseline", "stale", note=Note("worse_on_other_values", worse=worse[0]))]
+    comparison.notes.append(Note("other_values"))
     return []
 
 

@@ -1,9 +1,9 @@
 """What the agreement of two sides' answers means: whether they are the same, and whether they keep their limits."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import Any
 
+from ..notes import Note
 from ..results import Agreement, Check
 from ..settings import Settings
 from ..units import listed
@@ -16,13 +16,6 @@ _ROUNDING = 1e-4
 _RUN_TO_RUN = 1e-2
 # A part whose similarity is below this has more error than content.
 _DESTROYED = 0.5
-_SHOWN_FAULTS = 3
-
-
-@dataclass
-class Judgement:
-    checks: list[Check] = field(default_factory=list)
-    unjudged: list[str] = field(default_factory=list)  # limits for which no output has a figure
 
 
 def is_same(found: Agreements) -> bool:
@@ -69,15 +62,12 @@ def limits_on_answers(settings: Settings) -> list[str]:
     return [name for name in ("min_cosine", "min_top1") if getattr(settings, name) is not None]
 
 
-def judge_limits(found: Agreements, settings: Settings, than: str) -> Judgement:
-    judgement = Judgement()
-    for name in limits_on_answers(settings):
-        judge = _cosine_check if name == "min_cosine" else _top1_check
-        if check := judge(found, getattr(settings, name), than):
-            judgement.checks.append(check)
-        else:
-            judgement.unjudged.append(name)
-    return judgement
+def limit_check(found: Agreements, name: str, settings: Settings, than: str) -> Check | None:
+    """None if no output has a figure for that limit."""
+    if name == "validate":
+        return validation_check(found, than)
+    judge = _cosine_check if name == "min_cosine" else _top1_check
+    return judge(found, getattr(settings, name), than)
 
 
 def _cosine_check(found: Agreements, limit: float, than: str) -> Check | None:
@@ -86,14 +76,14 @@ def _cosine_check(found: Agreements, limit: float, than: str) -> Check | None:
             return _broken("min_cosine", limit, why)
         if each.part_similarity is not None and each.part_similarity < limit:
             return _broken("min_cosine", limit, each.part, each.part_similarity)
-    return _held_to(least(found, "cosine"), "min_cosine", limit, "a cosine", than)
+    return _held_to(least(found, "cosine"), "min_cosine", limit, than)
 
 
 def _top1_check(found: Agreements, limit: float, than: str) -> Check | None:
     for each in found.values():
         if each.mismatch:
             return _broken("min_top1", limit, each.mismatch)
-    check = _held_to(least_top1(found), "min_top1", limit, "a top-1 agreement", than)
+    check = _held_to(least_top1(found), "min_top1", limit, than)
     if check and check.verdict != "pass":
         return check
     for each in found.values():
@@ -104,27 +94,23 @@ def _top1_check(found: Agreements, limit: float, than: str) -> Check | None:
 
 
 def _broken(name: str, limit: float, why: str, value: float | None = None) -> Check:
-    return Check(name, "over-limit", f"breaks the limit {name}={limit:g}: {why}", value=value, against=limit)
+    return Check(name, "over-limit", value=value, against=limit, note=Note("broken_agreement", why=why))
 
 
-def _held_to(worst: tuple[float, str] | None, name: str, limit: float, noun: str, than: str) -> Check | None:
+def _held_to(worst: tuple[float, str] | None, name: str, limit: float, than: str) -> Check | None:
     if worst is None:
         return None
     value, output = worst
-    where = "under" if value < limit else "within"
-    message = f"has {noun} of {value:.4f} with {than} in {output!r}, {where} the limit {name}={limit:g}"
-    return Check(name, "over-limit" if value < limit else "pass", message, value=value, against=limit)
+    note = Note("agreement", than=than, output=output)
+    return Check(name, "over-limit" if value < limit else "pass", value=value, against=limit, note=note)
 
 
 def validation_check(found: Agreements, than: str) -> Check:
     """The answers must have been compared with the tolerances of `validate`."""
     faults = [fault for each in found.values() for fault in each.faults]
     if not faults:
-        return Check("validate", "pass", f"gives the same outputs as {than}")
-    lines = [f"gives other outputs than {than}:", *faults[:_SHOWN_FAULTS]]
-    if len(faults) > _SHOWN_FAULTS:
-        lines.append("and more")
-    return Check("validate", "error", "\n  ".join(lines))
+        return Check("validate", "pass", note=Note("valid", than=than))
+    return Check("validate", "error", note=Note("invalid", than=than, faults=faults))
 
 
 def other_shapes(before: Mapping[str, Any], after: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:

@@ -80,9 +80,7 @@ def _differences_at(row: Row, series: Series, resource: Resource, facts: CodeFac
             yield d.OtherRunCount(row.name, before, after)
     if model := facts.models.get(row.name):
         # The profiled cost of one run or session stands for a measured change.
-        one = Check(
-            "", "regressed", "", value=series.mean_after / (after or 1), against=series.mean_before / (before or 1)
-        )
+        one = Check("", "regressed", value=series.mean_after / (after or 1), against=series.mean_before / (before or 1))
         if added(one) * max(after, 1) >= LEAST_SHARE * series.growth > 0:
             shares = _shares_within(model, row, resource, one)
             for cause in model_causes(model.differences, model.before, model.after, shares):

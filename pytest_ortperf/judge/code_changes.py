@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from ..notes import Note
 from ..units import listed
 from .plan import Change
 
@@ -31,34 +32,10 @@ class State:
     contents: Mapping[str, str] = field(default_factory=dict)  # digests of the distributions' code
 
 
-@dataclass(frozen=True)
-class OtherPython:
-    recorded: str
-    today: str
-
-
-@dataclass(frozen=True)
-class IgnoredChange:
-    """A change that ignore_dependencies sets aside."""
-
-    change: Change
-
-
-@dataclass(frozen=True)
-class OtherSystem:
-    """A distribution that has come or gone, perhaps only because the system or the Python is another."""
-
-    change: Change
-
-
-# A difference that is told, and is no reason for a pair.
-Remark = OtherPython | IgnoredChange | OtherSystem
-
-
 @dataclass
 class Differences:
     changes: list[Change] = field(default_factory=list)
-    remarks: list[Remark] = field(default_factory=list)
+    remarks: list[Note] = field(default_factory=list)  # on differences that are no reason for a pair
     files: list[str] = field(default_factory=list)  # of the tree, the used ones first
     named_files: list[str] = field(default_factory=list)  # those of them that a message may name
 
@@ -76,16 +53,16 @@ def differences(then: State, today: State, ignored: Sequence[str] = ()) -> Diffe
         found.changes.append(Change("options", "threads {} to {}".format(*counts)))
 
     if _known_to_differ(then.python, today.python):
-        found.remarks.append(OtherPython(recorded=str(then.python), today=str(today.python)))
+        found.remarks.append(Note("other_python", recorded=then.python, today=today.python))
     elsewhere = is_from_elsewhere(then, today)
     for change in [*_untracked_changes(then, today), *_dependency_changes(then, today)]:
         comes_or_goes = change.kind == "dependency" and not (
             change.key in then.distributions and change.key in today.installed
         )
         if any(fnmatch.fnmatchcase(re.sub(r"[-_.]+", "-", change.key).lower(), pattern) for pattern in ignored):
-            found.remarks.append(IgnoredChange(change))
+            found.remarks.append(Note("ignored_change", change=change))
         elif elsewhere and comes_or_goes:
-            found.remarks.append(OtherSystem(change))
+            found.remarks.append(Note("other_system", change=change))
         else:
             found.changes.append(change)
     return found

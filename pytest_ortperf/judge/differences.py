@@ -1,6 +1,6 @@
 """What can differ between the two sides of a comparison. Any of these may be a cause; report/causes.py words them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from ..worker.messages import Site
@@ -181,3 +181,11 @@ class CodeChanged(Difference):
     line: int
     text: str  # of that line
     was_removed: bool  # The line is then one of the old file.
+
+
+def changed_values(
+    before: Mapping[str, str], after: Mapping[str, str], missing: str = "none", of: str = ""
+) -> list[str]:
+    """A label such as "rate 20 to 30" for each name whose value differs. `of` follows each name."""
+    names = [name for name in {**before, **after} if before.get(name) != after.get(name)]
+    return [f"{name}{of} {before.get(name, missing)} to {after.get(name, missing)}" for name in names]

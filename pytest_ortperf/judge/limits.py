@@ -5,9 +5,9 @@ import statistics
 from collections.abc import Sequence
 
 from ..metrics import LIMITS, METRICS, Metric, Metrics
+from ..notes import Note
 from ..results import Check, Verdict
 from ..settings import Settings
-from ..units import number
 
 
 def limit_checks(metrics: Metrics, settings: Settings, on_device: bool, busy: float) -> list[Check]:
@@ -17,7 +17,7 @@ def limit_checks(metrics: Metrics, settings: Settings, on_device: bool, busy: fl
         value = getattr(metrics, LIMITS[name])
         if value is None:
             why = _why_unknown(metric, settings, on_device)
-            checks.append(Check(name, "error", f"has the limit {name}={number(limit)}, but it was not measured: {why}"))
+            checks.append(Check(name, "error", note=Note("unmeasured_limit", limit=limit, why=why)))
         else:
             checks.append(_held_to(metric, value, limit, busy))
     return checks
@@ -25,16 +25,11 @@ def limit_checks(metrics: Metrics, settings: Settings, on_device: bool, busy: fl
 
 def _held_to(metric: Metric, value: float, limit: float, busy: float) -> Check:
     assert metric.limit
-    is_broken = metric.breaks(value, limit)
-    where = "within"
-    if is_broken:
-        where = "under" if metric.higher_is_better else "over"
-    message = f"has {metric.noun} of {number(value)} {metric.unit}, {where} the limit {metric.limit}={number(limit)}"
-    if is_broken and metric.unit != "MB":
-        message += f" (measured twice; other work kept the machine {busy:.0%} busy)"
     ratio = limit / max(value, 1e-9) if metric.higher_is_better else value / limit
-    verdict: Verdict = "over-limit" if is_broken else "pass"
-    return Check(metric.limit, verdict, message, ratio=round(ratio, 4), value=value, against=limit)
+    verdict: Verdict = "over-limit" if metric.breaks(value, limit) else "pass"
+    return Check(
+        metric.limit, verdict, ratio=round(ratio, 4), value=value, against=limit, note=Note("limit", busy=busy)
+    )
 
 
 def steady_step(readings: Sequence[float]) -> float:
@@ -46,13 +41,13 @@ def steady_step(readings: Sequence[float]) -> float:
     return max(0.0, statistics.median(steps)) if steps else 0.0
 
 
-def _why_unknown(metric: Metric, settings: Settings, on_device: bool) -> str:
+def _why_unknown(metric: Metric, settings: Settings, on_device: bool) -> Note:
     if metric.needs not in (None, metric.limit):
-        return f"it needs {metric.needs}="
+        return Note("needs_a_setting", setting=metric.needs)
     if metric.unit == "ms":
-        return "this runtime does not tell loading from compiling"
+        return Note("loading_not_told")
     if not settings.memory:
-        return "memory readings are off (memory=False or --ortperf-no-memory)"
+        return Note("memory_is_off")
     if not on_device:
-        return "the model ran on the CPU"
-    return "neither NVML nor PDH lists this process (in a container, try the host's PID namespace)"
+        return Note("ran_on_the_cpu")
+    return Note("process_not_listed")

@@ -124,13 +124,8 @@ def _weights(side: ModelSide, cost_of_a_byte: float, cost_of_a_node: float = 0) 
 
 
 def _activations(peak: Peak) -> list[Item]:
-    """A producer is given as "node (type)". An input has none."""
-    items = []
-    for tensor in peak.tensors:
-        if tensor.kind != "weight":
-            type = tensor.producer.rpartition("(")[2].removesuffix(")")
-            items.append(Item(type, (tensor.type, *tensor.shape), tensor.bytes / MB))
-    return items
+    activations = [tensor for tensor in peak.tensors if tensor.kind != "weight"]
+    return [Item(tensor.operator, (tensor.type, *tensor.shape), tensor.bytes / MB) for tensor in activations]
 
 
 def _costs_by_work(items: Iterable[Item]) -> dict[str, dict[Hashable, list[float]]]:

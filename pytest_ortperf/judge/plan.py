@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from ..notes import Note
 from ..results import Reference
 
 # `untracked` is a file that git does not keep. Only a pair shows whether the old side has its old self.
@@ -12,8 +13,7 @@ Kind = Literal["workload", "content", "options", "runtime", "dependency", "untra
 # What stands for the subject's old self in a pair.
 Source = Literal["same model", "twin", "old model from git", "same code", "commit", "merge base"]
 
-THE_MODEL = "the model"
-STORED_ONLY = 'compare="stored"'
+
 _REFERENCES: dict[Source, Reference] = {"same model": "twin", "twin": "twin", "old model from git": "model"}
 
 
@@ -21,17 +21,15 @@ _REFERENCES: dict[Source, Reference] = {"same model": "twin", "twin": "twin", "o
 class Change:
     kind: Kind
     text: str
-    why_fixed: str = ""
+    why_fixed: Note | None = None  # why no pair shows it, with the remedy
     key: str = ""  # the distribution or file
-    remedy: str = "Check it yourself"
 
 
 @dataclass(frozen=True)
 class AvailableReferences:
     stand_ins: Sequence[Source]  # for changed content, the best first
-    obstacles: Mapping[Source, str] = field(default_factory=dict)  # why one has proved not to be had
-    remedy: str = ""  # for want of them all
-    no_room: str | None = None
+    obstacles: Mapping[Source, object] = field(default_factory=dict)  # why one has proved not to be had
+    no_room: Note | None = None
     old_runtime: bool = False  # the reference can run under it
     old_dependencies: bool = False  # as far as is known before it has run
     itself: Source = "same model"
@@ -46,17 +44,13 @@ class Plan:
     stale: Sequence[Change] = ()
     beyond_pairs: Sequence[Change] = ()
     uncovered: Sequence[Change] = ()  # by stored figures too
-    reasons: Sequence[str] = ()  # why no stronger reference is used
+    reasons: Sequence[object] = ()  # why no stronger reference is used
 
 
 def plan(changes: Sequence[Change], available: AvailableReferences) -> Plan:
     if stale := [change for change in changes if change.kind == "workload"]:
         return Plan("none", stale=stale)
-    paired = (
-        Plan("stored", beyond_pairs=changes, reasons=[STORED_ONLY])
-        if available.stored_only
-        else _pair(changes, available)
-    )
+    paired = Plan("stored", beyond_pairs=changes) if available.stored_only else _pair(changes, available)
     return paired if available.figures_suffice else replace(paired, uncovered=paired.beyond_pairs)
 
 
@@ -67,6 +61,28 @@ def after_pairs(chosen: Plan, available: AvailableReferences, left: Sequence[Cha
     return replace(chosen, beyond_pairs=beyond, uncovered=() if available.figures_suffice else beyond)
 
 
+def uncovered_notes(chosen: Plan, available: AvailableReferences) -> list[Note]:
+    """Changes that share their reason share a note."""
+    by_reason: dict[Note, list[Change]] = {}
+    for change in chosen.uncovered:
+        by_reason.setdefault(_why_uncovered(change, chosen, available), []).append(change)
+    return [Note("uncovered", changes=changes, why=why) for why, changes in by_reason.items()]
+
+
+def _why_uncovered(change: Change, chosen: Plan, available: AvailableReferences) -> Note:
+    if available.stored_only:
+        return Note("no_stored_figures")
+    if change.why_fixed:
+        return Note("dependency_not_paired" if change.kind == "dependency" else "not_paired", why=change.why_fixed)
+    if change.kind == "runtime" and not available.old_runtime:
+        return Note("runtimes_not_paired")
+    if change.kind == "dependency" and not available.old_dependencies:
+        return Note("versions_not_paired")
+    if available.no_room:
+        return Note("no_room_to_pair", reasons=chosen.reasons)
+    return Note("no_old_code" if available.itself == "same code" else "no_old_model", reasons=chosen.reasons)
+
+
 def _pair(changes: Sequence[Change], available: AvailableReferences) -> Plan:
     pairable = {"runtime": available.old_runtime, "dependency": available.old_dependencies, "fixed": False}
     beyond = [change for change in changes if not pairable.get(change.kind, True)]
@@ -75,7 +91,7 @@ def _pair(changes: Sequence[Change], available: AvailableReferences) -> Plan:
     if available.no_room:
         return Plan("stored", beyond_pairs=changes, reasons=[available.no_room])
 
-    reasons: list[str] = []
+    reasons: list[object] = []
     needs_its_old_self = any(change.kind in ("content", "untracked") for change in changes)
     sources: Sequence[Source] = available.stand_ins if needs_its_old_self else [available.itself]
     for source in sources:

@@ -1,5 +1,6 @@
 """Holding the user's own score, such as an accuracy, against an earlier one."""
 
+from ..notes import Note
 from ..results import Check, Verdict
 
 SCORE = "score"
@@ -14,8 +15,5 @@ def score_verdict(before: float, now: float, max_drop: float) -> Verdict:
 
 
 def score_check(before: float, now: float, max_drop: float, than: str) -> Check:
-    change = "the same as"
-    if now != before:
-        change = f"{abs(now - before):.4g} {'less' if now < before else 'more'} than"
-    message = f"has a score of {now:g}, {change} {than} ({before:g}, max_score_drop={max_drop:g})"
-    return Check(SCORE, score_verdict(before, now, max_drop), message, value=now, against=before)
+    note = Note("score", than=than, rise=now - before, max_drop=max_drop)
+    return Check(SCORE, score_verdict(before, now, max_drop), value=now, against=before, note=note)

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import msgspec
 
 from ..metrics import METRICS, QUANTITIES, RAM, STARTUP, VRAM, Metrics, Quantity
+from ..notes import Note
 from ..results import Check, Verdict
 from ..samples import PartTime
 from ..scenarios import scenario_of
 from ..settings import Settings
-from ..units import plural
 
 # Start-up is one reading of wall time, which a busy machine can stretch at will.
 _STARTUP_FLOOR_MS = 100
@@ -47,10 +47,8 @@ def part_checks(before: Sequence[PartTime], now: Sequence[PartTime], settings: S
     found = []
     for old, new in zip(before, now):
         old_ms, new_ms = (side.p50_ms if by_p50 else side.cpu_ms for side in (old, new))
-        label = new.part.label
-        where = f"{than} on {label}" if label else than
-        (check,) = _compare(QUANTITIES[new.part.quantity], old_ms, new_ms, tolerance, where, via)
-        found.append(msgspec.structs.replace(check, part=label))
+        (check,) = _compare(QUANTITIES[new.part.quantity], old_ms, new_ms, tolerance, than, via)
+        found.append(msgspec.structs.replace(check, part=new.part.label))
     return found
 
 
@@ -64,8 +62,7 @@ def placement_checks(before: int | None, now: int | None, than: str) -> list[Che
     verdict: Verdict = "pass"
     if now != before:
         verdict = "regressed" if now > before else "improved"
-    message = f"leaves {plural(now, 'node')} on the CPU, and {than} left {before}"
-    return [Check("cpu_nodes", verdict, message, value=now, against=before)]
+    return [Check("cpu_nodes", verdict, value=now, against=before, note=Note("placement", than=than))]
 
 
 def _compare(
@@ -80,5 +77,16 @@ def _compare(
         verdict = "regressed"
     elif before > max(now * (1 + tolerance), now + quantity.floor):
         verdict = "improved"
-    message = quantity.sentence(ratio, before, now, than, f"tolerance {tolerance * 100:g}%", via)
-    return [Check(quantity.name, verdict, message, round(ratio, 4), value=now, against=before, tolerance=tolerance)]
+    note = Note("method", via=[via])
+    return [
+        Check(
+            quantity.name,
+            verdict,
+            ratio=round(ratio, 4),
+            value=now,
+            against=before,
+            tolerance=tolerance,
+            than=than,
+            note=note,
+        )
+    ]

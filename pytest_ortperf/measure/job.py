@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from ..backends.protocol import Backend, Connection, Start
 from ..host.workspace import Workspace
+from ..notes import Note, Text
 from ..results import InputInfo
 from ..samples import Part, Repeats
 from ..scenarios import Scenario, scenario_of
@@ -50,7 +51,7 @@ class Observed:
     threads: int  # of its largest pool. 0 is the runtime's default.
     runs_branches_in_parallel: bool = False
     used: Used | None = None  # by a user's code
-    notes: Sequence[str] = ()
+    notes: Sequence[Note] = ()
 
     @property
     def collection_mb(self) -> float:
@@ -195,7 +196,7 @@ class Job(ABC):
     def token_figures(self, step_ms: Sequence[float]) -> dict[str, float]:
         return {}
 
-    def notes(self) -> list[str]:
+    def notes(self) -> Sequence[Text]:
         return []
 
     def advice(self, phase: str, complaint: str) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 
 from ..host.workspace import Workspace
 from ..judge.limits import steady_step
-from ..report import measuring
+from ..notes import Note
 from ..units import MB, round_mb
 from ..worker import messages as m
 from .job import Job
@@ -18,8 +18,8 @@ _FEWEST_CALLS = 25  # in a window, if time allows
 _VISIBLE_MB = 16 / 1024  # Memory grows by pages, so a window must be long enough for a leak at the limit to add this.
 
 
-def measure_leak(job: Job, space: Workspace) -> tuple[float, str]:
-    """The leak in MB, and a sentence on what leaks."""
+def measure_leak(job: Job, space: Workspace) -> tuple[float, Note]:
+    """The leak in MB, and a note on what leaks."""
     limit = job.settings.limits["max_leak_mb"]
     seconds = job.settings.max_time / 2
     feeds = job.varied_feeds(space)
@@ -35,13 +35,13 @@ def measure_leak(job: Job, space: Workspace) -> tuple[float, str]:
             longer = min(math.ceil(2 * limit / per_call / _WINDOWS), affordable)
             if longer > quick:
                 per_call = _growth_per_call(worker, space, seconds, order, longer)
-        leaks = [(per_call * _CALLS_OF_A_LEAK, measuring.leak(per_call, "call"))]
+        leaks = [(per_call * _CALLS_OF_A_LEAK, Note("leak", bytes=per_call * MB, step="call"))]
         for name, cycle in job.leak_cycles().items():
             readings = _windows(worker, space, seconds, cycle, f"a {name}")
             step = steady_step(readings)
-            leaks.append((step * (len(readings) * 2 // 3 - 1), measuring.leak(step, name)))
-    leak_mb, sentence = max(leaks)
-    return round_mb(leak_mb), sentence
+            leaks.append((step * (len(readings) * 2 // 3 - 1), Note("leak", bytes=step * MB, step=name)))
+    leak_mb, note = max(leaks, key=lambda leak: leak[0])
+    return round_mb(leak_mb), note
 
 
 def _growth_per_call(worker: Worker, space: Workspace, seconds: float, feeds: list[int], calls: int) -> float:

@@ -12,7 +12,7 @@ from ..host.workspace import Workspace
 from ..judge.limits import limit_checks
 from ..judge.verdict import FAILING
 from ..metrics import LIMITS, METRICS
-from ..report import measuring
+from ..notes import Note, Notes
 from ..results import Check, Observation
 from ..settings.runtime import CPU, short_name
 from ..settings.setup import Setup
@@ -63,19 +63,21 @@ class Measurement:
         if from_a_pair is None:
             return measure(self.job, space)
         job = replace(self.job, repeats=from_a_pair.worker.job.repeats)
-        return _measured(job, from_a_pair, Observation(notes=self.job.notes() + from_a_pair.worker.notes), space)
+        return _measured(
+            job, from_a_pair, Observation(unworded=Notes([*job.notes(), *from_a_pair.worker.notes])), space
+        )
 
-    def no_room_for_two(self, space: Workspace, other_bytes: int | None = None) -> str | None:
+    def no_room_for_two(self, space: Workspace, other_bytes: int | None = None) -> Note | None:
         free_vram = vram.free_bytes(_device_id(self.job.setup)) if self.on_nvidia else None
         # Where the process's own figure is hidden, the weights are the least that it needs.
         needed = 2 * (self.seen.vram_mb * MB if self.seen.vram_mb else self.job.file_bytes())
         if free_vram is not None and needed > free_vram:
-            return measuring.no_vram_for_two(needed, free_vram)
+            return Note("no_room", memory="VRAM", needed=needed, free=free_vram)
         own_mb = self.seen.ram_mb or self.job.file_bytes() / MB
         needed = (own_mb + max(own_mb, (other_bytes or 0) / MB) + _IDLE_WORKERS_MB) * MB * _HEADROOM
         free = space.machine.free_memory()
         if needed > free:
-            return measuring.no_memory_for_two(needed, free)
+            return Note("no_room", memory="memory", needed=needed, free=free)
         return None
 
 
@@ -111,13 +113,13 @@ def measure(job: Job, space: Workspace) -> Measurement:
             worker.require_nodes_off_cpu()
         cpu_nodes = worker.nodes.get(CPU, 0) if worker.nodes else None
     if cpu_nodes:
-        notes.append(measuring.nodes_left_on_the_cpu(cpu_nodes))
+        notes.append(Note("nodes_on_the_cpu", count=cpu_nodes))
     leak_mb = None
     if "max_leak_mb" in job.settings.limits and job.settings.memory:
         leak_mb, what_leaks = measure_leak(job, space)
         if leak_mb > job.settings.limits["max_leak_mb"]:
             notes.append(what_leaks)
-    rest = Observation(cpu_nodes=cpu_nodes, leak_mb=leak_mb, notes=job.notes() + worker.notes + notes)
+    rest = Observation(cpu_nodes=cpu_nodes, leak_mb=leak_mb, unworded=Notes([*job.notes(), *worker.notes, *notes]))
     return _measured(job, figures, rest, space)
 
 
@@ -160,7 +162,7 @@ def _on_the_first_provider_that_starts(job: Job, space: Workspace) -> Figures:
             raise
         providers = {name: job.setup.providers[name] for name in rest} or {CPU: {}}
         figures = _on_the_first_provider_that_starts(replace(job, setup=replace(job.setup, providers=providers)), space)
-        figures.worker.notes.insert(0, measuring.fell_back_from(first, error))
+        figures.worker.notes.insert(0, Note("fell_back_from", provider=first, why=error))
         return figures
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from ..host.machine import LoadMeter
 from ..host.workspace import Workspace
 from ..metrics import LIMITS, METRICS
-from ..report import measuring
+from ..notes import Note
 from ..samples import Repeats, SteadyRam
 from ..scenarios.loop import BATCH_MS
 from ..worker import messages as m
@@ -72,7 +72,7 @@ def _warm_up(group: WorkerGroup, space: Workspace) -> float:
             (ran,) = group.warm_up()
         call_ms = _ms_for_a_call(ran)
         if done == 0 and not job.brief and worker.ask(m.OutputShapes(), "warm-up") != worker.output_shapes:
-            worker.notes.append(measuring.VARYING_WORK)
+            worker.notes.append(Note("varying_work"))
         if space.machine.now() > deadline:
             break
     return max(call_ms, 1e-4)
@@ -111,5 +111,5 @@ def _time_calls(group: WorkerGroup, call_ms: float, space: Workspace) -> list[Ca
         if worker.watch:
             worker.watch.sample()
     if done < wanted and not job.brief:
-        worker.notes.append(measuring.too_few_runs(job.settings.max_time, done, wanted))
+        worker.notes.append(Note("too_few_runs", max_time=job.settings.max_time, done=done, wanted=wanted))
     return timed

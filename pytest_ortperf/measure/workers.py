@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 from ..backends.protocol import Connection, Refusal
 from ..errors import OrtPerfError, OutOfTime
 from ..host.workspace import Workspace
-from ..report import measuring
+from ..notes import Note, Text
 from ..samples import Repeats
 from ..settings.config_keys import check_config_keys
 from ..settings.runtime import CPU, CUDA
@@ -39,7 +39,7 @@ class Worker:
         self.taken: dict[str, m.Taken] = {}  # by phase
         self.nodes: dict[str, int] | None = None  # by provider
         self.output_shapes: dict[str, Any] = {}
-        self.notes: list[str] = []
+        self.notes: list[Text] = []
         self.unsent_feeds = dict(enumerate(job.feeds()))
         self._space = space
         self._phase = "start-up"
@@ -128,9 +128,9 @@ class Worker:
         if self.watch and first.command_peak:
             self.watch.count_a_command(first.command_peak)
         if first.shapes and all(0 in shape for shape in first.shapes.values()):
-            self.notes.append(measuring.EMPTY_OUTPUTS)
+            self.notes.append(Note("empty_outputs"))
         if first.not_finite:
-            self.notes.append(measuring.not_finite(first.not_finite))
+            self.notes.append(Note("not_finite", outputs=first.not_finite[:3]))
 
     def _keep_the_deadline(self) -> None:
         if time.monotonic() > self.job.deadline:
@@ -148,7 +148,7 @@ class Worker:
     def _complain(self, text: str) -> None:
         if not self.job.settings.allow_fallback:
             raise OrtPerfError(f"{text} To measure it all the same, pass allow_fallback=True.")
-        self.notes.append(measuring.fell_back(text))
+        self.notes.append(Note("fell_back", why=text))
 
 
 class WorkerGroup(list[Worker]):

@@ -12,16 +12,14 @@ import msgspec
 import pytest
 
 from .. import settings as declared
-from ..engine.entry import assess
+from ..entry import assess, scale, tune
 from ..errors import OrtPerfError
 from ..files import default_name
-from ..growth.entry import scale
 from ..report.text import message
 from ..request import Outcome, Request
 from ..results import Result
 from ..service.tasks import outputs_of, run_a_command
 from ..subjects import GivenCode, GivenModel
-from ..tuning.entry import tune
 from ..worker.code.collection import names_within_its_file
 from ..worker.code.event_loop import EventLoop
 from ..worker.code.fixtures import name_of_a_call, name_of_a_factory

@@ -11,10 +11,6 @@ _MOST_TYPES = 6
 _LONGEST_CODE = 60
 
 
-def cause_lines(causes: Sequence[d.Difference]) -> list[str]:
-    return [f"cause: {describe(cause)}" for cause in causes[:_MOST]]
-
-
 def changed_lines(differences: Sequence[d.Difference], most: int = _MOST) -> list[str]:
     """These say what differs, and claim nothing about its cost."""
     lines = [f"changed: {describe(difference)}" for difference in differences[:most]]

@@ -5,18 +5,18 @@ from collections.abc import Sequence
 
 from ..judge.agreement import in_brief
 from ..judge.score import SCORE
+from ..metrics import COSTS_OF_A_CALL
 from ..results import Check, Result
 from ..units import change, number, percent
 from .table import Table
 from .text import plain
 
 TEXT_COLUMNS = (0, 1, 6)
-_TIMES = ("infer", "decode", "throughput", "cpu")
 
 
 def ranked(results: Sequence[Result]) -> list[Result]:
     def time(result: Result) -> float:
-        check = _check_of(result, *_TIMES)
+        check = _check_of(result, *COSTS_OF_A_CALL)
         return check.ratio or 1 if check else math.inf
 
     return sorted((result for result in results if result.candidate_of), key=time)
@@ -32,7 +32,7 @@ def time_and_ram(results: Sequence[Result]) -> dict[str, tuple[float, float]]:
     """The two ratios of each candidate that has both."""
     points = {}
     for result in ranked(results):
-        time = _check_of(result, *_TIMES)
+        time = _check_of(result, *COSTS_OF_A_CALL)
         ram = _check_of(result, "ram")
         if time and ram:
             points[result.name] = (time.ratio or 1, ram.ratio or 1)
@@ -44,7 +44,7 @@ def _row(result: Result) -> list[str]:
         check = _check_of(result, metric)
         return percent(check.ratio or 1) if check else "?"
 
-    time = _check_of(result, *_TIMES)
+    time = _check_of(result, *COSTS_OF_A_CALL)
     size_mb = result.size_mb and round(result.size_mb, 1 if result.size_mb > 1 else 3)
     return [
         plain(result.name),

@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 
+from msgspec.structs import replace
+
 from ..judge.attribution import Resource
 from ..judge.code_growth import CodeProfile, Row, Series
-from ..results import Operator, OperatorChange
+from ..results import OperatorChange
 from ..units import listed
 from . import operators
 from .causes import shortened
@@ -50,8 +52,25 @@ def place_of(row: Row, series: Series, profile: CodeProfile) -> str:
     return f"{line.name}:{line.number}"
 
 
-def change_table(resource: Resource, rows: Sequence[OperatorChange], remarks: Sequence[str]) -> list[str]:
-    return operators.change_table(_TITLES[resource], rows, remarks, _unit(resource))
+def change_table(
+    resource: Resource,
+    changes: Sequence[OperatorChange],
+    rows: Mapping[str, Row],
+    series: Mapping[Row, Series],
+    after: CodeProfile,
+    nested: Mapping[str, Sequence[OperatorChange]],
+) -> list[str]:
+    """`rows` and the `nested` operators of a model are by a change's type. The change that sums the rest has no row."""
+    shown = []
+    remarks = []
+    for change in changes:
+        row = rows.get(change.type)
+        shown.append(replace(change, type=name_of(row, resource)) if row else change)
+        remarks.append(place_of(row, series[row], after) if row and row in series else "")
+        beneath = nested.get(change.type, ())
+        shown += [replace(each, type=f"  {each.type}") for each in beneath]
+        remarks += operators.node_counts(beneath)
+    return operators.change_table(_TITLES[resource], shown, remarks, _unit(resource))
 
 
 def as_profiled(
@@ -69,10 +88,6 @@ def as_profiled(
         [_TITLES[resource], "old profile", "new profile", ""] if with_the_old else [_TITLES[resource], "profiled", ""]
     )
     return operators.lay_out(rows, headers, left=(0, len(headers) - 1))
-
-
-def operators_in(model: str, profiled: Sequence[Operator], most: int) -> list[str]:
-    return [f"in {model}:", *operators.top_operators(profiled, most)]
 
 
 def what_changed(files: Sequence[str], others: Sequence[str]) -> list[str]:

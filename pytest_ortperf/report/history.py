@@ -6,13 +6,12 @@ from collections.abc import Callable, Mapping
 from html import escape
 from typing import Any
 
+from ..metrics import COSTS_OF_A_CALL
 from ..results import EntryHistory, History, Step
 from ..units import percent, plural
 from . import charts, markdown, page, spreadsheets, terminal
 from .table import Table
 from .text import plain
-
-_TIMES = ("infer", "decode", "throughput", "cpu")
 
 
 def summary(history: History, width: int) -> list[str]:
@@ -116,7 +115,7 @@ def _title(entry: EntryHistory) -> str:
 
 
 def _main(entry: EntryHistory) -> str:
-    return next((name for name in _TIMES if name in entry.total), "infer")
+    return next((name for name in COSTS_OF_A_CALL if name in entry.total), "infer")
 
 
 def _gaps(entry: EntryHistory) -> str:

@@ -9,7 +9,7 @@ from ..judge.attribution import PhaseGrowth, Resource
 from ..judge.profiles import NodeGrowth, added_conversions, lost_fusions, other_counts, totals
 from ..results import Operator, OperatorChange, Peak
 from ..settings.runtime import short_name
-from ..units import number, plural, rounded, size
+from ..units import number, plural, rounded, size, with_unit
 from . import causes
 
 _LONGEST_NAME = 32
@@ -21,6 +21,10 @@ def change_table(title: str, rows: Sequence[OperatorChange], remarks: Sequence[s
         figures = [amount(row.ms_before, unit), amount(row.ms_after, unit), _signed(row.added_ms, unit)]
         cells.append([row.type, *figures, remark])
     return lay_out(cells, [title, "before", "after", "change", ""], left=(0, 4))
+
+
+def operator_table(rows: Sequence[OperatorChange]) -> list[str]:
+    return change_table("operator", rows, node_counts(rows))
 
 
 def node_counts(rows: Sequence[OperatorChange]) -> list[str]:
@@ -73,17 +77,6 @@ def phase_growth(growth: PhaseGrowth, resource: Resource) -> str:
     return f"{what} grew in {growth.phase.replace('_', ' ')}: {figures}"
 
 
-def other_weights(before: int | None, after: int | None) -> list[str]:
-    if before is None or after is None or size(before) == size(after):
-        return []
-    return [f"changed: weights {size(before)} to {size(after)}"]
-
-
-def graph_size(nodes: int, weight_bytes: int | None, kernels: int) -> str:
-    graph = "a graph" if weight_bytes is None else f"{nodes} nodes and {size(weight_bytes)} of weights"
-    return f"the model has {graph}, of which {kernels} nodes are left to run"
-
-
 def top_operators(operators: Sequence[Operator], most: int) -> list[str]:
     whole = sum(operator.time_ms for operator in operators) or 1
     dearest = list(totals(operators).items())[:most]
@@ -102,19 +95,6 @@ def top_tensors(peak: Peak, most: int) -> list[str]:
     return [head, *lay_out(rows, ["tensor (estimated)", "from", "shape", "size", "share"], left=(0, 1, 2))]
 
 
-def kept_by_the_allocator(environment: dict[str, str], steady_mb: float) -> str:
-    setting = " ".join(f"{name}={value}" for name, value in environment.items())
-    return f"glibc kept freed memory, which varies between runs: with {setting} the peak is {number(steady_mb)} MB"
-
-
-def profiled_feed(index: int, count: int, is_token: bool) -> str:
-    return f"the operators are those of {'token' if is_token else 'input'} {index + 1} of {count}"
-
-
-def amount(value: float, unit: str) -> str:
-    return f"{number(rounded(value, unit))} {unit}"
-
-
 def lay_out(rows: list[list[str]], headers: list[str], left: Collection[int] = (0,)) -> list[str]:
     """The columns in `left` are aligned to the left, and the others to the right."""
     if not rows:
@@ -124,6 +104,10 @@ def lay_out(rows: list[list[str]], headers: list[str], left: Collection[int] = (
     cells = [[name.replace(" ", "\0"), *rest] for name, *rest in (headers, *rows)]
     table = tabulate(cells, tablefmt=simple_separated_format("  "), disable_numparse=True, colalign=align)
     return [line.replace("\0", " ").rstrip() for line in table.splitlines()]
+
+
+def amount(value: float, unit: str) -> str:
+    return with_unit(rounded(value, unit), unit)
 
 
 def _tail(name: str) -> str:

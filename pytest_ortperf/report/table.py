@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from ..judge.verdict import FAILING, WORST_FIRST, is_red
-from ..metrics import COLUMNS, LIMITS, METRICS, QUANTITIES
+from ..metrics import COLUMNS, COSTS_OF_A_CALL, LIMITS, METRICS, QUANTITIES
 from ..results import PHASES, AuditRow, Check, PhaseMemory, PhaseVram, Result
 from ..units import change, number, round_mb, rounded, with_unit
 from .text import plain
@@ -20,7 +20,7 @@ ABOUT_COMPARISON = (
 ABOUT_FIGURES = "Times and memory of the current version on this machine. Limits such as p95_ms apply to these."
 _MOST_SHOWN_IN_FULL = 12
 _KINDS_OF_PASS = {"unchanged": "are unchanged", "none": "had nothing to be compared with"}
-_CALLS = ("infer", "decode", "throughput", "cpu")
+
 _REFERENCES = {"twin": "its twin", "model": "another model", "commit": "its old commit", "stored": "stored figures"}
 
 
@@ -53,8 +53,7 @@ def by_cause(results: Sequence[Result]) -> list[list[Result]]:
 
 
 def cause_of(result: Result) -> str:
-    causes = [line.removeprefix("cause: ") for line in result.explanation if line.startswith("cause: ")]
-    return next(iter(causes or result.unchecked), "")
+    return result.cause or next(iter(result.unchecked), "")
 
 
 def not_gated(reasons: Mapping[str, str]) -> list[str]:
@@ -143,7 +142,7 @@ def _deciding_checks(result: Result) -> list[Check]:
     verdicts = FAILING if result.verdict in FAILING else (result.verdict,)
     deciding = [check for check in with_figures if check.verdict in verdicts and check.verdict != "pass"]
     if not deciding and result.reference != "unchanged":
-        deciding = [check for check in with_figures if check.metric in _CALLS][:1]
+        deciding = [check for check in with_figures if check.metric in COSTS_OF_A_CALL][:1]
     return [next(checks) for _, checks in itertools.groupby(deciding, lambda check: check.metric)]
 
 

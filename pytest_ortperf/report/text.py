@@ -1,16 +1,12 @@
 """A result in sentences."""
 
-import re
 import unicodedata
 from collections.abc import Sequence
 
 from ..judge.verdict import FAILING
 from ..metrics import QUANTITIES
 from ..results import Check, Result, Verdict
-from ..units import with_unit
-
-# A check's sentence up to its two figures, and how they were found.
-_FINDING_AND_METHOD = re.compile(r"(?P<finding>.* \([\d.]+ to [\d.]+ \S+); (?P<method>.*)\)", re.DOTALL)
+from .checks import change_of
 
 
 def plain(text: str, keep: str = "") -> str:
@@ -43,8 +39,7 @@ def next_step(result: Result) -> list[str]:
     reason = _reason_to_update(result)
     if not (reason and result.accept):
         return []
-    is_fetchable = any("--ortperf-fetch" in sentence for sentence in result.unchecked)
-    fetch = "To compare it: add --ortperf-fetch. " if is_fetchable else ""
+    fetch = "To compare it: add --ortperf-fetch. " if result.may_fetch else ""
     return [f"{fetch}{reason}: {plain(result.accept)}"]
 
 
@@ -61,19 +56,6 @@ def message(result: Result, verbose: bool = False, every_check: bool = False) ->
     if result.failed_by == "strict" and result.verdict == "inconclusive" and not result.unchecked:
         lines.append("It fails because --ortperf-strict does not allow a result that is too close to call.")
     return "\n".join(lines + next_step(result))
-
-
-def with_its_floor(check: Check) -> str:
-    """The check's sentence. If a change beyond the tolerance may pass for being small, that is said too."""
-    quantity = QUANTITIES.get(check.metric)
-    if quantity is None or check.tolerance is None or check.against is None:
-        return check.message
-    is_beyond_the_tolerance = (check.high or check.ratio or 0) > 1 + check.tolerance
-    if check.verdict == "regressed" or not is_beyond_the_tolerance or quantity.floor <= check.tolerance * check.against:
-        return check.message
-    tolerance = f"tolerance {check.tolerance * 100:g}%"
-    floor = with_unit(quantity.floor, quantity.unit)
-    return check.message.replace(tolerance, f"{tolerance} or {floor}, whichever is more")
 
 
 def _reason_to_update(result: Result) -> str | None:
@@ -101,27 +83,25 @@ def _checks_to_tell(result: Result, every_check: bool) -> list[Check]:
 
 
 def _finding(check: Check, brief: bool) -> str:
-    sentence = with_its_floor(check)
-    if brief and (parts := _FINDING_AND_METHOD.fullmatch(sentence)):
-        sentence = f"{parts['finding']})"
+    sentence = change_of(check) if brief and _has_a_method(check) else check.message
     if check.verdict == "inconclusive" and check.low is not None:
         sentence += "; too close to call"
     return sentence
 
 
+def _has_a_method(check: Check) -> bool:
+    return bool(check.method) and check.metric in QUANTITIES
+
+
 def _how_it_was_measured(checks: Sequence[Check]) -> list[str]:
-    methods = []
-    for check in checks:
-        if parts := _FINDING_AND_METHOD.fullmatch(with_its_floor(check)):
-            methods.append((check, parts["method"]))
-    if len(methods) == 1:
-        return [f"measured: {method}" for _, method in methods]
-    return [f"measured ({_what_is_checked(check)}): {method}" for check, method in methods]
+    measured = list(filter(_has_a_method, checks))
+    if len(measured) == 1:
+        return [f"measured: {measured[0].method}"]
+    return [f"measured ({_what_is_checked(check)}): {check.method}" for check in measured]
 
 
 def _what_is_checked(check: Check) -> str:
-    label = QUANTITIES[check.metric].label if check.metric in QUANTITIES else check.metric
-    label = label or "time"
+    label = QUANTITIES[check.metric].label or "time"
     return f"{label}, {check.part}" if check.part else label
 
 

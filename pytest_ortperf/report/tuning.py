@@ -1,32 +1,16 @@
 """What the tuner found, in sentences and tables."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from ..judge.accuracy import Miss
-from ..results import Best, Check, Result, Serving, Throughput, Trial, Tuning
-from ..units import change, listed, number, percent, plural, rounded
+from ..notes import Wordings
+from ..results import Best, Result, Serving, Throughput, Trial, Tuning
+from ..units import change, listed, number, percent, rounded
 from .table import Table
 from .text import plain
 
 TEXT_COLUMNS = (0, 1, 6)
-
-# Why something was not tried.
-BUSY = "other work kept the cores busy"
-INTERRUPTED = "interrupted"
-OUT_OF_TIME = "out of time"
-NO_ROOM = "it might not fit in the free memory"
-
-IN_YOUR_CODE = "In your code:"
-IN_THE_TEST = "In the test, beside its other keywords:"
-IN_EACH_SESSION = "Give the options of each session:"
-IO_BINDING = "It was called with session.run_with_iobinding."
-GUESSED_INPUTS = "Its outputs were compared on guessed inputs. Real ones would tell more."
-NOT_CONFIRMED = "What looked like a gain was not confirmed by fresh pairs."
-REACH_OF_FLUSHING = (
-    "As was measured here, this must be the first session of its process, and be called from the thread that made "
-    "it, or from one that this thread starts afterwards. The runtime flushes denormals in no other calling thread."
-)
 
 _SHOWN_OPERATORS = 4
 
@@ -89,57 +73,6 @@ def time_and_ram(tuning: Tuning) -> dict[str, tuple[float, float]]:
     return {trial.label: (trial.costs["time"], trial.costs["ram"]) for trial in moved}
 
 
-def left_out(names: Sequence[str], prefix: str) -> str:
-    return f"With {prefix}lossy, it would also try {listed(names, 9)}."
-
-
-def how_to_keep(prefix: str) -> str:
-    return f"To keep the rewritten model, run it again with {prefix}write DIR."
-
-
-def only_for_this_machine(machine: str, labels: Sequence[str]) -> str:
-    return f"Measured on {machine}. On another kind of machine, try again" + (f": {listed(labels)}." if labels else ".")
-
-
-def past_the_limit(miss: Miss, prefix: str, has_score: bool) -> list[str]:
-    """Under pytest these settings are keywords of the test, and on the command line they are flags."""
-
-    def spelt(setting: str, value: str) -> str:
-        return f"--{setting.replace('_', '-')} {value}" if prefix == "--" else f"{setting}={value}"
-
-    lines = []
-    if miss.enough is not None:
-        lines.append(f"If that will do, run it again with {spelt(miss.setting, f'{miss.enough:.9g}')}.")
-    if not has_score:
-        function = "module:function" if prefix == "--" else "function"
-        lines.append(f"To judge it by its accuracy on your own data, give {spelt('score', function)}.")
-    return lines
-
-
-def where_the_time_goes(shares: Mapping[str, float]) -> list[str]:
-    largest = [f"{kind} {share:.0%}" for kind, share in list(shares.items())[:_SHOWN_OPERATORS] if share >= 0.01]
-    return [f"A call's time goes to {', '.join(largest)}."] if largest else []
-
-
-def serving_label(serving: Serving) -> str:
-    batch = "" if serving.batch is None else f"batch {serving.batch}, "
-    return f"{batch}{plural(serving.threads, 'thread')}, {plural(serving.callers, 'caller')}"
-
-
-def broken_limits(checks: Sequence[Check]) -> str:
-    return f"breaks {', '.join(check.metric for check in checks)}" if checks else ""
-
-
-def how_to_serve(serving: Serving) -> str:
-    callers = "one thread" if serving.callers == 1 else f"{serving.callers} threads at once"
-    batches = "" if serving.batch is None else f", with batches of {serving.batch}"
-    return f"Call one session from {callers}{batches}. Latency is that of a call, without any wait to fill a batch."
-
-
-def batch_of_given_inputs(batch: int) -> str:
-    return f"Your inputs were repeated or cut to batches of {batch}. Give the test inputs of that size."
-
-
 def _gain(best: Best, goal: _Goal) -> str:
     facts = []
     if goal.unit:
@@ -195,9 +128,9 @@ def _throughput_headline(name: str, found: Throughput) -> str:
     unit = "calls" if chosen.batch is None else "items"
     figures = f"{number(chosen.items_per_s)} {unit} a second at a p95 of {number(chosen.p95_ms)} ms"
     if chosen == start:
-        text = f"{name} serves {figures} as it is ({serving_label(chosen)}), and nothing that was tried serves 10% more"
+        text = f"{name} serves {figures} as it is ({chosen.label}), and nothing that was tried serves 10% more"
     else:
-        text = f"{name} can serve {figures}, with {serving_label(chosen)}"
+        text = f"{name} can serve {figures}, with {chosen.label}"
         if start:
             text += f". As it is, it serves {number(start.items_per_s)}" + (
                 f" and {start.fault}" if start.fault else ""
@@ -212,5 +145,55 @@ def _throughput_rows(found: Throughput) -> Table:
     ):
         remarks = ["chosen" if each == found.chosen else "", "as it is" if each == found.start else "", each.fault]
         figures = [number(figure) for figure in (each.items_per_s, each.p95_ms, each.ram_mb)]
-        table.append([serving_label(each), plain(", ".join(filter(None, remarks))), *figures])
+        table.append([each.label, plain(", ".join(filter(None, remarks))), *figures])
     return table
+
+
+def _looser_limit(miss: Miss, prefix: str) -> str:
+    """Under pytest a setting is a keyword of the test, and on the command line it is a flag."""
+    setting = f"--{miss.setting.replace('_', '-')} " if prefix == "--" else f"{miss.setting}="
+    return f"If that will do, run it again with {setting}{miss.enough:.9g}."
+
+
+def _give_a_score(prefix: str) -> str:
+    score = "--score module:function" if prefix == "--" else "score=function"
+    return f"To judge it by its accuracy on your own data, give {score}."
+
+
+def _where_the_time_goes(shares: Mapping[str, float]) -> list[str]:
+    largest = [f"{kind} {share:.0%}" for kind, share in list(shares.items())[:_SHOWN_OPERATORS] if share >= 0.01]
+    return [f"A call's time goes to {', '.join(largest)}."] if largest else []
+
+
+def _how_to_serve(serving: Serving) -> str:
+    callers = "one thread" if serving.callers == 1 else f"{serving.callers} threads at once"
+    batches = "" if serving.batch is None else f", with batches of {serving.batch}"
+    return f"Call one session from {callers}{batches}. Latency is that of a call, without any wait to fill a batch."
+
+
+WORDINGS: Wordings = {
+    "remedy": "{candidate.label}: {candidate.remedy.why}.",
+    "code": lambda lines: [f"  {line}" for line in lines],
+    "no_room_to_tune": "remedies are tried in pairs, and {why}.",
+    "in_your_code": "In your code:",
+    "in_the_test": "In the test, beside its other keywords:",
+    "in_each_session": "Give the options of each session:",
+    "io_binding": "It was called with session.run_with_iobinding.",
+    "tuned_on_guesses": "Its outputs were compared on guessed inputs. Real ones would tell more.",
+    "not_confirmed": "What looked like a gain was not confirmed by fresh pairs.",
+    "reach_of_flushing": (
+        "As was measured here, this must be the first session of its process, and be called from the thread that made "
+        "it, or from one that this thread starts afterwards. The runtime flushes denormals in no other calling thread."
+    ),
+    "lossy_left_out": lambda prefix, names: f"With {prefix}lossy, it would also try {listed(names, 9)}.",
+    "how_to_keep": "To keep the rewritten model, run it again with {prefix}write DIR.",
+    "local_remedies": "Measured on {machine}. On another kind of machine, try again: {labels:list}.",
+    "local_serving": "Measured on {machine}. On another kind of machine, try again.",
+    "looser_limit": _looser_limit,
+    "give_a_score": _give_a_score,
+    "where_the_time_goes": _where_the_time_goes,
+    "how_to_serve": _how_to_serve,
+    "batch_of_given_inputs": (
+        "Your inputs were repeated or cut to batches of {batch}. Give the test inputs of that size."
+    ),
+}

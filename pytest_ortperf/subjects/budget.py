@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from ..errors import OutOfTime
 from ..host.workspace import Workspace
-from ..report import costs
+from ..notes import Note
 from ..request import Request
 from ..results import Result
 
@@ -24,7 +24,7 @@ class Budget:
 
     def __init__(self, result: Result, request: Request, space: Workspace) -> None:
         now = time.monotonic()
-        self._result = result
+        self._remarks = result.unworded.remarks
         self._seconds = budget_seconds(now - request.began)
         self.deadline = now + self._seconds * _SHARE_FOR_WORKERS  # by time.monotonic()
         space.progress(f"{result.verdict}; looking for the cause")
@@ -35,10 +35,6 @@ class Budget:
         try:
             yield
         except OutOfTime:
-            self._note(costs.out_of_time(self._seconds))
+            self._remarks.append(Note("out_of_time", seconds=self._seconds))
         except Exception as error:  # Not even a fault of our own may turn a verdict into an error.
-            self._note(costs.not_profiled(error))
-
-    def _note(self, note: str) -> None:
-        if note not in self._result.notes:
-            self._result.notes.append(note)
+            self._remarks.append(Note("not_profiled", why=error))

@@ -7,12 +7,14 @@ from ..errors import OrtPerfError
 from ..judge import profiles
 from ..judge.attribution import apportion
 from ..judge.graph_differences import Outline
-from ..report import operators
+from ..notes import Note
 from ..results import Check, Operator, OperatorChange
 from ..workload.model import parse_skeleton
 from .outline import outlines_of
 
-MOST_ROWS = 4
+FEW = 4  # rows under a failure
+MANY = 20  # rows under -v
+MOST_CAUSES = 3
 
 
 def read_outlines(before: Path, after: Path) -> tuple[Outline, Outline] | None:
@@ -36,12 +38,12 @@ def operator_rows(changes: Sequence[OperatorChange], touched: set[str], measured
         if row.nodes_before != row.nodes_after
         or any(profiles.may_come_from(type, touched) for type in profiles.types_in(row))
     ]
-    return apportion(rows, touched_rows, measured, MOST_ROWS)
+    return apportion(rows, touched_rows, measured, FEW)
 
 
-def remarks_on(rows: Sequence[OperatorChange], before: Sequence[Operator], after: Sequence[Operator]) -> list[str]:
+def remarks_on(rows: Sequence[OperatorChange], before: Sequence[Operator], after: Sequence[Operator]) -> list[Note]:
     """The nodes that grew most, and those that changed provider."""
-    lines = []
+    notes = []
     if rows and (growth := profiles.node_growth(before, after, rows[0])):
-        lines.append(operators.node_that_grew(growth))
-    return lines + operators.provider_changes(profiles.moved_nodes(before, after))
+        notes.append(Note("node_that_grew", growth=growth))
+    return [*notes, Note("moved_nodes", moved=profiles.moved_nodes(before, after))]

@@ -5,9 +5,10 @@ from typing import Any
 
 from ..baseline import replay
 from ..baseline.schema import SetupRecord
+from ..judge.differences import changed_values
 from ..judge.plan import Change
 from ..measure.job import NO_SPINNING
-from ..report import unpaired
+from ..notes import Note
 from ..scenarios import scenario_of
 from ..settings import Settings
 from ..settings.setup import Setup
@@ -20,9 +21,7 @@ def spinning_differs(key: str, before: Mapping[str, Any], after: Mapping[str, An
 
 
 def calling_changes(recorded: Mapping[str, str], settings: Settings) -> list[Change]:
-    today = settings.calling
-    names = [name for name in {**recorded, **today} if recorded.get(name) != today.get(name)]
-    return [Change("workload", f"{name} {recorded.get(name, 'none')} to {today.get(name, 'none')}") for name in names]
+    return [Change("workload", text) for text in changed_values(recorded, settings.calling)]
 
 
 def option_changes(recorded: SetupRecord, setup: Setup, settings: Settings) -> list[Change]:
@@ -36,9 +35,13 @@ def option_changes(recorded: SetupRecord, setup: Setup, settings: Settings) -> l
         if key in NO_SPINNING and pairs_never_spin:
             has_a_pool = not setup.serial
             if has_a_pool and spinning_differs(key, recorded.options, today.options):
-                changes.append(unpaired.spinning(text))
+                changes.append(Change("fixed", text, Note("pairs_do_not_spin")))
         elif key in not_replayed:
-            changes.append(unpaired.not_replayed(text))
+            changes.append(Change("fixed", text, Note("not_replayed")))
         else:
             changes.append(Change("options", text))
     return changes
+
+
+def pin_not_installed(name: str, pin: str, version: str) -> Change:
+    return Change("fixed", f"the pin of {name}, to {pin}", Note("pin_not_installed", name=name, version=version))

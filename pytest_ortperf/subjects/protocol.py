@@ -15,12 +15,13 @@ from ..measure.figures import Figures
 from ..measure.job import Job, Observed
 from ..measure.measurement import Measurement
 from ..measure.workers import WorkerGroup
+from ..notes import Note, Text
 from ..results import Agreement, Check, Reference, Result, Verdict
 from ..samples import Offset, Pair
 
 
 class Unavailable(OrtPerfError):
-    """Why a stand-in is not to be had."""
+    """An old side is not to be had. Its argument, a note or the error behind it, says why."""
 
 
 @dataclass
@@ -28,16 +29,17 @@ class Comparison:
     reference: Reference = "none"
     verdict: Verdict = "pass"  # apart from the checks
     checks: list[Check] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    unchecked: list[str] = field(default_factory=list)
+    notes: list[Text] = field(default_factory=list)
+    unchecked: list[Note] = field(default_factory=list)
+    gaps: list[Note] = field(default_factory=list)  # what an update has accepted without comparing it
     before: Job | None = None  # the two sides, as they were paired
     after: Job | None = None
     pairs: list[Pair] = field(default_factory=list)
     observed_before: Observed | None = None
     todays_figures: Figures | None = None  # from the first pair, if today's side has not run alone
     answers: Answers | None = None  # None: the outputs were not compared
-    changes: list[str] = field(default_factory=list)
-    other_side: str = ""  # in a few words
+    changes: list[str] = field(default_factory=list)  # other than those of its content
+    other_side: Text = ""  # in a few words
     covered: bool = False  # pairs have shown every change
     content_changed: bool = False
     # These are for what shows only once a user's code has run.
@@ -58,12 +60,21 @@ class StandIn:
     """The old side of a pair."""
 
     job: Job
-    than: str = "its baseline"
+    name: str = "its baseline"
     today: Job | None = None  # where today's job had to be suited to this one
     offsets: Mapping[str, Offset] = field(default_factory=dict)
     compare_answers: bool = False  # It has real weights, and is meant to give the same outputs.
-    notes: list[str] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
     check_start: Callable[[WorkerGroup, Sequence[Observed]], None] = lambda pair, observed: None
+    commit: str = ""  # by which it is named instead, if it comes from one
+
+    @property
+    def than(self) -> str:
+        return name_of_an_old_side(self.commit, self.name)
+
+
+def name_of_an_old_side(commit: str, otherwise: str = "its baseline") -> str:
+    return f"at {commit[:7]}" if commit else otherwise
 
 
 InPairs = Callable[[StandIn], Comparison]
@@ -76,7 +87,7 @@ class Draft:
     entry: MeasuredEntry
     twins: Mapping[str, bytes] = field(default_factory=dict)  # by name
     twin_is_new: bool = False
-    notes: list[str] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
     needless_if_it_passes: bool = False  # only files that it was not seen to use have changed
     pairs: Sequence[Pair] = ()  # that it took, with today's side after
 
@@ -84,7 +95,6 @@ class Draft:
 class Subject(Protocol):
     itself: Source
     stand_ins: Sequence[Source]  # the best first
-    remedy: str  # for want of them all
     rival_name: str | None  # of what `against=` gave
 
     def job(self) -> Job: ...
@@ -100,7 +110,7 @@ class Subject(Protocol):
 
     def changes(self, entry: Any, now: Measurement) -> list[Change]: ...
 
-    def remarks(self, entry: Any, now: Measurement) -> list[str]:
+    def remarks(self, entry: Any, now: Measurement) -> list[Note]:
         """Notes on what the entry lacks, before it is needed. For the merge base, `entry` may be None."""
 
     def values(self, now: Measurement) -> str | None:
@@ -118,7 +128,7 @@ class Subject(Protocol):
     def draft(self, old: Any, now: Measurement, comparison: Comparison) -> Draft:
         """`comparison` is the one with the entry `old`, if anything has changed."""
 
-    def agreement_notes(self, found: Mapping[str, Agreement], job: Job) -> list[str]: ...
+    def agreement_notes(self, found: Mapping[str, Agreement], job: Job) -> list[Note]: ...
 
     def explained(self, result: Result, now: Measurement, comparison: Comparison) -> tuple[Result, bytes | None]:
         """The result with its explanation and profile, and the trace if that is to be kept."""

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..measure.job import Job
-from ..report import tuning as wording
+from ..notes import Note
 from ..request import Request
 from ..subjects.model.job import ModelJob
 from ..worker.messages import ModelSpec
@@ -32,11 +32,11 @@ def keep(job: ModelJob, folder: Path) -> str:
     return _as_written(folder / job.model.path.name, job.folders)
 
 
-def code_for(job: Job, keywords: Mapping[str, Any], written: str | None = None) -> list[str]:
+def code_for(job: Job, keywords: Mapping[str, Any], written: str | None = None) -> list[Note]:
     """`job` is the one that was measured, and `keywords` are those in which it differs from the user's own."""
     if not isinstance(job, ModelJob):
         lines = option_code(keywords.get("threads"), keywords.get("options", {}))
-        return [wording.IN_EACH_SESSION, *_indented(lines)] if lines else []
+        return [Note("in_each_session"), Note("code", lines=lines)] if lines else []
     spec = job.load().spec
     assert isinstance(spec, ModelSpec)
     if written:
@@ -45,10 +45,10 @@ def code_for(job: Job, keywords: Mapping[str, Any], written: str | None = None) 
         model = "model"
     else:
         model = literal(_as_written(job.model.path, job.folders))
-    lines = [wording.IN_YOUR_CODE, *_indented(session_code(spec, model))]
+    notes = [Note("in_your_code"), Note("code", lines=session_code(spec, model))]
     if spec.io_binding:
-        lines.append(wording.IO_BINDING)
-    return [*lines, wording.IN_THE_TEST, *_indented([call_code(model, keywords)])]
+        notes.append(Note("io_binding"))
+    return [*notes, Note("in_the_test"), Note("code", lines=[call_code(model, keywords)])]
 
 
 def _as_written(path: Path, folders: Sequence[Path]) -> str:
@@ -58,7 +58,3 @@ def _as_written(path: Path, folders: Sequence[Path]) -> str:
     relative = path.relative_to(folders[-1])
     is_hidden = any((folder / relative).exists() and folder / relative != path for folder in folders)
     return (path if is_hidden else relative).as_posix()
-
-
-def _indented(lines: list[str]) -> list[str]:
-    return [f"  {line}" for line in lines]

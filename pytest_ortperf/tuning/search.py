@@ -18,12 +18,16 @@ from ..measure.job import Job
 from ..measure.measurement import Measurement
 from ..measure.pairs import Paired, take_pairs
 from ..measure.score import measure_score
-from ..report import tuning as wording
 from ..results import Trial
 from ..settings.tuning import TuneOptions
 from .remedies import REMEDIES, Candidate
 from .rewriting import NothingToRewrite
 from .targets import adjusted
+
+# A trial's remark is one of these, or an error's message, if it was not tried.
+BUSY = "other work kept the cores busy"
+INTERRUPTED = "interrupted"
+OUT_OF_TIME = "out of time"
 
 _SHARE_FOR_TRIALS = 0.8  # of the budget. The rest is for confirming.
 _LEAST_TIMEOUT = 30  # seconds
@@ -119,7 +123,7 @@ class RemedySearch:
                 taken = self._pairs(job, needs_quiet, functools.partial(need, goal=self._goal), seconds)
                 was_quiet = sum(pair.quiet for pair in taken.pairs) > len(taken.pairs) / 2
                 if needs_quiet and self._goal == "time" and not was_quiet:
-                    return Tried(candidates, msgspec.structs.replace(untried, remark=wording.BUSY))
+                    return Tried(candidates, msgspec.structs.replace(untried, remark=BUSY))
                 trial = self._timed(untried, taken)
                 tried = Tried(candidates, trial, job, before=gains.before(taken.pairs, self._goal))
                 return self._with_outputs_judged(tried, taken.answers or Answers())

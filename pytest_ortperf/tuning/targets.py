@@ -7,13 +7,12 @@ from typing import Any
 from .. import settings as declared
 from ..errors import OrtPerfError
 from ..host.workspace import Workspace
-from ..judge.profiles import totals
 from ..measure.job import Job
 from ..measure.measurement import Measurement
 from ..settings.setup import setup_of
 from ..subjects.code.job import code_job
 from ..subjects.model.job import ModelJob
-from ..subjects.model.profiling import take_profiles
+from ..subjects.model.profiling import operator_shares
 from ..workload import proto
 from ..workload.denormals import count_denormals
 from ..workload.model import parse_skeleton
@@ -33,13 +32,14 @@ def situation_of(now: Measurement, goal: str, space: Workspace) -> Situation:
     assert job.model.signature
     can_be_rewritten = job.model.weight_bytes is not None  # It is no .ort file.
     nodes = proto.nodes(parse_skeleton(job.model.path)) if can_be_rewritten else ()
+    operators = operator_shares(job.only([now.figures.dearest_feed]), space)
     return Situation(
         goal,
         threads=[job.setup.threads or default_threads],
         usable_cpus=space.machine.usable_cpus(),
         options=[job.setup.options],
         can_be_rewritten=can_be_rewritten,
-        shares=_shares_of_the_time(job.only([now.figures.dearest_feed]), space),
+        shares={kind: share for kind, (_, share) in operators.items()},
         operators_in_the_file=frozenset(node.op_type for node in nodes),
         run_options=job.setup.run_options,
         other_providers=[name for name in now.hello.providers if name not in (job.setup.provider, *_NO_KERNELS)],
@@ -57,13 +57,6 @@ def sessions_of_code(now: Measurement) -> list[dict[str, str]]:
     if not (used and used.sessions):
         raise OrtPerfError("it makes no session in its own process, so there is nothing to tune.")
     return [use.settings for use in used.sessions]
-
-
-def _shares_of_the_time(job: ModelJob, space: Workspace) -> dict[str, float]:
-    (profiled,) = take_profiles([job], space, peak=False)
-    by_type = totals(profiled.profile.operators)
-    whole = sum(ms for _, ms in by_type.values()) or 1
-    return {kind: ms / whole for kind, (_, ms) in by_type.items()}
 
 
 def keywords(job: Job, adjustments: Iterable[Adjustment]) -> dict[str, Any]:

@@ -7,13 +7,15 @@ import contextlib
 from dataclasses import replace
 from typing import Any
 
+import msgspec
+
 from ..errors import OrtPerfError
 from ..host.workspace import Workspace
 from ..judge.limits import limit_checks
 from ..judge.throughput import Point, explore, layouts
 from ..measure.job import Job
 from ..measure.measurement import Measurement, measure
-from ..report import tuning as wording
+from ..notes import Note
 from ..results import Best, Check, Serving, Throughput, Tuning
 from ..settings.tuning import TuneOptions
 from ..subjects.model.job import ModelJob
@@ -21,7 +23,7 @@ from ..units import MB, round_ms
 from . import advice
 from .batches import BatchAxis, batch_axis
 from .remedies import Adjustment
-from .search import first_line, labelled_progress
+from .search import BUSY, INTERRUPTED, OUT_OF_TIME, first_line, labelled_progress
 from .targets import adjusted, keywords, sessions_of_code
 
 # A probe is a short run. It takes this many calls for each caller, within these seconds.
@@ -42,8 +44,8 @@ class _Stop(Exception):
 
 def tune_throughput(
     job: Job, options: TuneOptions, began: float, space: Workspace
-) -> tuple[Measurement, Tuning, list[Check]]:
-    """Returns the measurement of the user's own point, what was found, and the checks of the limits."""
+) -> tuple[Measurement, Tuning, list[Check], list[Note]]:
+    """Returns the measurement of the user's own point, what was found, the checks of the limits, and advice."""
     if job.settings.generate or job.settings.feedback or job.settings.rate:
         raise OrtPerfError("the goal throughput makes its own calls. Leave out generate, feedback and rate.")
     axis = batch_axis(job, options.batch, f"{options.prefix}batch") if options.batch else None
@@ -51,7 +53,7 @@ def tune_throughput(
     try:
         search.run(vary_threads="threads" not in options.skip and not job.setup.on_device)
     except KeyboardInterrupt:
-        search.unfinished = wording.INTERRUPTED
+        search.unfinished = INTERRUPTED
 
     found = Throughput(
         start=search.tried.get(search.start),
@@ -60,12 +62,12 @@ def tune_throughput(
         p95_limit=job.settings.limits.get("p95_ms"),
         unfinished=search.unfinished,
     )
-    best, lines = _recommend(search, found, job, axis)
-    interrupted = search.unfinished == wording.INTERRUPTED
-    tuning = Tuning("throughput", best, [], advice=lines, interrupted=interrupted, throughput=found)
+    best, notes = _recommend(search, found, job, axis)
+    interrupted = search.unfinished == INTERRUPTED
+    tuning = Tuning("throughput", best, [], interrupted=interrupted, throughput=found)
     # The limits are a question here, so they fail only if the answer is that nothing keeps them.
     is_hopeless = not search.chosen and not search.unfinished
-    return search.first, tuning, search.checks_of(search.first) if is_hopeless else []
+    return search.first, tuning, search.checks_of(search.first) if is_hopeless else [], notes
 
 
 class ThroughputSearch:
@@ -80,7 +82,7 @@ class ThroughputSearch:
             sessions_of_code(self.first)
         for check in self.checks_of(self.first):
             if check.verdict == "error":
-                raise OrtPerfError(f"it {check.message}")
+                raise OrtPerfError(Note("subject_of", check=check))
         threads = self.first.figures.observed.threads or space.machine.default_threads()
         self.start = Point(axis.size_in(job) if axis else 1, threads, job.scenario.callers)
         self.tried: dict[Point, Serving] = {}
@@ -115,7 +117,7 @@ class ThroughputSearch:
     def _rate(self, point: Point) -> float:
         if point not in self.tried:
             if self._space.machine.now() > self._deadline:
-                self.unfinished = wording.OUT_OF_TIME
+                self.unfinished = OUT_OF_TIME
                 raise TimeoutError
             self.tried[point] = self._measure(point, is_probe=True)
         found = self.tried[point]
@@ -143,19 +145,19 @@ class ThroughputSearch:
         return self.start not in self.tried or self._rate(point) >= _WORTH_A_CHANGE * self._rate(self.start)
 
     def _measure(self, point: Point, is_probe: bool) -> Serving:
-        failed = Serving(point.batch if self._axis else None, point.threads, point.callers)
+        untried = Serving(point.batch if self._axis else None, point.threads, point.callers)
         if self._needs_mb(point) * MB > self._space.machine.free_memory():
-            return Serving(failed.batch, point.threads, point.callers, fault=wording.NO_ROOM)
-        with labelled_progress(self._space, wording.serving_label(failed)):
+            return msgspec.structs.replace(untried, fault="it might not fit in the free memory")
+        with labelled_progress(self._space, untried.label):
             for _ in range(_TRIES_IF_BUSY):
                 try:
                     job = self.job_at(point)
                     now = measure(self._as_a_probe(job) if is_probe else self._at_full_length(job), self._space)
                 except OrtPerfError as error:
-                    return Serving(failed.batch, point.threads, point.callers, fault=first_line(error, self._space))
+                    return msgspec.structs.replace(untried, fault=first_line(error, self._space))
                 if self._was_quiet(now):
                     return self._serving(point, now)
-        raise _Stop(wording.BUSY)
+        raise _Stop(BUSY)
 
     def _needs_mb(self, point: Point) -> float:
         """At most: as if all the memory of the largest point so far grew with the items in flight."""
@@ -165,6 +167,7 @@ class ThroughputSearch:
 
     def _serving(self, point: Point, now: Measurement) -> Serving:
         calls_per_s = now.seen.calls_per_s or 1e3 / max(now.seen.mean_ms or 0, 1e-6)
+        broken = ", ".join(check.metric for check in self.checks_of(now) if check.verdict != "pass")
         return Serving(
             batch=point.batch if self._axis else None,
             threads=point.threads,
@@ -172,7 +175,7 @@ class ThroughputSearch:
             items_per_s=round_ms(point.batch * calls_per_s),
             p95_ms=now.seen.p95_ms,
             ram_mb=now.seen.ram_mb,
-            fault=wording.broken_limits([check for check in self.checks_of(now) if check.verdict != "pass"]),
+            fault=f"breaks {broken}" if broken else "",
         )
 
     def _was_quiet(self, now: Measurement) -> bool:
@@ -200,7 +203,7 @@ class ThroughputSearch:
 
 def _recommend(
     search: ThroughputSearch, found: Throughput, job: Job, axis: BatchAxis | None
-) -> tuple[Best | None, list[str]]:
+) -> tuple[Best | None, list[Note]]:
     point = search.chosen
     if point is None or point == search.start or not (found.start and found.chosen):
         return None, []
@@ -208,12 +211,12 @@ def _recommend(
     given: dict[str, Any] = keywords(job, [Adjustment({"threads": point.threads})])
     if chosen_job.settings.callers:
         given["callers"] = point.callers
-    lines = [wording.how_to_serve(found.chosen), wording.only_for_this_machine(search.first.seen.machine, [])]
+    notes = [Note("how_to_serve", serving=found.chosen), Note("local_serving", machine=search.first.seen.machine)]
     if axis and not axis.is_given_in(job):
         given |= axis.keywords(chosen_job)
-    lines += advice.code_for(chosen_job, given)
+    notes += advice.code_for(chosen_job, given)
     if axis and axis.is_given_in(job):
-        lines.append(wording.batch_of_given_inputs(point.batch))
+        notes.append(Note("batch_of_given_inputs", batch=point.batch))
     ratio = (found.start.items_per_s or 0) / (found.chosen.items_per_s or 1)
     varied = [name for name in Point._fields if getattr(point, name) != getattr(search.start, name)]
-    return Best(varied, round(ratio, 4), low=None, high=None, settings=given, model=None), lines
+    return Best(varied, round(ratio, 4), low=None, high=None, settings=given, model=None), notes

@@ -10,7 +10,7 @@ from ..errors import OrtPerfError, unknown_name
 from ..host.workspace import Workspace
 from ..measure.measurement import Measurement, measure, remeasure
 from ..measure.score import measure_score
-from ..report import tuning as wording
+from ..notes import Note
 from ..request import Outcome, Request
 from ..results import Best, Trial, Tuning
 from ..settings.tuning import TuneOptions
@@ -18,7 +18,7 @@ from ..subjects.model.job import ModelJob
 from ..subjects.protocol import Comparison, Subject
 from . import advice
 from .remedies import FLUSH_DENORMALS, REMEDIES, Situation, candidates_for
-from .search import RemedySearch, Tried
+from .search import INTERRUPTED, OUT_OF_TIME, RemedySearch, Tried
 from .targets import keywords, situation_of
 from .throughput import tune_throughput
 
@@ -30,14 +30,15 @@ def run_tuner(subject: Subject, request: Request, space: Workspace) -> Outcome:
     _require_possible(options, request)
     job = subject.job()
     if options.goal == "throughput":
-        now, tuning, checks = tune_throughput(job, options, began, space)
+        now, tuning, checks, notes = tune_throughput(job, options, began, space)
     else:
         now = remeasure(measure(replace(job, brief=job.settings.needs_steady_figures_only), space), space)
         if job.settings.score:
             now = replace(now, seen=msgspec.structs.replace(now.seen, score=measure_score(now.job, space)))
-        tuning = _try_remedies(now, options, advice.stem_for(request), began, space)
+        tuning, notes = _try_remedies(now, options, advice.stem_for(request), began, space)
         checks = now.limit_checks
     result = judged(now.seen, checks, Comparison(), replace(request, baseline=None))
+    result.unworded.advice = notes
     return Outcome(msgspec.structs.replace(result, tuning=tuning))
 
 
@@ -52,9 +53,11 @@ def _require_possible(options: TuneOptions, request: Request) -> None:
         raise OrtPerfError("a model in a browser cannot be tuned. Compare the candidates with ortperf compare.")
 
 
-def _try_remedies(now: Measurement, options: TuneOptions, stem: str, began: float, space: Workspace) -> Tuning:
+def _try_remedies(
+    now: Measurement, options: TuneOptions, stem: str, began: float, space: Workspace
+) -> tuple[Tuning, list[Note]]:
     if crowded := now.no_room_for_two(space):
-        raise OrtPerfError(f"remedies are tried in pairs, and {crowded}.")
+        raise OrtPerfError(Note("no_room_to_tune", why=crowded))
     situation = situation_of(now, options.goal, space)
     candidates = [each for each in candidates_for(situation) if each.remedy.name not in options.skip]
     left_out = [each.remedy.name for each in candidates if each.remedy.lossy and not options.lossy]
@@ -66,55 +69,58 @@ def _try_remedies(now: Measurement, options: TuneOptions, stem: str, began: floa
     except KeyboardInterrupt:
         interrupted = True
     trials = [tried.trial for tried in search.tried]
-    why = wording.INTERRUPTED if interrupted else wording.OUT_OF_TIME
+    why = INTERRUPTED if interrupted else OUT_OF_TIME
     trials += [Trial(each.remedy.name, "not tried", label=each.label, remark=why) for each in search.waiting]
 
     best = None
     if search.best:
-        best, lines = _recommend(search.best, now, options)
+        best, notes = _recommend(search.best, now, options)
     else:
-        lines = _without_a_winner(search, situation, options, now)
+        notes = _without_a_winner(search, situation, options, now)
     if left_out:
-        lines.append(wording.left_out(left_out, options.prefix))
+        notes.append(Note("lossy_left_out", prefix=options.prefix, names=left_out))
     trade_off = _summary(search.trade_off, {}, None) if search.trade_off else None
-    return Tuning(options.goal, best, trials, advice=lines, interrupted=interrupted, trade_off=trade_off)
+    return Tuning(options.goal, best, trials, interrupted=interrupted, trade_off=trade_off), notes
 
 
-def _recommend(best: Tried, now: Measurement, options: TuneOptions) -> tuple[Best, list[str]]:
+def _recommend(best: Tried, now: Measurement, options: TuneOptions) -> tuple[Best, list[Note]]:
     job = best.job
     assert job
     adjustments = [each.adjustment for each in best.candidates]
     given = keywords(now.job, adjustments)
-    lines = [f"{each.label}: {each.remedy.why}." for each in best.candidates]
+    notes = [Note("remedy", candidate=each) for each in best.candidates]
     if local := [each.label for each in best.candidates if each.remedy.local]:
-        lines.append(wording.only_for_this_machine(now.seen.machine, local))
+        notes.append(Note("local_remedies", machine=now.seen.machine, labels=local))
     if not isinstance(job, ModelJob):
         # A test cannot set the options of a user's sessions, only their threads.
         for_the_test = {key: value for key, value in given.items() if key == "threads"}
-        return _summary(best, for_the_test, None), lines + advice.code_for(job, given)
+        return _summary(best, for_the_test, None), notes + advice.code_for(job, given)
 
     written = None
     if not any(adjustment.tool for adjustment in adjustments):
-        lines += advice.code_for(job, given)
+        notes += advice.code_for(job, given)
     elif options.write:
         written = advice.keep(job, options.write)
-        lines += advice.code_for(job, given, written)
+        notes += advice.code_for(job, given, written)
     else:
-        lines.append(wording.how_to_keep(options.prefix))
+        notes.append(Note("how_to_keep", prefix=options.prefix))
     if any(FLUSH_DENORMALS in adjustment.settings.get("options", {}) for adjustment in adjustments):
-        lines.append(wording.REACH_OF_FLUSHING)
+        notes.append(Note("reach_of_flushing"))
     if job.workload.generated and any(each.remedy.lossy for each in best.candidates):
-        lines.append(wording.GUESSED_INPUTS)
-    return _summary(best, given, written), lines
+        notes.append(Note("tuned_on_guesses"))
+    return _summary(best, given, written), notes
 
 
-def _without_a_winner(search: RemedySearch, situation: Situation, options: TuneOptions, now: Measurement) -> list[str]:
-    lines = []
-    if search.trade_off and search.trade_off.miss:
-        lines += wording.past_the_limit(search.trade_off.miss, options.prefix, has_score=now.seen.score is not None)
+def _without_a_winner(search: RemedySearch, situation: Situation, options: TuneOptions, now: Measurement) -> list[Note]:
+    notes = []
+    miss = search.trade_off.miss if search.trade_off else None
+    if miss and miss.enough is not None:
+        notes.append(Note("looser_limit", miss=miss, prefix=options.prefix))
+    if miss and now.seen.score is None:
+        notes.append(Note("give_a_score", prefix=options.prefix))
     if any(tried.trial.outcome == "gain" for tried in search.tried):
-        lines.append(wording.NOT_CONFIRMED)
-    return lines + wording.where_the_time_goes(situation.shares)
+        notes.append(Note("not_confirmed"))
+    return [*notes, Note("where_the_time_goes", shares=situation.shares)]
 
 
 def _summary(tried: Tried, settings: dict[str, Any], written: str | None) -> Best:

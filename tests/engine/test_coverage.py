@@ -15,9 +15,9 @@ from hypothesis import strategies as st
 from scripted import World
 
 from pytest_ortperf.errors import OrtPerfError
-from pytest_ortperf.judge.plan import AvailableReferences, Change, plan
+from pytest_ortperf.judge.plan import AvailableReferences, Change, plan, uncovered_notes
 from pytest_ortperf.judge.verdict import failing_flag
-from pytest_ortperf.report import coverage
+from pytest_ortperf.report.wording import say
 from pytest_ortperf.worker import messages
 from pytest_ortperf.workload.model import inspect
 from pytest_ortperf.workload.sizes import MOST_PARTS, parts_of
@@ -39,12 +39,12 @@ def test_in_every_plan_each_change_is_paired_or_stale_or_listed():
         crowded, old_runtime, stored_only, figures_suffice = flags
         changes = [Change(kind, f"<{kind}>") for kind in kinds]
         obstacles, no_room = dict.fromkeys(missing, "gone"), "full" if crowded else None
-        available = AvailableReferences(SOURCES[1:], obstacles, "Mend it", no_room, old_runtime)
+        available = AvailableReferences(SOURCES[1:], obstacles, no_room, old_runtime)
         available = replace(
             available, old_dependencies=old_runtime, stored_only=stored_only, figures_suffice=figures_suffice
         )
         chosen = plan(changes, available)
-        listed = " ".join(coverage.unchecked(chosen, available))
+        listed = " ".join(map(say, uncovered_notes(chosen, available)))
         assert bool(chosen.stale) == ("workload" in kinds)
         assert chosen.source not in missing and not (chosen.source and (crowded or stored_only))
         for change in () if chosen.stale else changes:

@@ -17,6 +17,7 @@ from pytest_ortperf.host.machine import Machine
 from pytest_ortperf.host.workspace import workspace
 from pytest_ortperf.measure import measurement
 from pytest_ortperf.metrics import Metrics
+from pytest_ortperf.report.wording import worded
 from pytest_ortperf.samples import SteadyRam
 from pytest_ortperf.subjects.model.explanation import explained
 from pytest_ortperf.subjects.model.job import prepare
@@ -176,7 +177,7 @@ def test_a_peak_that_the_allocator_inflated_is_no_regression():
         assert (verdict(ram), verdict(1)) == ("pass", "regressed")
         result = judged(unlucky.seen, unlucky.limit_checks, comparison.Comparison(), given)
         result, _ = explained(result, unlucky, comparison.Comparison(), given, space)
-    assert "with MALLOC_MMAP_THRESHOLD_=131072 the peak is" in result.explanation[-1]
+    assert "with MALLOC_MMAP_THRESHOLD_=131072 the peak is" in worded(result).explanation[-1]
 
 
 @pytest.mark.parametrize("generate", [None, 8])

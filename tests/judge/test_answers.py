@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from project import verdicts
 
 from pytest_ortperf.judge import accuracy, agreement, comparator
+from pytest_ortperf.report.wording import say
 from pytest_ortperf.settings import Settings
 
 values = (
@@ -72,7 +73,7 @@ def test_nested_answers(old, new, said, resized):
 def test_validate_names_the_wrong_value_wherever_it_is():
     old = {"hits": [{"id": 1, "p": 0.5}, {"id": 2, "p": 0.25}], "log": "x" * 50 + "good"}
     new = {"hits": [{"id": 1, "p": 0.5}, {"id": 2, "p": 0.5}], "log": "x" * 50 + "evil"}
-    message = agreement.validation_check(compared(old, new, {}), "it").message
+    message = say(agreement.validation_check(compared(old, new, {}), "it"))
     assert "'y'['hits'][*]['p']: 1 of 2 values" in message and "[1] is 0.5, not 0.25" in message
     assert "'y'['log'] has 'evil' from position 50, not 'good'" in message
 

@@ -10,8 +10,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_ortperf.metrics import QUANTITIES
 from pytest_ortperf.report import terminal, writing
+from pytest_ortperf.report.checks import change_of
 from pytest_ortperf.report.markdown import markdown_report
 from pytest_ortperf.report.page import html_report
 from pytest_ortperf.report.spreadsheets import results_csv
@@ -53,9 +53,10 @@ def result(test, verdict="pass", reference="unchanged", **given):
 
 
 def paired(metric, verdict, before, after):
-    ratio, quantity = after / before, QUANTITIES[metric]
-    said = quantity.sentence(ratio, before, after, "its baseline", "tolerance 5%", "4 pairs")
-    return Check(metric, verdict, said, ratio, ratio * 0.99, ratio * 1.01, after, before, 0.05)
+    ratio = after / before
+    check = Check(metric, verdict, "", ratio, ratio * 0.99, ratio * 1.01, after, before, 0.05, than="its baseline")
+    method = "tolerance 5%; 4 pairs"
+    return msgspec.structs.replace(check, message=change_of(check, method), method=method)
 
 
 MIX = [

@@ -17,10 +17,10 @@ from pytest_ortperf.judge.graph_differences import graph_differences
 from pytest_ortperf.judge.model_causes import model_causes, touched_types
 from pytest_ortperf.judge.model_growth import Item, ModelSide, memory_shares, split_growth, time_shares
 from pytest_ortperf.judge.profiles import NodeRun, operator_changes, totals
-from pytest_ortperf.metrics import RAM
-from pytest_ortperf.report import bisection
+from pytest_ortperf.notes import Note
 from pytest_ortperf.report.causes import describe
 from pytest_ortperf.report.operators import kernel_changes
+from pytest_ortperf.report.wording import lines_of, say
 from pytest_ortperf.results import Check, Operator, OperatorChange
 from pytest_ortperf.subjects.budget import budget_seconds
 from pytest_ortperf.subjects.difference import operator_rows, remarks_on
@@ -257,7 +257,7 @@ def profile(*rows):
 def rows_and_remarks(before, after, check):
     sides = [ModelSide(nodes=[run(o.type, o.time_ms, o.shapes) for o in side]) for side in (before, after)]
     rows = operator_rows(operator_changes(totals(before), totals(after)), touched_types([], *sides), check)
-    return rows, remarks_on(rows, before, after)
+    return rows, lines_of(remarks_on(rows, before, after))
 
 
 def test_a_row_that_noise_could_explain_is_left_out():
@@ -311,10 +311,12 @@ def test_a_rare_wait_gets_the_whole_change_however_often_the_profile_met_it(slee
 
 @pytest.mark.parametrize(("before", "is_bad", "floor"), [(25, False, True), (250, True, False)])
 def test_bisect_goes_by_the_floor_and_says_so(before, is_bad, floor):
-    message = RAM.sentence(1.08, before, before * 1.08, "under 1.0.0", "tolerance 5%")
-    check = Check("ram", "inconclusive", message, 1.08, 1.0, 1.2, before * 1.08, before, tolerance=0.05)
+    note = Note("method", via=[], pairs=3)
+    check = Check("ram", "inconclusive", "", 1.08, 1.0, 1.2, before * 1.08, before, tolerance=0.05, note=note)
     assert exceeds_its_tolerance(check) == is_bad
-    assert ("tolerance 5% or 4 MB, whichever is more" in bisection.outcome("1.1.0", check, is_bad)) == floor
+    assert (
+        "tolerance 5% or 4 MB, whichever is more" in say(Note("good_release", release="1.1.0", check=check))
+    ) == floor
 
 
 def test_an_explanation_has_as_long_as_its_verdict_took_or_five_seconds():

@@ -15,7 +15,7 @@ from engine.test_unchecked import TICKING
 from host.test_faults import ended, eventually
 from project import request, verdicts
 
-from pytest_ortperf.engine.entry import assess
+from pytest_ortperf.entry import assess
 from pytest_ortperf.subjects import GivenCode
 from pytest_ortperf.worker.messages import Invocation, Target
 

@@ -7,6 +7,7 @@ import onnx
 import pytest
 from project import git, request
 
+from pytest_ortperf.report.wording import say
 from pytest_ortperf.subjects.model.base import model_at_base
 from pytest_ortperf.subjects.protocol import Unavailable
 from pytest_ortperf.workload.model import inspect
@@ -52,7 +53,7 @@ def test_a_new_model_replaces_the_one_that_the_test_no_longer_names(change):
     change.measure("other2.onnx")
     found = change.old_side_of("other2.onnx")
     assert (found.path, found.same) == ("v1.onnx", False)
-    assert "so v1.onnx was taken for it" in found.notes[0]
+    assert "so v1.onnx was taken for it" in say(found.notes[0])
 
 
 def test_a_new_model_replaces_the_one_that_was_deleted(change):
@@ -69,12 +70,14 @@ def test_the_model_of_a_new_test_or_parameter_is_new(change, test):
 
 def test_an_old_test_whose_model_cannot_be_told_is_not_passed_as_new(change):
     change.save("v2.onnx", "Erf")
-    with pytest.raises(Unavailable, match=r"may have used other\.onnx, v1\.onnx"):
+    with pytest.raises(Unavailable) as raised:
         change.old_side_of("v2.onnx")
+    assert "may have used other.onnx, v1.onnx" in say(raised.value)
 
 
 def test_a_model_that_git_ignores_has_no_old_side(change):
     change.save("v2.onnx", "Erf")
     (change.folder / ".gitignore").write_text("v2.onnx\n")
-    with pytest.raises(Unavailable, match="not kept in git"):
+    with pytest.raises(Unavailable) as raised:
         change.old_side_of("v2.onnx")
+    assert "not kept in git" in say(raised.value)

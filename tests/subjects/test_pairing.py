@@ -13,7 +13,7 @@ from scripted import cost_of
 
 from pytest_ortperf.judge.code_changes import State, differences
 from pytest_ortperf.judge.verdict import failing_flag, fails
-from pytest_ortperf.report import pipelines
+from pytest_ortperf.report.wording import say
 from pytest_ortperf.worker import messages as m
 
 FETCH = {"fetch": True}
@@ -41,7 +41,7 @@ def test_a_distribution_that_comes_or_goes_is_a_note_between_systems_and_another
     today = State(distributions={"six": "2"}, installed={"six": "2"}, systems=["Linux"], python="3.12")
     found = differences(then, today)
     assert [change.text for change in found.changes] == ["six 1 to 2"]
-    notes = [pipelines.describe(remark) for remark in found.remarks]
+    notes = list(map(say, found.remarks))
     assert "Python 3.11" in notes[0] and "colorama 1 is gone" in notes[1]
     assert differences(then, today, ["s*"]).changes == []
 

@@ -1,13 +1,14 @@
 """Giving the old side the distributions that it had, and saying why it lacks one."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from ...backends import fetch
 from ...backends.indexes import sources_named_in
 from ...errors import OrtPerfError
 from ...judge.code_changes import is_from_elsewhere
 from ...judge.plan import Change
-from ...report import coverage, unpaired
+from ...notes import Note
 from ...sides import distributions
 from ...sides.inventory import Inventory
 from ...sides.pins import admits, is_a_dependency_file, pins_in
@@ -26,7 +27,7 @@ class OldDependencies:
         self._unfetched: dict[str, OrtPerfError] = {}
         self.left_out: frozenset[str] = frozenset()
         self._needs_the_new_ones = False
-        self.notes: list[str] = []
+        self.notes: list[Note] = []
 
     def fetch(self, changes: Sequence[Change]) -> tuple[str, ...]:
         """Returns the folders that hold them."""
@@ -81,26 +82,29 @@ class OldDependencies:
             return None
         is_elsewhere = is_from_elsewhere(self._past.state, self._today.state) and name not in self._past.pins.older
         if is_elsewhere and isinstance(self._unfetched.get(name), fetch.NotForThisMachine):
-            self.notes.append(coverage.not_for_this_machine(str(self._unfetched[name])))
+            self.notes.append(Note("not_for_this_machine", release=self._unfetched[name]))
             return None
-        return (
-            unpaired.reference_ran_with(change, version) if self._request.reference_python else self._explained(change)
-        )
+        if self._request.reference_python:
+            return replace(change, why_fixed=Note("reference_ran_with", version=version or "none"))
+        return self._explained(change)
 
     def missing(self, changes: Sequence[Change]) -> list[Change]:
         """Those that the old side has been without, each with the reason."""
         unmet = [change for change in self._older(changes) if change.key in self._unfetched or not self._request.fetch]
-        return list(map(unpaired.reference_lacks if self._request.reference_python else self._explained, unmet))
+        return list(map(self._explained, unmet))
 
     def _older(self, changes: Sequence[Change]) -> list[Change]:
         return [change for change in changes if change.kind == "dependency" and change.key in self._wanted]
 
     def _explained(self, change: Change) -> Change:
-        if not self._request.fetch:
-            return unpaired.not_fetched(change)
-        if error := self._unfetched.get(change.key):
-            return unpaired.fetch_failed(change, str(error.__cause__ or error).splitlines()[0])
-        return unpaired.fetched_in_vain(change)
+        why = Note("fetched_in_vain")
+        if self._request.reference_python:
+            why = Note("reference_lacks")
+        elif not self._request.fetch:
+            why = Note("not_fetched")
+        elif error := self._unfetched.get(change.key):
+            why = Note("fetch_failed", why=str(error.__cause__ or error).splitlines()[0])
+        return replace(change, why_fixed=why)
 
     def _try_to_fetch(self, name: str) -> str | OrtPerfError:
         try:
@@ -121,13 +125,13 @@ class OldDependencies:
         pins = [pin for file, content in files.items() for pin in pins_in(file, content).get(name, ())]
         record = today.installation.records.get(name)
         if not (pins or record):
-            raise OrtPerfError(unpaired.NOT_DECLARED)
+            raise OrtPerfError("it is neither installed nor in the old commit's dependency files, so it is not fetched")
         if at:
             origin = distributions.origin_of(record) if record else {}
             if origin.get("vcs_info", {}).get("vcs") != "git":
-                raise OrtPerfError(unpaired.FROM_NO_INDEX)
+                raise OrtPerfError("it came from no index, so it is not fetched")
             if not any("@ " in pin and admits(pin, f"0 @ {commit}") for pin in pins):
-                raise OrtPerfError(unpaired.commit_not_declared(commit))
+                raise OrtPerfError(f"the old commit's dependency files do not name {commit[:7]}, so it is not fetched")
             return fetch.fetch_commit(name, origin["url"], commit, origin.get("subdirectory"), python, hello)
         known: dict[str, str | None] = {}
         if name in self._past.state.contents and name not in self._past.pins.older:

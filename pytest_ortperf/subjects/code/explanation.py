@@ -23,25 +23,23 @@ from ...judge.attribution import Resource
 from ...judge.code_causes import CodeFacts, ModelInCode, code_causes
 from ...judge.code_growth import CodeProfile, Row, Series, by_row, mean, moved_rows
 from ...judge.graph_differences import feed_differences, graph_differences
+from ...judge.hints import deployment_hints
 from ...judge.model_causes import touched_types
 from ...judge.model_growth import ModelSide
 from ...judge.statements import Source
 from ...measure import trace
 from ...measure.job import Observed
 from ...measure.measurement import Measurement
-from ...report import causes, code_costs, costs, operators
+from ...notes import Note
 from ...request import Request
 from ...results import Check, Operator, OperatorChange, Profile, Result
-from ...units import listed
 from ...worker import messages as m
 from ..budget import Budget
-from ..difference import operator_rows, read_outlines, remarks_on
+from ..difference import FEW, MANY, MOST_CAUSES, operator_rows, read_outlines, remarks_on
 from ..protocol import Comparison
 from .job import CodeJob, code_job
 from .profiling import ProfilePlan, SideProfile, take_profiles
 
-_FEW = 4  # rows under a failure
-_MANY = 20  # rows under -v
 _MOST_ROUNDS = 16
 _FEWEST_ROUNDS = 4
 _MS_OF_A_ROUND = 30
@@ -64,7 +62,7 @@ def session_changes(before: SessionOptions, after: SessionOptions) -> list[str]:
     changes = []
     for model in after:
         if model in before:
-            changes += costs.other_options(before[model], after[model], of_model=model)
+            changes += d.changed_values(before[model], after[model], "default", of=f" of {model}")
     return changes
 
 
@@ -146,9 +144,10 @@ class _Explainer:
 
     def explain(self, checks: Sequence[Check], sides_by_kind: Mapping[str, Sequence[SideProfile]]) -> None:
         found: list[d.Difference] = []
-        hints = costs.deployment_hints(self.result, self.now.job.settings)
+        hints = deployment_hints(self.result, self.now.job.settings)
         tables = list(hints)
-        vague_tables: list[str] = []  # Most of their change was not seen, so beside a cause they are only noise.
+        notes = self.result.unworded
+        vague_tables: list[Note] = []  # Most of their change was not seen, so beside a cause they are only noise.
         for check in checks:
             sides = sides_by_kind.get(_kind_of_profile(check))
             resource = attribution.resource_of(check.metric)
@@ -158,9 +157,9 @@ class _Explainer:
                 resource = Resource.STARTUP
             after, before = _code_profiles(sides, check, resource, self.changed_files)
             series = by_row(before, after)
-            self.result.details.extend(code_costs.as_profiled(resource, series, after, _MANY, len(sides) > 1))
+            notes.details.append(_as_profiled(resource, series, after, MANY, with_the_old=len(sides) > 1))
             if len(sides) == 1 or check.verdict != "regressed":
-                tables += code_costs.as_profiled(resource, series, after, _FEW, with_the_old=False)
+                tables.append(_as_profiled(resource, series, after, FEW, with_the_old=False))
                 tables += _operators_of_the_dearest(series, sides[0]) if resource is Resource.CALL else []
             elif not (resource is Resource.CALL and (hints or check.metric == "cpu")):
                 facts = self._facts(sides[1], sides[0])
@@ -172,16 +171,12 @@ class _Explainer:
                     vague_tables += table
                 else:
                     tables += table
-        self.result.explanation.extend(causes.cause_lines(found))
+        notes.explanation += [Note("cause", difference=cause) for cause in found[:MOST_CAUSES]]
         if any(check.verdict == "regressed" for check in checks):
-            self.result.explanation.extend(self._changed_lines(found))
-        self.result.explanation.extend(tables if found else tables + vague_tables)
+            notes.explanation.append(self._what_changed(found))
+        notes.explanation += tables if found else tables + vague_tables
 
-    @property
-    def _setup(self) -> list[str]:
-        return [change for change in self.comparison.changes if change != listed(self.changed_files)]
-
-    def _changed_lines(self, found: Sequence[d.Difference]) -> list[str]:
+    def _what_changed(self, found: Sequence[d.Difference]) -> Note:
         """The files that the causes and the rows point to come first, so that a long list cannot hide them."""
         pointed_to = [cause.file for cause in found if isinstance(cause, d.CodeChanged)]
         files = attribution.pointed_to_first(self.changed_files, pointed_to + self.names_in_rows)
@@ -190,7 +185,8 @@ class _Explainer:
             options = session_changes(*map(sessions_of, (self.comparison.observed_before, self.now.figures.observed)))
         inner = [cause.difference if isinstance(cause, d.InModel) else cause for cause in found]
         is_setup_named = any(isinstance(cause, d.OtherSetup) for cause in inner)
-        return code_costs.what_changed(files, [] if is_setup_named else list(dict.fromkeys(self._setup + options)))
+        others = [] if is_setup_named else list(dict.fromkeys(self.comparison.changes + options))
+        return Note("changed_code", files=files, others=others)
 
     def _facts(self, old: SideProfile, new: SideProfile) -> CodeFacts:
         runtimes = {side.runtime for pair in self.comparison.pairs[:1] for side in (pair.before, pair.after)}
@@ -198,10 +194,10 @@ class _Explainer:
         options = [_options_by_model(side) for side in (self.comparison.observed_before, self.now.figures.observed)]
         models = {}
         for model in options[0].keys() & options[1].keys():
-            setup = other_runtime + costs.other_options(options[0][model], options[1][model])
+            setup = other_runtime + d.changed_values(options[0][model], options[1][model], "default")
             models[model] = _model_in_code(model, old, new, setup)
         processes = {name: (old.processes[name], count) for name, count in new.processes.items()}
-        return CodeFacts(models, processes, self._setup, self.changed_files)
+        return CodeFacts(models, processes, self.comparison.changes, self.changed_files)
 
     def _change_table(
         self,
@@ -212,38 +208,40 @@ class _Explainer:
         after: CodeProfile,
         sides: Sequence[SideProfile],
         facts: CodeFacts,
-    ) -> list[str]:
+    ) -> list[Note]:
         """The rows that account for the change. Beneath the first model among them are its operators."""
         largest = max(moved, key=lambda row: moved[row][1] - moved[row][0], default=None)
         if resource is Resource.STARTUP and largest in self.rows_shown:
             return []  # The first call is part of start-up, and its table has been shown.
         if resource is Resource.CALL:
             self.rows_shown += moved
-        keys = {code_costs.name_of(row, resource): row for row in moved}
-        named = [OperatorChange(name, 0, 0, *moved[row]) for name, row in keys.items()]
-        rows = []
-        remarks = []
-        below: list[str] = []
-        for change in attribution.largest_rows(named, attribution.added(check), _FEW):
-            row = keys.get(change.type)
-            rows.append(change)
-            if row is None or row not in series:
-                remarks.append("")
-                continue
-            remarks.append(code_costs.place_of(row, series[row], after))
-            if change.added_ms <= 0:
+        rows = {repr(row): row for row in moved}
+        changes = [OperatorChange(key, 0, 0, *moved[row]) for key, row in rows.items()]
+        changes = attribution.largest_rows(changes, attribution.added(check), FEW)
+        nested = {}
+        below: list[Note] = []
+        for change in changes:
+            row = rows.get(change.type)
+            if row is None or row not in series or change.added_ms <= 0:
                 continue
             # The name of a process holds that of its script.
             self.names_in_rows += [name for site in series[row].path for name in (site.name, *site.name.split())]
             is_a_model = row.kind == "run" and row.name in facts.models
             if is_a_model and resource is Resource.CALL and not self.result.operator_changes:
                 new, old = (side.operators.get(row.name, []) for side in sides)
-                nested = _operator_rows(old, new, change, series[row], facts.models[row.name])
-                self.result.operator_changes.extend(nested)
-                below = remarks_on(nested, old, new)
-                rows += [msgspec.structs.replace(each, type=f"  {each.type}") for each in nested]
-                remarks += operators.node_counts(nested)
-        return code_costs.change_table(resource, rows, remarks) + below
+                operators = nested[change.type] = _operator_rows(old, new, change, series[row], facts.models[row.name])
+                self.result.operator_changes.extend(operators)
+                below = remarks_on(operators, old, new)
+        table = Note(
+            "code_table", resource=resource, changes=changes, rows=rows, series=series, after=after, nested=nested
+        )
+        return [table, *below]
+
+
+def _as_profiled(
+    resource: Resource, series: Mapping[Row, Series], after: CodeProfile, most: int, with_the_old: bool
+) -> Note:
+    return Note("code_profile", resource=resource, series=series, after=after, most=most, with_the_old=with_the_old)
 
 
 def _operator_rows(
@@ -254,7 +252,7 @@ def _operator_rows(
     whole = attribution.summed("", changes)
     if not old or whole.ms_after * series.counts[1] < _SLOWER_NODES * whole.ms_before * series.counts[0]:
         return []
-    measured = Check("infer", "regressed", "", value=change.ms_after, against=change.ms_before)
+    measured = Check("infer", "regressed", value=change.ms_after, against=change.ms_before)
     return operator_rows(changes, touched_types(model.differences, model.before, model.after), measured)
 
 
@@ -315,12 +313,15 @@ def _have_the_same_content(first: Path, second: Path) -> bool:
     return False
 
 
-def _operators_of_the_dearest(series: Mapping[Row, Series], side: SideProfile) -> list[str]:
+def _operators_of_the_dearest(series: Mapping[Row, Series], side: SideProfile) -> list[Note]:
     """Those of the dearest model, if it accounts for much."""
     amounts = {row: each.mean_after for row, each in series.items()}
     for row in sorted(amounts, key=lambda row: -amounts[row]):
         if row.kind == "run" and row.name in side.operators and amounts[row] > max(amounts.values()) / 2:
-            return code_costs.operators_in(row.name, side.operators[row.name], _FEW)
+            return [
+                Note("in_model", model=row.name),
+                Note("top_operators", operators=side.operators[row.name], most=FEW),
+            ]
     return []
 
 

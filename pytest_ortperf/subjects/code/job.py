@@ -12,7 +12,7 @@ from ...backends.python import PythonBackend
 from ...host.workspace import Workspace
 from ...measure.job import Connections, Job, Observed, Sharing
 from ...metrics import LIMITS, METRICS
-from ...report import pipelines
+from ...notes import Note
 from ...settings.runtime import CPU
 from ...sides.blueprints import Origin
 from ...sides.side import Side
@@ -23,6 +23,12 @@ from .suite import Suite
 
 _PORT_IN_USE = re.compile(r"address already in use|EADDRINUSE|usage of each socket address", re.IGNORECASE)
 _NO_DEVICE = (CPU, "AzureExecutionProvider")
+# These end the error of a side that fails.
+ONE_PORT = "Two sides run at once, beside the test itself, so have the fixture take a free port, such as port 0."
+_NOT_REPEATABLE = (
+    "It passed once, and fails when it is run again with new fixtures. Have it leave global state and wider fixtures "
+    "as it found them, or measure a part that can be repeated with ortperf.call."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +38,7 @@ class CodeJob(Job):
     spec: m.SideSpec
     target: m.Target
     must_run_alone: bool = False
-    remarks: tuple[str, ...] = ()
+    remarks: tuple[Note, ...] = ()
 
     @property
     def is_code(self) -> bool:
@@ -103,11 +109,11 @@ class CodeJob(Job):
         pools = [int(use.settings.get("intra_op_num_threads", 0)) for use in used.sessions]
         notes = []
         if used.finished:
-            notes.append(pipelines.work_finished(used.finished))
+            notes.append(Note("work_finished", returned=used.finished))
         if used.idle_sessions:
-            notes.append(pipelines.NO_MODEL_RAN)
+            notes.append(Note("no_model_ran"))
         if left_behind := self.suite.blueprints.left_behind:
-            notes.append(pipelines.left_behind(left_behind))
+            notes.append(Note("left_behind", names=left_behind))
         return Observed(
             provider=next((name for name in providers if name not in _NO_DEVICE), CPU),
             threads=0 if 0 in pools else max(pools, default=1),
@@ -124,18 +130,18 @@ class CodeJob(Job):
     def on_one_thread(self) -> "CodeJob":
         return self.within(threads=1, overrides={**self.spec.overrides, "execution_mode": "ORT_SEQUENTIAL"})
 
-    def notes(self) -> list[str]:
-        return list(self.remarks)
+    def notes(self) -> Sequence[Note]:
+        return self.remarks
 
     def answer_count(self) -> int:
         return int(self.target.form != "body")
 
     def advice(self, phase: str, complaint: str) -> str:
         if _PORT_IN_USE.search(complaint):
-            return pipelines.ONE_PORT
+            return ONE_PORT
         if "which is in the work tree" in complaint:
-            return pipelines.WRITES_TO_THE_WORK_TREE
-        return pipelines.NOT_REPEATABLE if phase in ("warm-up", "infer") else ""
+            return "Each side runs in a checkout of its own, so find that file relative to __file__."
+        return _NOT_REPEATABLE if phase in ("warm-up", "infer") else ""
 
     def within(self, **changes: Any) -> "CodeJob":
         return replace(self, spec=replace(self.spec, **changes))

@@ -15,14 +15,15 @@ from ...baseline.schema import CodeEntry, ModelEntry
 from ...errors import OrtPerfError
 from ...host.workspace import Workspace
 from ...judge import paired
+from ...judge.checks import checks_of
 from ...judge.code_changes import predecessors
+from ...judge.differences import InModel
 from ...judge.series import View
 from ...judge.shares import Part, offset_of_the_whole
 from ...measure.measurement import Measurement, measure
 from ...measure.pairs import take_pairs
 from ...metrics import CPU_USE, INFER, RAM, SERVING_RAM, STARTUP, THROUGHPUT, VRAM
-from ...report import pipelines
-from ...report.comparisons import checks_of
+from ...notes import Note
 from ...results import Result
 from ...samples import Offset
 from ...sides.inventory import Inventory
@@ -36,15 +37,15 @@ from .today import Today
 class Recorded:
     entries: dict[str, ModelEntry] = field(default_factory=dict)  # by the names that the baseline gives them
     twins: dict[str, bytes] = field(default_factory=dict)  # the new ones
-    notes: list[str] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
 
 
 @dataclass
 class AgainstTwins:
     judged: set[str] = field(default_factory=set)  # the names of their files
-    obstacles: dict[str, str] = field(default_factory=dict)  # why others were not
+    obstacles: dict[str, Note] = field(default_factory=dict)  # why others were not
     offsets: dict[str, Offset] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
 
     def added_to(self, others: Mapping[str, Offset]) -> dict[str, Offset]:
         found = dict(others)
@@ -92,23 +93,24 @@ class UntrackedModels:
                 continue
             key = (Recorded, tuple(today.used.content_of(name)), self._request.settings.twin)
             draft = today.suite.space.once(key, partial(self._draft, name, before.get(name), now))
-            if isinstance(draft, str):
-                recorded.notes.append(pipelines.model_without_a_twin(name, draft))
+            if isinstance(draft, Note):
+                recorded.notes.append(draft)
             elif draft and isinstance(draft.entry, ModelEntry):
                 recorded.entries[stored_name] = draft.entry
                 recorded.twins |= draft.twins
-                recorded.notes += [pipelines.note_on_a_model(name, note) for note in draft.notes]
+                recorded.notes += [Note("of_a_model", model=name, note=note) for note in draft.notes]
         return recorded
 
-    def _draft(self, name: str, old: ModelEntry | None, now: Measurement) -> Draft | str | None:
+    def _draft(self, name: str, old: ModelEntry | None, now: Measurement) -> Draft | Note | None:
         """Or why there is none, or None if the code only reads the file."""
         try:
             if not self._capture(name, now).is_run:
                 return None
             subject, alone = self._measure(name, now)
-            return subject.draft(old, alone, self._judged[name].comparison if name in self._judged else Comparison())
+            comparison = self._judged[name].comparison if name in self._judged else Comparison()
+            return subject.draft(old, alone, comparison, is_in_git=False)
         except OrtPerfError as error:
-            return _brief(error)
+            return Note("model_without_a_twin", model=name, why=error)
 
     def against_their_twins(self, entry: CodeEntry | None, old_side: Inventory, now: Measurement) -> AgainstTwins:
         """Judge each model that has changed, and of which the old side has no other than today's."""
@@ -127,20 +129,26 @@ class UntrackedModels:
                     judged = self._judged[name] = self._judge(name, before.get(name), now)
                     for quantity, part in _parts_of(judged, now).items():
                         parts.setdefault(quantity, []).append(part)
-                    found.notes.append(_note(name, captured))
+                    found.notes.append(
+                        Note(
+                            "model_compared" if captured.is_watched else "model_compared_on_guesses",
+                            model=name,
+                            share=captured.share,
+                        )
+                    )
                 found.judged.update(files)
             except OrtPerfError as error:
-                found.obstacles |= dict.fromkeys(files, _brief(error))
+                found.obstacles |= dict.fromkeys(files, Note("twin_failed", why=error))
         found.offsets = self._offsets = {quantity: offset_of_the_whole(each) for quantity, each in parts.items()}
         return found
 
-    def explanation(self, result: Result) -> list[str]:
-        """If these models account for most of what got worse, the lines that say how. Otherwise none."""
+    def explanation(self, result: Result) -> list[Note]:
+        """If these models account for most of what got worse, the notes that say how. Otherwise none."""
         worse = [check for check in result.checks if check.verdict == "regressed" and check.ratio]
         shifts = [(-self._offsets.get(check.metric, Offset()).shift, math.log(check.ratio or 1)) for check in worse]
         if not worse or any(of_the_models < whole / 2 for of_the_models, whole in shifts):
             return []
-        lines = []
+        notes = []
         for name, judged in self._judged.items():
             checks = checks_of([each for each in judged.findings if each.looks_worse], "its baseline", "twin")
             if not checks:
@@ -148,12 +156,16 @@ class UntrackedModels:
             checks = [msgspec.structs.replace(check, verdict="regressed") for check in checks]
             alone = Result(**msgspec.structs.asdict(judged.now.seen), id=result.id, name=name, checks=checks)
             explained, _ = judged.subject.explained(alone, judged.now, judged.comparison)
-            lines += pipelines.model_explanation(name, checks[0].message, explained.explanation)
-        return lines
+            own = explained.unworded.explanation
+            causes = [note.facts["difference"] for note in own if note.kind == "cause"]
+            notes += [Note("cause", difference=InModel(name, cause)) for cause in causes]
+            notes.append(Note("changed_model", model=name, check=checks[0]))
+            notes += [note for note in own if note.kind != "cause"]
+        return notes
 
     def _judge(self, name: str, entry: ModelEntry | None, now: Measurement) -> _Judged:
         if entry is None:
-            raise Unavailable(pipelines.NO_TWIN_STORED)
+            raise Unavailable(Note("twin_not_in_the_baseline"))
         subject, alone = self._measure(name, now)
         # The twin gets today's options, since the pair of code shows a change in those.
         entry = msgspec.structs.replace(entry, setup=subject.identity(alone).setup)
@@ -180,7 +192,7 @@ class UntrackedModels:
         if self._captured is None:
             self._captured = capture_models(self._today, now, self._space)
         if name not in self._captured:
-            raise Unavailable(pipelines.NOT_LOADED_AGAIN)
+            raise Unavailable(Note("not_loaded_again"))
         return self._captured[name]
 
     def _is_as_wanted(self, entry: ModelEntry) -> bool:
@@ -216,13 +228,3 @@ def _parts_of(judged: _Judged, now: Measurement) -> dict[str, Part]:
         for quantity in (INFER, THROUGHPUT, CPU_USE):
             parts[quantity.name] = Part(judged.captured.share, log, margin)
     return parts
-
-
-def _note(name: str, captured: Captured) -> str:
-    if captured.is_watched:
-        return pipelines.model_compared(name, captured.share)
-    return pipelines.model_compared_on_guessed_inputs(name)
-
-
-def _brief(error: OrtPerfError) -> str:
-    return str(error).splitlines()[0]

@@ -13,7 +13,7 @@ from ...host.trees import Tree
 from ...judge.code_changes import UNKNOWN, Rebuilt, State, predecessors, rebuilt
 from ...judge.shared import may_change_a_build
 from ...judge.tests import is_part_of_the_tests
-from ...report import from_git
+from ...notes import Note
 from ...samples import Offset
 from ...sides.distributions import canonical, name_of
 from ...sides.inventory import TEST_RUNNER
@@ -36,9 +36,9 @@ class Code:
 @dataclass(frozen=True)
 class Past:
     state: State
-    code: Code | str  # or why there is none
+    code: Code | Note  # or why there is none
     exact: bool = True  # else a file that the run was not seen to use may have been another
-    notes: list[str] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
     entry: CodeEntry | None = None  # Without one, only its tree and its pins are known.
     pins: MovedPins = field(default_factory=MovedPins)
 
@@ -52,7 +52,8 @@ class Past:
             untracked = dict(used.untracked)
             changed = [name for name, _ in state.tree.items() ^ today.project.tree.items()]
             if may_change_a_build(changed, used.ran, is_a_test(today)):  # Nothing tells what it made of that tree.
-                untracked |= dict.fromkeys(filter(_is_built, used.programs), UNKNOWN)
+                built = [name for name in used.programs if is_the_projects_own(name) and "node_modules" not in name]
+                untracked |= dict.fromkeys(built, UNKNOWN)
             return replace(state, untracked=untracked)
         if self.entry.tree is None:
             return replace(state, lacked=(), known_elsewhere=set(used.untracked.values()))
@@ -108,11 +109,9 @@ def _moved_pins(tree: Mapping[str, str], today: Today) -> MovedPins:
     return replace(moved, older={name: pin for name, pin in moved.older.items() if name not in (*own, *TEST_RUNNER)})
 
 
-def _is_built(program: str) -> bool:
+def is_the_projects_own(program: str) -> bool:
     """One in brackets lies outside, and is the project's only if its install has put it there."""
-    return "node_modules" not in program and (
-        not program.startswith("(") or program.endswith((".so)", ".pyd)")) or "/" in program
-    )
+    return not program.startswith("(") or program.endswith((".so)", ".pyd)")) or "/" in program
 
 
 def _with_its_tree(state: State, entry: CodeEntry, today: Today, steps: int) -> Past:
@@ -136,9 +135,11 @@ def _with_its_tree(state: State, entry: CodeEntry, today: Today, steps: int) -> 
 
     is_cut_off = not on and landed and repository.shallow and not repository.commit(f"{landed}^")
     if is_cut_off and entry.tree != digest_of(found.tree):
-        return Past(replace(state, tree={**found.tree, from_git.OTHER_FILES: UNKNOWN}), from_git.COMMIT_NOT_FETCHED)
+        return Past(
+            replace(state, tree={**found.tree, "a file that its run did not use": UNKNOWN}), Note("commit_not_fetched")
+        )
     guessed = [path for path in found.guessed if not _looks_like_a_test(path, today)]
-    notes = [from_git.unused_files_lost(guessed)] if guessed else []
+    notes = [Note("unused_files_lost", files=guessed)] if guessed else []
     return replace(past, exact=bool(on or from_nothing or is_cut_off) and not guessed, notes=notes)
 
 
@@ -174,19 +175,17 @@ def _despite_lost_files(past: Past, lost: list[str], entry: CodeEntry, before: s
     code = as_recorded(earlier, today, steps - 1).code if earlier else None
     if earlier and isinstance(code, Code):
         offsets = _with_accepted(code.offsets, earlier.trend or Trend(), entry.trend or Trend())
-        note = from_git.earlier_commit_instead(lost, code.commit)
+        note = Note("earlier_commit", files=lost, commit=code.commit)
         return replace(past, code=replace(code, offsets=offsets), notes=[note])
-    if today.project.trees.repository.shallow:
-        return replace(past, code=from_git.files_not_fetched(lost))
-    return replace(past, code=from_git.files_lost(lost))
+    is_shallow = today.project.trees.repository.shallow
+    return replace(past, code=Note("files_not_fetched" if is_shallow else "files_lost", files=lost))
 
 
 def _without_history(state: State, project: Project) -> Past:
     """The list of used files stands in for the tree."""
     present = project.blob_ids({name: project.root / name for name in state.tree})
     changed = {name: blob for name, blob in state.tree.items() if present.get(name) != blob}
-    notes = [from_git.USED_FILES_WITHOUT_HISTORY]
-    return Past(replace(state, tree=changed), from_git.NO_HISTORY, exact=False, notes=notes)
+    return Past(replace(state, tree=changed), Note("no_history"), exact=False, notes=[Note("only_used_files")])
 
 
 def _state(entry: CodeEntry, today: Today) -> State:

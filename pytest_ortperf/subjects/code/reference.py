@@ -17,20 +17,21 @@ from ...measure.job import NO_SPINNING, Observed
 from ...measure.measurement import Measurement
 from ...measure.pairs import TodayRefused
 from ...measure.workers import WorkerGroup
-from ...report import pipelines, unpaired
+from ...notes import Note
 from ...results import Check
 from ...sides.blueprints import BuildFailed
 from ...sides.inventory import Inventory, take_inventory
 from ...sides.pins import is_a_dependency_file
+from ...units import listed
 from ...worker import messages as m
 from ..options import spinning_differs
-from ..protocol import Comparison, InPairs, StandIn, Unavailable
+from ..protocol import Comparison, InPairs, StandIn, Unavailable, name_of_an_old_side
 from . import caches
 from .dependencies import OldDependencies
 from .explanation import session_changes, sessions_of
 from .job import CodeJob, code_job
 from .models import UntrackedModels
-from .past import Code, Past, is_a_test
+from .past import Code, Past, is_a_test, is_the_projects_own
 from .today import Today
 from .versions import Version, versions_of_the_test
 
@@ -65,11 +66,11 @@ class Reference:
         self._python = python
         self._space = space
         self._code = past.code if isinstance(past.code, Code) else Code(today.project.tree, "")
-        self._than = f"at {self._code.commit[:7]}" if self._code.commit else "its baseline"
+        self._than = name_of_an_old_side(self._code.commit)
         self._dependencies = OldDependencies(past, today)
 
     def compare(self, in_pairs: InPairs) -> Comparison:
-        if isinstance(self._past.code, str) and self._differences().files:
+        if isinstance(self._past.code, Note) and self._differences().files:
             raise Unavailable(self._past.code)
         self._in_pairs = in_pairs
         versions = versions_of_the_test(self._past, self._code.tree, self._today)
@@ -97,17 +98,15 @@ class Reference:
         try:
             second = self._with(todays)
         except _DoesNotRun:
-            return replace(first, checks=without_gains(first.checks), notes=[*first.notes, pipelines.OTHER_TESTS])
-        return replace(second, notes=[*second.notes, pipelines.TODAYS_TEST], left=first.left + second.left)
+            return _of_other_tests(first)
+        return replace(second, notes=[*second.notes, Note("todays_test")], left=first.left + second.left)
 
     def _with_its_own_alone(self, own: Version, has_changed: bool) -> Comparison:
         try:
             found = self._with(own)
         except _DoesNotRun as failure:
             return self._not_compared(failure.error, is_new=m.NOT_REACHED in str(failure.error))
-        if not has_changed:
-            return found
-        return replace(found, checks=without_gains(found.checks), notes=[*found.notes, pipelines.OTHER_TESTS])
+        return _of_other_tests(found) if has_changed else found
 
     def _with(self, version: Version) -> Comparison:
         suite = self._today.suite
@@ -120,7 +119,7 @@ class Reference:
             except _OldSideChanged:
                 continue
             except BuildFailed as error:
-                raise Unavailable(pipelines.build_failed(self._than, error)) from None
+                raise Unavailable(Note("build_failed", than=self._than, why=error)) from None
             except GitError as error:
                 raise Unavailable(str(error)) from None
             except Refusal as error:
@@ -176,7 +175,7 @@ class Reference:
         findings = Comparison()
         stand_in = StandIn(
             job=job,
-            than=self._than,
+            commit=self._code.commit,
             today=replace(self._now.job, runs_apart=job.runs_apart),
             offsets=dict(self._code.offsets),
             compare_answers=not self._models.changed(self._past.entry),
@@ -225,12 +224,12 @@ class Reference:
             elif (
                 change.kind == "untracked" and change.key not in twins.judged and self._had_todays(change.key, old, job)
             ):
-                findings.left.append(self._explained(change, twins.obstacles))
+                findings.left.append(replace(change, why_fixed=self._why_todays(change.key, twins.obstacles)))
         self._check_what_they_share(version, old, ran, findings)
         findings.left += self._spinning_changes(*observed)
         recorded = self._past.entry.sessions if self._past.entry and not today.request.base else {}
         if changes := session_changes(recorded, sessions_of(observed[0])):
-            findings.notes.append(pipelines.other_session_options(changes))
+            findings.notes.append(Note("other_session_options", changes=changes))
 
     def _shared_files(self, old: Inventory) -> list[str]:
         """The models and data that git does not keep, and of which nothing tells the old content."""
@@ -263,7 +262,7 @@ class Reference:
             if name in old.from_the_work_tree or (ran.points_at_the_work_tree and not is_prose(name))
         ]
         if leaked:
-            findings.left.append(unpaired.todays_files_loaded(leaked))
+            findings.left.append(Change("fixed", listed(leaked), Note("todays_files_loaded", files=leaked)))
         shared = [
             name
             for name in self._shared_files(old)
@@ -283,9 +282,9 @@ class Reference:
 
         for name in shared:
             if pins := pins_of(name.rpartition(": ")[2].removesuffix(")"), may_pin, versions):
-                findings.left.append(unpaired.pinned_file(name, pins))
+                findings.left.append(Change("fixed", name, Note("pinned_file", pins=pins)))
         if shared:
-            findings.notes.append(pipelines.both_read(shared))
+            findings.notes.append(Note("both_read", names=shared))
 
     def _is_todays(self, name: str, old: Inventory) -> bool:
         """Under a baseline a model is known by its content, and so needs no word."""
@@ -308,10 +307,13 @@ class Reference:
             return has_the_same
         return has_the_same and not job.suite.blueprints.has_built(job.origin, name)
 
-    def _explained(self, change: Change, obstacles: dict[str, str]) -> Change:
-        if is_a_model(change.key) or change.key not in self._today.used.programs:
-            return unpaired.untracked_model(change, obstacles.get(change.key))
-        return unpaired.unbuilt_program(change, has_a_build=bool(self._today.request.settings.build))
+    def _why_todays(self, name: str, obstacles: dict[str, Note]) -> Note:
+        """`obstacles` say why a model was not compared with its twin, if that was tried."""
+        if is_a_model(name) or name not in self._today.used.programs:
+            return Note("untracked_model", why=obstacles.get(name, Note("recorded_model_missing")))
+        if not is_the_projects_own(name):
+            return Note("program_outside")
+        return Note("program_not_built" if self._today.request.settings.build else "program_without_a_build")
 
     def _spinning_changes(self, old: Observed, new: Observed) -> list[Change]:
         if new.threads == 1 or self._now.job.scenario.spins:
@@ -319,7 +321,7 @@ class Reference:
         before = sessions_of(old)
         after = sessions_of(new)
         return [
-            unpaired.spinning(f"{key} of {model}")
+            Change("fixed", f"{key} of {model}", Note("pairs_do_not_spin"))
             for model in before.keys() & after.keys()
             for key in NO_SPINNING
             if spinning_differs(key, before[model], after[model])
@@ -329,14 +331,22 @@ class Reference:
         """The old code runs no version of the test. That is stale, unless the fault may lie with a dependency."""
         first_line = str(error).splitlines()[0]
         if is_new and self._today.request.base:
-            return Comparison(verdict="new", notes=[pipelines.is_new(self._than)], all_changes=[])
+            return Comparison(verdict="new", notes=[Note("new_test", than=self._than)], all_changes=[])
         if missing := self._dependencies.missing(self._differences().changes):
-            raise Unavailable(pipelines.old_code_lacks_dependencies(self._than, first_line, missing))
+            texts = [change.text for change in missing]
+            raise Unavailable(
+                Note("lacks_dependencies", than=self._than, error=error, missing=texts, why=missing[0].why_fixed)
+            )
         own_names = {Path(part).stem for path in self._project.tree for part in path.split("/")}
         if modules := [name for name in _MISSING_MODULE.findall(first_line) if name not in own_names]:
-            raise Unavailable(pipelines.old_code_lacks_a_module(self._than, modules[0]))
-        message = pipelines.does_not_run_on_old_code(self._than, error, self._today.target.form == "factory")
-        return Comparison(checks=[Check("baseline", "stale", message)])
+            raise Unavailable(Note("lacks_a_module", than=self._than, module=modules[0]))
+        what = "factory" if self._today.target.form == "factory" else "test"
+        note = Note("test_does_not_run", what=what, than=self._than, why=error)
+        return Comparison(checks=[Check("baseline", "stale", note=note)])
+
+
+def _of_other_tests(comparison: Comparison) -> Comparison:
+    return replace(comparison, checks=without_gains(comparison.checks), notes=[*comparison.notes, Note("other_tests")])
 
 
 class _DoesNotRun(Exception):

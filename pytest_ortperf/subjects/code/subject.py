@@ -19,12 +19,12 @@ from ...measure.job import Job, Sharing
 from ...measure.measurement import Measurement
 from ...measure.pairs import TodayRefused
 from ...measure.workers import started
-from ...report import from_git, pipelines, unpaired
+from ...notes import Note
 from ...request import Request
 from ...results import Agreement, Result
 from ...worker import messages as m
 from ...worker.greeting import is_a_runtime
-from ..options import calling_changes
+from ..options import calling_changes, pin_not_installed
 from ..protocol import Comparison, Draft, InPairs
 from . import past
 from .explanation import explained, sessions_of
@@ -39,7 +39,6 @@ Blob = TypeVar("Blob", str, str | None)
 class CodeSubject:
     itself: Source = "same code"
     stand_ins: Sequence[Source] = ("commit",)
-    remedy = ""  # Each obstacle names its own.
 
     def __init__(self, target: m.Target, rival: m.Target | None, request: Request, space: Workspace) -> None:
         self._rival = rival
@@ -73,7 +72,7 @@ class CodeSubject:
             then = self._base(entry) if self._request.base else entry and self._past(entry)
         except OrtPerfError:  # The comparison will say what is wrong.
             return False
-        if not then or isinstance(then.code, str):
+        if not then or isinstance(then.code, Note):
             return False
         recorded = {name: blob for name, blob in then.state.untracked.items() if not name.startswith("(")}
         present = self._project.blob_ids({name: (self._project.root / name).resolve() for name in recorded})
@@ -100,12 +99,12 @@ class CodeSubject:
         self._learn_from(now)
         return self._since(self._base(None)).changes
 
-    def remarks(self, entry: CodeEntry | None, now: Measurement) -> list[str]:
+    def remarks(self, entry: CodeEntry | None, now: Measurement) -> list[Note]:
         self._learn_from(now)
         then = self._past(entry) if entry else self._base(None)
-        notes = then.notes + [pipelines.describe(remark) for remark in self._since(then).remarks]
+        notes = then.notes + self._since(then).remarks
         if unrecorded := then.unrecorded(self._today):
-            notes.append(from_git.not_recorded_by_an_earlier_release(unrecorded))
+            notes.append(Note("unrecorded", names=unrecorded))
         return notes
 
     def values(self, now: Measurement) -> str | None:
@@ -168,15 +167,14 @@ class CodeSubject:
             tree=past.digest_of(kept),
         )
 
-    def agreement_notes(self, found: Mapping[str, Agreement], job: Job) -> list[str]:
-        if is_same(found):
-            return []
-        return [pipelines.other_answers(found)]
+    def agreement_notes(self, found: Mapping[str, Agreement], job: Job) -> list[Note]:
+        return [] if is_same(found) else [Note("other_answers", agreement=found)]
 
     def explained(self, result: Result, now: Measurement, comparison: Comparison) -> tuple[Result, bytes | None]:
         self._learn_from(now)
-        if lines := self._models.explanation(result):
-            return msgspec.structs.replace(result, explanation=lines), None
+        if notes := self._models.explanation(result):
+            result.unworded.explanation = notes
+            return result, None
         job = code_job(comparison.after or now.job)
         return explained(result, now, job, comparison, self._changed_files, self._request, self._space)
 
@@ -205,7 +203,7 @@ class CodeSubject:
             found.changes = [change for change in found.changes if not is_a_runtime(change.key)]
         for name, pin in then.pins.not_installed.items():
             if name in today.used.records:
-                found.changes.append(unpaired.not_installed(name, pin, today.state.installed[name]))
+                found.changes.append(pin_not_installed(name, pin, today.state.installed[name]))
         if today.has_an_unseen_model:
-            found.changes.append(unpaired.UNSEEN_MODEL)
+            found.changes.append(Change("fixed", "perhaps its model", Note("unseen_model")))
         return found

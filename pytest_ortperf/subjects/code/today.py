@@ -12,7 +12,7 @@ from ...backends.python import PythonBackend
 from ...errors import OrtPerfError
 from ...host.workspace import Workspace
 from ...judge.code_changes import State
-from ...report import pipelines
+from ...notes import Note
 from ...request import Request
 from ...settings.runtime import CPU
 from ...settings.setup import Setup
@@ -21,7 +21,7 @@ from ...sides.blueprints import Origin
 from ...sides.inventory import Inventory, declared_paths, take_inventory
 from ...worker import messages as m
 from ...worker.family import family_of
-from .job import CodeJob
+from .job import ONE_PORT, CodeJob
 from .suite import Suite
 
 
@@ -68,7 +68,7 @@ class Today:
             ),
             target=self.target,
             must_run_alone=self.must_run_alone,
-            remarks=(pipelines.THREADS_LEFT_ALONE,) if request.verbose and leaves_threads_aside else (),
+            remarks=(Note("threads_left_alone"),) if request.verbose and leaves_threads_aside else (),
         )
 
     def has_run(self, used: m.Used | None) -> None:
@@ -117,7 +117,9 @@ def _refuse_a_shared_server(ports: list[int], pytest_pid: int) -> None:
         with contextlib.suppress(psutil.Error):
             for socket in process.net_connections("tcp"):
                 if socket.status == psutil.CONN_LISTEN and socket.laddr.port in ports:
-                    raise SharedServer(pipelines.shared_port(socket.laddr.port))
+                    raise SharedServer(
+                        f"it talks to port {socket.laddr.port}, which the test's own run holds. {ONE_PORT}"
+                    )
 
 
 class SharedServer(OrtPerfError):

@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from ...baseline.git import model_in
 from ...host.git import GitError, Repository, git
 from ...host.trees import Tree, Trees
-from ...report import from_git
+from ...notes import Note
 from ...request import Request
 from ...workload.model import Model
 from ..protocol import Unavailable
@@ -26,7 +26,7 @@ class AtBase:
     commit: str
     path: str
     same: bool  # Its files have the same content as today's.
-    notes: list[str]
+    notes: list[Note]
 
     def model(self, scratch: Path) -> Model:
         return model_in(self.trees, self.commit, self.path, scratch)
@@ -41,7 +41,7 @@ def model_at_base(ref: str, model: Model, request: Request) -> AtBase | None:
     today = trees.today(lambda path: not path.endswith(suffixes))  # Files of other kinds are set aside.
     paths = [file.relative_to(repository.root).as_posix() for file in files if file.is_relative_to(repository.root)]
     if len(paths) < len(files) or not all(path in today for path in paths):
-        raise Unavailable(from_git.model_not_kept(files[0].name))
+        raise Unavailable(Note("model_not_in_git", file=files[0].name))
 
     commit = repository.merge_base(ref)
     then = trees.at(commit)
@@ -54,7 +54,7 @@ def model_at_base(ref: str, model: Model, request: Request) -> AtBase | None:
         if former is None:
             return None
         old_path = former
-        notes.append(from_git.former_model_guessed(commit, model_path, former))
+        notes.append(Note("former_model_guessed", commit=commit, path=model_path, former=former))
 
     # External data lies relative to its model, so it has moved along with that.
     old_paths = [old_path]
@@ -92,7 +92,7 @@ def _former_path(
     # An old test that has no parameters cannot be new, so it must have measured some other model.
     is_parametrized = "[" in request.test
     if had_the_test and old_models and not is_parametrized:
-        raise Unavailable(from_git.former_model_unknown(commit, path, old_models))
+        raise Unavailable(Note("former_model_unknown", commit=commit, path=path, models=old_models))
     return None
 
 

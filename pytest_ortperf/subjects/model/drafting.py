@@ -9,8 +9,8 @@ from ...baseline.schema import ModelEntry, ModelRecord, OperatorShare
 from ...errors import OrtPerfError
 from ...host.git import own_blob_id
 from ...host.workspace import Workspace
-from ...judge.profiles import totals
 from ...measure.measurement import Measurement
+from ...notes import Note
 from ...samples import Pair
 from ...twins.archive import NoTwin
 from ...twins.refill import work_depends_on_weights
@@ -20,7 +20,7 @@ from .identity import values_digest
 from .job import ModelJob, model_job
 from .notes import notes_since
 from .old_models import TURNED_OFF, OldModels, holds_for_the_inputs
-from .profiling import take_profiles
+from .profiling import operator_shares
 from .proof import Twin, faithful_twin, narrowed
 
 
@@ -31,6 +31,7 @@ def draft_entry(
     comparison: Comparison,
     old_models: OldModels,
     space: Workspace,
+    is_in_git: bool,
 ) -> Draft:
     """The entry to store, with a twin or with the reason why there is none.
 
@@ -40,7 +41,7 @@ def draft_entry(
     """
     job = model_job(now.job)
     old_twin = _reusable_twin(old, job, old_models)
-    notes: list[str] = []
+    notes: list[Note] = []
     if old and old.fingerprint == today.fingerprint and old.runtime == today.runtime:
         entry = old
     else:
@@ -58,7 +59,8 @@ def draft_entry(
         else:
             twin = faithful_twin(now, old_twin, _pairs_with_the_twin(comparison, old_models), space)
     except NoTwin as error:
-        notes.append(f"no twin was stored: {error}. A change will be compared with git's old model")
+        note = Note("twin_not_stored", why=error)
+        notes.append(Note("git_in_place_of_a_twin", why=note) if is_in_git else note)
         # The same refusal with another figure would only churn the file.
         reason = str(error) if former_reason in (None, TURNED_OFF) else former_reason
         return Draft(msgspec.structs.replace(entry, no_twin=reason), notes=notes)
@@ -87,7 +89,7 @@ def _reusable_twin(old: ModelEntry | None, job: ModelJob, old_models: OldModels)
 
 def _described(
     entry: ModelEntry, old: ModelEntry | None, now: Measurement, space: Workspace
-) -> tuple[ModelEntry, list[str]]:
+) -> tuple[ModelEntry, list[Note]]:
     """The entry with what explains a later change: the model's files, and where its time goes. Also notes."""
     space.progress("recording")
     job = model_job(now.job)
@@ -103,15 +105,12 @@ def _described(
     try:
         entry = msgspec.structs.replace(entry, operators=_operators(job.only([now.figures.dearest_feed]), space))
     except OrtPerfError as error:
-        notes.append(f"its operators were not recorded: {error}")
+        notes.append(Note("operators_not_recorded", why=error))
     return entry, notes
 
 
 def _operators(job: ModelJob, space: Workspace) -> dict[str, OperatorShare]:
-    (profiled,) = take_profiles([job], space, peak=False)
-    by_type = totals(profiled.profile.operators)
-    whole = sum(ms for _, ms in by_type.values()) or 1
-    return {kind: OperatorShare(nodes, round(ms / whole, 3)) for kind, (nodes, ms) in by_type.items()}
+    return {kind: OperatorShare(nodes, round(share, 3)) for kind, (nodes, share) in operator_shares(job, space).items()}
 
 
 def _pairs_with_the_twin(comparison: Comparison, old_models: OldModels) -> list[Pair]:

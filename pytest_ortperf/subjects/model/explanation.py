@@ -14,24 +14,24 @@ from ...judge import differences as d
 from ...judge.attribution import PhaseGrowth, Resource
 from ...judge.causes import Shares
 from ...judge.graph_differences import feed_differences, graph_differences
+from ...judge.hints import deployment_hints
 from ...judge.model_causes import is_a_symptom, model_causes, touched_types
 from ...judge.model_growth import ModelSide
 from ...measure.allocator import STEADY_MEMORY
 from ...measure.measurement import Measurement
 from ...measure.solo import steady_ram
 from ...metrics import RAM
-from ...report import causes, costs, operators
+from ...notes import Note
 from ...request import Request
 from ...results import Check, Profile, Result
+from ...units import size
 from ...workload.denormals import count_denormals
 from ..budget import Budget
-from ..difference import operator_rows, read_outlines, remarks_on
+from ..difference import FEW, MANY, MOST_CAUSES, operator_rows, read_outlines, remarks_on
 from ..protocol import Comparison
 from .job import ModelJob, model_job
 from .profiling import ModelProfile, take_profiles
 
-_FEW = 4  # rows under a failure
-_MANY = 20  # rows under -v
 _WORTH_A_HINT = 0.1
 
 
@@ -64,9 +64,9 @@ def explained(
     if today is None:
         return result, None
     if not is_wanted:
-        result.details.extend(today.profile.notes)
+        result.unworded.details += today.notes
         return result, None
-    result.notes.extend(today.profile.notes)
+    result.unworded.remarks += today.notes
     trace = zlib.compress(today.trace.read_bytes(), 1) if request.keep_trace else None
     return msgspec.structs.replace(result, profile=today.profile), trace
 
@@ -84,6 +84,7 @@ class _Explainer:
         space: Workspace,
     ) -> None:
         self._result = result
+        self._notes = result.unworded
         self._failures = failures
         self._measurement = measurement
         self._comparison = comparison
@@ -131,26 +132,27 @@ class _Explainer:
             self._before = replace(self._before, nodes=self._old.nodes, peak=self._old.profile.peak)
         feed_count = len(self._job.feeds())
         if feed_count > 1:
-            self.today.profile.notes.append(operators.profiled_feed(feed, feed_count, self._job.generates))
+            what = "token" if self._job.generates else "input"
+            self.today.notes.append(Note("profiled_feed", what=what, number=feed + 1, count=feed_count))
         if with_peak:
             for other in {self._job.largest_feed(), self._measurement.figures.dearest_feed} - {feed}:
                 self._keep_the_higher_peak(self.today, jobs[0].only([other]))
 
     def explain(self) -> None:
         result = self._result
-        hints = costs.deployment_hints(result, self._job.settings)
+        hints = deployment_hints(result, self._job.settings)
         if self._compares:
             # A profile of single calls cannot show what the hints are about.
             is_about_calls = not hints and (Resource.CALL in self.failed or not self.failed)
             self._explain_the_change(attribution.change_to_explain(result.checks) if is_about_calls else None)
         elif self.today:
             self._explain_the_limits(self.today.profile)
-        result.explanation.extend(hints)
+        self._notes.explanation += hints
         peak = self.today.profile.peak if self.today else None
         if peak and Resource.MEMORY in self.failed:
             if Resource.CALL not in self.failed:  # Beside a slowdown, the tensors would crowd out the operators.
-                result.explanation.extend(operators.top_tensors(peak, _FEW))
-            result.details.extend(operators.top_tensors(peak, _MANY))
+                self._notes.explanation.append(Note("top_tensors", peak=peak, most=FEW))
+            self._notes.details.append(Note("top_tensors", peak=peak, most=MANY))
 
     def look_at_the_allocator(self, deadline: float) -> None:
         """Say so if a limit on RAM was broken by memory that had been freed."""
@@ -159,7 +161,8 @@ class _Explainer:
             return
         steady = steady_ram(replace(self._measurement.job, deadline=deadline), self._space)
         if steady and peak > steady.ram_mb * RAM.allowed(_WORTH_A_HINT, steady.ram_mb):
-            self._result.explanation.append(operators.kept_by_the_allocator(STEADY_MEMORY, steady.ram_mb))
+            variables = " ".join(map("=".join, STEADY_MEMORY.items()))
+            self._notes.explanation.append(Note("kept_by_the_allocator", variables=variables, mb=steady.ram_mb))
 
     def _feed_to_blame(self) -> int:
         """The dearest input of the size that got worse, or of all sizes if none did."""
@@ -182,29 +185,34 @@ class _Explainer:
         metrics = {check.metric for check in self._failures}
         if metrics and metrics <= {"load_ms", "compile_ms"}:  # The time of inference says nothing about these.
             model = self._job.model
-            size = operators.graph_size(model.node_count, model.weight_bytes, len(profile.operators))
-            self._result.explanation.append(size)
+            kernels = len(profile.operators)
+            note = Note("graph_size", nodes=model.node_count, weights=model.weight_bytes, kernels=kernels)
+            self._notes.explanation.append(
+                Note("unread_graph_size", kernels=kernels) if model.weight_bytes is None else note
+            )
         elif self.failed - {Resource.MEMORY}:
-            self._result.explanation.extend(operators.top_operators(profile.operators, _FEW + 1))
-            self._result.details.extend(operators.top_operators(profile.operators, _MANY))
+            self._notes.explanation.append(Note("top_operators", operators=profile.operators, most=FEW + 1))
+            self._notes.details.append(Note("top_operators", operators=profile.operators, most=MANY))
 
     def _explain_the_change(self, call_change: Check | None) -> None:
-        lines = self._result.explanation
+        notes = self._notes.explanation
         found = self._causes(call_change)
-        lines += causes.cause_lines(found)
+        notes += [Note("cause", difference=cause) for cause in found[:MOST_CAUSES]]
         if all(map(is_a_symptom, found)):
-            lines += causes.changed_lines(self._differences)
+            notes.append(Note("changed", differences=self._differences))
         if self._failures:
-            self._result.details.extend(causes.changed_lines(self._differences, _MANY))
+            self._notes.details.append(Note("changed", differences=self._differences, most=MANY))
         if self.today:
-            lines += self._operator_lines(self.today.profile, call_change)
+            notes += self._operator_notes(self.today.profile, call_change)
         for resource in (Resource.STARTUP, Resource.MEMORY):
             phase = attribution.phase_that_grew(self._phases(resource), resource)
             if phase and attribution.regression_of(resource, self._failures):
-                lines.append(operators.phase_growth(phase, resource))
+                notes.append(Note("phase_that_grew", growth=phase, resource=resource))
         old_model = self._old_job.model if self._old_job else self._entry and self._entry.model
         if old_model and (self.failed - {Resource.CALL} or not found):
-            lines += operators.other_weights(old_model.weight_bytes, self._job.model.weight_bytes)
+            before, after = old_model.weight_bytes, self._job.model.weight_bytes
+            if before is not None and after is not None and size(before) != size(after):
+                notes.append(Note("changed_weights", before=before, after=after))
 
     def _causes(self, call_change: Check | None) -> list[d.Difference]:
         """Those of the first regression that has any. Time comes first, since its profile is the most exact."""
@@ -235,7 +243,7 @@ class _Explainer:
             for phase in ("load", "compile", "first_run")
         ]
 
-    def _operator_lines(self, today: Profile, measured: Check | None) -> list[str]:
+    def _operator_notes(self, today: Profile, measured: Check | None) -> list[Note]:
         if self._old:
             old_totals = profiles.totals(self._old.profile.operators)
         elif self._entry and self._entry.operators:  # The baseline's shares stand for the old profile.
@@ -245,13 +253,13 @@ class _Explainer:
         changes = profiles.operator_changes(old_totals, profiles.totals(today.operators))
         rows = operator_rows(changes, touched_types(self._differences, self._before, self._after), measured)
         self._result.operator_changes.extend(rows)
-        self._result.details.extend(operators.share_table(changes, _MANY))
-        lines = operators.change_table("operator", rows, operators.node_counts(rows))
+        self._notes.details.append(Note("operator_shares", changes=changes, most=MANY))
+        notes = [Note("operator_table", rows=rows)]
         if self._old:
-            lines += remarks_on(rows, self._old.profile.operators, today.operators)
+            notes += remarks_on(rows, self._old.profile.operators, today.operators)
         if sum(row.added_ms for row in rows) > 0:
-            lines += operators.kernel_changes(changes)
-        return lines
+            notes.append(Note("kernel_changes", changes=changes))
+        return notes
 
 
 def _shapes_fed(job: ModelJob) -> dict[str, list[str]]:

@@ -5,9 +5,11 @@ from pathlib import Path
 from ...baseline import replay
 from ...baseline.schema import ModelEntry, ModelRecord, RuntimeRecord
 from ...files import sha256_of
+from ...judge.differences import changed_values
 from ...judge.plan import Change
 from ...measure.job import Job
 from ...measure.measurement import Measurement
+from ...notes import Note
 from ...request import Request
 from ...settings.runtime import LIBRARIES
 from ...workload import sizes
@@ -21,7 +23,7 @@ def identity_of(now: Measurement, request: Request) -> ModelEntry:
         name=request.name,
         provider=now.seen.provider,
         model=ModelRecord(job.model.digest),
-        inputs=_signatures(job),
+        inputs=job.signatures(),
         setup=replay.portable(job.setup),
         runtime=RuntimeRecord(now.hello.package, now.hello.version, now.hello.browser),
         input_sets=len(job.workload.feeds),
@@ -32,16 +34,12 @@ def identity_of(now: Measurement, request: Request) -> ModelEntry:
 
 
 def other_inputs(entry: ModelEntry, job: ModelJob) -> list[Change]:
-    today = _signatures(job)
+    today = job.signatures()
     gone = sorted(signature for name, signature in entry.inputs.items() if name not in today)
     added = sorted(signature for name, signature in today.items() if name not in entry.inputs)
     if gone == added:  # They were only renamed.
         today = {name: today.get(name, signature) for name, signature in entry.inputs.items()}
-    texts = [
-        f"{name} {entry.inputs.get(name, 'none')} to {today.get(name, 'none')}"
-        for name in {**today, **entry.inputs}
-        if entry.inputs.get(name) != today.get(name)
-    ]
+    texts = changed_values(entry.inputs, today)
     if not texts and entry.input_sets is not None and entry.input_shapes != _list_digest(job):
         texts.append(f"other shapes in its list ({entry.input_sets} sets before, {len(job.workload.feeds)} now)")
     return [Change("workload", text) for text in texts]
@@ -52,7 +50,7 @@ def other_libraries(entry: ModelEntry, job: ModelJob) -> list[Change]:
         return []
     today = libraries_of(job)
     changed = [name for name in sorted({*entry.libraries, *today}) if entry.libraries.get(name) != today.get(name)]
-    return [Change("fixed", f"the library {name}", "both sides would load today's file") for name in changed]
+    return [Change("fixed", f"the library {name}", Note("todays_library")) for name in changed]
 
 
 def values_digest(job: Job) -> str | None:
@@ -70,10 +68,6 @@ def libraries_of(job: ModelJob) -> dict[str, str]:
         name = path.name if path.name not in found else f"{path.name} ({len(found) + 1})"
         found[name] = sha256_of(path)
     return found
-
-
-def _signatures(job: ModelJob) -> dict[str, str]:
-    return {name: info.signature for name, info in job.inputs().items()}
 
 
 def _list_digest(job: ModelJob) -> str | None:

@@ -12,9 +12,10 @@ from typing import Any
 from ...backends import backend_for
 from ...errors import OrtPerfError
 from ...host.workspace import Workspace
+from ...judge.differences import changed_values
 from ...measure.job import Job, Observed
 from ...measure.workers import started
-from ...report import costs
+from ...notes import Note
 from ...request import Request
 from ...results import InputInfo
 from ...samples import Part
@@ -145,6 +146,9 @@ class ModelJob(Job):
     def inputs(self) -> dict[str, InputInfo]:
         return self.workload.infos
 
+    def signatures(self) -> dict[str, str]:
+        return {name: info.signature for name, info in self.inputs().items()}
+
     def file_bytes(self) -> int:
         return self.model.file_bytes
 
@@ -188,7 +192,7 @@ def prepare(source: Any, request: Request, space: Workspace) -> ModelJob:
     return unfed(source, request, space).fed(request.settings, space)
 
 
-def on_the_same_work(model: Model, today: ModelJob, space: Workspace) -> tuple[ModelJob, ModelJob, list[str]]:
+def on_the_same_work(model: Model, today: ModelJob, space: Workspace) -> tuple[ModelJob, ModelJob, list[Note]]:
     """Jobs for an old model and for today's, and notes. One that cannot take today's guessed inputs gets its own."""
     if model.signature is None:
         return replace(today, model=model), today, []
@@ -203,11 +207,8 @@ def on_the_same_work(model: Model, today: ModelJob, space: Workspace) -> tuple[M
         old = _fed_like(old, today, space)
     except OrtPerfError:
         old = old.fed(today.settings, space)
-    return old, today, costs.other_inputs(_signatures(old), _signatures(today))
-
-
-def _signatures(job: ModelJob) -> dict[str, str]:
-    return {name: info.signature for name, info in job.inputs().items()}
+    changes = changed_values(old.signatures(), today.signatures())
+    return old, today, [Note("own_inputs", changes=changes)] if changes else []
 
 
 def _fed_like(old: ModelJob, today: ModelJob, space: Workspace) -> ModelJob:

@@ -1,8 +1,8 @@
 """What is worth saying of a changed model, whatever its verdict."""
 
 from ...baseline.schema import ModelRecord
+from ...notes import Note
 from ...settings import Settings
-from ...units import size
 from ...workload.denormals import count_denormals
 from .job import ModelJob
 
@@ -11,7 +11,7 @@ _DENORMALS_THAT_MATTER = 1e-4  # of the weights
 _GROWTH_THAT_MATTERS = 2**16  # bytes
 
 
-def notes_since(recorded: ModelRecord, job: ModelJob) -> list[str]:
+def notes_since(recorded: ModelRecord, job: ModelJob) -> list[Note]:
     if recorded.sha256 == job.model.digest:
         return []
     if recorded.file_bytes is None:
@@ -21,19 +21,15 @@ def notes_since(recorded: ModelRecord, job: ModelJob) -> list[str]:
     return _gained_denormals(recorded.denormals, job) + grown
 
 
-def growth_notes(before: int | None, after: int | None, settings: Settings, what: str = "files") -> list[str]:
+def growth_notes(before: int | None, after: int | None, settings: Settings, what: str = "files") -> list[Note]:
     if not (before and after) or after - before <= max(before * settings.memory_tolerance, _GROWTH_THAT_MATTERS):
         return []
-    return [f"its {what} grew from {size(before)} to {size(after)}. To limit that, set max_size_mb"]
+    return [Note("grew", what=what, before=before, after=after)]
 
 
-def _gained_denormals(before: int, job: ModelJob) -> list[str]:
+def _gained_denormals(before: int, job: ModelJob) -> list[Note]:
     """This machine's CPU may not mind them, and the users' may."""
     count = 0 if job.setup.options.get(FLUSH) == "1" else count_denormals(job.model)
     if count <= max(2 * before, _DENORMALS_THAT_MATTER * (job.model.weight_bytes or 0) / 4):
         return []
-    return [
-        f"it has {count:,} denormal weights, where the baseline recorded {before:,}. They make some CPUs, Intel's "
-        f"above all, many times slower. Set them to 0 in the file, as ortperf tune --write does where that gains. "
-        f"The option {FLUSH} reaches only the thread that makes a process's first session"
-    ]
+    return [Note("denormals", count=count, before=before, option=FLUSH)]

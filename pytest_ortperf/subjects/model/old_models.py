@@ -6,6 +6,7 @@ from ...baseline.schema import ModelEntry
 from ...errors import OrtPerfError
 from ...host.workspace import Workspace
 from ...judge.plan import Source
+from ...notes import Note
 from ...request import Request
 from ...twins.archive import NoTwin
 from ...twins.refill import refill, work_depends_on_weights
@@ -60,9 +61,9 @@ class OldModels:
             self._space.progress("refilling the twin")
             return refill(twin, self._space.new_folder(), today.model, feature_reader(today, self._space))
         except Refusal as error:
-            raise Unavailable(f"the twin did not run ({str(error).splitlines()[0]})") from None
+            raise Unavailable(Note("did_not_run", source="twin", why=error)) from None
         except NoTwin as error:
-            raise Unavailable(f"there is no twin ({error})") from None
+            raise Unavailable(Note("no_twin", why=error)) from None
 
     def _usable_twin(self, entry: ModelEntry, today: ModelJob) -> bytes:
         if not self._request.settings.twin:

@@ -30,6 +30,7 @@ class _Tenant(NamedTuple):
     name: str
     producer: str
     shape: list[int]
+    operator: str = ""
 
 
 @dataclass(eq=False)
@@ -57,7 +58,16 @@ def find_peak(model: proto.ModelProto, run: Sequence[Execution], fed: Mapping[st
             tenant = [tenant for tenant in buffer.tenants if tenant.since <= moment][-1]
             share = round(buffer.bytes / (most or 1), 5)
             tensors.append(
-                Tensor(tenant.name, buffer.kind, tenant.producer, tenant.shape, buffer.element, buffer.bytes, share)
+                Tensor(
+                    tenant.name,
+                    buffer.kind,
+                    tenant.producer,
+                    tenant.shape,
+                    buffer.element,
+                    buffer.bytes,
+                    share,
+                    tenant.operator,
+                )
             )
     weight_bytes = sum(tensor.bytes for tensor in tensors if tensor.kind == "weight")
     arenas = [execution.arena for execution in run if execution.arena]
@@ -110,7 +120,9 @@ def _buffers(model: proto.ModelProto, steps: Sequence[_Step], fed: Mapping[str, 
                 buffer = _Buffer("activation", element, size, first_step=index, last_step=index)
             buffer.last_step = max(buffer.last_step, last_read.get(name, index))
             if buffer.kind == "activation":
-                buffer.tenants.append(_Tenant(index, name, f"{execution.node} ({execution.type})", shape))
+                buffer.tenants.append(
+                    _Tenant(index, name, f"{execution.node} ({execution.type})", shape, execution.type)
+                )
             buffer_of[name] = buffer
     return list(dict.fromkeys(buffer_of.values()))
 

@@ -1,5 +1,6 @@
 """Making a twin, and proving it: measuring in pairs how well it stands for its model."""
 
+import math
 import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,16 +12,18 @@ from ...errors import OrtPerfError
 from ...host.workspace import Workspace
 from ...judge import twins
 from ...judge.profiles import operator_changes, totals
+from ...judge.series import Series
 from ...judge.stats import Need
 from ...measure.measurement import Measurement
 from ...measure.pairs import take_pairs
 from ...measure.workers import WorkerGroup
-from ...report import twins as wording
-from ...report.comparisons import twin_flaw
+from ...metrics import STARTUP
+from ...notes import Note
 from ...samples import Pair
 from ...twins.archive import NoTwin
 from ...twins.making import has_made_up_values, make_twin, structure
 from ...twins.refill import refill
+from ...units import listed
 from .features import feature_reader
 from .job import ModelJob, model_job
 from .profiling import take_profiles
@@ -39,7 +42,7 @@ class Unfaithful(NoTwin):
 class Twin:
     data: bytes
     known: twins.Known = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
     pairs: Sequence[Pair] = ()  # These are the pairs of its proof.
 
 
@@ -53,7 +56,7 @@ def faithful_twin(now: Measurement, old: Twin | None, pairs_with_old: Sequence[P
     try:
         new = make_twin(job.model, feature_reader(job, space), exact=job.settings.twin == "exact")
     except Refusal as error:
-        raise NoTwin(wording.unread_tree_inputs(_brief(error, space))) from None
+        raise NoTwin(f"the inputs of its trees could not be read ({_brief(error, space)})") from None
     needs_no_proof = not has_made_up_values(new, job.model)  # It then computes just what the model does.
     if needs_no_proof and (old is None or old.data == new):
         return Twin(new)
@@ -65,7 +68,7 @@ def faithful_twin(now: Measurement, old: Twin | None, pairs_with_old: Sequence[P
             if old.data == new:  # Otherwise the new twin gets its chance below.
                 raise
         except NoTwin as fault:
-            return replace(old, notes=[wording.old_twin_kept(fault)])
+            return replace(old, notes=[Note("old_twin_kept", why=fault)])
     if needs_no_proof:
         return Twin(new)
     return _with_note_on_a_wide_margin(_prove(new, now, space), now)
@@ -80,14 +83,14 @@ def narrowed(twin: Twin, now: Measurement, space: Workspace) -> Twin:
     except Unfaithful:
         raise
     except NoTwin as fault:
-        return replace(twin, notes=[wording.margin_not_narrowed(fault)])
+        return replace(twin, notes=[Note("margin_not_narrowed", why=fault)])
     return _with_note_on_a_wide_margin(replace(proved, known=twins.combined(twin.known, proved.known)), now)
 
 
 def _with_note_on_a_wide_margin(twin: Twin, now: Measurement) -> Twin:
     if twins.is_narrow(twin.known, now.job.settings):
         return twin
-    return replace(twin, notes=[wording.wide_margin(twins.time_margin(twin.known))])
+    return replace(twin, notes=[Note("wide_margin", margin=twins.time_margin(twin.known))])
 
 
 def _have_same_structure(old: bytes, new: bytes, job: ModelJob) -> bool:
@@ -108,7 +111,7 @@ def _prove(twin: bytes, now: Measurement, space: Workspace, earlier: Sequence[Pa
     except Refusal as error:
         raise _unfaithful(_brief(error, space)) from None
     except (OrtPerfError, OSError) as error:
-        raise NoTwin(wording.not_proved(_brief(error, space))) from None
+        raise NoTwin(f"it could not be proved faithful ({_brief(error, space)}); the next update tries again") from None
     finally:
         shutil.rmtree(folder, ignore_errors=True)
 
@@ -122,7 +125,7 @@ def _pairs_of_a_proof(
     if other_scenarios := job.scenario.also_paired():
         job = replace(job, settings=other_scenarios[-1])
     if now.no_room_for_two(space):
-        raise NoTwin(wording.NO_ROOM_FOR_A_PROOF)
+        raise NoTwin("two copies of the model did not fit in memory")
 
     def need(new_pairs: Sequence[Pair]) -> Need:
         return twins.need_for_a_proof([*earlier, *new_pairs], job.settings)
@@ -135,12 +138,21 @@ def _pairs_of_a_proof(
     pairing = replace(now.pairing(_with_short_timeout(twin_job, now), job), check_start=_check_start)
     pairs = [*earlier, *take_pairs(pairing, space, need).pairs]
     if flaw := twins.flaw(pairs, job.settings):
-        raise _unfaithful(twin_flaw(flaw) + _optimised_otherwise(twin_job, job, space))
+        raise _unfaithful(_how_it_differs(flaw) + _optimised_otherwise(twin_job, job, space))
     return pairs
 
 
 def _unfaithful(flaw: str) -> Unfaithful:
-    return Unfaithful(wording.unfaithful(flaw))
+    return Unfaithful(f"the twin was not faithful: {flaw}")
+
+
+def _how_it_differs(series: Series) -> str:
+    what = "memory"
+    if series.part:
+        what = "inference time"
+    elif series.quantity is STARTUP:
+        what = "start-up time"
+    return f"its {what} is {math.exp(-series.estimate.log):.2f} times the model's"
 
 
 def _with_short_timeout(twin: ModelJob, now: Measurement) -> ModelJob:
@@ -157,7 +169,7 @@ def _check_start(pair: WorkerGroup, observed: object) -> None:
 
 def _require_same_shapes(of_twin: Mapping[str, Any], of_model: Mapping[str, Any]) -> None:
     if of_twin != of_model:
-        raise _unfaithful(wording.OTHER_SHAPES)
+        raise _unfaithful("its outputs have other shapes, so the work depends on the weights' values")
 
 
 def _optimised_otherwise(twin: ModelJob, model: ModelJob, space: Workspace) -> str:
@@ -171,7 +183,8 @@ def _optimised_otherwise(twin: ModelJob, model: ModelJob, space: Workspace) -> s
         kinds.sort(key=lambda kind: kind in _CONVERSIONS)
     if not (more_in_the_twin and fewer_in_the_twin):
         return ""
-    return wording.missed_fusion(more_in_the_twin[0], fewer_in_the_twin)
+    fusion = f"its {more_in_the_twin[0]} into {listed(fewer_in_the_twin, 2)}"
+    return f", since the runtime does not fuse {fusion}, as it does the model's"
 
 
 def _brief(error: Exception, space: Workspace) -> str:

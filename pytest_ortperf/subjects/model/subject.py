@@ -14,21 +14,21 @@ from ...errors import OrtPerfError
 from ...files import default_name
 from ...host.workspace import Workspace
 from ...judge import twins
-from ...judge.agreement import in_brief, is_same, limits_on_answers, validation_check
+from ...judge.agreement import is_same, limits_on_answers, validation_check
 from ...judge.comparator import compare
-from ...judge.plan import THE_MODEL, Change, Source
+from ...judge.plan import Change, Source
 from ...measure.job import NO_SPINNING, Job
 from ...measure.measurement import Measurement
 from ...measure.pairs import TodayRefused
 from ...measure.workers import fetch_outputs
-from ...report import unpaired
+from ...notes import Note
 from ...request import Request
 from ...results import Agreement, Check, Result
 from ...settings.runtime import CPU, LIBRARIES
 from ...sides.project import project_of
 from ...worker.greeting import is_a_runtime
 from ...worker.messages import Hello
-from ..options import calling_changes, option_changes, spinning_differs
+from ..options import calling_changes, option_changes, pin_not_installed, spinning_differs
 from ..protocol import Comparison, Draft, InPairs, StandIn, Unavailable
 from .base import model_at_base
 from .drafting import draft_entry
@@ -42,14 +42,13 @@ from .old_models import OldModels
 class ModelSubject:
     itself: Source = "same model"
     stand_ins: Sequence[Source] = ("twin", "old model from git")
-    remedy = "Restore the twin, or fetch the commit that has the old model"
 
     def __init__(self, source: Any, against: Any, request: Request, space: Workspace) -> None:
         self._source = source
         self._against = against
         self._request = request
         self._space = space
-        self._notes: list[str] = []
+        self._notes: list[Note] = []
         self._old_models = OldModels(request, space)
         self.rival_name = None if against is None else default_name(against)
         if self.rival_name == request.name or (self.rival_name == "model" and not request.rival_settings):
@@ -61,9 +60,9 @@ class ModelSubject:
         if not job.settings.browser or job.settings.web_bundle:
             return job
         if request.baseline and not self.rival_name and self._predates_bundles(job, request.baseline):
-            self._notes.append("it runs the bundle that its entry was recorded with. To choose one, set web_bundle")
+            self._notes.append(Note("recorded_bundle"))
             return replace(job, setup=replace(job.setup, web_bundle=None))
-        self._notes.append(f"it ran the bundle {job.setup.web_bundle}. If your page imports another, set web_bundle")
+        self._notes.append(Note("default_bundle", bundle=job.setup.web_bundle))
         return job
 
     def _predates_bundles(self, job: Job, baseline: Baseline) -> bool:
@@ -102,31 +101,30 @@ class ModelSubject:
             if inputs and not self._only_the_model_asks_for_them(entry, job):
                 changes += inputs
         if entry.model.sha256 != job.model.digest:
-            changes.append(Change("content", THE_MODEL))
+            changes.append(Change("content", "the model"))
         changes += other_libraries(entry, job) + option_changes(entry.setup, job.setup, job.settings)
         return _runtime_changes(entry.runtime, now.hello) + changes
 
-    def remarks(self, entry: ModelEntry | None, now: Measurement) -> list[str]:
+    def remarks(self, entry: ModelEntry | None, now: Measurement) -> list[Note]:
         if entry is None:
             return []
         job = model_job(now.job)
         notes = self._notes_on_the_twin(entry) if job.settings.twin else []
         notes += notes_since(entry.model, job)
         if entry.input_sets is None and (len(job.feeds()) > 1 or libraries_of(job)):
-            notes.append("its entry predates the tracking of libraries and of a list's shapes; an update adds them")
+            notes.append(Note("entry_predates_libraries"))
         return notes
 
-    def _notes_on_the_twin(self, entry: ModelEntry) -> list[str]:
+    def _notes_on_the_twin(self, entry: ModelEntry) -> list[Note]:
         baseline = self._request.baseline
         if not (entry.twin and baseline):
             return []
         notes = []
         found = self._old_models.stored_twin(entry)  # A damaged twin is an error at once, not when it is needed.
         if baseline.raw_twin(entry.twin) is None:
-            remedy = "Git still has it; restore it" if found else "Commit the twins folder, or restore it"
-            notes.append(f"its twin {entry.twin} is missing. {remedy} with --ortperf-update")
+            notes.append(Note("twin_only_in_git" if found else "twin_missing", name=entry.twin))
         if entry.twin_kind is None:
-            notes.append("an earlier release stored its twin, which may hold learned values. An update replaces it")
+            notes.append(Note("early_twin"))
         return notes
 
     def values(self, now: Measurement) -> str | None:
@@ -134,13 +132,13 @@ class ModelSubject:
 
     def changes_since(self, ref: str, now: Measurement) -> list[Change] | None:
         if not isinstance(self._source, str | os.PathLike):
-            raise Unavailable("the model is not given by its path, so git has no old version of it. Pass its path")
+            raise Unavailable(Note("model_without_a_path"))
         found = model_at_base(ref, model_job(now.job).model, self._request)
         if found is None:
             return None
         self._old_models.at_base = found
         self._notes += found.notes
-        changes = [] if found.same else [Change("content", THE_MODEL)]
+        changes = [] if found.same else [Change("content", "the model")]
         return self._moved_runtime(found.commit, now.hello) + changes
 
     def _moved_runtime(self, commit: str, hello: Hello) -> list[Change]:
@@ -151,7 +149,7 @@ class ModelSubject:
         installed = {hello.package: hello.version}
         moved = project.moved_pins(project.tree_at(commit), installed, self._request.folders[0])
         if hello.package in moved.not_installed:
-            return [unpaired.not_installed(hello.package, moved.not_installed[hello.package], hello.version)]
+            return [pin_not_installed(hello.package, moved.not_installed[hello.package], hello.version)]
         older = [RuntimeRecord(name, pin) for name, pin in moved.older.items() if is_a_runtime(name)]
         return _runtime_changes(older[0], hello) if older and not hello.browser else []
 
@@ -163,17 +161,17 @@ class ModelSubject:
         except Refusal as error:
             if isinstance(error, TodayRefused):
                 raise
-            raise Unavailable(f"the {source} did not run ({str(error).splitlines()[0]})") from None
+            raise Unavailable(Note("did_not_run", source=source, why=error)) from None
 
     def stand_in(self, source: Source, entry: ModelEntry | None, now: Measurement, backend: Backend) -> StandIn:
         old = today = model_job(now.job)
-        notes: list[str] = []
+        notes: list[Note] = []
         if source != self.itself:
             model = self._old_models.get(source, entry, today)
             try:
                 old, today, notes = on_the_same_work(model, today, self._space)
             except OrtPerfError as error:
-                raise Unavailable(f"the {source} does not take today's inputs ({str(error).splitlines()[0]})") from None
+                raise Unavailable(Note("refuses_the_inputs", source=source, why=error)) from None
             if entry is None:  # Otherwise the entry tells how the files grew.
                 notes += growth_notes(old.file_bytes(), today.file_bytes(), today.settings)
         setup = replay.replay(entry.setup, today.setup) if entry else today.setup
@@ -181,15 +179,15 @@ class ModelSubject:
         is_twin = source == "twin"
         return StandIn(
             job=replace(old, backend=backend, setup=setup),
-            than=f"at {at_base.commit[:7]}" if at_base and source == "merge base" else "its baseline",
+            commit=at_base.commit if at_base and source == "merge base" else "",
             today=today,
             offsets=twins.offsets(entry.twin_known if entry and is_twin else {}),
             compare_answers=source == self.itself or (bool(limits_on_answers(today.settings)) and not is_twin),
             notes=notes,
         )
 
-    def draft(self, old: ModelEntry | None, now: Measurement, comparison: Comparison) -> Draft:
-        return draft_entry(self.identity(now), old, now, comparison, self._old_models, self._space)
+    def draft(self, old: ModelEntry | None, now: Measurement, comparison: Comparison, is_in_git: bool = True) -> Draft:
+        return draft_entry(self.identity(now), old, now, comparison, self._old_models, self._space, is_in_git)
 
     def validate(self, job: Job, rival: Job | None) -> list[Check]:
         if job.settings.validate is None:
@@ -205,14 +203,12 @@ class ModelSubject:
         found = self.stand_in(source, entry, now, paired.backend if paired else now.job.backend)
         return found.job, found.today or now.job
 
-    def agreement_notes(self, found: Mapping[str, Agreement], job: Job) -> list[str]:
-        note = "its outputs are the same" if is_same(found) else f"its outputs differ: {in_brief(found)}"
-        if model_job(job).workload.generated:
-            note += ". Its inputs were guessed, and real ones would tell more"
-        return [note]
+    def agreement_notes(self, found: Mapping[str, Agreement], job: Job) -> list[Note]:
+        note = Note("same_outputs") if is_same(found) else Note("other_outputs", agreement=found)
+        return [Note("on_guessed_inputs", finding=note) if model_job(job).workload.generated else note]
 
     def explained(self, result: Result, now: Measurement, comparison: Comparison) -> tuple[Result, bytes | None]:
-        result.notes.extend(self._notes)
+        result.unworded.remarks += self._notes
         return explained(result, now, comparison, self._request, self._space)
 
     def identity(self, now: Measurement) -> ModelEntry:
@@ -234,7 +230,7 @@ def _runtime_changes(then: RuntimeRecord, hello: Hello) -> list[Change]:
     if then.release != hello.release:
         changes.append(Change("runtime", f"{then.release} to {hello.release}", key=then.release))
     if then.browser != hello.browser:
-        changes.append(Change("fixed", f"{then.browser} to {hello.browser}", "both sides would run in today's browser"))
+        changes.append(Change("fixed", f"{then.browser} to {hello.browser}", Note("todays_browser")))
     return changes
 
 
