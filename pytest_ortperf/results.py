@@ -138,8 +138,8 @@ Ending = Literal["gain", "no gain", "loss", "outputs differ", "failed", "not tri
 class Trial(Record, frozen=True):
     """Ratios are cost, new over old."""
 
-    remedy: str
-    outcome: Ending
+    remedy: str = ""
+    outcome: Ending = "gain"
     ratio: float | None = None
     low: float | None = None
     high: float | None = None
@@ -151,19 +151,14 @@ class Trial(Record, frozen=True):
     missed: str = ""  # the limit on its outputs that it broke, such as "min_cosine=0.99"
 
 
-class Best(Record, frozen=True):
+class Best(Trial, frozen=True, kw_only=True):
+    """A trial that fresh pairs have confirmed. The goal throughput takes no pairs, and so has no interval."""
+
+    ratio: float = 1
     remedies: list[str]
-    ratio: float
-    low: float | None  # The goal throughput takes no pairs, and so has no interval.
-    high: float | None
     settings: dict[str, Any]
-    model: str | None
+    model: str | None = None
     before: float = 0  # in the goal's unit
-    costs: dict[str, float] = {}
-    outputs: str = ""
-    score: float | None = None
-    label: str = ""
-    missed: str = ""
 
 
 class Serving(Record, frozen=True):
@@ -275,7 +270,7 @@ class Result(Observation, frozen=True, kw_only=True):
     agreement: dict[str, Agreement] = {}  # by output
     error: str | None = None
     accept: str | None = None
-    cause: str = ""  # the first that its explanation names
+    cause: str = ""  # the first that its explanation names, or else the first change that was not compared
     explanation: list[str] = []
     details: list[str] = []
     operator_changes: list[OperatorChange] = []

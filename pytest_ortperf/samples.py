@@ -1,6 +1,8 @@
 """What pairs yield and the judge reads, before any verdict."""
 
 import enum
+import math
+from collections.abc import Mapping
 from typing import Any
 
 from .results import Record
@@ -97,3 +99,12 @@ class Offset(Record, frozen=True):
 
     shift: float = 0  # what the real one costs more
     margin: float = 0  # half the 95% interval of that
+
+
+def joined(first: Mapping[str, Offset], second: Mapping[str, Offset]) -> dict[str, Offset]:
+    """The offsets of two steps, one after the other, by quantity."""
+    found = dict(first)
+    for name, offset in second.items():
+        other = first.get(name, Offset())
+        found[name] = Offset(other.shift + offset.shift, math.hypot(other.margin, offset.margin))
+    return found

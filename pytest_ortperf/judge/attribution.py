@@ -105,6 +105,10 @@ def added(check: Check) -> float:
     return (check.value or 0) - (check.against or 0)
 
 
+def mean(amounts: Sequence[float]) -> float:
+    return statistics.fmean(amounts) if amounts else 0
+
+
 def by_phase(pairs: Sequence[Pair], resource: Resource) -> list[PhaseGrowth]:
     """The median over the pairs of each phase's time, or of its peak of memory."""
     if not pairs:

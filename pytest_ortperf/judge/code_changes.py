@@ -41,7 +41,7 @@ class Differences:
 
 
 def differences(then: State, today: State, ignored: Sequence[str] = ()) -> Differences:
-    found = Differences(files=_differing(then.tree, today.tree))
+    found = Differences(files=differing(then.tree, today.tree))
     used = [path for path in found.files if path in then.used or path in today.used]
     found.files = list(dict.fromkeys(used + found.files))
     if found.files:
@@ -66,6 +66,11 @@ def differences(then: State, today: State, ignored: Sequence[str] = ()) -> Diffe
         else:
             found.changes.append(change)
     return found
+
+
+def differing(before: Mapping[str, str], after: Mapping[str, str]) -> list[str]:
+    """The files that two trees do not have alike."""
+    return sorted({name for name, _ in before.items() ^ after.items()})
 
 
 def is_from_elsewhere(then: State, today: State) -> bool:
@@ -156,10 +161,6 @@ def _dependency_changes(then: State, today: State) -> list[Change]:
 def _title_of(model: str) -> str:
     """One outside the project has a number too, as in "(model 1: encoder.onnx)"."""
     return model.rpartition(": ")[2]
-
-
-def _differing(before: Mapping[str, str], after: Mapping[str, str]) -> list[str]:
-    return sorted({name for name, _ in before.items() ^ after.items()})
 
 
 def _known_to_differ(before: str | None, after: str | None) -> bool:

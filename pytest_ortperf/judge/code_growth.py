@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 
 from ..results import Check
 from ..worker.messages import Sample, Site
-from .attribution import Resource, added
+from .attribution import Resource, added, mean
 from .causes import LEAST_SHARE, Place
 from .statements import ChangedLines, Source, Statement
 
@@ -166,10 +166,6 @@ def dearest_statement(before: CodeProfile, after: CodeProfile, change: tuple[str
     own = {each: series[each] for each in series if each and (each.file, each.function) == change}
     _net_out_moves(own)
     return max(own, key=lambda statement: own[statement].growth)
-
-
-def mean(amounts: Sequence[float]) -> float:
-    return statistics.fmean(amounts) if amounts else 0
 
 
 def _grouped(

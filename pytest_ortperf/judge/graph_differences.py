@@ -1,8 +1,9 @@
 """Telling two graphs apart, and what two models are fed."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 
 from .differences import (
     Count,
@@ -20,6 +21,7 @@ from .differences import (
     WeightsAsInputs,
     WeightsInSubgraphs,
 )
+from .matching import without_an_equal
 
 _SLIGHT = 0.1
 _LEAST_MOVED_BYTES = 2**16  # Every subgraph has a few small constants of its own.
@@ -156,7 +158,8 @@ def _by_type(outline: Outline) -> dict[str, list[NodeOutline]]:
 def _edits(before: Sequence[NodeOutline], after: Sequence[NodeOutline]) -> list[Edit]:
     """Match in order the nodes that have no equal on the other side. The commonest edit comes first."""
     pairs_by_values = defaultdict(list)
-    for old, new in zip(_without_an_equal(before, after), _without_an_equal(after, before)):
+    key = attrgetter("name", "properties")
+    for old, new in zip(without_an_equal(before, after, key), without_an_equal(after, before, key)):
         pairs_by_values[_new_values(old, new)].append((old, new))
     edits = [
         Edit(
@@ -168,19 +171,6 @@ def _edits(before: Sequence[NodeOutline], after: Sequence[NodeOutline]) -> list[
         if values
     ]
     return sorted(edits, key=lambda edit: -len(edit.nodes))
-
-
-def _without_an_equal(nodes: Sequence[NodeOutline], others: Sequence[NodeOutline]) -> list[NodeOutline]:
-    """A node that kept its name has the first claim on an equal."""
-    unclaimed = Counter(other.properties for other in others)
-    unchanged = {(other.name, other.properties) for other in others}
-    found = []
-    for node in sorted(nodes, key=lambda node: (node.name, node.properties) not in unchanged):
-        if unclaimed[node.properties]:
-            unclaimed[node.properties] -= 1
-        else:
-            found.append(node)
-    return found
 
 
 def _new_values(before: NodeOutline, after: NodeOutline) -> tuple[NewValue, ...]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ..results import Check, Peak
 from ..units import MB
-from .attribution import PhaseGrowth, added, scales
+from .attribution import PhaseGrowth, added, mean, scales
 from .causes import Place
 from .graph_differences import Outline
 from .profiles import NodeRun
@@ -97,10 +97,10 @@ def split_growth(before: Iterable[Item], after: Iterable[Item]) -> dict[Operator
             old_costs = old[type][work]
             new_costs = new[type][work]
             shared = min(len(old_costs), len(new_costs))
-            growth[OperatorPlace(type, Way.SAME_WORK)] += shared * (_mean(new_costs) - _mean(old_costs))
-            old_rest += [_mean(old_costs)] * (len(old_costs) - shared)
-            new_rest += [_mean(new_costs)] * (len(new_costs) - shared)
-        reworked = min(len(old_rest), len(new_rest)) * (_mean(new_rest) - _mean(old_rest))
+            growth[OperatorPlace(type, Way.SAME_WORK)] += shared * (mean(new_costs) - mean(old_costs))
+            old_rest += [mean(old_costs)] * (len(old_costs) - shared)
+            new_rest += [mean(new_costs)] * (len(new_costs) - shared)
+        reworked = min(len(old_rest), len(new_rest)) * (mean(new_rest) - mean(old_rest))
         growth[OperatorPlace(type, Way.OTHER_WORK)] = reworked
         growth[OperatorPlace(type, Way.MORE_NODES)] = sum(new_rest) - sum(old_rest) - reworked
     return growth
@@ -137,7 +137,3 @@ def _costs_by_work(items: Iterable[Item]) -> dict[str, dict[Hashable, list[float
 
 def _total_ms(side: ModelSide) -> float:
     return sum(node.ms for node in side.nodes)
-
-
-def _mean(costs: Sequence[float]) -> float:
-    return sum(costs) / len(costs) if costs else 0

@@ -51,6 +51,8 @@ class NodeRun:
     calls: float = 1
     inputs: tuple[str, ...] = ()  # the type and shape of each
     outputs: tuple[str, ...] = ()
+    provider: str = ""
+    shapes: str = ""  # of its first inputs, as they are shown
 
     @property
     def work(self) -> tuple[object, ...]:

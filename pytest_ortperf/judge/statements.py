@@ -4,9 +4,11 @@ Comments, layout and a move to another function change no statement. A move to t
 """
 
 import ast
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
+
+from .matching import without_an_equal
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
@@ -86,8 +88,8 @@ class ChangedLines:
         for file, source in sources.items():
             other_source = other.get(file) or Source(file, "")
             if source is not other_source:
-                self._changed += _without_an_equal(source, other_source)
-                self._only_there += _without_an_equal(other_source, source)
+                self._changed += _only_in(source, other_source)
+                self._only_there += _only_in(other_source, source)
         self._statements = [each for source in sources.values() for each in source.statements]
         outermost_first = sorted(self._changed, key=lambda statement: -len(statement.lines))
         self._direct = {(each.file, line): each for each in outermost_first for line in each.lines}
@@ -144,17 +146,10 @@ def _reads_from(reader: Statement, writer: Statement) -> bool:
     return False
 
 
-def _without_an_equal(source: Source, other: Source) -> list[Statement]:
-    """A statement that stayed in its function has the first claim on an equal. A new function is no change itself."""
-    unclaimed = Counter(each.code for each in other.statements)
-    stayed = {(each.function, each.code) for each in other.statements}
-    found = []
-    for statement in sorted(source.statements, key=lambda each: (each.function, each.code) not in stayed):
-        if unclaimed[statement.code]:
-            unclaimed[statement.code] -= 1
-        elif not statement.is_a_definition or statement.function in other.functions:
-            found.append(statement)
-    return found
+def _only_in(source: Source, other: Source) -> list[Statement]:
+    """A new function is no change itself."""
+    found = without_an_equal(source.statements, other.statements, attrgetter("function", "code"))
+    return [each for each in found if not each.is_a_definition or each.function in other.functions]
 
 
 def _head_of(node: ast.AST) -> list[ast.AST]:

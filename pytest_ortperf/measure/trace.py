@@ -9,8 +9,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from ..errors import OrtPerfError
 from ..judge.profiles import NodeRun
 from ..results import Operator
@@ -76,9 +74,9 @@ def split_runs(events: Sequence[Event]) -> list[list[Execution]]:
     return runs
 
 
-def operators(runs: Sequence[list[Execution]]) -> list[Operator]:
-    """Each node's time in one run, the dearest first."""
-    settled = _settled(runs)
+def node_runs(runs: Sequence[list[Execution]]) -> list[NodeRun]:
+    """What each node did in one run, in the order in which they ran."""
+    settled = runs[_UNSETTLED_RUNS:] or runs[-1:]
     ms_by_run: dict[tuple[str, str], list[float]] = defaultdict(lambda: [0.0] * len(settled))
     executions = defaultdict(list)
     for index, run in enumerate(settled):
@@ -89,42 +87,32 @@ def operators(runs: Sequence[list[Execution]]) -> list[Operator]:
     found = []
     for key, of_one_node in executions.items():
         first = of_one_node[0]
-        operator = Operator(
-            node=first.node,
+        node = NodeRun(
+            name=first.node,
             type=first.type,
-            provider=first.provider,
+            ms=_undisturbed(ms_by_run[key]),
             calls=round(len(of_one_node) / len(settled), 2),
-            time_ms=_undisturbed(ms_by_run[key]),
-            share=0,
+            inputs=_described(first.inputs),
+            outputs=_described(first.outputs),
+            provider=first.provider,
             shapes=" ".join(_shape_text(shape) for _, shape in first.inputs[:2]),
         )
-        found.append(operator)
-    return _with_shares(found)
+        found.append(node)
+    return found
 
 
-def node_runs(operators: Sequence[Operator], runs: Sequence[list[Execution]]) -> list[NodeRun]:
-    """The same nodes with all their shapes, in the order in which they ran."""
-    firsts: dict[tuple[str, str], Execution] = {}
-    for run in _settled(runs):
-        for execution in run:
-            firsts.setdefault((execution.node, execution.type), execution)
-    order = {key: index for index, key in enumerate(firsts)}
-    nodes = []
-    for operator in sorted(operators, key=lambda operator: order.get((operator.node, operator.type), 0)):
-        first = firsts.get((operator.node, operator.type))  # An OpenVINO layer has none.
-        node = NodeRun(
-            name=operator.node,
-            type=operator.type,
-            ms=operator.time_ms,
-            calls=operator.calls,
-            inputs=_described(first.inputs) if first else (),
-            outputs=_described(first.outputs) if first else (),
+def operators(nodes: Sequence[NodeRun]) -> list[Operator]:
+    """The rows of a profile, the dearest first."""
+    total = sum(node.ms for node in nodes) or 1.0
+    return [
+        Operator(
+            node.name, node.type, node.provider, node.calls, round(node.ms, 5), round(node.ms / total, 5), node.shapes
         )
-        nodes.append(node)
-    return nodes
+        for node in sorted(nodes, key=lambda node: -node.ms)
+    ]
 
 
-def merge_openvino(nodes: Sequence[Operator], events: Sequence[Event], folder: Path) -> list[Operator] | None:
+def merge_openvino(nodes: Sequence[NodeRun], events: Sequence[Event], folder: Path) -> list[NodeRun] | None:
     """Replace OpenVINO's partitions by their layers. None if this build gave no counters.
 
     The plugin provider puts them into the trace, and the built-in one into files.
@@ -134,8 +122,8 @@ def merge_openvino(nodes: Sequence[Operator], events: Sequence[Event], folder: P
         times[name, type].append(ms)
     if not times:
         return None
-    layers = [Operator(name, type, OPENVINO, 1.0, _undisturbed(ms), 0) for (name, type), ms in times.items()]
-    return _with_shares([node for node in nodes if node.provider != OPENVINO] + layers)
+    layers = [NodeRun(name, type, _undisturbed(ms), provider=OPENVINO) for (name, type), ms in times.items()]
+    return layers + [node for node in nodes if node.provider != OPENVINO]
 
 
 def _layers_in_the_trace(events: Sequence[Event]) -> Iterator[tuple[str, str, float]]:
@@ -153,21 +141,9 @@ def _layers_in_files(folder: Path) -> Iterator[tuple[str, str, float]]:
                     yield row["Layer Name"], row["Layer Type"], float(microseconds) / 1e3
 
 
-def _settled(runs: Sequence[list[Execution]]) -> Sequence[list[Execution]]:
-    return runs[_UNSETTLED_RUNS:] or runs[-1:]
-
-
 def _undisturbed(times: Sequence[float]) -> float:
     """The mean of the faster half: noise only adds, and single readings are whole microseconds."""
     return statistics.fmean(sorted(times)[: (len(times) + 1) // 2])
-
-
-def _with_shares(operators: Sequence[Operator]) -> list[Operator]:
-    total = sum(operator.time_ms for operator in operators) or 1.0
-    return [
-        msgspec.structs.replace(operator, time_ms=round(operator.time_ms, 5), share=round(operator.time_ms / total, 5))
-        for operator in sorted(operators, key=lambda operator: -operator.time_ms)
-    ]
 
 
 def _described(tensors: Shapes) -> tuple[str, ...]:

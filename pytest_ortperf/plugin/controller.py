@@ -107,10 +107,10 @@ class Controller:
         run.passing &= report.passed or (report.skipped and hasattr(report, "context"))  # a subtest may be skipped
         run.finished = report.when == "teardown"
         if packed := report.__dict__.pop("ortperf", None):
-            news, outcomes = handover.unpack_news(packed)
+            news = handover.unpack_news(packed)
             run.test = news.test
-            self._note_what_was_not_gated(news, report, was_measured=bool(run.results or outcomes))
-            for outcome in outcomes:
+            self._note_what_was_not_gated(news, report, was_measured=bool(run.results or news.outcomes))
+            for outcome in news.outcomes:
                 result = outcome.result
                 if outcome.update:
                     run.updates.append(outcome.update)

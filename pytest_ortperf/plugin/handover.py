@@ -10,9 +10,7 @@ from typing import Any
 import msgspec
 
 from ..baseline.file import Baseline, dump, parse
-from ..baseline.schema import Update
 from ..request import Outcome
-from ..results import from_json, to_json
 
 
 @dataclass(frozen=True)
@@ -63,17 +61,15 @@ class TestNews(msgspec.Struct):
 
     test: str  # the baseline's name for it
     label: str
-    outcomes: list[tuple[dict[str, Any], Update | None, bytes | None]] = []
+    outcomes: list[Outcome]
     is_gated: bool = False
     left_out: str = ""  # why a test that nobody has marked could not be gated
 
 
-def pack_news(news: TestNews, outcomes: list[Outcome]) -> str:
+def pack_news(news: TestNews) -> str:
     """A string, since a report attribute must be plain data to cross xdist."""
-    news.outcomes = [(to_json(each.result), each.update, each.trace) for each in outcomes]
     return dumps(msgspec.to_builtins(news))
 
 
-def unpack_news(packed: str) -> tuple[TestNews, list[Outcome]]:
-    news = msgspec.convert(loads(packed), TestNews)
-    return news, [Outcome(from_json(result), update, trace) for result, update, trace in news.outcomes]
+def unpack_news(packed: str) -> TestNews:
+    return msgspec.convert(loads(packed), TestNews)

@@ -15,7 +15,7 @@ from .. import settings
 from ..errors import LeftOut, OrtPerfError
 from ..judge.verdict import failing_flag, is_red
 from ..metrics import COLUMNS
-from ..report.text import message, plain
+from ..report.text import message, plain, told_once
 from ..request import Outcome, Request
 from ..service.client import Gate
 from ..service.tasks import begin
@@ -57,6 +57,7 @@ class Runner:
         self._run = run
         self._gate = gate
         self._path = path
+        self._told: dict[str, str] = {}
         self._template: Request
         self._recorded = {test for test, _, _ in run.baseline.entries}
         self._collected = CollectedTests(config, run.home)
@@ -191,8 +192,8 @@ class Runner:
         attempt = item.stash.get(_ATTEMPT, None)
         if attempt and attempt.line:
             test = attempt.line.test
-            news = handover.TestNews(test["test"], test["id"], is_gated=is_marked(item), left_out=attempt.left_out)
-            report.ortperf = handover.pack_news(news, attempt.judged)  # type: ignore[attr-defined]
+            news = handover.TestNews(test["test"], test["id"], attempt.judged, is_marked(item), attempt.left_out)
+            report.ortperf = handover.pack_news(news)  # type: ignore[attr-defined]
             attempt.judged.clear()
         return report
 
@@ -236,7 +237,7 @@ class Runner:
         for result in results:
             if result.tuning and result.tuning.interrupted:  # the test ends first, so that what is known is shown
                 item.session.shouldstop = "tuning was interrupted"
-        if texts := [message(result, verbose) for result in results if is_red(result)]:
+        if texts := [message(told_once(result, self._told), verbose) for result in results if is_red(result)]:
             pytest.fail("\n\n".join(texts), pytrace=False)
         for result in results:
             if result.verdict == "inconclusive":

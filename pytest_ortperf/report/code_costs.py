@@ -10,6 +10,7 @@ from ..results import OperatorChange
 from ..units import listed
 from . import operators
 from .causes import shortened
+from .columns import with_headers
 
 _TITLES = {Resource.CALL: "where", Resource.STARTUP: "start-up", Resource.MEMORY: "memory"}
 _WORTH_A_ROW = 0.02  # of the largest
@@ -87,7 +88,7 @@ def as_profiled(
     headers = (
         [_TITLES[resource], "old profile", "new profile", ""] if with_the_old else [_TITLES[resource], "profiled", ""]
     )
-    return operators.lay_out(rows, headers, left=(0, len(headers) - 1))
+    return with_headers(rows, headers, left=(0, len(headers) - 1))
 
 
 def what_changed(files: Sequence[str], others: Sequence[str]) -> list[str]:

@@ -3,31 +3,36 @@
 import re
 from collections.abc import Collection, Mapping, Sequence
 
+from msgspec.structs import replace
+
 from ..judge.verdict import is_red
 from ..results import Result
 from . import choices, table, tuning
-from .text import message
+from .text import message, told_once
 
 
 def markdown_report(all_results: Sequence[Result], not_gated: Mapping[str, str] = {}) -> str:
     results, rest = table.worth_a_row(all_results)
     labels = table.labels(all_results, results)
-    named = list(zip(labels, results))
-    lines = [f"## ortperf: {table.headline(all_results)}", "", *(_overview(named) if named else ())]
+
+    lines = [f"## ortperf: {table.headline(all_results)}", "", *_overview(labels, results)]
     for sentence in (*rest, *table.not_gated(not_gated)):
         lines += [escaped(sentence), ""]
+    told: dict[str, str] = {}
     for first, *others in table.by_cause(results):
         label, *other_labels = map(escaped, table.labels(all_results, [first, *others]))
-        lines += [f"### {label} failed: {first.verdict}", "", *_block(message(first))]
+        lines += [f"### {label} failed: {first.verdict}", "", *_block(message(told_once(first, told)))]
         if others:
             lines += [f"The same cause fails {len(others)} more: {', '.join(other_labels)}", ""]
     lines += text_table(choices.ranking(results), choices.TEXT_COLUMNS)
     for result in results:
         if result.tuning:
             lines += _tuning(result)
-    for label, result in named:
-        if not is_red(result) and (said := message(result)):
+    for label, result in zip(labels, results):
+        if not is_red(result) and (said := message(replace(result, notes=[]))):
             lines += [f"### {escaped(label)}: {result.verdict}", "", *_block(said)]
+    if notes := table.notes(labels, results):
+        lines += ["### Notes", "", *_block("\n".join(notes))]
     if figures := table.figures(results, labels):
         lines += ["### On this machine", "", escaped(table.ABOUT_FIGURES), ""]
         for rows in figures:
@@ -35,15 +40,13 @@ def markdown_report(all_results: Sequence[Result], not_gated: Mapping[str, str] 
     return "\n".join(lines)
 
 
-def _overview(named: Sequence[tuple[str, Result]]) -> list[str]:
-    rows = [list(table.COMPARISON)]
-    for label, result in named:
-        (verdict, *first), *more = [list(map(escaped, row)) for row in table.comparison(result)]
-        rows.append([escaped(label), f"**{verdict}**" if is_red(result) else verdict, *first])
-        rows += [["", *row] for row in more]
+def _overview(labels: Sequence[str], results: Sequence[Result]) -> list[str]:
+    def verdict(result: Result) -> str:
+        return f"**{result.verdict}**" if is_red(result) else result.verdict
+
+    rows = table.comparison(results, list(map(escaped, labels)), escaped, verdict)
     lines = _table(rows, left=(0, 1, 4, 5))
-    has_two_sides = any(row[2] for row in rows[1:])
-    return [*lines, table.ABOUT_COMPARISON, ""] if has_two_sides else lines
+    return [*lines, table.ABOUT_COMPARISON, ""] if table.has_two_sides(rows) else lines
 
 
 def _tuning(result: Result) -> list[str]:

@@ -1,9 +1,7 @@
 """Profiles of a model, and the difference between two, in a few lines."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
-
-from tabulate import simple_separated_format, tabulate
+from collections.abc import Sequence
 
 from ..judge.attribution import PhaseGrowth, Resource
 from ..judge.profiles import NodeGrowth, added_conversions, lost_fusions, other_counts, totals
@@ -11,6 +9,7 @@ from ..results import Operator, OperatorChange, Peak
 from ..settings.runtime import short_name
 from ..units import number, plural, rounded, size, with_unit
 from . import causes
+from .columns import with_headers
 
 _LONGEST_NAME = 32
 
@@ -20,7 +19,7 @@ def change_table(title: str, rows: Sequence[OperatorChange], remarks: Sequence[s
     for row, remark in zip(rows, remarks):
         figures = [amount(row.ms_before, unit), amount(row.ms_after, unit), _signed(row.added_ms, unit)]
         cells.append([row.type, *figures, remark])
-    return lay_out(cells, [title, "before", "after", "change", ""], left=(0, 4))
+    return with_headers(cells, [title, "before", "after", "change", ""], left=(0, 4))
 
 
 def operator_table(rows: Sequence[OperatorChange]) -> list[str]:
@@ -44,7 +43,7 @@ def share_table(changes: Sequence[OperatorChange], most: int) -> list[str]:
         [change.type, f"{change.ms_before / before:.1%}", f"{change.ms_after / after:.1%}", nodes]
         for change, nodes in zip(shown, node_counts(shown))
     ]
-    return lay_out(rows, ["operator", "old share", "new share", ""], left=(0, 3))
+    return with_headers(rows, ["operator", "old share", "new share", ""], left=(0, 3))
 
 
 def kernel_changes(changes: Sequence[OperatorChange]) -> list[str]:
@@ -81,7 +80,7 @@ def top_operators(operators: Sequence[Operator], most: int) -> list[str]:
     whole = sum(operator.time_ms for operator in operators) or 1
     dearest = list(totals(operators).items())[:most]
     rows = [[type, str(nodes), amount(ms, "ms"), f"{ms / whole:.0%}"] for type, (nodes, ms) in dearest]
-    return lay_out(rows, ["operator", "nodes", "profiled time", "share"])
+    return with_headers(rows, ["operator", "nodes", "profiled time", "share"])
 
 
 def top_tensors(peak: Peak, most: int) -> list[str]:
@@ -92,18 +91,7 @@ def top_tensors(peak: Peak, most: int) -> list[str]:
     for tensor in peak.tensors[:most]:
         names = [_tail(tensor.name), _tail(tensor.producer or tensor.kind)]
         rows.append([*names, f"{tensor.type}{tensor.shape}", size(tensor.bytes), f"{tensor.share:.0%}"])
-    return [head, *lay_out(rows, ["tensor (estimated)", "from", "shape", "size", "share"], left=(0, 1, 2))]
-
-
-def lay_out(rows: list[list[str]], headers: list[str], left: Collection[int] = (0,)) -> list[str]:
-    """The columns in `left` are aligned to the left, and the others to the right."""
-    if not rows:
-        return []
-    align = ["left" if column in left else "right" for column in range(len(headers))]
-    # tabulate strips its cells, and the name of a nested row is indented.
-    cells = [[name.replace(" ", "\0"), *rest] for name, *rest in (headers, *rows)]
-    table = tabulate(cells, tablefmt=simple_separated_format("  "), disable_numparse=True, colalign=align)
-    return [line.replace("\0", " ").rstrip() for line in table.splitlines()]
+    return [head, *with_headers(rows, ["tensor (estimated)", "from", "shape", "size", "share"], left=(0, 1, 2))]
 
 
 def amount(value: float, unit: str) -> str:

@@ -33,14 +33,10 @@ def html_report(all_results: Sequence[Result], not_gated: Mapping[str, str] = {}
 
 
 def _overview(labels: Sequence[str], results: Sequence[Result], anchors: Mapping[int, str]) -> list[str]:
-    rows = [list(table.COMPARISON)]
-    for label, result in zip(labels, results):
-        (_, *first), *more = [list(map(escape, row)) for row in table.comparison(result)]
-        rows.append([f'<a href="#{anchors[id(result)]}">{escape(label)}</a>', _verdict(result), *first])
-        rows += [["", *row] for row in more]
+    links = [f'<a href="#{anchors[id(result)]}">{escape(label)}</a>' for label, result in zip(labels, results)]
+    rows = table.comparison(results, links, escape, _verdict)
     parts = [markup_table(rows, "comparison")]
-    has_two_sides = any(row[2] for row in rows[1:])
-    if has_two_sides:
+    if table.has_two_sides(rows):
         parts.append(f'<p class="muted">{table.ABOUT_COMPARISON}</p>')
     return parts
 

@@ -13,49 +13,19 @@ from .text import findings, plain
 
 _ENDS = ("ratio", "low", "high")
 # A spreadsheet may know these columns by their place, so any others go after them.
-_FIRST_COLUMNS = [
-    *[
-        "id",
-        "name",
-        "verdict",
-        "reference",
-        "provider",
-        "runtime",
-        "load_ms",
-        "compile_ms",
-        "first_run_ms",
-        "min_ms",
-        "mean_ms",
-        "p50_ms",
-        "p90_ms",
-    ],
-    *[
-        "p95_ms",
-        "p99_ms",
-        "max_ms",
-        "runs",
-        "cpu_ms",
-        "ram_mb",
-        "vram_mb",
-        "leak_mb",
-        "cpu_nodes",
-        "first_token_ms",
-        "tokens_per_s",
-        "token_kb",
-    ],
-    *["calls_per_s", "cpu_percent"],
-    *(
-        f"{name}_{end}"
-        for name in ["infer", "startup", "ram", "vram", "first_token", "decode", "throughput", "cpu"]
-        for end in _ENDS
-    ),
-    *["exponent", "message", "unchecked", "size_mb", "cosine", "top1", "tuned_ratio", "remedies"],
-]
+_FIRST_COLUMNS = """
+    id name verdict reference provider runtime load_ms compile_ms first_run_ms min_ms mean_ms p50_ms p90_ms p95_ms
+    p99_ms max_ms runs cpu_ms ram_mb vram_mb leak_mb cpu_nodes first_token_ms tokens_per_s token_kb calls_per_s
+    cpu_percent infer_ratio infer_low infer_high startup_ratio startup_low startup_high ram_ratio ram_low ram_high
+    vram_ratio vram_low vram_high first_token_ratio first_token_low first_token_high decode_ratio decode_low
+    decode_high throughput_ratio throughput_low throughput_high cpu_ratio cpu_low cpu_high exponent message unchecked
+    size_mb cosine top1 tuned_ratio remedies
+"""
 
 
 def results_csv(results: Sequence[Result]) -> str:
     every_column = _cells(Result(id="", name=""))
-    head = list(dict.fromkeys([*_FIRST_COLUMNS, *every_column]))
+    head = list(dict.fromkeys([*_FIRST_COLUMNS.split(), *every_column]))
     rows = [_cells(result) for result in results]
     return as_csv(head, ([row[name] for name in head] for row in rows))
 

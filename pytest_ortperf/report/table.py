@@ -2,7 +2,8 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from operator import attrgetter
 
 from ..judge.verdict import FAILING, WORST_FIRST, is_red
 from ..metrics import COLUMNS, COSTS_OF_A_CALL, LIMITS, METRICS, QUANTITIES
@@ -18,6 +19,7 @@ ABOUT_COMPARISON = (
     "The margin is half of the 95% interval. A twin is the old model's graph, with random weights."
 )
 ABOUT_FIGURES = "Times and memory of the current version on this machine. Limits such as p95_ms apply to these."
+MOST_LISTED = 3  # Beyond this many, one line for all is more use than one for each.
 _MOST_SHOWN_IN_FULL = 12
 _KINDS_OF_PASS = {"unchanged": "are unchanged", "none": "had nothing to be compared with"}
 
@@ -48,12 +50,21 @@ def by_cause(results: Sequence[Result]) -> list[list[Result]]:
     """The failures, with those together that have one cause."""
     groups: dict[object, list[Result]] = {}
     for index, result in enumerate(filter(is_red, results)):
-        groups.setdefault(cause_of(result) or index, []).append(result)
+        groups.setdefault(result.cause or index, []).append(result)
     return list(groups.values())
 
 
-def cause_of(result: Result) -> str:
-    return result.cause or next(iter(result.unchecked), "")
+def notes(labels: Sequence[str], results: Sequence[Result]) -> list[str]:
+    """Those of the results that passed. A note that several share is given once."""
+    labels_by_note: dict[str, list[str]] = {}
+    for label, result in zip(labels, results):
+        for note in () if is_red(result) else result.notes:
+            labels_by_note.setdefault(note, []).append(label)
+    sentences = []
+    for note, (first, *others) in labels_by_note.items():
+        who = ", ".join([first, *others]) if len(others) < MOST_LISTED else f"{first} and {len(others)} more"
+        sentences.append(f"{who}: {plain(note)}")
+    return sentences
 
 
 def not_gated(reasons: Mapping[str, str]) -> list[str]:
@@ -91,8 +102,27 @@ def labels(results: Sequence[Result], shown: Sequence[Result] | None = None) -> 
     return [found[id(result)] for result in (results if shown is None else shown)]
 
 
-def comparison(result: Result) -> Table:
-    """The rows of one result, without its label: one for each kind of check that decided, or else for its calls."""
+def comparison(
+    results: Sequence[Result],
+    names: Sequence[str],
+    cell: Callable[[str], str] = str,
+    verdict: Callable[[Result], str] = attrgetter("verdict"),
+) -> Table:
+    """A format gives the `names`, how it writes a `verdict`, and how it escapes any other `cell`."""
+    rows = [list(COMPARISON)]
+    for name, result in zip(names, results):
+        first, *others = (map(cell, row) for row in _rows_of(result))
+        rows.append([name, verdict(result), *first])
+        rows += [["", "", *row] for row in others]
+    return rows
+
+
+def has_two_sides(rows: Table) -> bool:
+    return any(before for _, _, before, *_ in rows[1:])
+
+
+def _rows_of(result: Result) -> Table:
+    """One for each kind of check that decided, or else for its calls."""
     rows = [_compared(result, check) for check in _deciding_checks(result)]
     if result.scaling:
         rows = [row for row in rows if row[2]] or [_remark(f"exponent {result.scaling.exponent:.2f}")]
@@ -103,8 +133,7 @@ def comparison(result: Result) -> Table:
     elif not rows:
         has_limits_only = result.reference == "none" and result.verdict == "pass"
         rows = [_remark("limits only" if has_limits_only else "")]
-    first, *others = rows
-    return [[result.verdict, *first], *(["", *row] for row in others)]
+    return rows
 
 
 def figures(results: Sequence[Result], names: Sequence[str]) -> list[Table]:

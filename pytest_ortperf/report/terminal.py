@@ -3,20 +3,19 @@
 import textwrap
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import zip_longest
 from typing import NamedTuple
 
 import msgspec
-from tabulate import simple_separated_format, tabulate
 
 from ..judge.verdict import FAILING, UNDECIDED, is_red
 from ..results import AuditRow, Result
 from . import choices, table, tuning
+from .columns import lay_out
 from .text import findings, next_step, plain
 
 _RED, _GREEN, _YELLOW = 31, 32, 33
 _COLOURS = dict.fromkeys(FAILING, _RED) | dict.fromkeys(UNDECIDED, _YELLOW) | {"pass": _GREEN, "improved": _GREEN}
-_MOST_LISTED = 3  # Beyond this many, one command for all is more use than one for each.
+
 _LEAST_FOR_NAMES = 15  # columns
 # In the audit, a stage is called steep if its exponent is over the first, and surely over the second.
 _STEEP = 1.5
@@ -33,7 +32,7 @@ _LAYOUTS = (_Layout("  ", 6), _Layout(" ", 6), _Layout(" ", 5))  # from the wide
 
 def summary(results: Sequence[Result], width: int, colour: bool, verbose: bool, remarks: bool = True) -> list[str]:
     """What a failure has said is not said again."""
-    named = list(zip(table.labels(results), results))
+
     if table.is_long(results) and not verbose:
         shown, rest = table.worth_a_row(results)
         rows = _comparison(shown, table.labels(results, shown), colour)
@@ -42,15 +41,15 @@ def summary(results: Sequence[Result], width: int, colour: bool, verbose: bool, 
         lines = _overview(results, width, colour)
     for group in table.by_cause(results):
         if len(group) > 1:
-            lines += ["", *_wrap(plain(f"{len(group)} failures have one cause: {table.cause_of(group[0])}"), width)]
-    for label, result in named:
+            lines += ["", *_wrap(plain(f"{len(group)} failures have one cause: {group[0].cause}"), width)]
+    for label, result in zip(table.labels(results), results):
         lines += _scaling(label, result, width)
     if choices.ranked(results):
         lines += ["", *render(choices.ranking(results), width, left=choices.TEXT_COLUMNS)]
     if verbose:
         lines += memory_and_inputs(results, width)
     if remarks:
-        lines += _remarks(named, width)
+        lines += _remarks(results, width)
     for result in results:
         if result.tuning:
             lines += _tuning(result, width)
@@ -116,30 +115,19 @@ def _tables(results: Sequence[Result], names: Sequence[str], layout: _Layout, co
     blocks = []
     if any(result.reference != "none" or result.verdict != "pass" or result.scaling for result in results):
         rows = _comparison(results, names, colour)
-        blocks.append(_lay_out([row[: layout.columns] for row in rows], (0, 1, 4, 5), layout.gap))
-    blocks += [_lay_out(rows, (0,), layout.gap) for rows in table.figures(results, names)]
+        blocks.append(lay_out([row[: layout.columns] for row in rows], (0, 1, 4, 5), layout.gap))
+    blocks += [lay_out(rows, (0,), layout.gap) for rows in table.figures(results, names)]
     lines = [line for block in blocks for line in ("", *block)]
     return lines[1:]
 
 
 def _comparison(results: Sequence[Result], names: Sequence[str], colour: bool) -> table.Table:
-    rows = []
-    for name, result in zip(names, results):
-        (verdict, *first), *more = table.comparison(result)
-        if colour:
-            verdict = f"\x1b[{_COLOURS[result.verdict]}m{verdict}\x1b[0m"
-        rows.append([name, verdict, *first])
-        rows += [["", *row] for row in more]
+    def verdict(result: Result) -> str:
+        return f"\x1b[{_COLOURS[result.verdict]}m{result.verdict}\x1b[0m" if colour else result.verdict
+
+    head, *rows = table.comparison(results, names, verdict=verdict)
     # A column that is empty loses its header, and so is left out.
-    head = [header if any(cells) else "" for header, *cells in zip(table.COMPARISON, *rows)]
-    return [head, *rows]
-
-
-def _lay_out(rows: table.Table, left: Sequence[int], gap: str = "  ") -> list[str]:
-    used = [index for index, column in enumerate(zip_longest(*rows)) if any(column)]
-    cells = [[row[index] if index < len(row) else "" for index in used] for row in rows]
-    align = ["left" if index in left else "right" for index in used]
-    return tabulate(cells, tablefmt=simple_separated_format(gap), disable_numparse=True, colalign=align).splitlines()
+    return [[header if any(cells) else "" for header, *cells in zip(head, *rows)], *rows]
 
 
 def memory_and_inputs(results: Sequence[Result], width: int) -> list[str]:
@@ -178,42 +166,30 @@ def audit_summary(rows: Sequence[AuditRow], width: int) -> list[str]:
 def render(rows: table.Table, width: int, left: Sequence[int] = (0,)) -> list[str]:
     """Where the table is too wide, each row's name gets a line of its own: nothing is cut."""
     for gap in ("  ", " "):
-        lines = _lay_out(rows, left, gap)
+        lines = lay_out(rows, left, gap)
         if max(map(len, lines)) <= width:
             return lines
-    header, *figures = _lay_out([row[1:] for row in rows], [index - 1 for index in left])
+    header, *figures = lay_out([row[1:] for row in rows], [index - 1 for index in left])
     lines = [f"  {header}"]
     for row, rest in zip(rows[1:], figures):
         lines += [row[0], f"  {rest}"]
     return lines
 
 
-def _remarks(named: list[tuple[str, Result]], width: int) -> list[str]:
+def _remarks(results: Sequence[Result], width: int) -> list[str]:
     """What there is to say of the results that passed."""
-    passed = [(label, result) for label, result in named if not is_red(result)]
+    passed = [(label, result) for label, result in zip(table.labels(results), results) if not is_red(result)]
     lines = []
     for label, result in passed:
         if result.verdict in ("improved", "inconclusive", "new"):
             for finding in findings(msgspec.structs.replace(result, name=label)):
                 lines += _wrap(finding, width)
-    lines += _notes(passed, width)
+    for note in table.notes(table.labels(results), results):
+        lines += _wrap(note, width)
     commands = list(dict.fromkeys(command for _, result in passed for command in next_step(result)))
-    if len(commands) > _MOST_LISTED:
+    if len(commands) > table.MOST_LISTED:
         commands = [commands[0], f"and {len(commands) - 1} more; leave the test out of the command to record all"]
     return ["", *lines, *commands] if lines or commands else []
-
-
-def _notes(named: list[tuple[str, Result]], width: int) -> list[str]:
-    """A note that several results share is given once."""
-    labels_by_note = defaultdict(list)
-    for label, result in named:
-        for note in result.notes:
-            labels_by_note[note].append(label)
-    lines = []
-    for note, labels in labels_by_note.items():
-        who = ", ".join(labels) if len(labels) <= _MOST_LISTED else f"{labels[0]} and {len(labels) - 1} more"
-        lines += _wrap(f"{who}: {plain(note)}", width)
-    return lines
 
 
 def _wrap(text: str, width: int) -> list[str]:

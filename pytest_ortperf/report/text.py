@@ -3,6 +3,8 @@
 import unicodedata
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from ..judge.verdict import FAILING
 from ..metrics import QUANTITIES
 from ..results import Check, Result, Verdict
@@ -56,6 +58,13 @@ def message(result: Result, verbose: bool = False, every_check: bool = False) ->
     if result.failed_by == "strict" and result.verdict == "inconclusive" and not result.unchecked:
         lines.append("It fails because --ortperf-strict does not allow a result that is too close to call.")
     return "\n".join(lines + next_step(result))
+
+
+def told_once(result: Result, told: dict[str, str]) -> Result:
+    """For a list of failures. `told` has the test under which each note stands, and later ones only point there."""
+    tests = {note: told.setdefault(note, result.id) for note in result.notes}
+    notes = (note if test == result.id else f"see the notes of {test}" for note, test in tests.items())
+    return replace(result, notes=list(dict.fromkeys(notes)))
 
 
 def _reason_to_update(result: Result) -> str | None:

@@ -3,9 +3,11 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from ..judge.accuracy import Miss
 from ..notes import Wordings
-from ..results import Best, Result, Serving, Throughput, Trial, Tuning
+from ..results import Best, Result, Serving, Throughput, Tuning
 from ..units import change, listed, number, percent, rounded
 from .table import Table
 from .text import plain
@@ -95,7 +97,7 @@ def _trial_rows(tuning: Tuning) -> Table:
     others = [name for name in _GOALS if name != tuning.goal]
     trials = sorted(tuning.trials, key=lambda trial: (trial.outcome != "gain", trial.ratio is None, trial.ratio))
     if confirmed := tuning.best or tuning.trade_off:
-        trials.insert(0, _as_a_trial(confirmed))
+        trials.insert(0, replace(confirmed, label="confirmed"))
     table = [["remedy", "outcome", *(_GOALS[name].column for name in (tuning.goal, *others)), "outputs"]]
     for trial in trials:
         figure = change(trial.ratio, trial.low, trial.high) if trial.ratio else ""
@@ -103,20 +105,6 @@ def _trial_rows(tuning: Tuning) -> Table:
         outputs = trial.outputs if trial.score is None else f"score {trial.score:g}; {trial.outputs}"
         table.append([plain(trial.label), trial.outcome, figure, *price, plain(outputs)])
     return table
-
-
-def _as_a_trial(best: Best) -> Trial:
-    return Trial(
-        remedy="",
-        outcome="outputs differ" if best.missed else "gain",
-        ratio=best.ratio,
-        low=best.low,
-        high=best.high,
-        label="confirmed",
-        costs=best.costs,
-        outputs=best.outputs,
-        score=best.score,
-    )
 
 
 def _throughput_headline(name: str, found: Throughput) -> str:

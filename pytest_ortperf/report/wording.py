@@ -134,7 +134,7 @@ def worded(result: Result) -> Result:
         unchecked=list(map(say, notes.unchecked)),
         explanation=explanation,
         details=details,
-        cause=say(found[:1]),
+        cause=say([*found, *notes.unchecked][:1]),
         compared_with=say(notes.other_side),
         may_fetch=any(note.kind in _MENDED_BY_FETCHING for note in _notes_in(notes.unchecked)),
         tuning=result.tuning and msgspec.structs.replace(result.tuning, advice=lines_of(notes.advice)),

@@ -145,7 +145,7 @@ class ThroughputSearch:
         return self.start not in self.tried or self._rate(point) >= _WORTH_A_CHANGE * self._rate(self.start)
 
     def _measure(self, point: Point, is_probe: bool) -> Serving:
-        untried = Serving(point.batch if self._axis else None, point.threads, point.callers)
+        untried = self._untried(point)
         if self._needs_mb(point) * MB > self._space.machine.free_memory():
             return msgspec.structs.replace(untried, fault="it might not fit in the free memory")
         with labelled_progress(self._space, untried.label):
@@ -165,13 +165,14 @@ class ThroughputSearch:
         items, ram_mb = max(known, default=(1, 0.0))
         return ram_mb * min(point.batch * point.callers / items, 2)
 
+    def _untried(self, point: Point) -> Serving:
+        return Serving(point.batch if self._axis else None, point.threads, point.callers)
+
     def _serving(self, point: Point, now: Measurement) -> Serving:
         calls_per_s = now.seen.calls_per_s or 1e3 / max(now.seen.mean_ms or 0, 1e-6)
         broken = ", ".join(check.metric for check in self.checks_of(now) if check.verdict != "pass")
-        return Serving(
-            batch=point.batch if self._axis else None,
-            threads=point.threads,
-            callers=point.callers,
+        return msgspec.structs.replace(
+            self._untried(point),
             items_per_s=round_ms(point.batch * calls_per_s),
             p95_ms=now.seen.p95_ms,
             ram_mb=now.seen.ram_mb,
@@ -219,4 +220,4 @@ def _recommend(
         notes.append(Note("batch_of_given_inputs", batch=point.batch))
     ratio = (found.start.items_per_s or 0) / (found.chosen.items_per_s or 1)
     varied = [name for name in Point._fields if getattr(point, name) != getattr(search.start, name)]
-    return Best(varied, round(ratio, 4), low=None, high=None, settings=given, model=None), notes
+    return Best(ratio=round(ratio, 4), remedies=varied, settings=given), notes

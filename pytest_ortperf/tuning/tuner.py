@@ -124,18 +124,7 @@ def _without_a_winner(search: RemedySearch, situation: Situation, options: TuneO
 
 
 def _summary(tried: Tried, settings: dict[str, Any], written: str | None) -> Best:
-    trial = tried.trial
+    remedies = list(dict.fromkeys(each.remedy.name for each in tried.candidates))
     return Best(
-        remedies=list(dict.fromkeys(each.remedy.name for each in tried.candidates)),
-        ratio=tried.ratio,
-        low=trial.low,
-        high=trial.high,
-        settings=settings,
-        model=written,
-        before=tried.before,
-        costs=trial.costs,
-        outputs=trial.outputs,
-        score=trial.score,
-        label=trial.label,
-        missed=trial.missed,
+        **msgspec.structs.asdict(tried.trial), remedies=remedies, settings=settings, model=written, before=tried.before
     )

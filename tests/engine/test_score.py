@@ -68,7 +68,7 @@ def test_without_a_baseline_the_merge_base_is_scored(world):
     world.outputs = lambda spec: np.array([[0.8 if spec.path == str(world.folder / "model.onnx") else 0.9, 2]])
     result = world.gate(score=first_value, request={"base": "main"})
     assert (verdicts(result)["score"], result.checks[-1].against) == ("regressed", 0.9)
-    assert table.comparison(result) == [["regressed", "0.9", "0.8", "score", ""]]
+    assert table.comparison([result], ["it"])[1:] == [["it", "regressed", "0.9", "0.8", "score", ""]]
 
 
 def test_a_score_that_falls_by_chance_is_no_regression(world):

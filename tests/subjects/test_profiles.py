@@ -7,8 +7,8 @@ from models import node, value
 from onnx import helper
 from project import measure
 
-from pytest_ortperf.judge.profiles import moved_nodes, operator_changes
-from pytest_ortperf.measure.trace import merge_openvino
+from pytest_ortperf.judge.profiles import NodeRun, moved_nodes, operator_changes
+from pytest_ortperf.measure.trace import merge_openvino, operators
 from pytest_ortperf.report import operators as explain
 from pytest_ortperf.results import Operator
 
@@ -108,7 +108,7 @@ def test_added_conversions_and_moved_nodes_are_named():
 
 def test_openvino_layers_replace_their_partition(tmp_path):
     """The counters are fakes: no OpenVINO build at hand gives any."""
-    nodes = [Operator("p", "Partition", "OpenVINOExecutionProvider", 1, 9, 0.9), Operator("n", "Pad", "CPU", 1, 1, 0.1)]
+    nodes = [NodeRun("p", "Partition", 9, provider="OpenVINOExecutionProvider"), NodeRun("n", "Pad", 1, provider="CPU")]
     assert merge_openvino(nodes, [], tmp_path) is None
     event = {
         "cat": "Kernel",
@@ -122,4 +122,4 @@ def test_openvino_layers_replace_their_partition(tmp_path):
     )
     (tmp_path / "a_perf_count.csv").write_text(rows)
     assert merge_openvino(nodes, [], tmp_path) == from_trace
-    assert [(op.node, op.share) for op in from_trace] == [("c1", 0.75), ("n", 0.25)]
+    assert [(op.node, op.share) for op in operators(from_trace)] == [("c1", 0.75), ("n", 0.25)]

@@ -19,9 +19,9 @@ from ...baseline.replay import without_folders
 from ...host.workspace import Workspace
 from ...judge import attribution, profiles
 from ...judge import differences as d
-from ...judge.attribution import Resource
+from ...judge.attribution import Resource, mean
 from ...judge.code_causes import CodeFacts, ModelInCode, code_causes
-from ...judge.code_growth import CodeProfile, Row, Series, by_row, mean, moved_rows
+from ...judge.code_growth import CodeProfile, Row, Series, by_row, moved_rows
 from ...judge.graph_differences import feed_differences, graph_differences
 from ...judge.hints import deployment_hints
 from ...judge.model_causes import touched_types

@@ -5,7 +5,6 @@ model, and what that model costs more than its twin is added to their ratio.
 """
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -34,25 +33,11 @@ from .today import Today
 
 
 @dataclass
-class Recorded:
-    entries: dict[str, ModelEntry] = field(default_factory=dict)  # by the names that the baseline gives them
-    twins: dict[str, bytes] = field(default_factory=dict)  # the new ones
-    notes: list[Note] = field(default_factory=list)
-
-
-@dataclass
 class AgainstTwins:
     judged: set[str] = field(default_factory=set)  # the names of their files
     obstacles: dict[str, Note] = field(default_factory=dict)  # why others were not
     offsets: dict[str, Offset] = field(default_factory=dict)
     notes: list[Note] = field(default_factory=list)
-
-    def added_to(self, others: Mapping[str, Offset]) -> dict[str, Offset]:
-        found = dict(others)
-        for name, offset in self.offsets.items():
-            other = others.get(name, Offset())
-            found[name] = Offset(offset.shift + other.shift, math.hypot(offset.margin, other.margin))
-        return found
 
 
 @dataclass(frozen=True)
@@ -77,29 +62,31 @@ class UntrackedModels:
     def changed(self, entry: CodeEntry | None) -> list[str]:
         """Those that have taken the place of a recorded one."""
         used = self._today.used
-        untracked = [name for path in entry.untracked if (name := self._today.project.own_name(path))] if entry else []
-        recorded = set(entry.untracked.values()) if entry else set()
+        untracked = self._today.by_own_names(entry.untracked if entry else {})
+        recorded = set(entry.untracked.values() if entry else ())
         return [name for name in predecessors(untracked, used.models) if not recorded.issuperset(used.content_of(name))]
 
-    def record(self, old: CodeEntry | None, now: Measurement) -> Recorded:
-        """Each model is proved once in a run, however many tests use it."""
+    def record(self, entry: CodeEntry, old: CodeEntry | None, now: Measurement) -> Draft:
+        """Give `entry` its models. Each is proved once in a run, however many tests use it."""
         today = self._today
-        recorded = Recorded()
+        models = {}
+        twins: dict[str, bytes] = {}  # the new ones
+        notes = []
         before = self._recorded(old)
         for name in today.used.models if self._request.settings.twin else ():
             stored_name = today.project.stored_name(name)
             if name in before and name not in self.changed(old) and self._is_as_wanted(before[name]):
-                recorded.entries[stored_name] = before[name]
+                models[stored_name] = before[name]
                 continue
-            key = (Recorded, tuple(today.used.content_of(name)), self._request.settings.twin)
+            key = (Draft, tuple(today.used.content_of(name)), self._request.settings.twin)
             draft = today.suite.space.once(key, partial(self._draft, name, before.get(name), now))
             if isinstance(draft, Note):
-                recorded.notes.append(draft)
+                notes.append(draft)
             elif draft and isinstance(draft.entry, ModelEntry):
-                recorded.entries[stored_name] = draft.entry
-                recorded.twins |= draft.twins
-                recorded.notes += [Note("of_a_model", model=name, note=note) for note in draft.notes]
-        return recorded
+                models[stored_name] = draft.entry
+                twins |= draft.twins
+                notes += [Note("of_a_model", model=name, note=note) for note in draft.notes]
+        return Draft(msgspec.structs.replace(entry, models=models), twins, bool(twins), notes)
 
     def _draft(self, name: str, old: ModelEntry | None, now: Measurement) -> Draft | Note | None:
         """Or why there is none, or None if the code only reads the file."""
@@ -203,8 +190,7 @@ class UntrackedModels:
 
     def _recorded(self, entry: CodeEntry | None) -> dict[str, ModelEntry]:
         """By the names of today's models."""
-        stored = entry.models if entry else {}
-        models = {name: model for path, model in stored.items() if (name := self._today.project.own_name(path))}
+        models = self._today.by_own_names(entry.models if entry else {})
         return {name: models[old] for name, old in predecessors(models, self._today.used.models).items()}
 
 

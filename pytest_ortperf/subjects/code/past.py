@@ -10,11 +10,11 @@ from ...baseline.file import MOST_BYTES, parse
 from ...baseline.schema import CodeEntry, Trend
 from ...errors import OrtPerfError
 from ...host.trees import Tree
-from ...judge.code_changes import UNKNOWN, Rebuilt, State, predecessors, rebuilt
+from ...judge.code_changes import UNKNOWN, Rebuilt, State, differing, predecessors, rebuilt
 from ...judge.shared import may_change_a_build
 from ...judge.tests import is_part_of_the_tests
 from ...notes import Note
-from ...samples import Offset
+from ...samples import Offset, joined
 from ...sides.distributions import canonical, name_of
 from ...sides.inventory import TEST_RUNNER
 from ...sides.pins import MovedPins
@@ -50,7 +50,7 @@ class Past:
             state = replace(state, tree={**today.state.tree, **state.tree})
         if self.entry is None:
             untracked = dict(used.untracked)
-            changed = [name for name, _ in state.tree.items() ^ today.project.tree.items()]
+            changed = differing(state.tree, today.project.tree)
             if may_change_a_build(changed, used.ran, is_a_test(today)):  # Nothing tells what it made of that tree.
                 built = [name for name in used.programs if is_the_projects_own(name) and "node_modules" not in name]
                 untracked |= dict.fromkeys(built, UNKNOWN)
@@ -154,7 +154,7 @@ def _rebuilt(start: Tree, landed: str | None, head: str, state: State, entry: Co
     landing = project.tree_at(landed or head)
     if landed is None:  # The entry is not committed yet, and neither are the files that will come with it.
         landing = {path: todays_tree[path] for path in project.untracked} | landing
-    edited = {name: blob for stored, blob in entry.edited.items() if (name := project.own_name(stored))}
+    edited = today.by_own_names(entry.edited)
     recorded = {name: blob for name, blob in {**edited, **state.tree}.items() if not project.is_aside(name)}
 
     def at_hand(path: str, blob: str) -> bool:
@@ -174,7 +174,7 @@ def _despite_lost_files(past: Past, lost: list[str], entry: CodeEntry, before: s
     earlier = _earlier(entry, before, today.project) if steps else None
     code = as_recorded(earlier, today, steps - 1).code if earlier else None
     if earlier and isinstance(code, Code):
-        offsets = _with_accepted(code.offsets, earlier.trend or Trend(), entry.trend or Trend())
+        offsets = joined(code.offsets, _accepted_between(earlier.trend or Trend(), entry.trend or Trend()))
         note = Note("earlier_commit", files=lost, commit=code.commit)
         return replace(past, code=replace(code, offsets=offsets), notes=[note])
     is_shallow = today.project.trees.repository.shallow
@@ -192,11 +192,8 @@ def _state(entry: CodeEntry, today: Today) -> State:
     """Its tree is only the list of used files."""
     project = today.project
 
-    def by_own_name(stored: Tree) -> Tree:
-        return {name: blob for path, blob in stored.items() if (name := project.own_name(path))}
-
-    files = by_own_name(entry.files)
-    untracked = by_own_name(entry.untracked)
+    files = today.by_own_names(entry.files)
+    untracked = today.by_own_names(entry.untracked)
     for name in files.keys() - project.tree.keys() if project.head else ():
         if (project.root / name).is_file():  # It was recorded before git was told to ignore it.
             untracked[name] = files.pop(name)
@@ -208,11 +205,8 @@ def _state(entry: CodeEntry, today: Today) -> State:
         has_lost_its_mark = entry.form is None and installed.get(canonical(name), "").startswith(f"{version} @ ")
         versions[canonical(name)] = installed[canonical(name)] if has_lost_its_mark else version
     current = [name for name, figures in entry.machines.items() if figures.of == entry.fingerprint]
-    others = (
-        [each for each in today.request.baseline.entries.values() if isinstance(each, CodeEntry)]
-        if today.request.baseline
-        else []
-    )
+    entries = today.request.baseline.entries.values() if today.request.baseline else ()
+    others = [each for each in entries if isinstance(each, CodeEntry)]
     return State(
         tree=files,
         used=set(files),
@@ -240,10 +234,9 @@ def _earlier(entry: CodeEntry, commit: str, project: Project) -> CodeEntry | Non
     return found if rest[0] == rest[1] else None
 
 
-def _with_accepted(offsets: dict[str, Offset], then: Trend, now: Trend) -> dict[str, Offset]:
-    found = dict(offsets)
+def _accepted_between(then: Trend, now: Trend) -> dict[str, Offset]:
+    found = {}
     for name, ratio in now.ratios.items():
-        known = offsets.get(name, Offset())
-        variance = abs(now.margins.get(name, 0) ** 2 - then.margins.get(name, 0) ** 2) + known.margin**2
-        found[name] = Offset(known.shift + math.log(ratio / then.ratios.get(name, 1)), math.sqrt(variance))
+        variance = abs(now.margins.get(name, 0) ** 2 - then.margins.get(name, 0) ** 2)
+        found[name] = Offset(math.log(ratio / then.ratios.get(name, 1)), math.sqrt(variance))
     return found

@@ -85,17 +85,12 @@ def _take_turns(workers: WorkerGroup, request: m.Command[Any], most_rounds: int)
 
 def _side_profile(costs: m.Costs, used: m.Used, watch: ChildWatch) -> SideProfile:
     traces = {use.label: Path(use.trace) for use in used.sessions if use.trace}
-    operators = {}
-    nodes = {}
-    for model, path in traces.items():
-        runs = trace.split_runs(trace.read_events(path))
-        operators[model] = trace.operators(runs)
-        nodes[model] = trace.node_runs(operators[model], runs)
+    nodes = {model: trace.node_runs(trace.split_runs(trace.read_events(path))) for model, path in traces.items()}
     return SideProfile(
         costs=costs,
         tree=Path(used.tree),
         traces=list(traces.values()),
-        operators=operators,
+        operators={model: trace.operators(each) for model, each in nodes.items()},
         nodes=nodes,
         model_files={use.label: Path(use.model) for use in used.sessions if use.model},
         processes=watch.most_at_once,

@@ -9,7 +9,7 @@ from ...backends.protocol import Refusal
 from ...errors import StartOver
 from ...host.git import GitError
 from ...host.workspace import Workspace
-from ...judge.code_changes import Differences, is_a_model, predecessors
+from ...judge.code_changes import Differences, differing, is_a_model, predecessors
 from ...judge.plan import Change
 from ...judge.shared import is_prose, pins_of
 from ...judge.verdict import any_fails, without_gains
@@ -19,8 +19,9 @@ from ...measure.pairs import TodayRefused
 from ...measure.workers import WorkerGroup
 from ...notes import Note
 from ...results import Check
+from ...samples import joined
 from ...sides.blueprints import BuildFailed
-from ...sides.inventory import Inventory, take_inventory
+from ...sides.inventory import Inventory, UntrackedModel, take_inventory
 from ...sides.pins import is_a_dependency_file
 from ...units import listed
 from ...worker import messages as m
@@ -211,7 +212,7 @@ class Reference:
             raise _OldSideChanged
 
         twins = self._models.against_their_twins(self._past.entry, old, self._now)
-        stand_in.offsets = twins.added_to(stand_in.offsets)
+        stand_in.offsets = joined(stand_in.offsets, twins.offsets)
         findings.notes += twins.notes
         findings.all_changes = [
             c for c in found.changes if c.kind != "dependency" or self._dependencies.matters(c, old, ran)
@@ -255,7 +256,7 @@ class Reference:
 
     def _check_what_they_share(self, version: Version, old: Inventory, ran: m.Used, findings: Comparison) -> None:
         today = self._today
-        changed = sorted({name for name, _ in version.tree.items() ^ self._project.tree.items()})
+        changed = differing(version.tree, self._project.tree)
         leaked = [
             name
             for name in changed
@@ -283,8 +284,17 @@ class Reference:
         for name in shared:
             if pins := pins_of(name.rpartition(": ")[2].removesuffix(")"), may_pin, versions):
                 findings.left.append(Change("fixed", name, Note("pinned_file", pins=pins)))
-        if shared:
-            findings.notes.append(Note("both_read", names=shared))
+        models = [model for model in old.models.values() if self._reads(model, ran)]
+        # Each model has a note to itself, so that the tests which share it share that too.
+        for names in (*(model.names for model in models), old.data):
+            if read := [name for name in shared if name in names]:
+                findings.notes.append(Note("both_read", names=read))
+
+    def _reads(self, model: UntrackedModel, ran: m.Used) -> bool:
+        """Files that earlier tests opened stay on a shared process's list. Only its sessions are this test's own."""
+        test = self._today.request.id
+        first_reader = self._today.suite.space.once((UntrackedModel, *model.names), lambda: test)
+        return first_reader == test or bool(model.sessions) or model.is_declared or ran.has_a_native_runtime
 
     def _is_todays(self, name: str, old: Inventory) -> bool:
         """Under a baseline a model is known by its content, and so needs no word."""

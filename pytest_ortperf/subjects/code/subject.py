@@ -13,7 +13,7 @@ from ...baseline.schema import CodeEntry, RuntimeRecord
 from ...errors import LeftOut, OrtPerfError, StartOver
 from ...host.workspace import Workspace
 from ...judge.agreement import is_same
-from ...judge.code_changes import Differences, differences
+from ...judge.code_changes import Differences, differences, differing
 from ...judge.plan import Change, Source
 from ...measure.job import Job, Sharing
 from ...measure.measurement import Measurement
@@ -124,20 +124,21 @@ class CodeSubject:
         entry = self.identity(now)
         records = self._today.used.records
         contents = {name: digest for name in entry.distributions if (digest := code_digest(records[name]))}
-        recorded = self._models.record(old, now)
-        entry = msgspec.structs.replace(entry, contents=contents, models=recorded.entries)
-        draft = Draft(entry, recorded.twins, bool(recorded.twins), recorded.notes)
+        draft = self._models.record(msgspec.structs.replace(entry, contents=contents), old, now)
         if old is None or old.tree is None or old.runtime != entry.runtime:
             return draft
         changes = self.changes(old, now)
         if not changes:
-            kept = {"sessions": old.sessions | entry.sessions, "models": old.models | entry.models}
+            kept = {
+                "sessions": old.sessions | entry.sessions,
+                "models": old.models | cast(CodeEntry, draft.entry).models,
+            }
             return replace(draft, entry=msgspec.structs.replace(old, **kept))
         used = old.files.keys() | entry.files.keys()
         only_unused_files = {change.kind for change in changes} == {"content"} and used.isdisjoint(
             map(self._project.stored_name, self._since(self._past(old)).files)
         )
-        is_plain = not (self.remarks(old, now) or recorded.twins)
+        is_plain = not (self.remarks(old, now) or draft.twins)
         return replace(draft, needless_if_it_passes=only_unused_files and is_plain)
 
     def identity(self, now: Measurement) -> CodeEntry:
@@ -146,7 +147,7 @@ class CodeSubject:
         kept = {name: blob for name, blob in state.tree.items() if name not in state.strays}
         committed = self._project.tree_at(self._project.head) if self._project.head else {}
         # Files that git does not keep and the run did not use are nobody's business, and are left out.
-        edited = {name: kept.get(name) for name, _ in committed.items() ^ kept.items() if name not in state.used}
+        edited = {name: kept.get(name) for name in differing(committed, kept) if name not in state.used}
         return CodeEntry(
             test=self._request.test,
             name=self._request.name,

@@ -2,8 +2,9 @@
 
 import contextlib
 import os
+from collections.abc import Mapping
 from pathlib import Path
-from typing import cast
+from typing import TypeVar, cast
 
 import psutil
 
@@ -23,6 +24,8 @@ from ...worker import messages as m
 from ...worker.family import family_of
 from .job import ONE_PORT, CodeJob
 from .suite import Suite
+
+Value = TypeVar("Value")
 
 
 class Today:
@@ -105,6 +108,10 @@ class Today:
         has_node_sessions = any(use.in_a_child and use.line.endswith(":0") for use in self.ran.sessions)
         return self.ran.has_a_native_runtime and not (self.used.has_unwatched_models or has_node_sessions)
 
+    def by_own_names(self, stored: Mapping[str, Value]) -> dict[str, Value]:
+        """A baseline names files from its own folder."""
+        return {name: value for path, value in stored.items() if (name := self.project.own_name(path))}
+
     def name_of(self, file: str) -> str:
         return self.project.name_of(Path(file).resolve()) or file
 
@@ -117,10 +124,6 @@ def _refuse_a_shared_server(ports: list[int], pytest_pid: int) -> None:
         with contextlib.suppress(psutil.Error):
             for socket in process.net_connections("tcp"):
                 if socket.status == psutil.CONN_LISTEN and socket.laddr.port in ports:
-                    raise SharedServer(
+                    raise OrtPerfError(
                         f"it talks to port {socket.laddr.port}, which the test's own run holds. {ONE_PORT}"
                     )
-
-
-class SharedServer(OrtPerfError):
-    """The test cannot be run beside itself."""

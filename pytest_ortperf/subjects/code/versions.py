@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
 from ...host.trees import Tree
+from ...judge.code_changes import differing
 from ...judge.tests import essence, former_self
 from ...worker.messages import Target
 from .past import Past, is_a_test
@@ -27,7 +28,7 @@ def versions_of_the_test(past: Past, old_tree: Tree, today: Today) -> Versions:
     project = today.project
     is_of_the_tests = is_a_test(today)
     file = today.name_of(today.target.file)
-    changed = {name for name, _ in old_tree.items() ^ project.tree.items()}
+    changed = differing(old_tree, project.tree)
     tests = {name for name in changed if is_of_the_tests(name)}
     packages = {f"{folder}/__init__.py" for name in tests for folder in PurePosixPath(name).parents} - old_tree.keys()
     todays = Version(

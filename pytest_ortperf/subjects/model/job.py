@@ -13,6 +13,7 @@ from ...backends import backend_for
 from ...errors import OrtPerfError
 from ...host.workspace import Workspace
 from ...judge.differences import changed_values
+from ...measure import trace
 from ...measure.job import Job, Observed
 from ...measure.workers import started
 from ...notes import Note
@@ -165,8 +166,10 @@ class ModelJob(Job):
         recurrence.check_feedback(self.workload, self.model.signature, shapes)
 
     def nodes_by_provider(self, space: Workspace) -> dict[str, int]:
-        (trace,) = take_traces([self.only([0])], self.model.node_count, space)
-        return Counter(operator.provider for operator in trace.operators)
+        (path,) = take_traces([self.only([0])], self.model.node_count, space)
+        events = trace.read_events(path)
+        nodes = trace.node_runs(trace.split_runs(events))
+        return Counter(node.provider for node in trace.merge_openvino(nodes, events, path.parent) or nodes)
 
     def fed(self, settings: Settings, space: Workspace) -> "ModelJob":
         """The same job, with the inputs that `settings` give."""

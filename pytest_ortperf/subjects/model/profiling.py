@@ -6,14 +6,17 @@ from pathlib import Path
 
 from ...host.workspace import Workspace
 from ...judge.profiles import NodeRun, totals
-from ...measure.trace import node_runs
+from ...measure import trace
 from ...notes import Note
 from ...results import Profile
+from ...settings.runtime import OPENVINO
 from ...workload import convert
 from ...workload.model import parse
 from .job import ModelJob
 from .peak import find_peak
-from .tracing import Trace, take_traces
+from .tracing import OPTIMISED_GRAPH, take_traces
+
+_LAST_TOKENS = 6
 
 
 @dataclass(frozen=True)
@@ -25,8 +28,8 @@ class ModelProfile:
 
 
 def take_profiles(jobs: Sequence[ModelJob], space: Workspace, *, peak: bool) -> list[ModelProfile]:
-    traces = take_traces(jobs, max(job.model.node_count for job in jobs), space, save_graph=peak)
-    return [_profile_of(job, trace, peak) for job, trace in zip(jobs, traces)]
+    paths = take_traces(jobs, max(job.model.node_count for job in jobs), space, save_graph=peak)
+    return [_profile_of(job, path, peak) for job, path in zip(jobs, paths)]
 
 
 def operator_shares(job: ModelJob, space: Workspace) -> dict[str, tuple[int, float]]:
@@ -37,16 +40,23 @@ def operator_shares(job: ModelJob, space: Workspace) -> dict[str, tuple[int, flo
     return {kind: (nodes, ms / whole) for kind, (nodes, ms) in by_type.items()}
 
 
-def _profile_of(job: ModelJob, trace: Trace, wants_peak: bool) -> ModelProfile:
+def _profile_of(job: ModelJob, path: Path, wants_peak: bool) -> ModelProfile:
+    events = trace.read_events(path)
+    runs = trace.split_runs(events)
+    nodes = trace.node_runs(runs[-_LAST_TOKENS:] if len(job.feeds()) > 1 else runs)
     notes = []
-    if trace.lacks_openvino_layers:
-        notes.append(Note("no_openvino_layers"))
+    if OPENVINO in job.setup.providers:
+        if layers := trace.merge_openvino(nodes, events, path.parent):
+            nodes = layers
+        else:
+            notes.append(Note("no_openvino_layers"))
     if job.setup.on_device:
         notes.append(Note("times_on_a_device"))
     peak = None
-    if trace.runs and trace.optimised_graph.exists():
+    graph = path.with_name(OPTIMISED_GRAPH)
+    if runs and graph.exists():
         fed = {name: convert.shape_of(value) for name, value in job.workload.feeds[0].items()}
-        peak = find_peak(parse(trace.optimised_graph), trace.runs[0], fed)
+        peak = find_peak(parse(graph), runs[0], fed)
     if wants_peak:
         notes.append(Note("peak_is_estimated" if peak else "no_peak"))
-    return ModelProfile(Profile(trace.operators, peak), node_runs(trace.operators, trace.timed_runs), trace.path, notes)
+    return ModelProfile(Profile(trace.operators(nodes), peak), nodes, path, notes)

@@ -3,15 +3,13 @@
 import json
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ...host.workspace import Workspace
-from ...measure import trace
 from ...measure.job import Job
 from ...measure.workers import WorkerGroup, start_workers
-from ...results import Operator
 from ...settings.runtime import CPU, CUDA, OPENVINO
 from ...worker import messages as m
 
@@ -20,25 +18,10 @@ _FEWEST_RUNS = 3  # after the first
 _MOST_EVENTS = 5000  # Each is a kilobyte of JSON to read back.
 _USUAL_NODES = 500  # for a model whose graph cannot be read
 _SECONDS = 1.5
-_LAST_TOKENS = 6
-_OPTIMISED_GRAPH = "optimised.onnx"
+OPTIMISED_GRAPH = "optimised.onnx"  # It lies beside the trace, if it was asked for and the provider can save it.
 
 
-@dataclass(frozen=True)
-class Trace:
-    path: Path
-    runs: list[list[trace.Execution]]
-    timed_runs: list[list[trace.Execution]]  # those that `operators` come from
-    operators: list[Operator]
-    lacks_openvino_layers: bool
-
-    @property
-    def optimised_graph(self) -> Path:
-        """It exists only if it was asked for, and the provider can save it."""
-        return self.path.with_name(_OPTIMISED_GRAPH)
-
-
-def take_traces(jobs: Sequence[Job], node_count: int, space: Workspace, *, save_graph: bool = False) -> list[Trace]:
+def take_traces(jobs: Sequence[Job], node_count: int, space: Workspace, *, save_graph: bool = False) -> list[Path]:
     """Several jobs take turns, so that their profiles can be compared. `node_count` is that of the largest."""
     traced = [_traced(job, space.new_folder(), save_graph) for job in jobs]
     with start_workers(traced, space) as workers:
@@ -50,8 +33,7 @@ def take_traces(jobs: Sequence[Job], node_count: int, space: Workspace, *, save_
             _run_each_token(workers)
         else:
             _run_repeatedly(workers, node_count or _USUAL_NODES, space)
-        paths = workers.ask(m.EndProfile(), "profiling")
-    return [_read(job, Path(path)) for job, path in zip(jobs, paths)]
+        return list(map(Path, workers.ask(m.EndProfile(), "profiling")))
 
 
 def _run_each_token(workers: WorkerGroup) -> None:
@@ -81,7 +63,7 @@ def _traced(job: Job, folder: Path, save_graph: bool) -> Job:
         "session.force_spinning_stop": "1",
     }
     if save_graph and job.setup.provider in (CPU, CUDA):  # Compiled partitions cannot be saved.
-        options["optimized_model_filepath"] = str(folder / _OPTIMISED_GRAPH)
+        options["optimized_model_filepath"] = str(folder / OPTIMISED_GRAPH)
         options["session.optimized_model_external_initializers_file_name"] = "optimised.data"
     providers = dict(job.setup.providers)
     environment = {}
@@ -103,14 +85,3 @@ def _with_counters(options: dict[str, str]) -> dict[str, str]:
     config = json.loads(given)
     config[device] = {**config.get(device, {}), "PERF_COUNT": "YES"}
     return {**options, "load_config": json.dumps(config)}
-
-
-def _read(job: Job, path: Path) -> Trace:
-    events = trace.read_events(path)
-    runs = trace.split_runs(events)
-    timed_runs = runs[-_LAST_TOKENS:] if len(job.feeds()) > 1 else runs
-    operators = trace.operators(timed_runs)
-    if OPENVINO not in job.setup.providers:
-        return Trace(path, runs, timed_runs, operators, lacks_openvino_layers=False)
-    layers = trace.merge_openvino(operators, events, path.parent)
-    return Trace(path, runs, timed_runs, layers or operators, lacks_openvino_layers=layers is None)
