@@ -25,9 +25,9 @@ UNOPTIMISED = "--option graph_optimization_level=off"
 TIMED_PYTEST = """
 import json, sys, time, pytest
 from pytest_ortperf.engine import gate
-from pytest_ortperf.subjects.budget import Budget
+from pytest_ortperf.subjects.budget import TimeAllowed
 
-times, run_gate, start_budget = {}, gate.run_gate, Budget.__init__
+times, run_gate, start_budget = {}, gate.run_gate, TimeAllowed.__init__
 
 def timed_gate(subject, request, space):
     outcome = run_gate(subject, request, space)
@@ -41,7 +41,7 @@ def timed_budget(*arguments):
     times["decided"] = time.monotonic()
     start_budget(*arguments)
 
-gate.run_gate, Budget.__init__ = timed_gate, timed_budget
+gate.run_gate, TimeAllowed.__init__ = timed_gate, timed_budget
 pytest.main(sys.argv[2:])
 """
 

@@ -51,7 +51,7 @@ class Request:
     fetch: bool = False
     keep_trace: bool = False
     always_explain: bool = False
-    rival_settings: Settings | None = None  # of what it is held against, where those are not its own
+    against_settings: Settings | None = None  # of what it is held against, where those are not its own
     tuning: TuneOptions | None = None  # it is to be tuned, not judged against anything
     # A workspace for what is kept warm from one measurement to the next.
     lasting: Callable[[], "Workspace | None"] = field(default=_nothing)

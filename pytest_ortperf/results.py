@@ -107,7 +107,7 @@ class Tensor(Record, frozen=True):
     operator: str = ""  # the type of its producer
 
 
-class Peak(Record, frozen=True):
+class PeakTensors(Record, frozen=True):
     node: str
     tensors: list[Tensor]
     weight_bytes: int
@@ -118,7 +118,7 @@ class Peak(Record, frozen=True):
 
 class Profile(Record, frozen=True):
     operators: list[Operator]
-    peak: Peak | None = None
+    peak: PeakTensors | None = None
 
 
 class Scaling(Record, frozen=True):

@@ -65,7 +65,7 @@ class SteadyRam(Record, frozen=True):
     code_mb: float | None = None  # the machine code in it, if that is known
 
 
-class Side(Record, frozen=True):
+class SideFigures(Record, frozen=True):
     """One process of a pair, with its descendants."""
 
     startup: dict[str, float]  # ms by phase
@@ -81,8 +81,8 @@ class Side(Record, frozen=True):
 
 
 class Pair(Record, frozen=True):
-    before: Side
-    after: Side
+    before: SideFigures
+    after: SideFigures
     timings: list[Timing]
     clock: Clock = Clock.CPU
     on_device: bool = False

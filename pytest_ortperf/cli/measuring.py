@@ -89,7 +89,7 @@ def _under_other_flags(given: argparse.Namespace, flags: str) -> _Candidate:
         if isinstance(value, list):  # A repeatable flag adds to those that were given for both sides.
             value = (getattr(given, key) or []) + value
         setattr(merged, key, value)
-    request = replace(request_from(merged, flags), rival_settings=request_from(given, "").settings)
+    request = replace(request_from(merged, flags), against_settings=request_from(given, "").settings)
     return _Candidate(given.old, request)
 
 

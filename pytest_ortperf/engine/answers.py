@@ -9,7 +9,7 @@ from ..measure.measurement import Measurement
 from ..notes import Note
 from ..request import Request
 from ..results import Agreement, Check
-from ..subjects.protocol import Comparison, Model, Subject, Unavailable
+from ..subjects.protocol import Comparison, Subject, TwinnedSubject, Unavailable
 from .lookup import look_up
 
 
@@ -50,7 +50,7 @@ def judge_answers(
         return judged
 
     judged.agreement = found
-    than = subject.rival_name or "its baseline"
+    than = subject.against_name or "its baseline"
     checks = {name: agreement.limit_check(found, name, settings, than) for name in limits}
     judged.checks = list(filter(None, checks.values()))
     if unjudged := [name for name in limits if checks[name] is None]:
@@ -67,13 +67,13 @@ def _answers(
     answers = comparison.answers
     today = comparison.after or now.job
     if answers is None and needed and comparison.content_changed:
-        if not isinstance(subject, Model):
+        if not isinstance(subject, TwinnedSubject):
             raise Unavailable(Note("old_model_not_paired"))
         # A twin's random weights give other outputs, so the old model comes from git.
         old, today = subject.with_real_weights(comparison.before, look_up(subject, now, request).entry, now)
         answers = answers_of(old, today, space) if comparison.pairs else Answers()
     if answers is None:
-        return Answers() if subject.rival_name else None
+        return Answers() if subject.against_name else None
     makes_its_own_inputs = not today.feeds()
     if makes_its_own_inputs and not agreement.is_same(answers.agreement) and not agrees_with_itself(today, space):
         return Answers(random=True)

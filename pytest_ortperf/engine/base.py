@@ -70,4 +70,4 @@ def _accept(comparison: Comparison) -> None:
     worse = [check for check in comparison.checks if check.verdict in ("regressed", "stale")]
     comparison.notes += [Note("accepted_in_the_baseline", check=check) for check in worse]
     comparison.notes += [Note("accepted_unchecked", unchecked=note) for note in comparison.unchecked]
-    comparison.excuse()
+    comparison.accept()

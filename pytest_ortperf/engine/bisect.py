@@ -15,7 +15,7 @@ from ..request import Request
 from ..results import Result
 from ..subjects import Given
 from ..subjects.protocol import Comparison, Subject
-from .comparison import against_rival
+from .comparison import against_another_job
 from .gate import judged
 
 
@@ -104,7 +104,7 @@ class _Releases:
         if (old, new) not in self._compared:
             before = self._under(old)
             now = measure(self._under(new), self._space)
-            comparison = against_rival(before, now, self._space, f"under {old}")
+            comparison = against_another_job(before, now, self._space, f"under {old}")
             self._compared[old, new] = judged(now.seen, [], comparison, self._request), now, comparison
         return self._compared[old, new][0]
 

@@ -16,27 +16,27 @@ from ..measure.solo import steady_ram
 from ..notes import Note
 from ..results import Check, Reference
 from ..samples import Pair
-from ..subjects.protocol import Comparison, StandIn
+from ..subjects.protocol import Comparison, OldSide
 from .stored import unpaired_memory_checks
 
 
 @dataclass(frozen=True)
 class _PairJudge:
-    """Takes pairs with one stand-in until they can be judged."""
+    """Takes pairs with one old side until they can be judged."""
 
-    stand_in: StandIn
+    old_side: OldSide
     via: str  # what stands for the old side, in words
     for_an_update: bool  # The ratios go into the baseline, and so must be precise.
     space: Workspace
 
     def compare(self, pairing: Pairing, how: str = "") -> tuple[Paired, list[Check]]:
         def findings(pairs: Sequence[Pair]) -> list[paired.Finding]:
-            return paired.findings(pairs, pairing.after.settings, self.stand_in.offsets)
+            return paired.findings(pairs, pairing.after.settings, self.old_side.offsets)
 
         need = paired.need_for_an_update if self.for_an_update else paired.need_for_a_verdict
         pairing = replace(pairing, needs_no_past=lambda pairs: paired.needs_no_past(findings(pairs)))
         taken = take_pairs(pairing, self.space, lambda pairs: need(findings(pairs)))
-        return taken, checks_of(findings(taken.pairs), self.stand_in.than, self.via, how)
+        return taken, checks_of(findings(taken.pairs), self.old_side.than, self.via, how)
 
     def worse_on_one_thread(self, pairing: Pairing, pair: Pair) -> list[Check]:
         """More threads would hide more work, and a busy machine blurs what they gain, so the rest is judged alone."""
@@ -49,17 +49,17 @@ class _PairJudge:
 
 
 def in_pairs(
-    stand_in: StandIn, now: Measurement, space: Workspace, reference: Reference, via: str, for_an_update: bool = False
+    old_side: OldSide, now: Measurement, space: Workspace, reference: Reference, via: str, for_an_update: bool = False
 ) -> Comparison:
-    today = stand_in.today or now.job
-    judge = _PairJudge(stand_in, via, for_an_update, space)
-    pairing = now.pairing(replace(stand_in.job, settings=today.settings), today)
+    today = old_side.today or now.job
+    judge = _PairJudge(old_side, via, for_an_update, space)
+    pairing = now.pairing(replace(old_side.job, settings=today.settings), today)
     first, checks = judge.compare(
-        replace(pairing, compare_answers=stand_in.compare_answers, check_start=stand_in.check_start)
+        replace(pairing, compare_answers=old_side.compare_answers, check_start=old_side.check_start)
     )
     last = first
     for settings in today.scenario.also_paired():
-        pairing = now.pairing(replace(stand_in.job, settings=settings), replace(today, settings=settings))
+        pairing = now.pairing(replace(old_side.job, settings=settings), replace(today, settings=settings))
         last, more = judge.compare(pairing)
         known = {check.metric for check in checks}
         checks += [check for check in more if check.metric not in known]
@@ -70,14 +70,14 @@ def in_pairs(
     comparison = Comparison(
         reference=reference,
         checks=checks,
-        notes=[*_coarse_view(last.pairs, today.settings.tolerance), *stand_in.notes],
-        before=replace(stand_in.job, repeats=repeats),
+        notes=[*_coarse_view(last.pairs, today.settings.tolerance), *old_side.notes],
+        before=replace(old_side.job, repeats=repeats),
         after=replace(today, repeats=repeats),
         pairs=last.pairs,
         observed_before=first.before,
         todays_figures=first.today,
         answers=first.answers,
-        other_side=Note("other_side", source=via, name=stand_in.commit[:7] or stand_in.name),
+        other_side=Note("other_side", source=via, name=old_side.commit[:7] or old_side.name),
     )
     if now.seen.on_device and today.settings.memory and not any(check.metric == "vram" for check in checks):
         if now.on_nvidia and vram.can_list_processes():
@@ -95,17 +95,19 @@ def _coarse_view(pairs: Sequence[Pair], tolerance: float) -> list[Note]:
     return [Note("coarse_view", least=least)] if least > tolerance else []
 
 
-def against_rival(before: Job, now: Measurement, space: Workspace, than: str, today: Job | None = None) -> Comparison:
-    rival_alone = cache(lambda: measure(before, space))
+def against_another_job(
+    before: Job, now: Measurement, space: Workspace, than: str, today: Job | None = None
+) -> Comparison:
+    other_alone = cache(lambda: measure(before, space))
     if crowded := now.no_room_for_two(space, before.file_bytes()):
         now = now.completed(None, space)
-        then = rival_alone()
+        then = other_alone()
         checks = stored.part_checks(then.figures.parts, now.figures.parts, before.settings, than)
         checks += stored.time_checks(then.seen, now.seen, before.settings, than)
         checks += unpaired_memory_checks(then.seen, partial(steady_ram, before, space), now, space, than)
         comparison = Comparison("model", checks=checks, unchecked=[Note("one_after_the_other", why=crowded)])
     else:
-        comparison = in_pairs(StandIn(before, than, today, compare_answers=True), now, space, "model", via="")
+        comparison = in_pairs(OldSide(before, than, today, compare_answers=True), now, space, "model", via="")
     if now.seen.cpu_nodes is not None:
-        comparison.checks += stored.placement_checks(rival_alone().seen.cpu_nodes, now.seen.cpu_nodes, than)
+        comparison.checks += stored.placement_checks(other_alone().seen.cpu_nodes, now.seen.cpu_nodes, than)
     return comparison

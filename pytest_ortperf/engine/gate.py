@@ -17,10 +17,10 @@ from ..measure.pairs import TodayRefused
 from ..notes import Notes
 from ..request import Outcome, Request
 from ..results import Check, Observation, Result
-from ..subjects.protocol import Comparison, Model, Subject
+from ..subjects.protocol import Comparison, Subject, TwinnedSubject
 from .answers import JudgedAnswers, judge_answers
 from .base import against_base
-from .comparison import against_rival
+from .comparison import against_another_job
 from .recording import record
 from .reference import against_baseline
 from .score import judge_score
@@ -31,12 +31,12 @@ class _Compared:
     now: Measurement  # with its figures
     comparison: Comparison
     # With `against=`: the other side, and today's job on the same work.
-    rival: Job | None = None
+    other: Job | None = None
     today: Job | None = None
 
 
 def run_gate(subject: Subject, request: Request, space: Workspace) -> Outcome:
-    if subject.rival_name:
+    if subject.against_name:
         request = replace(request, baseline=None)
     while True:
         with contextlib.suppress(StartOver):
@@ -51,9 +51,11 @@ def _run_once(subject: Subject, request: Request, space: Workspace) -> Outcome:
     compared = _compare(subject, _measure_today(subject, request, space), request, space)
     now = compared.now
     comparison = compared.comparison
-    validation = subject.validate(compared.today or now.job, compared.rival) if isinstance(subject, Model) else []
+    validation = (
+        subject.validate(compared.today or now.job, compared.other) if isinstance(subject, TwinnedSubject) else []
+    )
     checks = now.limit_checks + validation
-    scored = judge_score(subject, comparison, compared.rival, now, request, space)
+    scored = judge_score(subject, comparison, compared.other, now, request, space)
 
     update = None
     if request.baseline and request.update and not any_fails(checks):
@@ -94,23 +96,23 @@ def judged(seen: Observation, checks: list[Check], comparison: Comparison, reque
 
 
 def _compare(subject: Subject, first: Measurement, request: Request, space: Workspace) -> _Compared:
-    if subject.rival_name:
-        return _against_the_rival(subject, subject.rival_name, first, request, space)
+    if subject.against_name:
+        return _against_what_was_given(subject, subject.against_name, first, request, space)
     if not request.baseline or request.update:  # An update compares as it records.
         return _Compared(remeasure(first, space), Comparison())
     against = against_base if request.base else against_baseline
     return _Compared(*against(subject, first, request, space))
 
 
-def _against_the_rival(
+def _against_what_was_given(
     subject: Subject, name: str, first: Measurement, request: Request, space: Workspace
 ) -> _Compared:
     try:
-        rival, today = subject.rival(first.job)
+        other, today = subject.against(first.job)
         if request.reference_python:
             python = interpreter(request.reference_python, request.folders)
-            rival = replace(rival, backend=rival.backend.under_interpreter(python))
-        comparison = against_rival(rival, first, space, name, today)
+            other = replace(other, backend=other.backend.under_interpreter(python))
+        comparison = against_another_job(other, first, space, name, today)
     except TodayRefused:
         raise
     except OrtPerfError as error:
@@ -118,7 +120,7 @@ def _against_the_rival(
             subject.recover(error)
         raise OrtPerfError(f"while comparing with {name}: {error}") from None
     now = remeasure(first.completed(comparison.todays_figures, space), space)
-    return _Compared(now, comparison, rival, today)
+    return _Compared(now, comparison, other, today)
 
 
 def _add_to(comparison: Comparison, answers: JudgedAnswers, scored: JudgedAnswers, is_update: bool) -> None:
@@ -146,7 +148,7 @@ def _with_paired_latencies(result: Result, comparison: Comparison) -> Result:
 
 def _measure_today(subject: Subject, request: Request, space: Workspace) -> Measurement:
     job = subject.job()
-    is_compared = bool(subject.rival_name or request.base or (request.entry(job.label) and not request.update))
+    is_compared = bool(subject.against_name or request.base or (request.entry(job.label) and not request.update))
     job = replace(job, brief=(is_compared or job.is_code) and job.settings.needs_steady_figures_only)
     if job.brief and not request.update and subject.looks_changed(job):
         return measure_or_leave_to_a_pair(job, space)

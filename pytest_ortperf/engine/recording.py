@@ -50,7 +50,7 @@ def record(
             stale = [Note("subject_of", check=check) for check in comparison.checks if check.verdict == "stale"]
             comparison.gaps = stale + comparison.unchecked
             entry = _with_step(entry, comparison)
-        comparison.excuse()
+        comparison.accept()
     comparison.notes += found.notes + draft.notes
     score = _score_to_keep(unchanged, score, now)
     entry = msgspec.structs.replace(entry, test=request.test, name=request.name, score=score)

@@ -16,7 +16,7 @@ from ..notes import Note
 from ..request import Request
 from ..results import Check
 from ..sides.pins import admits
-from ..subjects.protocol import Comparison, StandIn, Subject, Unavailable
+from ..subjects.protocol import Comparison, OldSide, Subject, Unavailable
 from .comparison import in_pairs
 from .lookup import look_up
 from .stored import THAN, beside_pairs, covers_the_same_processes, on_other_values
@@ -80,7 +80,7 @@ def carry_out(
     request: Request,
     space: Workspace,
 ) -> Comparison:
-    """Whether a stand-in is to be had shows only on trying, so each that is not leads to a new plan."""
+    """Whether an old side is to be had shows only on trying, so each that is not leads to a new plan."""
     available = _available_references(subject, entry, changes, now, request, space)
     chosen = plan(changes, available)
     old_runtime = next((change.key for change in changes if change.kind == "runtime"), None)
@@ -143,7 +143,7 @@ def _available_references(
     figures = entry and not request.base and entry.figures_for(now.seen.machine, now.seen.runtime)
     stored_only = settings.compare == "stored" and not request.base
     return AvailableReferences(
-        ("merge base",) if request.base else subject.stand_ins,
+        ("merge base",) if request.base else subject.old_sources,
         itself=subject.itself,
         no_room=now.no_room_for_two(space, entry.model.weight_bytes if isinstance(entry, ModelEntry) else None),
         old_runtime=bool(request.reference_python or (new_runtime and request.fetch)),
@@ -167,9 +167,9 @@ def _paired(
     assert chosen.source
     via = "" if chosen.reference == "commit" else chosen.source
 
-    def pair(stand_in: StandIn) -> Comparison:
+    def pair(old_side: OldSide) -> Comparison:
         try:
-            return in_pairs(stand_in, now, space, chosen.reference, via, request.update)
+            return in_pairs(old_side, now, space, chosen.reference, via, request.update)
         except (Refusal, Unavailable):
             raise
         except OrtPerfError as error:

@@ -18,7 +18,7 @@ from .stored import THAN
 
 
 def judge_score(
-    subject: Subject, comparison: Comparison, rival: Job | None, now: Measurement, request: Request, space: Workspace
+    subject: Subject, comparison: Comparison, other: Job | None, now: Measurement, request: Request, space: Workspace
 ) -> JudgedAnswers:
     settings = now.job.settings
     if settings.score is None:
@@ -27,12 +27,12 @@ def judge_score(
     assert judged.score is not None
     entry = look_up(subject, now, request).entry if request.baseline else None
     # A twin's weights are random, so its score would mean nothing.
-    old_side = rival or (comparison.before if request.base and comparison.reference != "twin" else None)
+    old_side = other or (comparison.before if request.base and comparison.reference != "twin" else None)
 
     if entry and entry.score is not None:
         before, than = entry.score, THAN
     elif old_side:
-        than = subject.rival_name or str(request.base)
+        than = subject.against_name or str(request.base)
         try:
             before = measure_score(replace(old_side, settings=settings), space)
         except OrtPerfError as error:

@@ -39,11 +39,11 @@ class Cause:
 def find_causes(suspects: Sequence[Suspect], shares: Shares | None) -> list[Cause]:
     """The suspects that account for enough of the change, the largest first. No cost is counted twice.
 
-    `shares` is None if there is no profile. Then only a global difference can be named, and only if it has no rival.
+    `shares` is None if there is no profile. Then a global difference is named, unless there is a local one too.
     """
     if shares is None:
-        has_rivals = any(suspect.rank is Rank.LOCAL for suspect in suspects)
-        return [Cause(suspect, 1) for suspect in suspects if suspect.places is None and not has_rivals]
+        has_others = any(suspect.rank is Rank.LOCAL for suspect in suspects)
+        return [Cause(suspect, 1) for suspect in suspects if suspect.places is None and not has_others]
     causes: list[Cause] = []
     unclaimed = dict(shares)
     for rank in Rank:

@@ -8,7 +8,7 @@ from . import differences as d
 from . import model_growth
 from .attribution import Resource, added
 from .causes import LEAST_SHARE, Place, Rank, Suspect, find_causes
-from .code_growth import CodePlace, CodeProfile, Row, Series, by_row, code_shares, dearest_statement
+from .code_growth import CodePlace, CodeProfile, CostByRound, Row, by_row, code_shares, dearest_statement
 from .model_causes import is_a_symptom, model_causes
 from .model_growth import ModelSide, OperatorPlace, Way
 
@@ -63,7 +63,7 @@ def _rank_of(difference: d.Difference) -> Rank:
     return Rank.SYMPTOM if is_a_symptom(inner) else Rank.LOCAL
 
 
-def _differences_at(row: Row, series: Series, resource: Resource, facts: CodeFacts) -> Iterator[d.Difference]:
+def _differences_at(row: Row, series: CostByRound, resource: Resource, facts: CodeFacts) -> Iterator[d.Difference]:
     if row.kind == "process":
         old_count, new_count = facts.processes.get(row.name, (0, 0))
         # A process that ends quickly may have been missed on the old side.
@@ -87,7 +87,7 @@ def _differences_at(row: Row, series: Series, resource: Resource, facts: CodeFac
                 yield d.InModel(row.name, cause)
 
 
-def _count_explains(series: Series, before: float, after: float) -> bool:
+def _count_explains(series: CostByRound, before: float, after: float) -> bool:
     """Whether there are more of them, and at their old cost those would make up half of the growth."""
     if after <= before * (1 + _SAME_COUNT):
         return False

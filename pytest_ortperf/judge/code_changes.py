@@ -25,7 +25,7 @@ class State:
     systems: Collection[str] = ()
     # These are of today alone:
     installed: Mapping[str, str] = field(default_factory=dict)
-    strays: Collection[str] = ()  # untracked files that the run did not use, which no baseline may name
+    unused_untracked: Collection[str] = ()  # untracked files that the run did not use, which no baseline may name
     # And these of the past. Tests share a process, so one may be seen to use what another test's entry records.
     lacked: Collection[str] = ()  # installed distributions that it is known to have been without
     known_elsewhere: Collection[str] = ()  # the blob ids of other tests' models and programs
@@ -45,7 +45,7 @@ def differences(then: State, today: State, ignored: Sequence[str] = ()) -> Diffe
     used = [path for path in found.files if path in then.used or path in today.used]
     found.files = list(dict.fromkeys(used + found.files))
     if found.files:
-        named = used or [path for path in found.files if path not in today.strays] or ["untracked files"]
+        named = used or [path for path in found.files if path not in today.unused_untracked] or ["untracked files"]
         found.named_files = named
         found.changes.append(Change("content", listed(named)))
     if then.threads != today.threads:

@@ -12,7 +12,7 @@ from ..results import Check
 from ..worker.messages import Sample, Site
 from .attribution import Resource, added, mean
 from .causes import LEAST_SHARE, Place
-from .statements import ChangedLines, Source, Statement
+from .statements import ChangedLines, SourceFile, Statement
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -37,7 +37,7 @@ class CodePlace(NamedTuple):
 
 
 @dataclass
-class Series:
+class CostByRound:
     """One cost on both sides, by round."""
 
     before: list[float] = field(default_factory=list)
@@ -83,8 +83,8 @@ class CodeProfile:
     def __init__(
         self,
         samples: Sequence[Sample],
-        sources: Mapping[str, Source],
-        other_sources: Mapping[str, Source],
+        sources: Mapping[str, SourceFile],
+        other_sources: Mapping[str, SourceFile],
         rows_are_lines: bool = False,
     ) -> None:
         self.samples = samples
@@ -123,11 +123,13 @@ class CodeProfile:
         return CodePlace((statement.file, statement.function), None if is_own_code else row)
 
 
-def by_row(before: CodeProfile, after: CodeProfile) -> dict[Row, Series]:
+def by_row(before: CodeProfile, after: CodeProfile) -> dict[Row, CostByRound]:
     return _grouped(before, after, CodeProfile.row_of)
 
 
-def moved_rows(series: Mapping[Row, Series], measured: Check, resource: Resource) -> dict[Row, tuple[float, float]]:
+def moved_rows(
+    series: Mapping[Row, CostByRound], measured: Check, resource: Resource
+) -> dict[Row, tuple[float, float]]:
     """The cost before and after of each row that moved by more than noise.
 
     Times are stretched until they add up to the measured change. If the profiles saw too little of it, the rest gets
@@ -170,8 +172,8 @@ def dearest_statement(before: CodeProfile, after: CodeProfile, change: tuple[str
 
 def _grouped(
     before: CodeProfile, after: CodeProfile, key_of: Callable[[CodeProfile, Sample], Key]
-) -> dict[Key, Series]:
-    series: dict[Key, Series] = defaultdict(Series)
+) -> dict[Key, CostByRound]:
+    series: dict[Key, CostByRound] = defaultdict(CostByRound)
     for sample in before.samples:
         each = series[key_of(before, sample)]
         each.before = _summed(each.before, sample.amounts)
@@ -184,7 +186,7 @@ def _grouped(
     return dict(series)
 
 
-def _net_out_moves(series: dict[Key, Series]) -> None:
+def _net_out_moves(series: dict[Key, CostByRound]) -> None:
     """Work that was moved or rewritten shrinks in one place and grows in another. Join each such pair."""
     shrunk = [key for key, each in series.items() if each.growth < 0 and each.has_moved]
     for key in sorted(shrunk, key=lambda key: series[key].growth):

@@ -8,9 +8,9 @@ import numpy as np
 
 from ..results import Agreement
 from .leaves import Leaf, Mismatch, leaves
-from .magnitudes import Magnitudes, Part, power_above
+from .magnitudes import Magnitudes, Tally, power_above
 
-Answer = Mapping[str, Any]  # by output
+ByOutput = Mapping[str, Any]  # by output
 Tolerances = Mapping[str, float]  # of `validate`: rtol and atol, where the user gave them
 
 _VALUES_AT_ONCE = 2**20  # They are converted to float64, which would take much memory for a whole output.
@@ -21,7 +21,7 @@ _SHOWN_CHARACTERS = 40
 _KEPT_FAULTS = 4
 
 
-def compare(answers: Iterable[tuple[Answer, Answer]], tolerances: Tolerances | None = None) -> dict[str, Agreement]:
+def compare(answers: Iterable[tuple[ByOutput, ByOutput]], tolerances: Tolerances | None = None) -> dict[str, Agreement]:
     """The agreement of each output, from the old and the new answer to each input."""
     outputs = defaultdict[str, _Output](lambda: _Output(tolerances))
     for old, new in answers:
@@ -31,7 +31,7 @@ def compare(answers: Iterable[tuple[Answer, Answer]], tolerances: Tolerances | N
     return {name: output.agreement(name) for name, output in outputs.items()}
 
 
-def _named_like(old: Answer, new: Answer) -> Answer:
+def _named_like(old: ByOutput, new: ByOutput) -> ByOutput:
     """A re-export may name all its outputs otherwise. Then they are matched by their order."""
     if len(old) == len(new) and old.keys().isdisjoint(new):
         return dict(zip(old, new.values()))
@@ -214,7 +214,7 @@ def _items(leaf: Leaf) -> Iterable[tuple[Any, Any]]:
     return zip(leaf.old.ravel().tolist(), leaf.new.ravel().tolist())
 
 
-def _loss(part: Part, whole: Part) -> str:
+def _loss(part: Tally, whole: Tally) -> str:
     """What has become of a part, as a sentence whose subject is its array."""
     how = f"has become {part.new_low + 0:g}" if part.is_constant else "is far off"  # Adding 0 makes 0 of -0.
     if part.count < whole.count:

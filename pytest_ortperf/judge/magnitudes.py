@@ -37,7 +37,7 @@ _ROUNDING = 1e-4
 
 
 @dataclass(frozen=True)
-class Part:
+class Tally:
     """Sums and extremes of some values, on the old side and on the new."""
 
     count: int = 0
@@ -51,9 +51,9 @@ class Part:
     new_high: float = -math.inf
 
     @staticmethod
-    def of(old: Any, new: Any) -> "Part":
+    def of(old: Any, new: Any) -> "Tally":
         errors = np.abs(new - old)
-        return Part(
+        return Tally(
             old.size,
             int((old < 0).sum()),
             float((old**2 + new**2).sum()),
@@ -65,8 +65,8 @@ class Part:
             float(new.max()),
         )
 
-    def __add__(self, other: "Part") -> "Part":
-        return Part(
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(
             self.count + other.count,
             self.negatives + other.negatives,
             self.squares + other.squares,
@@ -104,38 +104,38 @@ class Magnitudes:
     """The values of any number of arrays, sorted by their bound, which is the next power of 2."""
 
     def __init__(self) -> None:
-        self.whole = Part()
-        self._zeroed = Part()  # the values that have become 0
+        self.whole = Tally()
+        self._zeroed = Tally()  # the values that have become 0
         self._counts = Counter[float]()  # by the bound of the old value
         # These are by the bound of the larger side, so that a score that has jumped is judged among large ones.
-        self._parts = defaultdict[float, Part](Part)
+        self._parts = defaultdict[float, Tally](Tally)
         self._noise = defaultdict[float, float](float)  # the largest error of a value that has not become 0
 
     def add(self, old: Any, new: Any) -> None:
-        self.whole += Part.of(old, new)
+        self.whole += Tally.of(old, new)
         # Padding and dead channels have nothing to lose, and would pass for a crowd.
         counted = (np.abs(old) > _ROUNDING) | (np.abs(new) > _VISIBLE)
         old, new = old[counted], new[counted]
         zeroed = new == 0
         if zeroed.any():
-            self._zeroed += Part.of(old[zeroed], new[zeroed])
+            self._zeroed += Tally.of(old[zeroed], new[zeroed])
         old_bounds, counts = np.unique(power_above(old), return_counts=True)
         self._counts.update(dict(zip(old_bounds, counts)))
         noise = np.abs(new - old) * ~zeroed
         bounds = power_above(np.maximum(np.abs(old), np.abs(new)))
         for bound in np.unique(bounds):
             chosen = np.flatnonzero(bounds == bound)
-            self._parts[bound] += Part.of(old[chosen], new[chosen])
+            self._parts[bound] += Tally.of(old[chosen], new[chosen])
             self._noise[bound] = max(self._noise[bound], noise[chosen].max())
 
-    def lost(self, has_cosine: bool) -> Iterator[Part]:
+    def lost(self, has_cosine: bool) -> Iterator[Tally]:
         """The parts that are lost, the largest first."""
         whole = self.whole
         is_far_off = whole.similarity < _FAR_OFF and whole.error >= _VISIBLE * min(1, whole.peak or 1)
         if whole.is_erased or (is_far_off and not has_cosine):
             yield whole
         for bound in sorted({*self._counts, 1}, reverse=True):  # Scores end at 1.
-            crowd = sum((part for each, part in self._parts.items() if each <= bound), Part())
+            crowd = sum((part for each, part in self._parts.items() if each <= bound), Tally())
             if bound * _MUCH_SMALLER <= whole.peak and self._is_crowded(bound) and self._is_lost(crowd, bound):
                 yield crowd
         # A part of the same size as the rest shows only if it has become 0, and noise moves nothing that far.
@@ -164,7 +164,7 @@ class Magnitudes:
                 density = max(density, count / (larger - bound))
         return density * bound
 
-    def _is_lost(self, crowd: Part, bound: float) -> bool:
+    def _is_lost(self, crowd: Tally, bound: float) -> bool:
         # Improbable classes may be erased, unless no score is left at all.
         if crowd.is_erased and crowd.old_high > (_FAINT if bound < 1 else 0):
             return True

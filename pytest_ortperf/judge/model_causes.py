@@ -13,7 +13,7 @@ from .graph_differences import Outline
 from .model_growth import LOADING, ModelSide, OperatorPlace, Way
 from .profiles import NodeRun, is_conversion, is_fused, may_come_from, reshaped_types
 
-Part = TypeVar("Part")
+Listed = TypeVar("Listed")
 
 _WORTH_LISTING = 0.1  # of the change, for one of the several things that a cause lists
 _UNDECIDED = d.Difference()  # It claims the cost that two differences could have caused.
@@ -194,7 +194,7 @@ def _at(types: Iterable[str], ways: Iterable[Way]) -> frozenset[Place]:
     return frozenset(OperatorPlace(type, way) for type, way in itertools.product(types, ways))
 
 
-def _dearest(shares: Mapping[Part, float]) -> list[Part]:
+def _dearest(shares: Mapping[Listed, float]) -> list[Listed]:
     """The dearest part, and then the others that are worth listing."""
     parts = sorted(shares, key=lambda part: -shares[part])
     return parts[:1] + [part for part in parts[1:] if shares[part] >= _WORTH_LISTING]

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..results import Check, Peak
+from ..results import Check, PeakTensors
 from ..units import MB
 from .attribution import PhaseGrowth, added, mean, scales
 from .causes import Place
@@ -49,7 +49,7 @@ class ModelSide:
 
     outline: Outline | None = None
     nodes: Sequence[NodeRun] = ()  # in the order in which they ran
-    peak: Peak | None = None
+    peak: PeakTensors | None = None
 
 
 def time_shares(before: ModelSide, after: ModelSide, measured: Check) -> dict[Place, float]:
@@ -123,7 +123,7 @@ def _weights(side: ModelSide, cost_of_a_byte: float, cost_of_a_node: float = 0) 
     return [Item(node.type, node.properties, node.weight_bytes * cost_of_a_byte + cost_of_a_node) for node in nodes]
 
 
-def _activations(peak: Peak) -> list[Item]:
+def _activations(peak: PeakTensors) -> list[Item]:
     activations = [tensor for tensor in peak.tensors if tensor.kind != "weight"]
     return [Item(tensor.operator, (tensor.type, *tensor.shape), tensor.bytes / MB) for tensor in activations]
 

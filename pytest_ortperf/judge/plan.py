@@ -9,7 +9,7 @@ from ..results import Reference
 
 # `untracked` is a file that git does not keep. Only a pair shows whether the old side has its old self.
 # No pair can undo a `fixed` change, such as a rebuilt library: the reference would run with today's.
-Kind = Literal["workload", "content", "options", "runtime", "dependency", "untracked", "fixed"]
+ChangeKind = Literal["workload", "content", "options", "runtime", "dependency", "untracked", "fixed"]
 # What stands for the subject's old self in a pair.
 Source = Literal["same model", "twin", "old model from git", "same code", "commit", "merge base"]
 
@@ -19,7 +19,7 @@ _REFERENCES: dict[Source, Reference] = {"same model": "twin", "twin": "twin", "o
 
 @dataclass(frozen=True)
 class Change:
-    kind: Kind
+    kind: ChangeKind
     text: str
     why_fixed: Note | None = None  # why no pair shows it, with the remedy
     key: str = ""  # the distribution or file
@@ -27,7 +27,7 @@ class Change:
 
 @dataclass(frozen=True)
 class AvailableReferences:
-    stand_ins: Sequence[Source]  # for changed content, the best first
+    old_sources: Sequence[Source]  # for changed content, the best first
     obstacles: Mapping[Source, object] = field(default_factory=dict)  # why one has proved not to be had
     no_room: Note | None = None
     old_runtime: bool = False  # the reference can run under it
@@ -93,7 +93,7 @@ def _pair(changes: Sequence[Change], available: AvailableReferences) -> Plan:
 
     reasons: list[object] = []
     needs_its_old_self = any(change.kind in ("content", "untracked") for change in changes)
-    sources: Sequence[Source] = available.stand_ins if needs_its_old_self else [available.itself]
+    sources: Sequence[Source] = available.old_sources if needs_its_old_self else [available.itself]
     for source in sources:
         if source not in available.obstacles:
             return Plan(_REFERENCES.get(source, "commit"), source, beyond_pairs=beyond, reasons=reasons)

@@ -11,7 +11,7 @@ _PIN = re.compile(
     rb"\w+://[^\s'\"]+|\b(?=\d*[a-f])[0-9a-f]{7,}\b|(?i:(?<!__)(?:version|revision|tag|md5|sha\d*)(?!_)\W{1,5}[\w.-]+)"
 )
 
-Versions = Callable[[str], tuple[bytes, bytes]]  # from a changed file's name to its old content and its new
+BothContents = Callable[[str], tuple[bytes, bytes]]  # from a changed file's name to its old content and its new
 
 
 def is_prose(name: str) -> bool:
@@ -23,7 +23,7 @@ def may_change_a_build(changed: Iterable[str], ran: Collection[str], is_a_test: 
     return not all(is_prose(name) or is_a_test(name) or name in ran for name in changed)
 
 
-def pins_of(ignored: str, changed: Iterable[str], versions: Versions) -> list[str]:
+def pins_of(ignored: str, changed: Iterable[str], versions: BothContents) -> list[str]:
     """The changed files that say which content an ignored file is to have: a pointer, a manifest or a script."""
     path = PurePosixPath(ignored)
     pointers = {f"{place}.dvc" for place in (path, *path.parents)}

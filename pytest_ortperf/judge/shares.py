@@ -10,13 +10,13 @@ _LEAST_REST = 0.01  # Shares are measured, so together they may seem to be more 
 
 
 @dataclass(frozen=True)
-class Part:
+class PartChange:
     share: float  # of the whole, today
     log: float  # of its ratio, today over before
     margin: float  # half the 95% interval of that
 
 
-def offset_of_the_whole(parts: Sequence[Part]) -> Offset:
+def offset_of_the_whole(parts: Sequence[PartChange]) -> Offset:
     """How the whole with the old parts stands to the whole with today's."""
     scale = 1 / max(1, sum(part.share for part in parts))
     old_shares = [scale * part.share * math.exp(-part.log) for part in parts]

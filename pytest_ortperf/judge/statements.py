@@ -30,7 +30,7 @@ class Statement:
     has_an_operator: bool
 
 
-class Source:
+class SourceFile:
     """One version of a file. One that cannot be parsed has no statements."""
 
     def __init__(self, file: str, text: str) -> None:
@@ -81,12 +81,12 @@ class Source:
 class ChangedLines:
     """Tells, for a line of one side, which changed statement it falls under. `other` is the other side's files."""
 
-    def __init__(self, sources: Mapping[str, Source], other: Mapping[str, Source]) -> None:
+    def __init__(self, sources: Mapping[str, SourceFile], other: Mapping[str, SourceFile]) -> None:
         self._sources = sources
         self._changed: list[Statement] = []
         self._only_there: list[Statement] = []
         for file, source in sources.items():
-            other_source = other.get(file) or Source(file, "")
+            other_source = other.get(file) or SourceFile(file, "")
             if source is not other_source:
                 self._changed += _only_in(source, other_source)
                 self._only_there += _only_in(other_source, source)
@@ -146,7 +146,7 @@ def _reads_from(reader: Statement, writer: Statement) -> bool:
     return False
 
 
-def _only_in(source: Source, other: Source) -> list[Statement]:
+def _only_in(source: SourceFile, other: SourceFile) -> list[Statement]:
     """A new function is no change itself."""
     found = without_an_equal(source.statements, other.statements, attrgetter("function", "code"))
     return [each for each in found if not each.is_a_definition or each.function in other.functions]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from ..host.workspace import Workspace
 from ..judge.agreement import is_repeatable, is_same
-from ..judge.comparator import Answer, compare
+from ..judge.comparator import ByOutput, compare
 from ..results import Agreement
 from ..worker import messages as m
 from .job import Job
@@ -46,7 +46,7 @@ def agrees_with_itself(job: Job, space: Workspace) -> bool:
     return not found.random and is_repeatable(found.agreement)
 
 
-def _answers_of_both(pair: WorkerGroup) -> Iterator[tuple[Answer, Answer]]:
+def _answers_of_both(pair: WorkerGroup) -> Iterator[tuple[ByOutput, ByOutput]]:
     for feed in range(pair[1].job.answer_count()):
         old, new = pair.ask(m.Outputs(feed), "outputs")
         yield old, new

@@ -21,7 +21,7 @@ _MOST_OF_THE_TAIL = 0.9
 
 
 @dataclass(frozen=True)
-class Figures:
+class OwnFigures:
     worker: Worker  # It has ended, but keeps what it reported.
     observed: Observed
     metrics: Metrics
@@ -39,7 +39,7 @@ class Figures:
 
 def figures_of(
     worker: Worker, observed: Observed, timed: Sequence[Calls], busy: float, shared_its_cpu: bool = False
-) -> Figures:
+) -> OwnFigures:
     """Reduce a worker's timed calls to the figures that are shown, stored and held against limits.
 
     A call has a cost, which is its CPU time or, on a device, its wall time. It also has a latency, which is its wall
@@ -79,7 +79,7 @@ def figures_of(
         cpu_ms = np.mean([feed_ms[feed] for feed in part.feeds])
         p50_ms = np.mean([median_by_feed[feed] for feed in part.feeds])
         parts.append(PartTime(part, round_ms(float(cpu_ms)), round_ms(float(p50_ms))))
-    return Figures(
+    return OwnFigures(
         worker=worker,
         observed=observed,
         metrics=Metrics(**values, runs=len(latencies)),

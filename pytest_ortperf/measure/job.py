@@ -199,7 +199,7 @@ class Job(ABC):
     def notes(self) -> Sequence[Text]:
         return []
 
-    def advice(self, phase: str, complaint: str) -> str:
+    def advice(self, phase: str, error_text: str) -> str:
         """The next step, after a refusal."""
         return ""
 

@@ -18,7 +18,7 @@ from ..settings.runtime import CPU, short_name
 from ..settings.setup import Setup
 from ..units import MB
 from ..worker.messages import Hello
-from .figures import Figures
+from .figures import OwnFigures
 from .job import Job
 from .leaks import measure_leak
 from .pairs import Pairing
@@ -37,10 +37,10 @@ class Measurement:
     job: Job  # as it ran, after any fallback
     hello: Hello
     seen: Observation
-    own_figures: Figures | None = None  # None until it has run
+    own_figures: OwnFigures | None = None  # None until it has run
 
     @property
-    def figures(self) -> Figures:
+    def figures(self) -> OwnFigures:
         assert self.own_figures, "it has not run yet"
         return self.own_figures
 
@@ -56,7 +56,7 @@ class Measurement:
         """`after` is its own job, where that had to be suited to `before`."""
         return Pairing(before, after or self.job, self.own_figures)
 
-    def completed(self, from_a_pair: Figures | None, space: Workspace) -> "Measurement":
+    def completed(self, from_a_pair: OwnFigures | None, space: Workspace) -> "Measurement":
         """With figures: those that a pair gave, or else those of a run alone."""
         if self.own_figures:
             return self
@@ -153,7 +153,7 @@ def remeasure(
     return best
 
 
-def _on_the_first_provider_that_starts(job: Job, space: Workspace) -> Figures:
+def _on_the_first_provider_that_starts(job: Job, space: Workspace) -> OwnFigures:
     try:
         return measure_alone(job, space)
     except Refusal as error:
@@ -166,7 +166,7 @@ def _on_the_first_provider_that_starts(job: Job, space: Workspace) -> Figures:
         return figures
 
 
-def _measured(job: Job, figures: Figures, rest: Observation, space: Workspace) -> Measurement:
+def _measured(job: Job, figures: OwnFigures, rest: Observation, space: Workspace) -> Measurement:
     """`rest` has what the figures do not tell."""
     worker = figures.worker
     known = {name: value for name, value in msgspec.structs.asdict(figures.metrics).items() if value is not None}

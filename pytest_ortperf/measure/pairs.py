@@ -12,11 +12,11 @@ from ..backends.protocol import Refusal
 from ..host.machine import Machine
 from ..host.workspace import Workspace
 from ..judge.stats import Need
-from ..samples import Clock, Pair, Part, Repeats, Side
+from ..samples import Clock, Pair, Part, Repeats, SideFigures
 from ..worker import messages as m
 from .answers import Answers, answers_in
 from .calls import Calls
-from .figures import Figures, figures_of
+from .figures import OwnFigures, figures_of
 from .job import Job, Observed, Sharing
 from .repeats import by_pytest_s_rules
 from .timing import PairTimer
@@ -41,7 +41,7 @@ class TodayRefused(Refusal):
 class Pairing:
     before: Job
     after: Job
-    alone: Figures | None = None  # of `after`, if it has run alone
+    alone: OwnFigures | None = None  # of `after`, if it has run alone
     compare_answers: bool = False
     # It may refuse the first pair before its turns, or have it started over.
     check_start: Callable[[WorkerGroup, Sequence[Observed]], None] = lambda pair, observed: None
@@ -54,7 +54,7 @@ class Paired:
     pairs: list[Pair] = field(default_factory=list)
     # These are from the first pair.
     before: Observed | None = None
-    today: Figures | None = None
+    today: OwnFigures | None = None
     answers: Answers | None = None  # if they were to be compared
 
 
@@ -223,7 +223,7 @@ def _with_their_code(pair: Pair, workers: WorkerGroup, observed: Sequence[Observ
     return replace(pair, before=replace(pair.before, code_mb=before_mb), after=replace(pair.after, code_mb=after_mb))
 
 
-def _side_of(worker: Worker, timed: Sequence[Calls], clock: Clock) -> Side:
+def _side_of(worker: Worker, timed: Sequence[Calls], clock: Clock) -> SideFigures:
     job = worker.job
     memory: dict[str, Any] = {}
     if watch := worker.watch:
@@ -237,7 +237,7 @@ def _side_of(worker: Worker, timed: Sequence[Calls], clock: Clock) -> Side:
         if job.is_code and taken.served is None and not is_judged_by_the_calls_too:
             startup[phase] = max(startup[phase], taken.wall_ms)
     batches = [calls.wall_of_batches if clock is Clock.WALL else calls.cost_of_batches for calls in timed]
-    return Side(
+    return SideFigures(
         first_run_ms=startup.pop("first_run") if job.is_code else None,
         startup=startup,
         latencies=[float(ms) for each in batches for ms in each],

@@ -11,7 +11,7 @@ from ..scenarios.loop import BATCH_MS
 from ..worker import messages as m
 from .allocator import STEADY_MEMORY
 from .calls import Calls
-from .figures import Figures, figures_of
+from .figures import OwnFigures, figures_of
 from .job import Job, Sharing
 from .repeats import by_pytest_s_rules, settle_repeats
 from .workers import WorkerGroup, settle_engine, started
@@ -20,7 +20,7 @@ from .workers import WorkerGroup, settle_engine, started
 _MOST_CALLS = 2**13
 
 
-def measure_alone(job: Job, space: Workspace, cpu: int | None = None) -> Figures:
+def measure_alone(job: Job, space: Workspace, cpu: int | None = None) -> OwnFigures:
     settle_engine(job, space)
     sharing = Sharing.NONE if job.needs_its_own_process else Sharing.FULL
     with started(job, space, memory=job.settings.memory, sharing=sharing) as group:

@@ -94,7 +94,9 @@ class Worker:
             fallbacks.add(CUDA)
         if provider != CPU and self.nodes and set(self.nodes) <= fallbacks:
             others = " and ".join("the CPU" if name == CPU else name for name in self.nodes)
-            self._complain(f"{provider} took no node of the model, so all of it fell back to {others}.")
+            self._refuse_unless_it_may_fall_back(
+                f"{provider} took no node of the model, so all of it fell back to {others}."
+            )
 
     def greeting(self) -> m.Greet:
         return m.Greet(list(self.job.setup.providers), self.job.setup.threads, self.job.setup.web_bundle)
@@ -141,11 +143,11 @@ class Worker:
         raise OrtPerfError("the worker's memory cannot be read here. Pass memory=False to go without.")
 
     def _fall_back(self, why: str, names: list[str]) -> None:
-        self._complain(why)
+        self._refuse_unless_it_may_fall_back(why)
         left = {name: given for name, given in self.job.setup.providers.items() if name not in names}
         self.job = replace(self.job, setup=replace(self.job.setup, providers=left or {CPU: {}}))
 
-    def _complain(self, text: str) -> None:
+    def _refuse_unless_it_may_fall_back(self, text: str) -> None:
         if not self.job.settings.allow_fallback:
             raise OrtPerfError(f"{text} To measure it all the same, pass allow_fallback=True.")
         self.notes.append(Note("fell_back", why=text))

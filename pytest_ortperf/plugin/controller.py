@@ -48,7 +48,7 @@ class Controller:
         writing.check_targets(options.reports, options.profiles)
         if options.baseline in options.reports:
             raise OrtPerfError(f"the report {options.baseline} would overwrite the baseline. Choose another path.")
-        self.run = handover.Run(
+        self.run = handover.RunFacts(
             read_baseline(options.baseline, options.update), options.baseline.parent, uuid.uuid4().hex
         )
         if options.update:

@@ -74,12 +74,12 @@ class OrtPerf:
         if not isinstance(args, tuple | list):
             self._fail(name, f"args must be a tuple, not {type(args).__name__}. For one argument, write args=(value,).")
         target = self._target("factory", name, is_read=_is_kept_by_the_caller())
-        rival = None if against is None else replace(target, is_rival=True)
+        other = None if against is None else replace(target, is_rival=True)
         if not args:  # The sides then need not run the test, nor its fixtures.
             target.factory = self._place_of(factory, name)
-            rival = rival and replace(rival, factory=self._place_of(against, name))
+            other = other and replace(other, factory=self._place_of(against, name))
         settings = {key: value for key, value in settings.items() if (key, value is None) != ("threads", True)}
-        return self._run(name, settings, self._engine, GivenCode(target, rival))
+        return self._run(name, settings, self._engine, GivenCode(target, other))
 
     def call(self, function: Callable[[], Any], *, name: str | None = None, **settings: Any) -> Result:
         """Measure `function()` as it is called at this place of the test, and judge it against the code as it was."""
@@ -146,14 +146,14 @@ class OrtPerf:
         earlier = [_plain_fields(result) for result in self._results.values()]
         return Target(form, name, str(item.path), names_within_its_file(item), place_of(item), earlier=earlier, **more)
 
-    def _measure(self, target: Target, given: Mapping[str, Any] = {}, rival: Target | None = None) -> Result:
+    def _measure(self, target: Target, given: Mapping[str, Any] = {}, other: Target | None = None) -> Result:
         """Each side runs the test up to this point."""
         layers = [*(marker.kwargs for marker in own_markers(self._item)), given]
         threads = [layer["threads"] for layer in layers if "threads" in layer]
         settings = {key: value for key, value in given.items() if key != "threads"}
         if threads and threads[-1] is not None:
             settings["threads"] = threads[-1]
-        return self._run(target.name, settings, self._engine, GivenCode(target, rival))
+        return self._run(target.name, settings, self._engine, GivenCode(target, other))
 
     def _place_of(self, factory: Any, name: str) -> list[str]:
         """Its file, its module and its name in there."""

@@ -14,7 +14,7 @@ from ..request import Outcome
 
 
 @dataclass(frozen=True)
-class Run:
+class RunFacts:
     """What all processes of a run must know."""
 
     baseline: Baseline
@@ -33,7 +33,7 @@ def relative(path: Path, start: Path) -> str:
         return path.as_posix()
 
 
-def pack_run(run: Run, root: Path, remote: bool) -> dict[str, Any]:
+def pack_run(run: RunFacts, root: Path, remote: bool) -> dict[str, Any]:
     baseline = run.baseline
     twins: str | dict[str, bytes] = str(baseline.twins)
     if remote:
@@ -49,11 +49,11 @@ def pack_run(run: Run, root: Path, remote: bool) -> dict[str, Any]:
     }
 
 
-def unpack_run(packed: dict[str, Any], root: Path) -> Run:
+def unpack_run(packed: dict[str, Any], root: Path) -> RunFacts:
     twins = Path(packed["twins"]) if isinstance(packed["twins"], str) else packed["twins"]
     entries, contested = (parse(packed[key], "the baseline") for key in ("entries", "contested"))
     baseline = Baseline(entries, packed["exists"], twins, contested)
-    return Run(baseline, Path(os.path.abspath(root / packed["home"])), packed["run_id"])
+    return RunFacts(baseline, Path(os.path.abspath(root / packed["home"])), packed["run_id"])
 
 
 class TestNews(msgspec.Struct):

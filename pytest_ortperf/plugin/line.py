@@ -29,7 +29,7 @@ TIMER = pytest.StashKey[Any]()  # the settings of pytest-timeout's timer, while 
 def template_of(
     config: pytest.Config,
     options: Options,
-    run: handover.Run,
+    run: handover.RunFacts,
     files: Sequence[str],
     path: Sequence[str],
     is_gone: Callable[[str], bool],

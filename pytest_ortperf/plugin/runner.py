@@ -50,7 +50,7 @@ class Runner:
     """`path` is sys.path as it was before any conftest.py."""
 
     def __init__(
-        self, config: pytest.Config, options: Options, run: handover.Run, gate: Gate, path: Sequence[str]
+        self, config: pytest.Config, options: Options, run: handover.RunFacts, gate: Gate, path: Sequence[str]
     ) -> None:
         self._config = config
         self._options = options

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from ..metrics import METRICS, QUANTITIES
 from ..results import Check, OperatorChange, Scaling, Step, Throughput
 from ..units import percent
-from .svg import BELOW, BOTTOM, RIGHT, TOP, WIDTH, Axis, box, dot, figure, label, line, path, plane, x_axis
+from .svg import BELOW, BOTTOM, RIGHT, TOP, WIDTH, Scale, box, dot, figure, label, line, path, plane, x_axis
 
 _ROW = 26  # pixels
 _SHOWN_OPERATORS = 8
@@ -26,7 +26,7 @@ def intervals(checks: Sequence[Check]) -> str:
     highs = [min(_in_percent(check.high or check.ratio), reach) for check in shown]
 
     height = TOP + _ROW * len(shown) + BELOW
-    x = Axis([-1, *tolerances, *lows, *highs], 130, RIGHT)
+    x = Scale([-1, *tolerances, *lows, *highs], 130, RIGHT)
     parts = x_axis(x, height, "change in %; dashed: tolerance")
     parts += line(x(0), TOP, x(0), height - BELOW, "zero")
     for index, check in enumerate(shown):
@@ -126,7 +126,7 @@ def operator_bars(changes: Sequence[OperatorChange]) -> str:
     if not shown:
         return ""
     height = TOP + _ROW * len(shown) + BELOW
-    x = Axis([0, *(change.added_ms for change in shown)], 150, RIGHT)
+    x = Scale([0, *(change.added_ms for change in shown)], 150, RIGHT)
     parts = x_axis(x, height, "ms added to a call")
     for index, change in enumerate(shown):
         y = TOP + _ROW * index

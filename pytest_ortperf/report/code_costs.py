@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from msgspec.structs import replace
 
 from ..judge.attribution import Resource
-from ..judge.code_growth import CodeProfile, Row, Series
+from ..judge.code_growth import CodeProfile, CostByRound, Row
 from ..results import OperatorChange
 from ..units import listed
 from . import operators
@@ -41,7 +41,7 @@ def name_of(row: Row, resource: Resource) -> str:
     return "outside the project's code"
 
 
-def place_of(row: Row, series: Series, profile: CodeProfile) -> str:
+def place_of(row: Row, series: CostByRound, profile: CodeProfile) -> str:
     """The line that a row's cost mostly comes from."""
     line = series.line
     if line is None or row.kind == "run":
@@ -57,7 +57,7 @@ def change_table(
     resource: Resource,
     changes: Sequence[OperatorChange],
     rows: Mapping[str, Row],
-    series: Mapping[Row, Series],
+    series: Mapping[Row, CostByRound],
     after: CodeProfile,
     nested: Mapping[str, Sequence[OperatorChange]],
 ) -> list[str]:
@@ -75,7 +75,7 @@ def change_table(
 
 
 def as_profiled(
-    resource: Resource, series: Mapping[Row, Series], after: CodeProfile, most: int, with_the_old: bool
+    resource: Resource, series: Mapping[Row, CostByRound], after: CodeProfile, most: int, with_the_old: bool
 ) -> list[str]:
     """The largest costs as the profiles found them, noise included."""
     sizes = {row: max(each.mean_before if with_the_old else 0, each.mean_after) for row, each in series.items()}

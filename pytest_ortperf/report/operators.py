@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from ..judge.attribution import PhaseGrowth, Resource
 from ..judge.profiles import NodeGrowth, added_conversions, lost_fusions, other_counts, totals
-from ..results import Operator, OperatorChange, Peak
+from ..results import Operator, OperatorChange, PeakTensors
 from ..settings.runtime import short_name
 from ..units import number, plural, rounded, size, with_unit
 from . import causes
@@ -83,7 +83,7 @@ def top_operators(operators: Sequence[Operator], most: int) -> list[str]:
     return with_headers(rows, ["operator", "nodes", "profiled time", "share"])
 
 
-def top_tensors(peak: Peak, most: int) -> list[str]:
+def top_tensors(peak: PeakTensors, most: int) -> list[str]:
     head = f"at the peak, in {peak.node}: weights {size(peak.weight_bytes)}, activations {size(peak.activation_bytes)}"
     if peak.arena_in_use_bytes is not None:
         head += f"; the arena used {size(peak.arena_in_use_bytes)} of {size(peak.arena_held_bytes or 0)}"

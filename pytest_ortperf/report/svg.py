@@ -19,7 +19,7 @@ _MARGIN = 0.05  # of an axis's range, on each side
 _TICKS = 5
 
 
-class Axis:
+class Scale:
     """Maps values to pixels between `start` and `end`."""
 
     def __init__(self, values: Sequence[float], start: float, end: float, log: bool = False) -> None:
@@ -55,10 +55,10 @@ class Axis:
 
 def plane(
     xs: Sequence[float], ys: Sequence[float], x_name: str, y_name: str, log: bool = False
-) -> tuple[Axis, Axis, str]:
+) -> tuple[Scale, Scale, str]:
     """Two axes that span the values, and their drawing."""
-    x = Axis(xs, LEFT, RIGHT, log)
-    y = Axis(ys, BOTTOM, TOP, log)
+    x = Scale(xs, LEFT, RIGHT, log)
+    y = Scale(ys, BOTTOM, TOP, log)
     parts = x_axis(x, HEIGHT, x_name) + label(4, 14, y_name, "start")
     for mark in y.ticks():
         parts += line(LEFT, y(mark), RIGHT, y(mark), "grid")
@@ -66,7 +66,7 @@ def plane(
     return x, y, parts
 
 
-def x_axis(x: Axis, height: int, name: str) -> str:
+def x_axis(x: Scale, height: int, name: str) -> str:
     base = height - BELOW
     parts = ""
     for mark in x.ticks():

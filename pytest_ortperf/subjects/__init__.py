@@ -27,12 +27,12 @@ class GivenModel:
 @dataclass(frozen=True)
 class GivenCode:
     target: Target
-    rival: Target | None = None
+    against: Target | None = None
 
     def open(self, request: Request, space: "Workspace") -> "Subject":
         from .code.subject import CodeSubject
 
-        return CodeSubject(self.target, self.rival, request, space)
+        return CodeSubject(self.target, self.against, request, space)
 
 
 Given = GivenModel | GivenCode

@@ -19,7 +19,7 @@ def budget_seconds(verdict_seconds: float) -> float:
     return max(_LEAST_SECONDS, verdict_seconds)
 
 
-class Budget:
+class TimeAllowed:
     """It starts when the verdict is known, and lasts as long as that took."""
 
     def __init__(self, result: Result, request: Request, space: Workspace) -> None:

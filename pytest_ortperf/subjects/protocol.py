@@ -11,7 +11,7 @@ from ..baseline.schema import MeasuredEntry
 from ..errors import OrtPerfError
 from ..judge.plan import Change, Source
 from ..measure.answers import Answers
-from ..measure.figures import Figures
+from ..measure.figures import OwnFigures
 from ..measure.job import Job, Observed
 from ..measure.measurement import Measurement
 from ..measure.workers import WorkerGroup
@@ -36,7 +36,7 @@ class Comparison:
     after: Job | None = None
     pairs: list[Pair] = field(default_factory=list)
     observed_before: Observed | None = None
-    todays_figures: Figures | None = None  # from the first pair, if today's side has not run alone
+    todays_figures: OwnFigures | None = None  # from the first pair, if today's side has not run alone
     answers: Answers | None = None  # None: the outputs were not compared
     changes: list[str] = field(default_factory=list)  # other than those of its content
     other_side: Text = ""  # in a few words
@@ -47,7 +47,7 @@ class Comparison:
     all_changes: list[Change] | None = None
     exact: bool = True  # else stored figures gate beside the pairs
 
-    def excuse(self) -> None:
+    def accept(self) -> None:
         """For a change that is accepted: its ratios are shown, and pass."""
         self.checks = [
             c if c.verdict == "improved" else msgspec.structs.replace(c, verdict="pass") for c in self.checks
@@ -56,7 +56,7 @@ class Comparison:
 
 
 @dataclass
-class StandIn:
+class OldSide:
     """The old side of a pair."""
 
     job: Job
@@ -77,7 +77,7 @@ def name_of_an_old_side(commit: str, otherwise: str = "its baseline") -> str:
     return f"at {commit[:7]}" if commit else otherwise
 
 
-InPairs = Callable[[StandIn], Comparison]
+InPairs = Callable[[OldSide], Comparison]
 
 
 @dataclass
@@ -94,15 +94,15 @@ class Draft:
 
 class Subject(Protocol):
     itself: Source
-    stand_ins: Sequence[Source]  # the best first
-    rival_name: str | None  # of what `against=` gave
+    old_sources: Sequence[Source]  # the best first
+    against_name: str | None  # of what `against=` gave
 
     def job(self) -> Job: ...
 
     def looks_changed(self, job: Job) -> bool:
         """Whether it is known to need pairs before it has run. The first may then take the place of a run alone."""
 
-    def rival(self, job: Job) -> tuple[Job, Job]:
+    def against(self, job: Job) -> tuple[Job, Job]:
         """What `against=` gave and today's job, on the same work."""
 
     def identity(self, now: Measurement) -> MeasuredEntry:
@@ -120,7 +120,7 @@ class Subject(Protocol):
         """Since the merge base with `ref`; None if the subject is new since. Raises Unavailable if git cannot tell."""
 
     def paired(self, source: Source, entry: Any, now: Measurement, backend: Backend, in_pairs: InPairs) -> Comparison:
-        """With that stand-in for its old self. Raises Unavailable. For the merge base, `entry` may be None."""
+        """With that source for its old self. Raises Unavailable. For the merge base, `entry` may be None."""
 
     def recover(self, error: Refusal) -> None:
         """Today's side has failed by itself. Raises StartOver if another way is worth a try."""
@@ -135,10 +135,10 @@ class Subject(Protocol):
 
 
 @runtime_checkable
-class Model(Subject, Protocol):
+class TwinnedSubject(Subject, Protocol):
     """A subject that can run without a test, and whose old side may be a twin."""
 
-    def validate(self, job: Job, rival: Job | None) -> list[Check]: ...
+    def validate(self, job: Job, against: Job | None) -> list[Check]: ...
 
     def with_real_weights(self, paired: Job | None, entry: Any, now: Measurement) -> tuple[Job, Job]:
         """The old side, never a twin, and today's job on the same work. Raises Unavailable."""

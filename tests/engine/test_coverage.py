@@ -340,3 +340,20 @@ def test_other_output_shapes_rule_a_twin_out_before_any_pair(world, monkeypatch)
     monkeypatch.setattr(scripted.Worker, "Run", run_only_the_model)
     world.record()
     assert "outputs have other shapes" in world.entry.no_twin
+
+
+def test_a_twin_is_exact_only_while_the_test_asks_for_that(world):
+    world.record(twin="exact")
+    exact = world.entry.twin
+    world.update()
+    assert world.entry.twin_kind == "coarse" and world.entry.twin != exact
+    world.update(twin="exact")
+    assert (world.entry.twin_kind, world.entry.twin) == ("exact", exact)
+
+
+def test_what_an_update_could_not_compare_is_stored_without_its_remedy(world):
+    world.record()
+    world.runtime = "2.0.0"
+    world.update()
+    cause = "the runtime changed from onnxruntime 1.0.0 to onnxruntime 2.0.0, and the two were not paired"
+    assert (world.entry.not_compared, world.entry.trend.gaps) == (cause, 1)

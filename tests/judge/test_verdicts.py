@@ -13,7 +13,7 @@ from pytest_ortperf.judge import limits, paired, stats, stored, twins
 from pytest_ortperf.measure.figures import percentile
 from pytest_ortperf.measure.pairs import goes_on
 from pytest_ortperf.metrics import METRICS, Metric, Metrics
-from pytest_ortperf.samples import Clock, Pair, Part, Ratio, Side, Timing
+from pytest_ortperf.samples import Clock, Pair, Part, Ratio, SideFigures, Timing
 from pytest_ortperf.settings import Settings
 from pytest_ortperf.worker.clocks import share_served
 
@@ -125,7 +125,7 @@ def test_percentiles_are_nearest_rank(values, rank):
 
 
 def pair_of(typical=1.0, mean=None, wall=None, unqueued=None, call_ms=1.0, startup=(100, 100), ram=(100, 100), **rest):
-    sides = [Side({"load": ms}, mb) for ms, mb in zip(startup, ram)]
+    sides = [SideFigures({"load": ms}, mb) for ms, mb in zip(startup, ram)]
     ratios = [ratio and Ratio(call_ms, math.log(ratio)) for ratio in (typical, mean or typical, wall, unqueued)]
     return Pair(*sides, [Timing(Part(), *ratios)], luck=LUCK, **rest)
 

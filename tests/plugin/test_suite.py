@@ -101,6 +101,24 @@ def test_a_side_that_ends_or_hangs_in_one_test_fails_that_test_alone(project, en
     assert before["reference"] == after["reference"] == "commit"
 
 
+@pytest.mark.slow
+def test_each_test_names_only_the_ignored_models_that_it_runs(project):
+    (project.path / "ignored").mkdir()
+    for name in "ab":
+        project.save(models.dense(2), f"ignored/{name}.onnx")
+    project.tests("""
+        import functools, numpy, onnxruntime
+        load = functools.cache(onnxruntime.InferenceSession)
+        @pytest.mark.parametrize("name", ["a", "b", "a"])
+        def test_it(name): load(f"ignored/{name}.onnx").run(None, {"v0": numpy.ones((32, 256), "f")})
+        """)
+    project.commit()
+    project.write("notes.txt", "a change")
+    run = project.gate(*AUTO)
+    named = [[note for note in result["notes"] if "both sides read" in note] for result in run.results]
+    assert named == [[f"both sides read today's ignored/{name}.onnx, which git does not keep"] for name in "aab"]
+
+
 def test_a_run_that_measured_nothing_says_so(project):
     project.tests("def test_it(): pass")
     assert "nothing was measured" in project.gate("--ortperf-auto").text

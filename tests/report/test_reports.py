@@ -15,7 +15,7 @@ from pytest_ortperf.report.checks import change_of
 from pytest_ortperf.report.markdown import markdown_report
 from pytest_ortperf.report.page import html_report
 from pytest_ortperf.report.spreadsheets import results_csv
-from pytest_ortperf.report.text import message
+from pytest_ortperf.report.text import message, told_once
 from pytest_ortperf.results import Check, InputInfo, OperatorChange, PhaseMemory, Result, Scaling
 
 NASTY = "=1+1|<img src=x onerror=alert(1)>`[a](http://b)\x1b[31m\n@someone ```"
@@ -181,3 +181,12 @@ if __name__ == "__main__":
     for columns in (80, 120):
         text = "\n".join([*terminal.summary(MIX, columns, colour=False, verbose=False), ""])
         Path(__file__).with_name("snapshots").joinpath(f"summary{columns}.txt").write_text(text, "utf-8")
+
+
+def test_a_note_that_many_tests_share_is_told_once():
+    passed = [result(f"test_{index}", notes=["both read it"]) for index in range(5)]
+    for text in ("\n".join(terminal.summary(passed, 120, False, False)), markdown_report(passed)):
+        assert text.count("both read it") == 1 and "test_0 and 4 more: both read it" in text
+    told = {}
+    first, second = (message(told_once(each, told)) for each in passed[:2])
+    assert (first, second) == ("  note: both read it", "  note: see the notes of t.py::test_0")

@@ -17,7 +17,7 @@ from workload.test_inputs import SEQ2SEQ, with_signature, workload
 
 from pytest_ortperf.cli import main
 from pytest_ortperf.judge import paired
-from pytest_ortperf.samples import Pair, Part, Ratio, Side, Timing
+from pytest_ortperf.samples import Pair, Part, Ratio, SideFigures, Timing
 from pytest_ortperf.settings import Settings
 from pytest_ortperf.worker.drivers import driver_for
 from pytest_ortperf.worker.messages import Pace, Run
@@ -174,7 +174,7 @@ def test_a_slower_model_fails_throughput():
 def test_a_lock_fails_throughput_on_a_quiet_machine_and_on_a_busy_one(quiet):
     wall = Ratio(2.5, math.log(2.0 if quiet else 1.0))
     timing = Timing(Part(quantity="throughput"), Ratio(5, 0), Ratio(5, 0), wall, Ratio(2.5, math.log(1.6)))
-    pairs = [Pair(Side({}), Side({}), [timing], quiet=quiet, luck=0.01)] * 6
+    pairs = [Pair(SideFigures({}), SideFigures({}), [timing], quiet=quiet, luck=0.01)] * 6
     (failed,) = [finding for finding in paired.findings(pairs, Settings()) if finding.decision == "regressed"]
     assert failed.series.quantity.name == "throughput" and failed.estimate.log == pytest.approx(math.log(1.6))
 

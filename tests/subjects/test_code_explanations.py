@@ -13,8 +13,8 @@ import pytest_ortperf
 from pytest_ortperf.judge import differences as d
 from pytest_ortperf.judge.attribution import Resource, pointed_to_first, resource_of, was_first_run
 from pytest_ortperf.judge.code_causes import CodeFacts, ModelInCode, code_causes
-from pytest_ortperf.judge.code_growth import CodeProfile, Row, Series, by_row, moved_rows
-from pytest_ortperf.judge.statements import ChangedLines, Source
+from pytest_ortperf.judge.code_growth import CodeProfile, CostByRound, Row, by_row, moved_rows
+from pytest_ortperf.judge.statements import ChangedLines, SourceFile
 from pytest_ortperf.report.causes import describe
 from pytest_ortperf.report.code_costs import what_changed
 from pytest_ortperf.results import Check
@@ -49,7 +49,9 @@ def profiles(old_text, before, new_text, after):
             return Site("line", "app.py", next(at for at, line in enumerate(text.splitlines(), 1) if step in line))
 
         samples = [Sample(list(map(site, steps)), [ms] * 4, count) for ms, steps, count in samples]
-        return CodeProfile(samples, {"app.py": Source("app.py", text)}, {"app.py": Source("app.py", other_text)})
+        return CodeProfile(
+            samples, {"app.py": SourceFile("app.py", text)}, {"app.py": SourceFile("app.py", other_text)}
+        )
 
     return profile(old_text, before, new_text), profile(new_text, after, old_text)
 
@@ -164,9 +166,9 @@ def test_an_untouched_function_gets_no_part_of_a_slowdown(seen_ms, rows):
 
 
 def test_a_cost_that_varies_or_was_met_once_has_not_moved_but_a_rare_one_has():
-    assert not Series([10, 14, 9, 11], [15, 10, 13, 11]).has_moved
-    assert not Series([1] * 8, [1, 1, 400, 1, 1, 1, 1, 1]).has_moved
-    assert Series([], [0, 0, 40, 0, 0, 0, 40, 0]).has_moved
+    assert not CostByRound([10, 14, 9, 11], [15, 10, 13, 11]).has_moved
+    assert not CostByRound([1] * 8, [1, 1, 400, 1, 1, 1, 1, 1]).has_moved
+    assert CostByRound([], [0, 0, 40, 0, 0, 0, 40, 0]).has_moved
 
 
 def test_the_files_that_the_rows_point_to_lead_a_long_list():
@@ -176,7 +178,7 @@ def test_the_files_that_the_rows_point_to_lead_a_long_list():
 
 
 def changed_lines(before, after):
-    changes = ChangedLines({"a.py": Source("a.py", after)}, {"a.py": Source("a.py", before)})
+    changes = ChangedLines({"a.py": SourceFile("a.py", after)}, {"a.py": SourceFile("a.py", before)})
     return [line for line in range(1, after.count("\n") + 2) if changes.statement_at("a.py", line)]
 
 

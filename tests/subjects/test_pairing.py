@@ -1,4 +1,4 @@
-"""A pipeline is paired unless it is proved the same. Workers are scripted; git is real."""
+"""Code is paired unless it is proved the same. Workers are scripted; git is real."""
 
 import itertools
 import json
@@ -13,6 +13,7 @@ from scripted import cost_of
 
 from pytest_ortperf.judge.code_changes import State, differences
 from pytest_ortperf.judge.verdict import failing_flag, fails
+from pytest_ortperf.report.text import message
 from pytest_ortperf.report.wording import say
 from pytest_ortperf.worker import messages as m
 
@@ -281,3 +282,30 @@ def test_both_sides_of_every_pair_are_timed_on_one_cpu(world, repo):
     world.fault, world.pin = watch, lambda pids, *_: pinned.update(pids)
     assert world.gate(model=None).verdict == "pass"
     assert set(timed.values()) == {True}
+
+
+def test_stored_figures_gate_beside_pairs_whose_old_side_is_not_exact(world):
+    """The recorded version of a file is lost, so both sides get the slower one that was committed in its place."""
+    repo = Repo(world)
+    repo.scale("plugins/p.txt", 1)
+    repo.update()
+    repo.scale("plugins/p.txt", 3)
+    repo.commit()
+    repo.forget_what_is_unreachable()
+    repo.scale("app/a.py", 1)
+    assert (repo.gate(), repo.result.reference) == ("red", "commit")
+    assert "no commit holds plugins/p.txt as recorded" in repo.result.notes[0]
+    assert "stored best CPU time" in repo.result.checks[0].message
+
+
+def test_a_gain_against_the_base_needs_no_update_unless_there_is_an_entry(world):
+    repo = Repo(world)
+    repo.scale("app/a.py", 0.5)
+    repo.gate({"base": "main"})
+    assert repo.result.verdict == "improved" and "To protect the gain" not in message(repo.result)
+    repo.git("stash")
+    repo.update()
+    repo.commit()
+    repo.git("stash", "pop")
+    repo.gate({"base": "main"})
+    assert repo.result.verdict == "improved" and "To protect the gain" in message(repo.result)

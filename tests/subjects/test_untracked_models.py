@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pytest_ortperf.judge.code_changes import predecessors
-from pytest_ortperf.judge.shares import Part, offset_of_the_whole
+from pytest_ortperf.judge.shares import PartChange, offset_of_the_whole
 
 APP = """
     import concurrent.futures, gzip, multiprocessing, os, numpy, onnxruntime
@@ -115,7 +115,7 @@ def test_a_model_that_nothing_is_seen_to_open_is_named_with_uses(project, tmp_pa
 @given(st.floats(0.1, 100), st.floats(0.1, 100), st.floats(0.2, 5))
 def test_a_part_s_change_adds_up_to_that_of_the_whole(rest_ms, old_ms, ratio):
     today_ms = rest_ms + old_ms * ratio
-    offset = offset_of_the_whole([Part(old_ms * ratio / today_ms, math.log(ratio), 0.02)])
+    offset = offset_of_the_whole([PartChange(old_ms * ratio / today_ms, math.log(ratio), 0.02)])
     assert today_ms * math.exp(offset.shift) == pytest.approx(rest_ms + old_ms)
     assert offset.margin == pytest.approx(0.02 * old_ms / (rest_ms + old_ms))
 

@@ -1,6 +1,6 @@
 """Telling the ignored files that code makes for itself from those that it is given.
 
-A file that the old code makes when it is missing is a cache, and today's must not stand in for it.
+A file that the old code makes when it is missing is a cache, and today's must not take its place.
 """
 
 import filecmp

@@ -21,12 +21,12 @@ from ...judge import attribution, profiles
 from ...judge import differences as d
 from ...judge.attribution import Resource, mean
 from ...judge.code_causes import CodeFacts, ModelInCode, code_causes
-from ...judge.code_growth import CodeProfile, Row, Series, by_row, moved_rows
+from ...judge.code_growth import CodeProfile, CostByRound, Row, by_row, moved_rows
 from ...judge.graph_differences import feed_differences, graph_differences
 from ...judge.hints import deployment_hints
 from ...judge.model_causes import touched_types
 from ...judge.model_growth import ModelSide
-from ...judge.statements import Source
+from ...judge.statements import SourceFile
 from ...measure import trace
 from ...measure.job import Observed
 from ...measure.measurement import Measurement
@@ -34,7 +34,7 @@ from ...notes import Note
 from ...request import Request
 from ...results import Check, Operator, OperatorChange, Profile, Result
 from ...worker import messages as m
-from ..budget import Budget
+from ..budget import TimeAllowed
 from ..difference import FEW, MANY, MOST_CAUSES, operator_rows, read_outlines, remarks_on
 from ..protocol import Comparison
 from .job import CodeJob, code_job
@@ -81,7 +81,7 @@ def explained(
     if not (failures or is_wanted):
         return result, None
 
-    budget = Budget(result, request, space)
+    budget = TimeAllowed(result, request, space)
     to_explain = attribution.one_for_each_resource(failures)
     has_regressed = any(check.verdict == "regressed" for check in failures)
     jobs = [job, code_job(comparison.before)] if comparison.before and has_regressed else [job]
@@ -95,7 +95,7 @@ def explained(
         with budget.attempt() if failures else contextlib.nullcontext():
             sides[kind] = take_profiles(jobs, _plan(kind, now, comparison, to_explain, is_wanted), space)
     with budget.attempt():
-        _Explainer(result, now, comparison, changed_files).explain(to_explain, sides)
+        _CodeExplainer(result, now, comparison, changed_files).explain(to_explain, sides)
 
     if not (is_wanted and "time" in sides):
         return result, None
@@ -132,7 +132,7 @@ def _plan(kind: str, now: Measurement, comparison: Comparison, checks: Sequence[
 
 
 @dataclass
-class _Explainer:
+class _CodeExplainer:
     """It explains as much as the profiles that it gets allow."""
 
     result: Result
@@ -204,7 +204,7 @@ class _Explainer:
         moved: Mapping[Row, tuple[float, float]],
         check: Check,
         resource: Resource,
-        series: Mapping[Row, Series],
+        series: Mapping[Row, CostByRound],
         after: CodeProfile,
         sides: Sequence[SideProfile],
         facts: CodeFacts,
@@ -239,13 +239,13 @@ class _Explainer:
 
 
 def _as_profiled(
-    resource: Resource, series: Mapping[Row, Series], after: CodeProfile, most: int, with_the_old: bool
+    resource: Resource, series: Mapping[Row, CostByRound], after: CodeProfile, most: int, with_the_old: bool
 ) -> Note:
     return Note("code_profile", resource=resource, series=series, after=after, most=most, with_the_old=with_the_old)
 
 
 def _operator_rows(
-    old: Sequence[Operator], new: Sequence[Operator], change: OperatorChange, series: Series, model: ModelInCode
+    old: Sequence[Operator], new: Sequence[Operator], change: OperatorChange, series: CostByRound, model: ModelInCode
 ) -> list[OperatorChange]:
     """None are shown if the nodes themselves took no longer, as when the time goes to the runtime's logging."""
     changes = profiles.operator_changes(profiles.totals(old), profiles.totals(new))
@@ -276,7 +276,7 @@ def _code_profiles(
     old = _samples_of(sides[1].costs, check, resource) if len(sides) > 1 else []
     files = {site.name for sample in old + new for site in sample.path if site.kind == "line"}
     files.update(file for file in changed_files if file.endswith(".py"))
-    parse = functools.cache(Source)  # A file that is the same on both sides is then the same object.
+    parse = functools.cache(SourceFile)  # A file that is the same on both sides is then the same object.
     today, then = ({file: parse(file, _text_of(side.tree / file)) for file in files} for side in (sides[0], sides[-1]))
     by_line = resource is Resource.MEMORY
     return CodeProfile(new, today, then, by_line), CodeProfile(old, then, today, by_line)
@@ -313,7 +313,7 @@ def _have_the_same_content(first: Path, second: Path) -> bool:
     return False
 
 
-def _operators_of_the_dearest(series: Mapping[Row, Series], side: SideProfile) -> list[Note]:
+def _operators_of_the_dearest(series: Mapping[Row, CostByRound], side: SideProfile) -> list[Note]:
     """Those of the dearest model, if it accounts for much."""
     amounts = {row: each.mean_after for row, each in series.items()}
     for row in sorted(amounts, key=lambda row: -amounts[row]):

@@ -136,10 +136,10 @@ class CodeJob(Job):
     def answer_count(self) -> int:
         return int(self.target.form != "body")
 
-    def advice(self, phase: str, complaint: str) -> str:
-        if _PORT_IN_USE.search(complaint):
+    def advice(self, phase: str, error_text: str) -> str:
+        if _PORT_IN_USE.search(error_text):
             return ONE_PORT
-        if "which is in the work tree" in complaint:
+        if "which is in the work tree" in error_text:
             return "Each side runs in a checkout of its own, so find that file relative to __file__."
         return _NOT_REPEATABLE if phase in ("warm-up", "infer") else ""
 

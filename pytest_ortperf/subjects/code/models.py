@@ -18,7 +18,7 @@ from ...judge.checks import checks_of
 from ...judge.code_changes import predecessors
 from ...judge.differences import InModel
 from ...judge.series import View
-from ...judge.shares import Part, offset_of_the_whole
+from ...judge.shares import PartChange, offset_of_the_whole
 from ...measure.measurement import Measurement, measure
 from ...measure.pairs import take_pairs
 from ...metrics import CPU_USE, INFER, RAM, SERVING_RAM, STARTUP, THROUGHPUT, VRAM
@@ -105,7 +105,7 @@ class UntrackedModels:
         found = AgainstTwins()
         before = self._recorded(entry)
         old_contents = [old_side.content_of(name) for name in old_side.models]
-        parts: dict[str, list[Part]] = {}
+        parts: dict[str, list[PartChange]] = {}
         for name in self.changed(entry):
             files = used.models[name].names
             if used.content_of(name) not in old_contents:
@@ -156,7 +156,7 @@ class UntrackedModels:
         subject, alone = self._measure(name, now)
         # The twin gets today's options, since the pair of code shows a change in those.
         entry = msgspec.structs.replace(entry, setup=subject.identity(alone).setup)
-        twin = subject.stand_in("twin", entry, alone, alone.job.backend)
+        twin = subject.old_side("twin", entry, alone, alone.job.backend)
         settings = alone.job.settings
         taken = take_pairs(
             alone.pairing(twin.job, twin.today),
@@ -194,7 +194,7 @@ class UntrackedModels:
         return {name: models[old] for name, old in predecessors(models, self._today.used.models).items()}
 
 
-def _parts_of(judged: _Judged, now: Measurement) -> dict[str, Part]:
+def _parts_of(judged: _Judged, now: Measurement) -> dict[str, PartChange]:
     """By quantity: how the model has changed, and what share of the code's cost it is today."""
     seen = now.seen
     startup_ms = sum(taken.cpu_ms + taken.waited_ms for taken in now.figures.worker.taken.values())
@@ -205,12 +205,12 @@ def _parts_of(judged: _Judged, now: Measurement) -> dict[str, Part]:
         whole = wholes.get(series.quantity)
         if whole:
             amount = series.before * math.exp(finding.estimate.log) * judged.captured.processes
-            parts[series.quantity.name] = Part(amount / whole, finding.estimate.log, finding.estimate.margin)
+            parts[series.quantity.name] = PartChange(amount / whole, finding.estimate.log, finding.estimate.margin)
     calls = [each for each in judged.findings if each.series.view is View.TYPICAL]
     if calls:
         weight = sum(each.series.before for each in calls)
         log = sum(each.estimate.log * each.series.before for each in calls) / weight
         margin = sum(each.estimate.margin * each.series.before for each in calls) / weight
         for quantity in (INFER, THROUGHPUT, CPU_USE):
-            parts[quantity.name] = Part(judged.captured.share, log, margin)
+            parts[quantity.name] = PartChange(judged.captured.share, log, margin)
     return parts

@@ -26,7 +26,7 @@ from ...sides.pins import is_a_dependency_file
 from ...units import listed
 from ...worker import messages as m
 from ..options import spinning_differs
-from ..protocol import Comparison, InPairs, StandIn, Unavailable, name_of_an_old_side
+from ..protocol import Comparison, InPairs, OldSide, Unavailable, name_of_an_old_side
 from . import caches
 from .dependencies import OldDependencies
 from .explanation import session_changes, sessions_of
@@ -45,7 +45,7 @@ class _OldSideChanged(Exception):
     """Its first run has shown that it must be made otherwise."""
 
 
-class Reference:
+class OldCode:
     """`differences` gives those that are known so far, and `python` is the old side's interpreter."""
 
     def __init__(
@@ -174,7 +174,7 @@ class Reference:
 
     def _pair(self, job: CodeJob, version: Version) -> Comparison:
         findings = Comparison()
-        stand_in = StandIn(
+        old_side = OldSide(
             job=job,
             commit=self._code.commit,
             today=replace(self._now.job, runs_apart=job.runs_apart),
@@ -184,17 +184,17 @@ class Reference:
 
         def check_start(pair: WorkerGroup, observed: Sequence[Observed]) -> None:
             if findings.all_changes is None:  # Later series of pairs, as on one thread, run the same code.
-                self._check(job, version, observed, stand_in, findings)
+                self._check(job, version, observed, old_side, findings)
 
-        stand_in.check_start = check_start
-        comparison = self._in_pairs(stand_in)
+        old_side.check_start = check_start
+        comparison = self._in_pairs(old_side)
         notes = comparison.notes + findings.notes + self._dependencies.notes
         return replace(
             comparison, notes=notes, left=findings.left, all_changes=findings.all_changes, exact=self._past.exact
         )
 
     def _check(
-        self, job: CodeJob, version: Version, observed: Sequence[Observed], stand_in: StandIn, findings: Comparison
+        self, job: CodeJob, version: Version, observed: Sequence[Observed], old_side: OldSide, findings: Comparison
     ) -> None:
         """Both have made their first run. A pair of new against new would always pass, so what they ran is checked."""
         today = self._today
@@ -212,7 +212,7 @@ class Reference:
             raise _OldSideChanged
 
         twins = self._models.against_their_twins(self._past.entry, old, self._now)
-        stand_in.offsets = joined(stand_in.offsets, twins.offsets)
+        old_side.offsets = joined(old_side.offsets, twins.offsets)
         findings.notes += twins.notes
         findings.all_changes = [
             c for c in found.changes if c.kind != "dependency" or self._dependencies.matters(c, old, ran)

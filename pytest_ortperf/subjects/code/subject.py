@@ -30,7 +30,7 @@ from . import past
 from .explanation import explained, sessions_of
 from .job import code_job
 from .models import UntrackedModels
-from .reference import Reference
+from .reference import OldCode
 from .today import Today
 
 Blob = TypeVar("Blob", str, str | None)
@@ -38,10 +38,10 @@ Blob = TypeVar("Blob", str, str | None)
 
 class CodeSubject:
     itself: Source = "same code"
-    stand_ins: Sequence[Source] = ("commit",)
+    old_sources: Sequence[Source] = ("commit",)
 
-    def __init__(self, target: m.Target, rival: m.Target | None, request: Request, space: Workspace) -> None:
-        self._rival = rival
+    def __init__(self, target: m.Target, against: m.Target | None, request: Request, space: Workspace) -> None:
+        self._against = against
         self._request = request
         self._space = space
         self._today = Today(target, request, space)
@@ -49,9 +49,9 @@ class CodeSubject:
         self._models = UntrackedModels(self._today, space)
         self._pasts: dict[str, past.Past] = {}  # by an entry's fingerprint
         self._changed_files: list[str] = []  # since the old side that was paired last
-        self.rival_name = None
-        if rival:
-            self.rival_name = rival.factory[-1] if rival.factory else f"the other {rival.form}"
+        self.against_name = None
+        if against:
+            self.against_name = against.factory[-1] if against.factory else f"the other {against.form}"
 
     def job(self) -> Job:
         job = self._today.job()
@@ -64,7 +64,7 @@ class CodeSubject:
         return job
 
     def looks_changed(self, job: Job) -> bool:
-        if self._today.must_run_alone or self._rival:
+        if self._today.must_run_alone or self._against:
             return False
         entry = self._request.entry(job.label)
         entry = entry if isinstance(entry, CodeEntry) else None
@@ -84,9 +84,9 @@ class CodeSubject:
         if self._today.target.is_auto:
             raise LeftOut(str(error).splitlines()[0])
 
-    def rival(self, job: Job) -> tuple[Job, Job]:
-        assert self._rival
-        return replace(code_job(job), target=self._rival), job
+    def against(self, job: Job) -> tuple[Job, Job]:
+        assert self._against
+        return replace(code_job(job), target=self._against), job
 
     def changes(self, entry: CodeEntry, now: Measurement) -> list[Change]:
         self._learn_from(now)
@@ -115,7 +115,7 @@ class CodeSubject:
     ) -> Comparison:
         then = self._past(entry) if entry and source != "merge base" else self._base(entry)
         python = cast(PythonBackend, backend).python
-        reference = Reference(then, self._today, lambda: self._since(then), self._models, now, python, self._space)
+        reference = OldCode(then, self._today, lambda: self._since(then), self._models, now, python, self._space)
         comparison = reference.compare(in_pairs)
         self._changed_files = self._since(then).named_files
         return comparison
@@ -144,7 +144,7 @@ class CodeSubject:
     def identity(self, now: Measurement) -> CodeEntry:
         self._learn_from(now)
         state = self._today.state
-        kept = {name: blob for name, blob in state.tree.items() if name not in state.strays}
+        kept = {name: blob for name, blob in state.tree.items() if name not in state.unused_untracked}
         committed = self._project.tree_at(self._project.head) if self._project.head else {}
         # Files that git does not keep and the run did not use are nobody's business, and are left out.
         edited = {name: kept.get(name) for name in differing(committed, kept) if name not in state.used}

@@ -51,7 +51,7 @@ class Today:
         bytecode = self.suite.space.once("bytecode", self.suite.space.new_folder)
         files = self.suite.space.once((Origin, project), lambda: frozenset(project.tree.items()))
         required = tuple(filter(None, map(project.name_of, self.declared)))
-        leaves_threads_aside = (
+        leaves_threads_alone = (
             self.target.form == "factory" and settings.session_threads is None and settings.threads_aside
         )
         return CodeJob(
@@ -71,7 +71,7 @@ class Today:
             ),
             target=self.target,
             must_run_alone=self.must_run_alone,
-            remarks=(Note("threads_left_alone"),) if request.verbose and leaves_threads_aside else (),
+            remarks=(Note("threads_left_alone"),) if request.verbose and leaves_threads_alone else (),
         )
 
     def has_run(self, used: m.Used | None) -> None:
@@ -98,7 +98,7 @@ class Today:
             threads=self.request.settings.session_threads,
             python=".".join(map(str, self.installation.version)),
             systems=[self._machine.partition(", ")[0]],
-            strays=self.project.untracked - used.files.keys(),
+            unused_untracked=self.project.untracked - used.files.keys(),
         )
 
     @property

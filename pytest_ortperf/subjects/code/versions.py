@@ -18,13 +18,13 @@ class Version:
 
 
 @dataclass(frozen=True)
-class Versions:
+class VersionsOfATest:
     todays: Version  # the old code with today's tests
     own: Version | None  # None if the old commit lacks the test
     has_changed: bool  # in more than its name and its neighbours
 
 
-def versions_of_the_test(past: Past, old_tree: Tree, today: Today) -> Versions:
+def versions_of_the_test(past: Past, old_tree: Tree, today: Today) -> VersionsOfATest:
     project = today.project
     is_of_the_tests = is_a_test(today)
     file = today.name_of(today.target.file)
@@ -53,7 +53,7 @@ def versions_of_the_test(past: Past, old_tree: Tree, today: Today) -> Versions:
         elif file in old_tree and essence(new(file), today.target.names) is None:  # It inherits it, or makes it.
             former = file, today.target.names
     if former is None:
-        return Versions(todays, None, has_changed=True)
+        return VersionsOfATest(todays, None, has_changed=True)
 
     name = past.entry.name if past.entry and today.target.form != "body" else today.target.name
     own = Version(old_tree, replace(today.target, file=str(project.root / former[0]), names=former[1], name=name))
@@ -61,7 +61,7 @@ def versions_of_the_test(past: Past, old_tree: Tree, today: Today) -> Versions:
         essence(new(file), today.target.names) or "?"
     )
     helpers = [name for name in tests - {file, former[0]} if _may_serve(name, file, new(file))]
-    return Versions(todays, own, has_changed=bool(helpers) or not is_the_same)
+    return VersionsOfATest(todays, own, has_changed=bool(helpers) or not is_the_same)
 
 
 def _may_serve(other: str, file: str, source: bytes) -> bool:

@@ -26,7 +26,7 @@ from ...request import Request
 from ...results import Check, Profile, Result
 from ...units import size
 from ...workload.denormals import count_denormals
-from ..budget import Budget
+from ..budget import TimeAllowed
 from ..difference import FEW, MANY, MOST_CAUSES, operator_rows, read_outlines, remarks_on
 from ..protocol import Comparison
 from .job import ModelJob, model_job
@@ -45,8 +45,8 @@ def explained(
     if not (failures or is_wanted or request.always_explain):
         return result, None
 
-    budget = Budget(result, request, space)
-    explainer = _Explainer(result, failures, measurement, comparison, request, space)
+    budget = TimeAllowed(result, request, space)
+    explainer = _ModelExplainer(result, failures, measurement, comparison, request, space)
     with budget.attempt():
         explainer.find_differences()
     if is_wanted and not failures:  # The profile is what was asked for, so its failure is an error.
@@ -71,7 +71,7 @@ def explained(
     return msgspec.structs.replace(result, profile=today.profile), trace
 
 
-class _Explainer:
+class _ModelExplainer:
     """Each step adds what it can to the result, and works without the steps before it, which may have failed."""
 
     def __init__(

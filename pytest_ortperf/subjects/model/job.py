@@ -153,11 +153,11 @@ class ModelJob(Job):
     def file_bytes(self) -> int:
         return self.model.file_bytes
 
-    def advice(self, phase: str, complaint: str) -> str:
+    def advice(self, phase: str, error_text: str) -> str:
         if phase in ("first run", "warm-up"):
-            suspects = advice.feeders_of_the_failing_node(self.model, complaint)
-            return advice.on_refusal(self.workload, complaint, suspects)
-        steps = (step for pattern, step in _NEXT_STEPS if re.search(pattern, complaint))
+            suspects = advice.feeders_of_the_failing_node(self.model, error_text)
+            return advice.on_refusal(self.workload, error_text, suspects)
+        steps = (step for pattern, step in _NEXT_STEPS if re.search(pattern, error_text))
         return next(steps, "Check the providers and options, and the model with onnx.checker.")
 
     def check_outputs(self, shapes: Mapping[str, Any]) -> None:

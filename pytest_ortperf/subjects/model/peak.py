@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from ...measure.trace import Execution
-from ...results import Peak, Tensor
+from ...results import PeakTensors, Tensor
 from ...workload import proto
 
 # Their output is their input's buffer.
@@ -15,7 +15,7 @@ _VIEWS = {"Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"}
 # They overwrite an input that nothing reads later.
 _IN_PLACE = {"Cast", "Celu", "Clip", "Elu", "HardSigmoid", "LeakyRelu", "Relu", "Selu", "Sigmoid", "Softplus", "Tanh"}
 
-Kind = Literal["weight", "activation", "input"]
+TensorKind = Literal["weight", "activation", "input"]
 
 
 class _Step(NamedTuple):
@@ -35,7 +35,7 @@ class _Tenant(NamedTuple):
 
 @dataclass(eq=False)
 class _Buffer:
-    kind: Kind
+    kind: TensorKind
     element: str
     bytes: int
     first_step: int
@@ -43,7 +43,9 @@ class _Buffer:
     tenants: list[_Tenant] = field(default_factory=list)
 
 
-def find_peak(model: proto.ModelProto, run: Sequence[Execution], fed: Mapping[str, tuple[int, ...]]) -> Peak | None:
+def find_peak(
+    model: proto.ModelProto, run: Sequence[Execution], fed: Mapping[str, tuple[int, ...]]
+) -> PeakTensors | None:
     steps = list(_steps(model.graph, run))
     if not steps:
         return None
@@ -71,7 +73,7 @@ def find_peak(model: proto.ModelProto, run: Sequence[Execution], fed: Mapping[st
             )
     weight_bytes = sum(tensor.bytes for tensor in tensors if tensor.kind == "weight")
     arenas = [execution.arena for execution in run if execution.arena]
-    return Peak(
+    return PeakTensors(
         node=steps[moment].execution.node,
         tensors=sorted(tensors, key=lambda tensor: -tensor.bytes),
         weight_bytes=weight_bytes,
@@ -109,7 +111,7 @@ def _buffers(model: proto.ModelProto, steps: Sequence[_Step], fed: Mapping[str, 
     results = {output.name for output in model.graph.output}
     last_read = {name: index for index, step in enumerate(steps) for name in _reads(step.node)}
     last_read |= dict.fromkeys(results, len(steps))
-    buffer_of = _lasting_buffers(model, fed, len(steps))
+    buffer_of = _permanent_buffers(model, fed, len(steps))
 
     for index, (node, execution) in enumerate(steps):
         for name, (profiled_type, shape) in zip(filter(None, node.output), execution.outputs):
@@ -127,20 +129,22 @@ def _buffers(model: proto.ModelProto, steps: Sequence[_Step], fed: Mapping[str, 
     return list(dict.fromkeys(buffer_of.values()))
 
 
-def _lasting_buffers(model: proto.ModelProto, fed: Mapping[str, tuple[int, ...]], last_step: int) -> dict[str, _Buffer]:
+def _permanent_buffers(
+    model: proto.ModelProto, fed: Mapping[str, tuple[int, ...]], last_step: int
+) -> dict[str, _Buffer]:
     """Those of the weights and the inputs, by name."""
 
-    def lasting(kind: Kind, name: str, type_code: int, shape: list[int]) -> _Buffer:
+    def permanent(kind: TensorKind, name: str, type_code: int, shape: list[int]) -> _Buffer:
         element = proto.type_name(type_code)
         return _Buffer(kind, element, proto.byte_count(element, shape), 0, last_step, [_Tenant(0, name, "", shape)])
 
     buffers = {}
     for name, tensor in proto.tensors(model):
         if name:
-            buffers[name] = lasting("weight", name, tensor.data_type, list(tensor.dims))
+            buffers[name] = permanent("weight", name, tensor.data_type, list(tensor.dims))
     for port in model.graph.input:
         if port.name in fed:
-            buffers[port.name] = lasting("input", port.name, port.type.tensor_type.elem_type, list(fed[port.name]))
+            buffers[port.name] = permanent("input", port.name, port.type.tensor_type.elem_type, list(fed[port.name]))
     return buffers
 
 

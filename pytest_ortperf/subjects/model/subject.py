@@ -29,7 +29,7 @@ from ...sides.project import project_of
 from ...worker.greeting import is_a_runtime
 from ...worker.messages import Hello
 from ..options import calling_changes, option_changes, pin_not_installed, spinning_differs
-from ..protocol import Comparison, Draft, InPairs, StandIn, Unavailable
+from ..protocol import Comparison, Draft, InPairs, OldSide, Unavailable
 from .base import model_at_base
 from .drafting import draft_entry
 from .explanation import explained
@@ -41,7 +41,7 @@ from .old_models import OldModels
 
 class ModelSubject:
     itself: Source = "same model"
-    stand_ins: Sequence[Source] = ("twin", "old model from git")
+    old_sources: Sequence[Source] = ("twin", "old model from git")
 
     def __init__(self, source: Any, against: Any, request: Request, space: Workspace) -> None:
         self._source = source
@@ -50,16 +50,16 @@ class ModelSubject:
         self._space = space
         self._notes: list[Note] = []
         self._old_models = OldModels(request, space)
-        self.rival_name = None if against is None else default_name(against)
-        if self.rival_name == request.name or (self.rival_name == "model" and not request.rival_settings):
-            self.rival_name = "the other model"
+        self.against_name = None if against is None else default_name(against)
+        if self.against_name == request.name or (self.against_name == "model" and not request.against_settings):
+            self.against_name = "the other model"
 
     def job(self) -> Job:
         request = self._request
         job = prepare(self._source, request, self._space)
         if not job.settings.browser or job.settings.web_bundle:
             return job
-        if request.baseline and not self.rival_name and self._predates_bundles(job, request.baseline):
+        if request.baseline and not self.against_name and self._predates_bundles(job, request.baseline):
             self._notes.append(Note("recorded_bundle"))
             return replace(job, setup=replace(job.setup, web_bundle=None))
         self._notes.append(Note("default_bundle", bundle=job.setup.web_bundle))
@@ -77,16 +77,16 @@ class ModelSubject:
     def looks_changed(self, job: Job) -> bool:
         entry = self._request.entry(job.label)
         is_another = isinstance(entry, ModelEntry) and entry.model.sha256 != model_job(job).model.digest
-        return bool(is_another or self.rival_name or self._request.base)
+        return bool(is_another or self.against_name or self._request.base)
 
     def recover(self, error: Refusal) -> None:
         """A model has only one way to be run."""
 
-    def rival(self, job: Job) -> tuple[Job, Job]:
+    def against(self, job: Job) -> tuple[Job, Job]:
         other = unfed(self._against, self._request, self._space).model
         old, today, notes = on_the_same_work(other, model_job(job), self._space)
         self._notes += notes + growth_notes(old.file_bytes(), today.file_bytes(), today.settings)
-        if settings := self._request.rival_settings:
+        if settings := self._request.against_settings:
             own = unfed(self._against, replace(self._request, settings=settings), self._space)
             spins = any(spinning_differs(key, own.setup.options, today.setup.options) for key in NO_SPINNING)
             old = replace(old, setup=own.setup, backend=own.backend, keeps_spinning=spins)
@@ -157,13 +157,13 @@ class ModelSubject:
         self, source: Source, entry: ModelEntry | None, now: Measurement, backend: Backend, in_pairs: InPairs
     ) -> Comparison:
         try:
-            return in_pairs(self.stand_in(source, entry, now, backend))
+            return in_pairs(self.old_side(source, entry, now, backend))
         except Refusal as error:
             if isinstance(error, TodayRefused):
                 raise
             raise Unavailable(Note("did_not_run", source=source, why=error)) from None
 
-    def stand_in(self, source: Source, entry: ModelEntry | None, now: Measurement, backend: Backend) -> StandIn:
+    def old_side(self, source: Source, entry: ModelEntry | None, now: Measurement, backend: Backend) -> OldSide:
         old = today = model_job(now.job)
         notes: list[Note] = []
         if source != self.itself:
@@ -177,7 +177,7 @@ class ModelSubject:
         setup = replay.replay(entry.setup, today.setup) if entry else today.setup
         at_base = self._old_models.at_base
         is_twin = source == "twin"
-        return StandIn(
+        return OldSide(
             job=replace(old, backend=backend, setup=setup),
             commit=at_base.commit if at_base and source == "merge base" else "",
             today=today,
@@ -189,18 +189,18 @@ class ModelSubject:
     def draft(self, old: ModelEntry | None, now: Measurement, comparison: Comparison, is_in_git: bool = True) -> Draft:
         return draft_entry(self.identity(now), old, now, comparison, self._old_models, self._space, is_in_git)
 
-    def validate(self, job: Job, rival: Job | None) -> list[Check]:
+    def validate(self, job: Job, against: Job | None) -> list[Check]:
         if job.settings.validate is None:
             return []
         self._space.progress("validation")
         actual = fetch_outputs(job, self._space)
-        expected = fetch_outputs(rival or _unoptimised_on_the_cpu(job), self._space)
-        than = "the model it is compared with" if rival else "the CPU provider without optimisation"
+        expected = fetch_outputs(against or _unoptimised_on_the_cpu(job), self._space)
+        than = "the model it is compared with" if against else "the CPU provider without optimisation"
         return [validation_check(compare([(expected, actual)], job.settings.validate), than)]
 
     def with_real_weights(self, paired: Job | None, entry: ModelEntry | None, now: Measurement) -> tuple[Job, Job]:
         source: Source = "merge base" if self._old_models.at_base else "old model from git"
-        found = self.stand_in(source, entry, now, paired.backend if paired else now.job.backend)
+        found = self.old_side(source, entry, now, paired.backend if paired else now.job.backend)
         return found.job, found.today or now.job
 
     def agreement_notes(self, found: Mapping[str, Agreement], job: Job) -> list[Note]:
@@ -218,7 +218,7 @@ class ModelSubject:
         """Whether today's settings give the old model the inputs that were recorded."""
         if entry.model.sha256 == job.model.digest:
             return False
-        for source in self.stand_ins:
+        for source in self.old_sources:
             with contextlib.suppress(OrtPerfError):
                 old = replace(job, model=self._old_models.get(source, entry, job))
                 return bool(old.model.signature) and not other_inputs(entry, old.fed(job.settings, self._space))
