@@ -18,6 +18,7 @@ from pytest_ortperf.errors import OrtPerfError
 from pytest_ortperf.judge.plan import AvailableReferences, Change, plan, uncovered_notes
 from pytest_ortperf.judge.verdict import failing_flag
 from pytest_ortperf.report.wording import say
+from pytest_ortperf.subjects.model import proof
 from pytest_ortperf.worker import messages
 from pytest_ortperf.workload.model import inspect
 from pytest_ortperf.workload.sizes import MOST_PARTS, parts_of
@@ -342,18 +343,19 @@ def test_other_output_shapes_rule_a_twin_out_before_any_pair(world, monkeypatch)
     assert "outputs have other shapes" in world.entry.no_twin
 
 
-def test_a_twin_is_exact_only_while_the_test_asks_for_that(world):
-    world.record(twin="exact")
-    exact = world.entry.twin
-    world.update()
-    assert world.entry.twin_kind == "coarse" and world.entry.twin != exact
-    world.update(twin="exact")
-    assert (world.entry.twin_kind, world.entry.twin) == ("exact", exact)
-
-
 def test_what_an_update_could_not_compare_is_stored_without_its_remedy(world):
     world.record()
     world.runtime = "2.0.0"
     world.update()
     cause = "the runtime changed from onnxruntime 1.0.0 to onnxruntime 2.0.0, and the two were not paired"
     assert (world.entry.not_compared, world.entry.trend.gaps) == (cause, 1)
+
+
+def test_a_twin_is_exact_only_while_the_test_asks_for_that(world, monkeypatch):
+    made, make_twin = [], proof.make_twin
+    monkeypatch.setattr(proof, "make_twin", lambda *given, exact: made.append(exact) or make_twin(*given, exact=exact))
+    world.record(twin="exact")
+    for twin, kind in (("exact", "exact"), (True, "coarse"), (True, "coarse"), ("exact", "exact")):
+        world.update(twin=twin)
+        assert world.entry.twin_kind == kind
+    assert made == [True, False, True]
