@@ -27,7 +27,9 @@ def compared(old, new, tolerances=None):
 
 
 def limit_verdicts(found, **limits):
-    return [check.verdict for check in agreement.judge_limits(found, Settings(**limits), "it").checks]
+    settings = Settings(**limits)
+    checks = [agreement.limit_check(found, name, settings, "it") for name in agreement.limits_on_answers(settings)]
+    return [check.verdict for check in checks if check]
 
 
 @given(answers, answers)

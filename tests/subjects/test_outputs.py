@@ -60,9 +60,8 @@ def test_each_kind_of_output_gets_the_figures_that_make_sense(before, after, fig
     [(np.array([1.0, 0.1]), "pass"), (np.array([1.0, 0.2]), "over-limit"), (np.ones(3), "over-limit")],
 )
 def test_a_limit_on_the_cosine(after, verdict):
-    (check,) = agreement.judge_limits(
-        {"y": tallied((np.array([1.0, 0]), after))}, Settings(min_cosine=0.99), "it"
-    ).checks
+    found = {"y": tallied((np.array([1.0, 0]), after))}
+    check = agreement.limit_check(found, "min_cosine", Settings(min_cosine=0.99), "it")
     assert check.verdict == verdict
 
 
