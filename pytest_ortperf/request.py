@@ -51,7 +51,7 @@ class Request:
     fetch: bool = False
     keep_trace: bool = False
     always_explain: bool = False
-    rival_settings: Settings | None = None  # of what it is held against, where those are not its own
+    against_settings: Settings | None = None  # of what it is held against, where those are not its own
     tuning: TuneOptions | None = None  # it is to be tuned, not judged against anything
     # A workspace for what is kept warm from one measurement to the next.
     lasting: Callable[[], "Workspace | None"] = field(default=_nothing)
@@ -67,7 +67,7 @@ class Request:
     def entry(self, provider: str) -> Entry | None:
         return self.baseline.entries.get((self.test, self.name, provider)) if self.baseline else None
 
-    def failure(self, error: OrtPerfError) -> "Outcome":
+    def failure(self, error: OrtPerfError | str) -> "Outcome":
         return Outcome(Result(id=self.id, name=self.name, verdict="error", error=without_secrets(str(error))))
 
 

@@ -82,19 +82,17 @@ def _other_models(given: argparse.Namespace) -> list[_Candidate]:
 def _under_other_flags(given: argparse.Namespace, flags: str) -> _Candidate:
     merged = argparse.Namespace(**vars(given))  # A repeatable flag then adds to those that were given for both sides.
     try:
-        _TryParser().parse_args(
-            shlex.split(flags.replace("\\", "\\\\")), merged
-        )  # A Windows path keeps its backslashes.
+        words = shlex.split(flags.replace("\\", "\\\\"))  # A Windows path keeps its backslashes.
+        _TryParser().parse_args(words, merged)
     except ValueError as error:
         raise OrtPerfError(f"--try {flags!r}: {error}.") from None
-    request = replace(request_from(merged, flags), rival_settings=request_from(given, "").settings)
+    request = replace(request_from(merged, flags), against_settings=request_from(given, "").settings)
     return _Candidate(given.old, request)
 
 
 def _measure(given: argparse.Namespace, candidates: Sequence[_Candidate], old: str | None = None) -> list[Result]:
     """Measure, and write the files that were asked for. A fault of one candidate among several is its own row."""
-    from ..engine.entry import assess
-    from ..tuning.entry import tune
+    from ..entry import assess, tune
 
     profiles = Path(given.profile) if given.profile else None
     are_several = len(candidates) > 1

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from ..notes import Note
 from ..units import listed
 from .plan import Change
 
@@ -24,51 +25,27 @@ class State:
     systems: Collection[str] = ()
     # These are of today alone:
     installed: Mapping[str, str] = field(default_factory=dict)
-    strays: Collection[str] = ()  # untracked files that the run did not use, which no baseline may name
+    unused_untracked: Collection[str] = ()  # untracked files that the run did not use, which no baseline may name
     # And these of the past. Tests share a process, so one may be seen to use what another test's entry records.
     lacked: Collection[str] = ()  # installed distributions that it is known to have been without
     known_elsewhere: Collection[str] = ()  # the blob ids of other tests' models and programs
     contents: Mapping[str, str] = field(default_factory=dict)  # digests of the distributions' code
 
 
-@dataclass(frozen=True)
-class OtherPython:
-    recorded: str
-    today: str
-
-
-@dataclass(frozen=True)
-class IgnoredChange:
-    """A change that ignore_dependencies sets aside."""
-
-    change: Change
-
-
-@dataclass(frozen=True)
-class OtherSystem:
-    """A distribution that has come or gone, perhaps only because the system or the Python is another."""
-
-    change: Change
-
-
-# A difference that is told, and is no reason for a pair.
-Remark = OtherPython | IgnoredChange | OtherSystem
-
-
 @dataclass
 class Differences:
     changes: list[Change] = field(default_factory=list)
-    remarks: list[Remark] = field(default_factory=list)
+    remarks: list[Note] = field(default_factory=list)  # on differences that are no reason for a pair
     files: list[str] = field(default_factory=list)  # of the tree, the used ones first
     named_files: list[str] = field(default_factory=list)  # those of them that a message may name
 
 
 def differences(then: State, today: State, ignored: Sequence[str] = ()) -> Differences:
-    found = Differences(files=_differing(then.tree, today.tree))
+    found = Differences(files=differing(then.tree, today.tree))
     used = [path for path in found.files if path in then.used or path in today.used]
     found.files = list(dict.fromkeys(used + found.files))
     if found.files:
-        named = used or [path for path in found.files if path not in today.strays] or ["untracked files"]
+        named = used or [path for path in found.files if path not in today.unused_untracked] or ["untracked files"]
         found.named_files = named
         found.changes.append(Change("content", listed(named)))
     if then.threads != today.threads:
@@ -76,19 +53,24 @@ def differences(then: State, today: State, ignored: Sequence[str] = ()) -> Diffe
         found.changes.append(Change("options", "threads {} to {}".format(*counts)))
 
     if _known_to_differ(then.python, today.python):
-        found.remarks.append(OtherPython(recorded=str(then.python), today=str(today.python)))
+        found.remarks.append(Note("other_python", recorded=then.python, today=today.python))
     elsewhere = is_from_elsewhere(then, today)
     for change in [*_untracked_changes(then, today), *_dependency_changes(then, today)]:
         comes_or_goes = change.kind == "dependency" and not (
             change.key in then.distributions and change.key in today.installed
         )
         if any(fnmatch.fnmatchcase(re.sub(r"[-_.]+", "-", change.key).lower(), pattern) for pattern in ignored):
-            found.remarks.append(IgnoredChange(change))
+            found.remarks.append(Note("ignored_change", change=change))
         elif elsewhere and comes_or_goes:
-            found.remarks.append(OtherSystem(change))
+            found.remarks.append(Note("other_system", change=change))
         else:
             found.changes.append(change)
     return found
+
+
+def differing(before: Mapping[str, str], after: Mapping[str, str]) -> list[str]:
+    """The files that two trees do not have alike."""
+    return sorted({name for name, _ in before.items() ^ after.items()})
 
 
 def is_from_elsewhere(then: State, today: State) -> bool:
@@ -179,10 +161,6 @@ def _dependency_changes(then: State, today: State) -> list[Change]:
 def _title_of(model: str) -> str:
     """One outside the project has a number too, as in "(model 1: encoder.onnx)"."""
     return model.rpartition(": ")[2]
-
-
-def _differing(before: Mapping[str, str], after: Mapping[str, str]) -> list[str]:
-    return sorted({name for name, _ in before.items() ^ after.items()})
 
 
 def _known_to_differ(before: str | None, after: str | None) -> bool:

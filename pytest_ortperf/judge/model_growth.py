@@ -6,9 +6,9 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..results import Check, Peak
+from ..results import Check, PeakTensors
 from ..units import MB
-from .attribution import PhaseGrowth, added, scales
+from .attribution import PhaseGrowth, added, mean, scales
 from .causes import Place
 from .graph_differences import Outline
 from .profiles import NodeRun
@@ -49,7 +49,7 @@ class ModelSide:
 
     outline: Outline | None = None
     nodes: Sequence[NodeRun] = ()  # in the order in which they ran
-    peak: Peak | None = None
+    peak: PeakTensors | None = None
 
 
 def time_shares(before: ModelSide, after: ModelSide, measured: Check) -> dict[Place, float]:
@@ -97,10 +97,10 @@ def split_growth(before: Iterable[Item], after: Iterable[Item]) -> dict[Operator
             old_costs = old[type][work]
             new_costs = new[type][work]
             shared = min(len(old_costs), len(new_costs))
-            growth[OperatorPlace(type, Way.SAME_WORK)] += shared * (_mean(new_costs) - _mean(old_costs))
-            old_rest += [_mean(old_costs)] * (len(old_costs) - shared)
-            new_rest += [_mean(new_costs)] * (len(new_costs) - shared)
-        reworked = min(len(old_rest), len(new_rest)) * (_mean(new_rest) - _mean(old_rest))
+            growth[OperatorPlace(type, Way.SAME_WORK)] += shared * (mean(new_costs) - mean(old_costs))
+            old_rest += [mean(old_costs)] * (len(old_costs) - shared)
+            new_rest += [mean(new_costs)] * (len(new_costs) - shared)
+        reworked = min(len(old_rest), len(new_rest)) * (mean(new_rest) - mean(old_rest))
         growth[OperatorPlace(type, Way.OTHER_WORK)] = reworked
         growth[OperatorPlace(type, Way.MORE_NODES)] = sum(new_rest) - sum(old_rest) - reworked
     return growth
@@ -123,14 +123,9 @@ def _weights(side: ModelSide, cost_of_a_byte: float, cost_of_a_node: float = 0) 
     return [Item(node.type, node.properties, node.weight_bytes * cost_of_a_byte + cost_of_a_node) for node in nodes]
 
 
-def _activations(peak: Peak) -> list[Item]:
-    """A producer is given as "node (type)". An input has none."""
-    items = []
-    for tensor in peak.tensors:
-        if tensor.kind != "weight":
-            type = tensor.producer.rpartition("(")[2].removesuffix(")")
-            items.append(Item(type, (tensor.type, *tensor.shape), tensor.bytes / MB))
-    return items
+def _activations(peak: PeakTensors) -> list[Item]:
+    activations = [tensor for tensor in peak.tensors if tensor.kind != "weight"]
+    return [Item(tensor.operator, (tensor.type, *tensor.shape), tensor.bytes / MB) for tensor in activations]
 
 
 def _costs_by_work(items: Iterable[Item]) -> dict[str, dict[Hashable, list[float]]]:
@@ -142,7 +137,3 @@ def _costs_by_work(items: Iterable[Item]) -> dict[str, dict[Hashable, list[float
 
 def _total_ms(side: ModelSide) -> float:
     return sum(node.ms for node in side.nodes)
-
-
-def _mean(costs: Sequence[float]) -> float:
-    return sum(costs) / len(costs) if costs else 0

@@ -12,13 +12,13 @@ from ..host.workspace import Workspace
 from ..judge.limits import limit_checks
 from ..judge.verdict import FAILING
 from ..metrics import LIMITS, METRICS
-from ..report import measuring
+from ..notes import Note, Notes
 from ..results import Check, Observation
 from ..settings.runtime import CPU, short_name
 from ..settings.setup import Setup
 from ..units import MB
 from ..worker.messages import Hello
-from .figures import Figures
+from .figures import OwnFigures
 from .job import Job
 from .leaks import measure_leak
 from .pairs import Pairing
@@ -37,10 +37,10 @@ class Measurement:
     job: Job  # as it ran, after any fallback
     hello: Hello
     seen: Observation
-    own_figures: Figures | None = None  # None until it has run
+    own_figures: OwnFigures | None = None  # None until it has run
 
     @property
-    def figures(self) -> Figures:
+    def figures(self) -> OwnFigures:
         assert self.own_figures, "it has not run yet"
         return self.own_figures
 
@@ -56,26 +56,28 @@ class Measurement:
         """`after` is its own job, where that had to be suited to `before`."""
         return Pairing(before, after or self.job, self.own_figures)
 
-    def completed(self, from_a_pair: Figures | None, space: Workspace) -> "Measurement":
+    def completed(self, from_a_pair: OwnFigures | None, space: Workspace) -> "Measurement":
         """With figures: those that a pair gave, or else those of a run alone."""
         if self.own_figures:
             return self
         if from_a_pair is None:
             return measure(self.job, space)
         job = replace(self.job, repeats=from_a_pair.worker.job.repeats)
-        return _measured(job, from_a_pair, Observation(notes=self.job.notes() + from_a_pair.worker.notes), space)
+        return _measured(
+            job, from_a_pair, Observation(unworded=Notes([*job.notes(), *from_a_pair.worker.notes])), space
+        )
 
-    def no_room_for_two(self, space: Workspace, other_bytes: int | None = None) -> str | None:
+    def no_room_for_two(self, space: Workspace, other_bytes: int | None = None) -> Note | None:
         free_vram = vram.free_bytes(_device_id(self.job.setup)) if self.on_nvidia else None
         # Where the process's own figure is hidden, the weights are the least that it needs.
         needed = 2 * (self.seen.vram_mb * MB if self.seen.vram_mb else self.job.file_bytes())
         if free_vram is not None and needed > free_vram:
-            return measuring.no_vram_for_two(needed, free_vram)
+            return Note("no_room", memory="VRAM", needed=needed, free=free_vram)
         own_mb = self.seen.ram_mb or self.job.file_bytes() / MB
         needed = (own_mb + max(own_mb, (other_bytes or 0) / MB) + _IDLE_WORKERS_MB) * MB * _HEADROOM
         free = space.machine.free_memory()
         if needed > free:
-            return measuring.no_memory_for_two(needed, free)
+            return Note("no_room", memory="memory", needed=needed, free=free)
         return None
 
 
@@ -111,13 +113,13 @@ def measure(job: Job, space: Workspace) -> Measurement:
             worker.require_nodes_off_cpu()
         cpu_nodes = worker.nodes.get(CPU, 0) if worker.nodes else None
     if cpu_nodes:
-        notes.append(measuring.nodes_left_on_the_cpu(cpu_nodes))
+        notes.append(Note("nodes_on_the_cpu", count=cpu_nodes))
     leak_mb = None
     if "max_leak_mb" in job.settings.limits and job.settings.memory:
         leak_mb, what_leaks = measure_leak(job, space)
         if leak_mb > job.settings.limits["max_leak_mb"]:
             notes.append(what_leaks)
-    rest = Observation(cpu_nodes=cpu_nodes, leak_mb=leak_mb, notes=job.notes() + worker.notes + notes)
+    rest = Observation(cpu_nodes=cpu_nodes, leak_mb=leak_mb, unworded=Notes([*job.notes(), *worker.notes, *notes]))
     return _measured(job, figures, rest, space)
 
 
@@ -151,7 +153,7 @@ def remeasure(
     return best
 
 
-def _on_the_first_provider_that_starts(job: Job, space: Workspace) -> Figures:
+def _on_the_first_provider_that_starts(job: Job, space: Workspace) -> OwnFigures:
     try:
         return measure_alone(job, space)
     except Refusal as error:
@@ -160,11 +162,11 @@ def _on_the_first_provider_that_starts(job: Job, space: Workspace) -> Figures:
             raise
         providers = {name: job.setup.providers[name] for name in rest} or {CPU: {}}
         figures = _on_the_first_provider_that_starts(replace(job, setup=replace(job.setup, providers=providers)), space)
-        figures.worker.notes.insert(0, measuring.fell_back_from(first, error))
+        figures.worker.notes.insert(0, Note("fell_back_from", provider=first, why=error))
         return figures
 
 
-def _measured(job: Job, figures: Figures, rest: Observation, space: Workspace) -> Measurement:
+def _measured(job: Job, figures: OwnFigures, rest: Observation, space: Workspace) -> Measurement:
     """`rest` has what the figures do not tell."""
     worker = figures.worker
     known = {name: value for name, value in msgspec.structs.asdict(figures.metrics).items() if value is not None}

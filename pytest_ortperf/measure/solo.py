@@ -5,13 +5,13 @@ from dataclasses import replace
 from ..host.machine import LoadMeter
 from ..host.workspace import Workspace
 from ..metrics import LIMITS, METRICS
-from ..report import measuring
+from ..notes import Note
 from ..samples import Repeats, SteadyRam
 from ..scenarios.loop import BATCH_MS
 from ..worker import messages as m
 from .allocator import STEADY_MEMORY
 from .calls import Calls
-from .figures import Figures, figures_of
+from .figures import OwnFigures, figures_of
 from .job import Job, Sharing
 from .repeats import by_pytest_s_rules, settle_repeats
 from .workers import WorkerGroup, settle_engine, started
@@ -20,7 +20,7 @@ from .workers import WorkerGroup, settle_engine, started
 _MOST_CALLS = 2**13
 
 
-def measure_alone(job: Job, space: Workspace, cpu: int | None = None) -> Figures:
+def measure_alone(job: Job, space: Workspace, cpu: int | None = None) -> OwnFigures:
     settle_engine(job, space)
     sharing = Sharing.NONE if job.needs_its_own_process else Sharing.FULL
     with started(job, space, memory=job.settings.memory, sharing=sharing) as group:
@@ -72,7 +72,7 @@ def _warm_up(group: WorkerGroup, space: Workspace) -> float:
             (ran,) = group.warm_up()
         call_ms = _ms_for_a_call(ran)
         if done == 0 and not job.brief and worker.ask(m.OutputShapes(), "warm-up") != worker.output_shapes:
-            worker.notes.append(measuring.VARYING_WORK)
+            worker.notes.append(Note("varying_work"))
         if space.machine.now() > deadline:
             break
     return max(call_ms, 1e-4)
@@ -111,5 +111,5 @@ def _time_calls(group: WorkerGroup, call_ms: float, space: Workspace) -> list[Ca
         if worker.watch:
             worker.watch.sample()
     if done < wanted and not job.brief:
-        worker.notes.append(measuring.too_few_runs(job.settings.max_time, done, wanted))
+        worker.notes.append(Note("too_few_runs", max_time=job.settings.max_time, done=done, wanted=wanted))
     return timed

@@ -10,13 +10,11 @@ from typing import Any
 import msgspec
 
 from ..baseline.file import Baseline, dump, parse
-from ..baseline.schema import Update
 from ..request import Outcome
-from ..results import from_json, to_json
 
 
 @dataclass(frozen=True)
-class Run:
+class RunFacts:
     """What all processes of a run must know."""
 
     baseline: Baseline
@@ -35,7 +33,7 @@ def relative(path: Path, start: Path) -> str:
         return path.as_posix()
 
 
-def pack_run(run: Run, root: Path, remote: bool) -> dict[str, Any]:
+def pack_run(run: RunFacts, root: Path, remote: bool) -> dict[str, Any]:
     baseline = run.baseline
     twins: str | dict[str, bytes] = str(baseline.twins)
     if remote:
@@ -51,11 +49,11 @@ def pack_run(run: Run, root: Path, remote: bool) -> dict[str, Any]:
     }
 
 
-def unpack_run(packed: dict[str, Any], root: Path) -> Run:
+def unpack_run(packed: dict[str, Any], root: Path) -> RunFacts:
     twins = Path(packed["twins"]) if isinstance(packed["twins"], str) else packed["twins"]
     entries, contested = (parse(packed[key], "the baseline") for key in ("entries", "contested"))
     baseline = Baseline(entries, packed["exists"], twins, contested)
-    return Run(baseline, Path(os.path.abspath(root / packed["home"])), packed["run_id"])
+    return RunFacts(baseline, Path(os.path.abspath(root / packed["home"])), packed["run_id"])
 
 
 class TestNews(msgspec.Struct):
@@ -63,17 +61,15 @@ class TestNews(msgspec.Struct):
 
     test: str  # the baseline's name for it
     label: str
-    outcomes: list[tuple[dict[str, Any], Update | None, bytes | None]] = []
+    outcomes: list[Outcome]
     is_gated: bool = False
     left_out: str = ""  # why a test that nobody has marked could not be gated
 
 
-def pack_news(news: TestNews, outcomes: list[Outcome]) -> str:
+def pack_news(news: TestNews) -> str:
     """A string, since a report attribute must be plain data to cross xdist."""
-    news.outcomes = [(to_json(each.result), each.update, each.trace) for each in outcomes]
     return dumps(msgspec.to_builtins(news))
 
 
-def unpack_news(packed: str) -> tuple[TestNews, list[Outcome]]:
-    news = msgspec.convert(loads(packed), TestNews)
-    return news, [Outcome(from_json(result), update, trace) for result, update, trace in news.outcomes]
+def unpack_news(packed: str) -> TestNews:
+    return msgspec.convert(loads(packed), TestNews)

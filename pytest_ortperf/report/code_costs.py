@@ -2,12 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 
+from msgspec.structs import replace
+
 from ..judge.attribution import Resource
-from ..judge.code_growth import CodeProfile, Row, Series
-from ..results import Operator, OperatorChange
+from ..judge.code_growth import CodeProfile, CostByRound, Row
+from ..results import OperatorChange
 from ..units import listed
 from . import operators
 from .causes import shortened
+from .columns import with_headers
 
 _TITLES = {Resource.CALL: "where", Resource.STARTUP: "start-up", Resource.MEMORY: "memory"}
 _WORTH_A_ROW = 0.02  # of the largest
@@ -38,7 +41,7 @@ def name_of(row: Row, resource: Resource) -> str:
     return "outside the project's code"
 
 
-def place_of(row: Row, series: Series, profile: CodeProfile) -> str:
+def place_of(row: Row, series: CostByRound, profile: CodeProfile) -> str:
     """The line that a row's cost mostly comes from."""
     line = series.line
     if line is None or row.kind == "run":
@@ -50,12 +53,29 @@ def place_of(row: Row, series: Series, profile: CodeProfile) -> str:
     return f"{line.name}:{line.number}"
 
 
-def change_table(resource: Resource, rows: Sequence[OperatorChange], remarks: Sequence[str]) -> list[str]:
-    return operators.change_table(_TITLES[resource], rows, remarks, _unit(resource))
+def change_table(
+    resource: Resource,
+    changes: Sequence[OperatorChange],
+    rows: Mapping[str, Row],
+    series: Mapping[Row, CostByRound],
+    after: CodeProfile,
+    nested: Mapping[str, Sequence[OperatorChange]],
+) -> list[str]:
+    """`rows` and the `nested` operators of a model are by a change's type. The change that sums the rest has no row."""
+    shown = []
+    remarks = []
+    for change in changes:
+        row = rows.get(change.type)
+        shown.append(replace(change, type=name_of(row, resource)) if row else change)
+        remarks.append(place_of(row, series[row], after) if row and row in series else "")
+        beneath = nested.get(change.type, ())
+        shown += [replace(each, type=f"  {each.type}") for each in beneath]
+        remarks += operators.node_counts(beneath)
+    return operators.change_table(_TITLES[resource], shown, remarks, _unit(resource))
 
 
 def as_profiled(
-    resource: Resource, series: Mapping[Row, Series], after: CodeProfile, most: int, with_the_old: bool
+    resource: Resource, series: Mapping[Row, CostByRound], after: CodeProfile, most: int, with_the_old: bool
 ) -> list[str]:
     """The largest costs as the profiles found them, noise included."""
     sizes = {row: max(each.mean_before if with_the_old else 0, each.mean_after) for row, each in series.items()}
@@ -68,11 +88,7 @@ def as_profiled(
     headers = (
         [_TITLES[resource], "old profile", "new profile", ""] if with_the_old else [_TITLES[resource], "profiled", ""]
     )
-    return operators.lay_out(rows, headers, left=(0, len(headers) - 1))
-
-
-def operators_in(model: str, profiled: Sequence[Operator], most: int) -> list[str]:
-    return [f"in {model}:", *operators.top_operators(profiled, most)]
+    return with_headers(rows, headers, left=(0, len(headers) - 1))
 
 
 def what_changed(files: Sequence[str], others: Sequence[str]) -> list[str]:

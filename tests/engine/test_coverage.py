@@ -15,9 +15,10 @@ from hypothesis import strategies as st
 from scripted import World
 
 from pytest_ortperf.errors import OrtPerfError
-from pytest_ortperf.judge.plan import AvailableReferences, Change, plan
+from pytest_ortperf.judge.plan import AvailableReferences, Change, plan, uncovered_notes
 from pytest_ortperf.judge.verdict import failing_flag
-from pytest_ortperf.report import coverage
+from pytest_ortperf.report.wording import say
+from pytest_ortperf.subjects.model import proof
 from pytest_ortperf.worker import messages
 from pytest_ortperf.workload.model import inspect
 from pytest_ortperf.workload.sizes import MOST_PARTS, parts_of
@@ -39,12 +40,12 @@ def test_in_every_plan_each_change_is_paired_or_stale_or_listed():
         crowded, old_runtime, stored_only, figures_suffice = flags
         changes = [Change(kind, f"<{kind}>") for kind in kinds]
         obstacles, no_room = dict.fromkeys(missing, "gone"), "full" if crowded else None
-        available = AvailableReferences(SOURCES[1:], obstacles, "Mend it", no_room, old_runtime)
+        available = AvailableReferences(SOURCES[1:], obstacles, no_room, old_runtime)
         available = replace(
             available, old_dependencies=old_runtime, stored_only=stored_only, figures_suffice=figures_suffice
         )
         chosen = plan(changes, available)
-        listed = " ".join(coverage.unchecked(chosen, available))
+        listed = " ".join(map(say, uncovered_notes(chosen, available)))
         assert bool(chosen.stale) == ("workload" in kinds)
         assert chosen.source not in missing and not (chosen.source and (crowded or stored_only))
         for change in () if chosen.stale else changes:
@@ -348,3 +349,21 @@ def test_a_pool_that_outgrows_the_cpus_is_compared_while_it_spins(world, threads
     world.gate(threads=threads)
     last = [worker for worker in world.workers if worker.spec and worker.spec.threads == threads][-1]
     assert ("session.intra_op.allow_spinning" not in last.spec.options) is spins
+
+
+def test_what_an_update_could_not_compare_is_stored_without_its_remedy(world):
+    world.record()
+    world.runtime = "2.0.0"
+    world.update()
+    cause = "the runtime changed from onnxruntime 1.0.0 to onnxruntime 2.0.0, and the two were not paired"
+    assert (world.entry.not_compared, world.entry.trend.gaps) == (cause, 1)
+
+
+def test_a_twin_is_exact_only_while_the_test_asks_for_that(world, monkeypatch):
+    made, make_twin = [], proof.make_twin
+    monkeypatch.setattr(proof, "make_twin", lambda *given, exact: made.append(exact) or make_twin(*given, exact=exact))
+    world.record(twin="exact")
+    for twin, kind in (("exact", "exact"), (True, "coarse"), (True, "coarse"), ("exact", "exact")):
+        world.update(twin=twin)
+        assert world.entry.twin_kind == kind
+    assert made == [True, False, True]

@@ -10,12 +10,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_ortperf.metrics import QUANTITIES
 from pytest_ortperf.report import terminal, writing
+from pytest_ortperf.report.checks import change_of
 from pytest_ortperf.report.markdown import markdown_report
 from pytest_ortperf.report.page import html_report
 from pytest_ortperf.report.spreadsheets import results_csv
-from pytest_ortperf.report.text import message
+from pytest_ortperf.report.text import message, told_once
 from pytest_ortperf.results import Check, InputInfo, OperatorChange, PhaseMemory, Result, Scaling
 
 NASTY = "=1+1|<img src=x onerror=alert(1)>`[a](http://b)\x1b[31m\n@someone ```"
@@ -53,9 +53,10 @@ def result(test, verdict="pass", reference="unchanged", **given):
 
 
 def paired(metric, verdict, before, after):
-    ratio, quantity = after / before, QUANTITIES[metric]
-    said = quantity.sentence(ratio, before, after, "its baseline", "tolerance 5%", "4 pairs")
-    return Check(metric, verdict, said, ratio, ratio * 0.99, ratio * 1.01, after, before, 0.05)
+    ratio = after / before
+    check = Check(metric, verdict, "", ratio, ratio * 0.99, ratio * 1.01, after, before, 0.05, than="its baseline")
+    method = "tolerance 5%; 4 pairs"
+    return msgspec.structs.replace(check, message=change_of(check, method), method=method)
 
 
 MIX = [
@@ -180,3 +181,12 @@ if __name__ == "__main__":
     for columns in (80, 120):
         text = "\n".join([*terminal.summary(MIX, columns, colour=False, verbose=False), ""])
         Path(__file__).with_name("snapshots").joinpath(f"summary{columns}.txt").write_text(text, "utf-8")
+
+
+def test_a_note_that_many_tests_share_is_told_once():
+    passed = [result(f"test_{index}", notes=["both read it"]) for index in range(5)]
+    for text in ("\n".join(terminal.summary(passed, 120, False, False)), markdown_report(passed)):
+        assert text.count("both read it") == 1 and "test_0 and 4 more: both read it" in text
+    told = {}
+    first, second = (message(told_once(each, told)) for each in passed[:2])
+    assert (first, second) == ("  note: both read it", "  note: see the notes of t.py::test_0")

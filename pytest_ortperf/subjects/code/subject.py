@@ -13,24 +13,24 @@ from ...baseline.schema import CodeEntry, RuntimeRecord
 from ...errors import LeftOut, OrtPerfError, StartOver
 from ...host.workspace import Workspace
 from ...judge.agreement import is_same
-from ...judge.code_changes import Differences, differences
+from ...judge.code_changes import Differences, differences, differing
 from ...judge.plan import Change, Source
 from ...measure.job import Job, Sharing
 from ...measure.measurement import Measurement
 from ...measure.pairs import TodayRefused
 from ...measure.workers import started
-from ...report import from_git, pipelines, unpaired
+from ...notes import Note
 from ...request import Request
 from ...results import Agreement, Result
 from ...worker import messages as m
 from ...worker.greeting import is_a_runtime
-from ..options import calling_changes
+from ..options import calling_changes, pin_not_installed
 from ..protocol import Comparison, Draft, InPairs
 from . import past
 from .explanation import explained, sessions_of
 from .job import code_job
 from .models import UntrackedModels
-from .reference import Reference
+from .reference import OldCode
 from .today import Today
 
 Blob = TypeVar("Blob", str, str | None)
@@ -38,11 +38,10 @@ Blob = TypeVar("Blob", str, str | None)
 
 class CodeSubject:
     itself: Source = "same code"
-    stand_ins: Sequence[Source] = ("commit",)
-    remedy = ""  # Each obstacle names its own.
+    old_sources: Sequence[Source] = ("commit",)
 
-    def __init__(self, target: m.Target, rival: m.Target | None, request: Request, space: Workspace) -> None:
-        self._rival = rival
+    def __init__(self, target: m.Target, against: m.Target | None, request: Request, space: Workspace) -> None:
+        self._against = against
         self._request = request
         self._space = space
         self._today = Today(target, request, space)
@@ -50,9 +49,9 @@ class CodeSubject:
         self._models = UntrackedModels(self._today, space)
         self._pasts: dict[str, past.Past] = {}  # by an entry's fingerprint
         self._changed_files: list[str] = []  # since the old side that was paired last
-        self.rival_name = None
-        if rival:
-            self.rival_name = rival.factory[-1] if rival.factory else f"the other {rival.form}"
+        self.against_name = None
+        if against:
+            self.against_name = against.factory[-1] if against.factory else f"the other {against.form}"
 
     def job(self) -> Job:
         job = self._today.job()
@@ -65,7 +64,7 @@ class CodeSubject:
         return job
 
     def looks_changed(self, job: Job) -> bool:
-        if self._today.must_run_alone or self._rival:
+        if self._today.must_run_alone or self._against:
             return False
         entry = self._request.entry(job.label)
         entry = entry if isinstance(entry, CodeEntry) else None
@@ -73,7 +72,7 @@ class CodeSubject:
             then = self._base(entry) if self._request.base else entry and self._past(entry)
         except OrtPerfError:  # The comparison will say what is wrong.
             return False
-        if not then or isinstance(then.code, str):
+        if not then or isinstance(then.code, Note):
             return False
         recorded = {name: blob for name, blob in then.state.untracked.items() if not name.startswith("(")}
         present = self._project.blob_ids({name: (self._project.root / name).resolve() for name in recorded})
@@ -85,9 +84,9 @@ class CodeSubject:
         if self._today.target.is_auto:
             raise LeftOut(str(error).splitlines()[0])
 
-    def rival(self, job: Job) -> tuple[Job, Job]:
-        assert self._rival
-        return replace(code_job(job), target=self._rival), job
+    def against(self, job: Job) -> tuple[Job, Job]:
+        assert self._against
+        return replace(code_job(job), target=self._against), job
 
     def changes(self, entry: CodeEntry, now: Measurement) -> list[Change]:
         self._learn_from(now)
@@ -100,12 +99,12 @@ class CodeSubject:
         self._learn_from(now)
         return self._since(self._base(None)).changes
 
-    def remarks(self, entry: CodeEntry | None, now: Measurement) -> list[str]:
+    def remarks(self, entry: CodeEntry | None, now: Measurement) -> list[Note]:
         self._learn_from(now)
         then = self._past(entry) if entry else self._base(None)
-        notes = then.notes + [pipelines.describe(remark) for remark in self._since(then).remarks]
+        notes = then.notes + self._since(then).remarks
         if unrecorded := then.unrecorded(self._today):
-            notes.append(from_git.not_recorded_by_an_earlier_release(unrecorded))
+            notes.append(Note("unrecorded", names=unrecorded))
         return notes
 
     def values(self, now: Measurement) -> str | None:
@@ -116,7 +115,7 @@ class CodeSubject:
     ) -> Comparison:
         then = self._past(entry) if entry and source != "merge base" else self._base(entry)
         python = cast(PythonBackend, backend).python
-        reference = Reference(then, self._today, lambda: self._since(then), self._models, now, python, self._space)
+        reference = OldCode(then, self._today, lambda: self._since(then), self._models, now, python, self._space)
         comparison = reference.compare(in_pairs)
         self._changed_files = self._since(then).named_files
         return comparison
@@ -125,29 +124,30 @@ class CodeSubject:
         entry = self.identity(now)
         records = self._today.used.records
         contents = {name: digest for name in entry.distributions if (digest := code_digest(records[name]))}
-        recorded = self._models.record(old, now)
-        entry = msgspec.structs.replace(entry, contents=contents, models=recorded.entries)
-        draft = Draft(entry, recorded.twins, bool(recorded.twins), recorded.notes)
+        draft = self._models.record(msgspec.structs.replace(entry, contents=contents), old, now)
         if old is None or old.tree is None or old.runtime != entry.runtime:
             return draft
         changes = self.changes(old, now)
         if not changes:
-            kept = {"sessions": old.sessions | entry.sessions, "models": old.models | entry.models}
+            kept = {
+                "sessions": old.sessions | entry.sessions,
+                "models": old.models | cast(CodeEntry, draft.entry).models,
+            }
             return replace(draft, entry=msgspec.structs.replace(old, **kept))
         used = old.files.keys() | entry.files.keys()
         only_unused_files = {change.kind for change in changes} == {"content"} and used.isdisjoint(
             map(self._project.stored_name, self._since(self._past(old)).files)
         )
-        is_plain = not (self.remarks(old, now) or recorded.twins)
+        is_plain = not (self.remarks(old, now) or draft.twins)
         return replace(draft, needless_if_it_passes=only_unused_files and is_plain)
 
     def identity(self, now: Measurement) -> CodeEntry:
         self._learn_from(now)
         state = self._today.state
-        kept = {name: blob for name, blob in state.tree.items() if name not in state.strays}
+        kept = {name: blob for name, blob in state.tree.items() if name not in state.unused_untracked}
         committed = self._project.tree_at(self._project.head) if self._project.head else {}
         # Files that git does not keep and the run did not use are nobody's business, and are left out.
-        edited = {name: kept.get(name) for name, _ in committed.items() ^ kept.items() if name not in state.used}
+        edited = {name: kept.get(name) for name in differing(committed, kept) if name not in state.used}
         return CodeEntry(
             test=self._request.test,
             name=self._request.name,
@@ -168,15 +168,14 @@ class CodeSubject:
             tree=past.digest_of(kept),
         )
 
-    def agreement_notes(self, found: Mapping[str, Agreement], job: Job) -> list[str]:
-        if is_same(found):
-            return []
-        return [pipelines.other_answers(found)]
+    def agreement_notes(self, found: Mapping[str, Agreement], job: Job) -> list[Note]:
+        return [] if is_same(found) else [Note("other_answers", agreement=found)]
 
     def explained(self, result: Result, now: Measurement, comparison: Comparison) -> tuple[Result, bytes | None]:
         self._learn_from(now)
-        if lines := self._models.explanation(result):
-            return msgspec.structs.replace(result, explanation=lines), None
+        if notes := self._models.explanation(result):
+            result.unworded.explanation = notes
+            return result, None
         job = code_job(comparison.after or now.job)
         return explained(result, now, job, comparison, self._changed_files, self._request, self._space)
 
@@ -205,7 +204,7 @@ class CodeSubject:
             found.changes = [change for change in found.changes if not is_a_runtime(change.key)]
         for name, pin in then.pins.not_installed.items():
             if name in today.used.records:
-                found.changes.append(unpaired.not_installed(name, pin, today.state.installed[name]))
+                found.changes.append(pin_not_installed(name, pin, today.state.installed[name]))
         if today.has_an_unseen_model:
-            found.changes.append(unpaired.UNSEEN_MODEL)
+            found.changes.append(Change("fixed", "perhaps its model", Note("unseen_model")))
         return found

@@ -2,8 +2,9 @@
 
 import contextlib
 import os
+from collections.abc import Mapping
 from pathlib import Path
-from typing import cast
+from typing import TypeVar, cast
 
 import psutil
 
@@ -12,7 +13,7 @@ from ...backends.python import PythonBackend
 from ...errors import OrtPerfError
 from ...host.workspace import Workspace
 from ...judge.code_changes import State
-from ...report import pipelines
+from ...notes import Note
 from ...request import Request
 from ...settings.runtime import CPU
 from ...settings.setup import Setup
@@ -21,8 +22,10 @@ from ...sides.blueprints import Origin
 from ...sides.inventory import Inventory, declared_paths, take_inventory
 from ...worker import messages as m
 from ...worker.family import family_of
-from .job import CodeJob
+from .job import ONE_PORT, CodeJob
 from .suite import Suite
+
+Value = TypeVar("Value")
 
 
 class Today:
@@ -48,7 +51,7 @@ class Today:
         bytecode = self.suite.space.once("bytecode", self.suite.space.new_folder)
         files = self.suite.space.once((Origin, project), lambda: frozenset(project.tree.items()))
         required = tuple(filter(None, map(project.name_of, self.declared)))
-        leaves_threads_aside = (
+        leaves_threads_alone = (
             self.target.form == "factory" and settings.session_threads is None and settings.threads_ignored
         )
         return CodeJob(
@@ -68,7 +71,7 @@ class Today:
             ),
             target=self.target,
             must_run_alone=self.must_run_alone,
-            remarks=(pipelines.THREADS_LEFT_ALONE,) if request.verbose and leaves_threads_aside else (),
+            remarks=(Note("threads_left_alone"),) if request.verbose and leaves_threads_alone else (),
         )
 
     def has_run(self, used: m.Used | None) -> None:
@@ -95,7 +98,7 @@ class Today:
             threads=self.request.settings.session_threads,
             python=".".join(map(str, self.installation.version)),
             systems=[self._machine.partition(", ")[0]],
-            strays=self.project.untracked - used.files.keys(),
+            unused_untracked=self.project.untracked - used.files.keys(),
         )
 
     @property
@@ -104,6 +107,10 @@ class Today:
             return False
         has_node_sessions = any(use.in_a_child and use.line.endswith(":0") for use in self.ran.sessions)
         return self.ran.has_a_native_runtime and not (self.used.has_unwatched_models or has_node_sessions)
+
+    def by_own_names(self, stored: Mapping[str, Value]) -> dict[str, Value]:
+        """A baseline names files from its own folder."""
+        return {name: value for path, value in stored.items() if (name := self.project.own_name(path))}
 
     def name_of(self, file: str) -> str:
         return self.project.name_of(Path(file).resolve()) or file
@@ -117,8 +124,6 @@ def _refuse_a_shared_server(ports: list[int], pytest_pid: int) -> None:
         with contextlib.suppress(psutil.Error):
             for socket in process.net_connections("tcp"):
                 if socket.status == psutil.CONN_LISTEN and socket.laddr.port in ports:
-                    raise SharedServer(pipelines.shared_port(socket.laddr.port))
-
-
-class SharedServer(OrtPerfError):
-    """The test cannot be run beside itself."""
+                    raise OrtPerfError(
+                        f"it talks to port {socket.laddr.port}, which the test's own run holds. {ONE_PORT}"
+                    )

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
 from ...host.trees import Tree
+from ...judge.code_changes import differing
 from ...judge.tests import essence, former_self
 from ...worker.messages import Target
 from .past import Past, is_a_test
@@ -17,17 +18,17 @@ class Version:
 
 
 @dataclass(frozen=True)
-class Versions:
+class VersionsOfATest:
     todays: Version  # the old code with today's tests
     own: Version | None  # None if the old commit lacks the test
     has_changed: bool  # in more than its name and its neighbours
 
 
-def versions_of_the_test(past: Past, old_tree: Tree, today: Today) -> Versions:
+def versions_of_the_test(past: Past, old_tree: Tree, today: Today) -> VersionsOfATest:
     project = today.project
     is_of_the_tests = is_a_test(today)
     file = today.name_of(today.target.file)
-    changed = {name for name, _ in old_tree.items() ^ project.tree.items()}
+    changed = differing(old_tree, project.tree)
     tests = {name for name in changed if is_of_the_tests(name)}
     packages = {f"{folder}/__init__.py" for name in tests for folder in PurePosixPath(name).parents} - old_tree.keys()
     todays = Version(
@@ -52,7 +53,7 @@ def versions_of_the_test(past: Past, old_tree: Tree, today: Today) -> Versions:
         elif file in old_tree and essence(new(file), today.target.names) is None:  # It inherits it, or makes it.
             former = file, today.target.names
     if former is None:
-        return Versions(todays, None, has_changed=True)
+        return VersionsOfATest(todays, None, has_changed=True)
 
     name = past.entry.name if past.entry and today.target.form != "body" else today.target.name
     own = Version(old_tree, replace(today.target, file=str(project.root / former[0]), names=former[1], name=name))
@@ -60,7 +61,7 @@ def versions_of_the_test(past: Past, old_tree: Tree, today: Today) -> Versions:
         essence(new(file), today.target.names) or "?"
     )
     helpers = [name for name in tests - {file, former[0]} if _may_serve(name, file, new(file))]
-    return Versions(todays, own, has_changed=bool(helpers) or not is_the_same)
+    return VersionsOfATest(todays, own, has_changed=bool(helpers) or not is_the_same)
 
 
 def _may_serve(other: str, file: str, source: bytes) -> bool:

@@ -12,9 +12,11 @@ from typing import Any
 from ...backends import backend_for
 from ...errors import OrtPerfError
 from ...host.workspace import Workspace
+from ...judge.differences import changed_values
+from ...measure import trace
 from ...measure.job import Job, Observed
 from ...measure.workers import started
-from ...report import costs
+from ...notes import Note
 from ...request import Request
 from ...results import InputInfo
 from ...samples import Part
@@ -145,14 +147,17 @@ class ModelJob(Job):
     def inputs(self) -> dict[str, InputInfo]:
         return self.workload.infos
 
+    def signatures(self) -> dict[str, str]:
+        return {name: info.signature for name, info in self.inputs().items()}
+
     def file_bytes(self) -> int:
         return self.model.file_bytes
 
-    def advice(self, phase: str, complaint: str) -> str:
+    def advice(self, phase: str, error_text: str) -> str:
         if phase in ("first run", "warm-up"):
-            suspects = advice.feeders_of_the_failing_node(self.model, complaint)
-            return advice.on_refusal(self.workload, complaint, suspects)
-        steps = (step for pattern, step in _NEXT_STEPS if re.search(pattern, complaint))
+            suspects = advice.feeders_of_the_failing_node(self.model, error_text)
+            return advice.on_refusal(self.workload, error_text, suspects)
+        steps = (step for pattern, step in _NEXT_STEPS if re.search(pattern, error_text))
         return next(steps, "Check the providers and options, and the model with onnx.checker.")
 
     def check_outputs(self, shapes: Mapping[str, Any]) -> None:
@@ -161,8 +166,10 @@ class ModelJob(Job):
         recurrence.check_feedback(self.workload, self.model.signature, shapes)
 
     def nodes_by_provider(self, space: Workspace) -> dict[str, int]:
-        (trace,) = take_traces([self.only([0])], self.model.node_count, space)
-        return Counter(operator.provider for operator in trace.operators)
+        (path,) = take_traces([self.only([0])], self.model.node_count, space)
+        events = trace.read_events(path)
+        nodes = trace.node_runs(trace.split_runs(events))
+        return Counter(node.provider for node in trace.merge_openvino(nodes, events, path.parent) or nodes)
 
     def fed(self, settings: Settings, space: Workspace) -> "ModelJob":
         """The same job, with the inputs that `settings` give."""
@@ -188,7 +195,7 @@ def prepare(source: Any, request: Request, space: Workspace) -> ModelJob:
     return unfed(source, request, space).fed(request.settings, space)
 
 
-def on_the_same_work(model: Model, today: ModelJob, space: Workspace) -> tuple[ModelJob, ModelJob, list[str]]:
+def on_the_same_work(model: Model, today: ModelJob, space: Workspace) -> tuple[ModelJob, ModelJob, list[Note]]:
     """Jobs for an old model and for today's, and notes. One that cannot take today's guessed inputs gets its own."""
     if model.signature is None:
         return replace(today, model=model), today, []
@@ -203,11 +210,8 @@ def on_the_same_work(model: Model, today: ModelJob, space: Workspace) -> tuple[M
         old = _fed_like(old, today, space)
     except OrtPerfError:
         old = old.fed(today.settings, space)
-    return old, today, costs.other_inputs(_signatures(old), _signatures(today))
-
-
-def _signatures(job: ModelJob) -> dict[str, str]:
-    return {name: info.signature for name, info in job.inputs().items()}
+    changes = changed_values(old.signatures(), today.signatures())
+    return old, today, [Note("own_inputs", changes=changes)] if changes else []
 
 
 def _fed_like(old: ModelJob, today: ModelJob, space: Workspace) -> ModelJob:
