@@ -70,6 +70,7 @@ NoteKind = Literal[
     "unlisted_vram",
     "pairs_do_not_spin",
     "not_replayed",
+    "setup_not_recorded",
     "pin_not_installed",
     "random_outputs",
     "random_under_limits",

@@ -41,6 +41,7 @@ class Check(Record, frozen=True):
     value: float | None = None
     against: float | None = None  # the limit, or the reference's figure
     tolerance: float | None = None
+    floor: float | None = None  # the least change that counts, where that is more than the tolerance allows
     part: str = ""  # of the work, where several are judged each on its own
     than: str = ""  # names the other side, if a cost was held against one
     method: str = ""  # by which that was done

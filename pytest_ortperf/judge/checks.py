@@ -21,6 +21,7 @@ def _check(finding: Finding, than: str, via: Sequence[str]) -> Check:
     estimate = finding.estimate
     unit = series.quantity.unit
     ratio, low, high = (math.exp(min(log, 20)) for log in (estimate.log, estimate.low, estimate.high))
+    allowed = math.expm1(finding.bound)
     return Check(
         metric=series.quantity.name,
         verdict=finding.decision,
@@ -30,6 +31,7 @@ def _check(finding: Finding, than: str, via: Sequence[str]) -> Check:
         value=rounded(series.before * ratio, unit),
         against=rounded(series.before, unit),
         tolerance=finding.tolerance,
+        floor=None if math.isclose(allowed, finding.tolerance) else rounded(allowed * series.before, unit),
         part=series.part.label if series.part else "",
         than=than,
         note=Note("method", via=via, clock=series.clock, is_mean=series.view is View.MEAN, pairs=estimate.pairs),

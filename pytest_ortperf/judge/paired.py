@@ -101,7 +101,7 @@ def _of_amounts(pairs: Sequence[Pair], settings: Settings, offsets: Mapping[str,
     alone = [pair for pair in pairs if not pair.has_a_past]
     found = []
     for series in series_of_amounts([first], offsets):
-        finding = _finding(series, replace(settings, floor_ms=max(settings.floor_ms, _SLICES_MS)))
+        finding = _finding(series, settings)
         is_hidden = first.may_hide_memory and series.quantity.unit == "MB"
         if series.quantity is FIRST_RUN:
             found += _of_the_first_run(pairs, settings, offsets)

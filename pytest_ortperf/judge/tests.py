@@ -36,12 +36,35 @@ def essence(source: bytes, names: Sequence[str]) -> str | None:
                 each for each in node.body if not (isinstance(each, Function) and each.name.startswith("test"))
             ]
     statements = [single for each in module.body for single in _one_name_each(each)]
-    chosen = [each for each in statements if test in ast.walk(each) or _always_counts(each)]
-    wanted: set[str] = set()
-    for statement in chosen:  # The list grows meanwhile.
-        wanted |= _mentioned(statement)
-        chosen += [each for each in statements if each not in chosen and wanted & _defined(each)]
+    chosen = _with_what_they_need(
+        [each for each in statements if test in ast.walk(each) or _always_counts(each)], statements
+    )
     return "\n".join(ast.dump(each) for each in statements if each in chosen)
+
+
+def keywords_given(source: bytes, names: Sequence[str], keywords: Collection[str]) -> set[str] | None:
+    """What a test and its markers say for those keywords, and the values behind that. None if it is not there."""
+    module = _parsed(source)
+    test = _functions(module).get(_without_parameters(names))
+    if test is None:
+        return None
+    markers = [each for each in module.body if "pytestmark" in _defined(each)]
+    calls = [node for each in (test, *markers) for node in ast.walk(each) if isinstance(node, ast.Call)]
+    ours = [call for call in calls if ast.unparse(call.func).endswith("ortperf")]
+    given: list[ast.AST] = [each for call in ours for each in call.keywords if each.arg in (None, *keywords)]
+    values = [
+        each for each in (*module.body, *test.body) if isinstance(each, ast.Assign | Function) and each is not test
+    ]
+    return set(map(ast.dump, _with_what_they_need(given, values)))
+
+
+def _with_what_they_need(nodes: Sequence[ast.AST], statements: Sequence[ast.stmt]) -> list[ast.AST]:
+    chosen = list(nodes)
+    wanted: set[str] = set()
+    for node in chosen:  # The list grows meanwhile.
+        wanted |= _mentioned(node)
+        chosen += [each for each in statements if each not in chosen and wanted & _defined(each)]
+    return chosen
 
 
 def former_self(

@@ -86,6 +86,10 @@ WORDINGS: Wordings = {
         "a baseline may not choose providers, libraries or files, so the reference runs with today's",
         ". Check it yourself",
     ),
+    "setup_not_recorded": (
+        "both sides get today's settings",
+        ". Record a baseline before the change, or check it with ortperf compare --try",
+    ),
     "pin_not_installed": (
         "{name} {version} is installed, which both sides then ran",
         ". Install what the project's files ask for",

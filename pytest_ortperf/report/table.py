@@ -15,7 +15,7 @@ Table = list[list[str]]  # the first row holds the headers
 
 COMPARISON = ("measurement", "verdict", "before", "after", "change", "compared with")
 ABOUT_COMPARISON = (
-    "Before and after are the two sides of one comparison. Times in it are mostly the best CPU time of a call. "
+    "Before and after are the two sides of one comparison. Times in it are mostly the median CPU time of a call. "
     "The margin is half of the 95% interval. A twin is the old model's graph, with random weights."
 )
 ABOUT_FIGURES = "Times and memory of the current version on this machine. Limits such as p95_ms apply to these."
@@ -191,7 +191,10 @@ def _compared(result: Result, check: Check) -> list[str]:
         other = plain(result.compared_with or _REFERENCES.get(result.reference, ""))
     quantity = QUANTITIES[check.metric]
     sides = [with_unit(rounded(side, quantity.unit), quantity.unit) for side in (check.against, check.value)]
-    return [*sides, f"{quantity.label} {change(check.ratio, check.low, check.high)}".strip(), other]
+    moved = f"{quantity.label} {change(check.ratio, check.low, check.high)}".strip()
+    if check.floor and check.verdict == "pass" and check.ratio > 1 + (check.tolerance or 0):
+        moved += f", under {with_unit(check.floor, quantity.unit)}"
+    return [*sides, moved, other]
 
 
 def memory_by_phase(results: Sequence[Result]) -> Table:

@@ -1,9 +1,9 @@
 """The summary, as lines for a terminal of a given width."""
 
+import re
 import textwrap
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import msgspec
 
@@ -16,18 +16,10 @@ from .text import findings, next_step, plain
 _RED, _GREEN, _YELLOW = 31, 32, 33
 _COLOURS = dict.fromkeys(FAILING, _RED) | dict.fromkeys(UNDECIDED, _YELLOW) | {"pass": _GREEN, "improved": _GREEN}
 
-_LEAST_FOR_NAMES = 15  # columns
+_TEXT_COLUMNS = (0, 1, 4, 5)  # of the comparison
 # In the audit, a stage is called steep if its exponent is over the first, and surely over the second.
 _STEEP = 1.5
 _SURELY_OVER = 1.25
-
-
-class _Layout(NamedTuple):
-    gap: str
-    columns: int  # of the comparison that are kept
-
-
-_LAYOUTS = (_Layout("  ", 6), _Layout(" ", 6), _Layout(" ", 5))  # from the widest to the narrowest
 
 
 def summary(results: Sequence[Result], width: int, colour: bool, verbose: bool, remarks: bool = True) -> list[str]:
@@ -36,7 +28,7 @@ def summary(results: Sequence[Result], width: int, colour: bool, verbose: bool, 
     if table.is_long(results) and not verbose:
         shown, rest = table.worth_a_row(results)
         rows = _comparison(shown, table.labels(results, shown), colour)
-        lines = [*(render(rows, width, left=(0, 1, 4, 5)) if shown else ()), *rest]
+        lines = [*(render(rows, width, left=_TEXT_COLUMNS) if shown else ()), *rest]
     else:
         lines = _overview(results, width, colour)
     for group in table.by_cause(results):
@@ -76,49 +68,15 @@ def _tuning(result: Result, width: int) -> list[str]:
 
 
 def _overview(results: Sequence[Result], width: int, colour: bool) -> list[str]:
-    """A name that would break its row is cut short there, and given whole below."""
-    labels = table.labels(results)
-    layout, room = _widest_layout_that_fits(results, width, labels)
-    too_long = [label for label in labels if len(label) > room]
-    marks = {label: f"({number})" for number, label in enumerate(too_long, 1)}
-    names = [_shortened(label, marks[label], room) if label in marks else label for label in labels]
-    lines = _tables(results, names, layout, colour)
-    if any(result.runs is not None for result in results):
-        lines += _wrap(table.ABOUT_FIGURES, width)
-    if marks:
-        lines += ["", *(f"{mark} {label}" for label, mark in marks.items())]
-    return lines
-
-
-def _widest_layout_that_fits(results: Sequence[Result], width: int, labels: Sequence[str]) -> tuple[_Layout, int]:
-    """With the room that it leaves for names. Gaps shrink before a name is cut, and a column goes last."""
-    placeholders = ["x" * _LEAST_FOR_NAMES] * len(results)
-    roomy, narrow, without_a_column = _LAYOUTS
-    room = {}
-    for layout in _LAYOUTS:
-        used = max(map(len, _tables(results, placeholders, layout, colour=False)), default=0)
-        room[layout] = _LEAST_FOR_NAMES + width - used
-    saves_a_name = any(room[roomy] < len(label) <= room[narrow] for label in labels)
-    if room[roomy] >= _LEAST_FOR_NAMES and not saves_a_name:
-        return roomy, room[roomy]
-    if room[narrow] >= _LEAST_FOR_NAMES:
-        return narrow, room[narrow]
-    return without_a_column, max(room[without_a_column], _LEAST_FOR_NAMES)
-
-
-def _shortened(label: str, mark: str, room: int) -> str:
-    ending = f"...{mark}"
-    return label[: room - len(ending)] + ending
-
-
-def _tables(results: Sequence[Result], names: Sequence[str], layout: _Layout, colour: bool) -> list[str]:
+    names = table.labels(results)
     blocks = []
     if any(result.reference != "none" or result.verdict != "pass" or result.scaling for result in results):
-        rows = _comparison(results, names, colour)
-        blocks.append(lay_out([row[: layout.columns] for row in rows], (0, 1, 4, 5), layout.gap))
-    blocks += [lay_out(rows, (0,), layout.gap) for rows in table.figures(results, names)]
-    lines = [line for block in blocks for line in ("", *block)]
-    return lines[1:]
+        blocks.append(render(_comparison(results, names, colour), width, left=_TEXT_COLUMNS))
+    blocks += [render(rows, width) for rows in table.figures(results, names)]
+    lines = [line for block in blocks for line in ("", *block)][1:]
+    if any(result.runs is not None for result in results):
+        lines += _wrap(table.ABOUT_FIGURES, width)
+    return lines
 
 
 def _comparison(results: Sequence[Result], names: Sequence[str], colour: bool) -> table.Table:
@@ -164,16 +122,22 @@ def audit_summary(rows: Sequence[AuditRow], width: int) -> list[str]:
 
 
 def render(rows: table.Table, width: int, left: Sequence[int] = (0,)) -> list[str]:
-    """Where the table is too wide, each row's name gets a line of its own: nothing is cut."""
+    """A name that would break its row gets a line of its own: nothing is cut."""
     for gap in ("  ", " "):
         lines = lay_out(rows, left, gap)
-        if max(map(len, lines)) <= width:
+        if max(map(_length, lines)) <= width:
             return lines
-    header, *figures = lay_out([row[1:] for row in rows], [index - 1 for index in left])
-    lines = [f"  {header}"]
-    for row, rest in zip(rows[1:], figures):
-        lines += [row[0], f"  {rest}"]
+    room = width - max(map(_length, lay_out([row[1:] for row in rows], [index - 1 for index in left], " "))) - 1
+    broken = [["" if len(name) > room else name, *cells] for name, *cells in rows]
+    lines = []
+    for (name, *_), line in zip(rows, lay_out(broken, left, " ")):
+        lines += [name, line] if name and len(name) > room else [line]
     return lines
+
+
+def _length(line: str) -> int:
+    """Colours take no room."""
+    return len(re.sub(r"\x1b\[\d+m", "", line))
 
 
 def _remarks(results: Sequence[Result], width: int) -> list[str]:

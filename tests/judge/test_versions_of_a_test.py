@@ -3,7 +3,7 @@
 import pytest
 
 from pytest_ortperf.judge.shared import may_change_a_build, pins_of
-from pytest_ortperf.judge.tests import essence, former_self, is_part_of_the_tests
+from pytest_ortperf.judge.tests import essence, former_self, is_part_of_the_tests, keywords_given
 
 SOURCE = """
 import app, json
@@ -75,3 +75,35 @@ def test_any_file_but_prose_tests_and_python_that_ran_may_go_into_a_build():
 
     assert not any(map(may_change, ["README.md", "app.py", "tests/test_a.py"]))
     assert all(map(may_change, ["fast.c", "setup.py", "CMakeLists.txt"]))
+
+
+MODEL_TEST = b"""
+OPTIONS = {"level": 1}
+OTHER = 1
+pytestmark = pytest.mark.ortperf(threads=1)
+@pytest.mark.ortperf(p95_ms=5, io_binding=False)
+def test_it(ortperf):
+    more = {"threads": 3}
+    helper(threads=7)
+    ortperf("model.onnx", options=OPTIONS, **more)
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "is_the_same"),
+    [
+        (b'"level": 1', b'"level": 2', False),
+        (b"threads=1", b"threads=2", False),
+        (b"False", b"True", False),
+        (b": 3", b": 4", False),
+        (b"options=OPTIONS, ", b"", False),
+        (b"p95_ms=5", b"p95_ms=6", True),
+        (b"OTHER = 1", b"OTHER = 2", True),
+        (b"threads=7", b"threads=8", True),
+        (b"model.onnx", b"other.onnx", True),
+    ],
+)
+def test_the_setup_that_a_test_gives_is_told_from_the_rest_of_it(old, new, is_the_same):
+    keywords = ("options", "threads", "io_binding")
+    then, today = (keywords_given(each, ["test_it"], keywords) for each in (MODEL_TEST, MODEL_TEST.replace(old, new)))
+    assert (then == today) is is_the_same

@@ -194,3 +194,14 @@ def test_a_long_measurement_shows_progress_on_a_terminal(project):
             shown += os.read(ours, 4096)
     os.close(ours)
     assert b"[model: infer, " in shown
+
+
+def test_a_model_whose_options_changed_since_the_base_is_unchecked_until_an_update(project):
+    project.save(models.dense(2))
+    project.tests("def test_it(ortperf): ortperf('model.onnx', options={'graph_optimization_level': 'all'})")
+    project.commit()
+    project.replace("test_it.py", "'all'", "'off'")
+    run = project.gate("--ortperf-base=main")
+    assert run.ret == 1 and "how the test sets the runtime up" in run.result["unchecked"][0]
+    project.update()
+    assert project.gate("--ortperf-base=main").ret == 0

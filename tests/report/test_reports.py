@@ -177,12 +177,6 @@ def test_the_page_in_a_browser(tmp_path, scheme, background):
         assert "<img src=x" in page.inner_text("table")
 
 
-if __name__ == "__main__":
-    for columns in (80, 120):
-        text = "\n".join([*terminal.summary(MIX, columns, colour=False, verbose=False), ""])
-        Path(__file__).with_name("snapshots").joinpath(f"summary{columns}.txt").write_text(text, "utf-8")
-
-
 def test_a_note_that_many_tests_share_is_told_once():
     passed = [result(f"test_{index}", notes=["both read it"]) for index in range(5)]
     for text in ("\n".join(terminal.summary(passed, 120, False, False)), markdown_report(passed)):
@@ -190,3 +184,9 @@ def test_a_note_that_many_tests_share_is_told_once():
     told = {}
     first, second = (message(told_once(each, told)) for each in passed[:2])
     assert (first, second) == ("  note: both read it", "  note: see the notes of t.py::test_0")
+
+
+if __name__ == "__main__":
+    for columns in (80, 120):
+        text = "\n".join([*terminal.summary(MIX, columns, colour=False, verbose=False), ""])
+        Path(__file__).with_name("snapshots").joinpath(f"summary{columns}.txt").write_text(text, "utf-8")

@@ -8,12 +8,14 @@ from pathlib import Path, PurePosixPath
 from ...baseline.git import model_in
 from ...host.git import GitError, Repository, git
 from ...host.trees import Tree, Trees
+from ...judge.tests import keywords_given
 from ...notes import Note
 from ...request import Request
 from ...workload.model import Model
 from ..protocol import Unavailable
 
 _MOST_TEST_FILE_BYTES = 2**24
+_SETUP = ("providers", "threads", "options", "run_options", "io_binding", "static_shapes")
 # A test may name its model in any of these files.
 _FILES_THAT_NAME_MODELS = ("*.py", "*.json", "*.toml", "*.y*ml")
 
@@ -26,6 +28,7 @@ class AtBase:
     commit: str
     path: str
     same: bool  # Its files have the same content as today's.
+    has_another_setup: bool  # Its test set the runtime up in another way.
     notes: list[Note]
 
     def model(self, scratch: Path) -> Model:
@@ -62,7 +65,8 @@ def model_at_base(ref: str, model: Model, request: Request) -> AtBase | None:
         location = PurePosixPath(path).relative_to(PurePosixPath(model_path).parent)
         old_paths.append((PurePosixPath(old_path).parent / location).as_posix())
     same = all(then.get(old) == today[new] for old, new in zip(old_paths, paths))
-    return AtBase(trees=trees, commit=commit, path=old_path, same=same, notes=notes)
+    other_setup = _had_another_setup(repository, commit, request)
+    return AtBase(trees=trees, commit=commit, path=old_path, same=same, has_another_setup=other_setup, notes=notes)
 
 
 def _former_path(
@@ -98,13 +102,23 @@ def _former_path(
 
 def _had_the_test(repository: Repository, commit: str, request: Request) -> bool:
     """Whether the test function's name occurs in that commit's version of its file."""
-    try:
-        test_file = Path(request.test_file).resolve().relative_to(repository.root).as_posix()
-        source = repository.read(f"{commit}:{test_file}", _MOST_TEST_FILE_BYTES).decode(errors="replace")
-    except (GitError, ValueError):
-        return False
     function = request.test.partition("[")[0].rpartition("::")[2]
+    source = _old_test_file(repository, commit, request).decode(errors="replace")
     return re.search(rf"\b{re.escape(function)}\b", source) is not None
+
+
+def _had_another_setup(repository: Repository, commit: str, request: Request) -> bool:
+    names = request.test.partition("[")[0].split("::")[1:]
+    then = keywords_given(_old_test_file(repository, commit, request), names, _SETUP)
+    return then is not None and then != keywords_given(Path(request.test_file).read_bytes(), names, _SETUP)
+
+
+def _old_test_file(repository: Repository, commit: str, request: Request) -> bytes:
+    try:
+        name = Path(request.test_file).resolve().relative_to(repository.root).as_posix()
+        return repository.read(f"{commit}:{name}", _MOST_TEST_FILE_BYTES)
+    except (GitError, ValueError):
+        return b""
 
 
 def _words_removed_since(commit: str, repository: Repository) -> set[str]:

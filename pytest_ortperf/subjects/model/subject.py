@@ -139,6 +139,8 @@ class ModelSubject:
         self._old_models.at_base = found
         self._notes += found.notes
         changes = [] if found.same else [Change("content", "the model")]
+        if found.has_another_setup and not self._request.entry(now.job.label):  # An entry knows the old setup itself.
+            changes.append(Change("fixed", "how the test sets the runtime up", Note("setup_not_recorded")))
         return self._moved_runtime(found.commit, now.hello) + changes
 
     def _moved_runtime(self, commit: str, hello: Hello) -> list[Change]:
