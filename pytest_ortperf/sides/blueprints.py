@@ -21,8 +21,8 @@ from .project import Project
 from .side import ENVIRONMENT_VARIABLES, Blueprint, Side
 
 
-class BuildFailed(OrtPerfError):
-    """With the command's last words."""
+class BuildFailed(Exception):
+    """With the command's last words. It is no OrtPerfError, which the engine would report as an error of the test."""
 
 
 @dataclass(frozen=True)
