@@ -86,7 +86,7 @@ def _is_worse(before, after):
         if statistics.median(new["memory"] - old["memory"] for old, new in runs) > _LEAST_MB:
             return True
         ratios = [[new[phase] / (old[phase] + _LEAST_SECONDS) for old, new in runs] for phase in ("start-up", "call")]
-        if any(min(each) > _SLOWER for each in ratios):
+        if any(sorted(each)[len(each) // 4] > _SLOWER for each in ratios):
             return True
         if all(statistics.median(each) < _SAME for each in ratios):
             return False

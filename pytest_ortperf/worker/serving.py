@@ -65,12 +65,12 @@ class Server:
 
     def release_free_memory(self) -> None:
         gc.collect()
-        call_glibc("malloc_trim", 0)
+        SYSTEM.call_glibc("malloc_trim", 0)
 
     def relax_allocator(self, spare_mb: float) -> None:
         """Freed memory is kept for the next call. What a page fault costs is the machine's whim, by up to ten times."""
-        call_glibc("mallopt", _M_MMAP_MAX, 0)
-        call_glibc("mallopt", _M_TRIM_THRESHOLD, 2**31 - 1)
+        SYSTEM.call_glibc("mallopt", _M_MMAP_MAX, 0)
+        SYSTEM.call_glibc("mallopt", _M_TRIM_THRESHOLD, 2**31 - 1)
         _ = b"x" * int(spare_mb * 2**20)  # The heap grows now, and not in a timed call.
 
     def _carry_out(self, request: m.Command[Any]) -> Any:
@@ -81,6 +81,3 @@ class Server:
         """The parent passes Ctrl-C on, so that a user's code unwinds as it would in a script."""
         if not self._is_idle:
             raise KeyboardInterrupt
-
-
-call_glibc = SYSTEM.call_glibc
