@@ -18,8 +18,10 @@ from project import request, runtime_is_older_than
 from pytest_ortperf.host.workspace import workspace
 from pytest_ortperf.judge import accuracy
 from pytest_ortperf.judge.comparator import compare
+from pytest_ortperf.report.wording import lines_of
 from pytest_ortperf.settings import Settings
 from pytest_ortperf.subjects.model.job import prepare
+from pytest_ortperf.subjects.model.profiling import operator_shares
 from pytest_ortperf.tuning import advice, remedies, targets
 from pytest_ortperf.tuning.remedies import REMEDIES, Adjustment, Situation
 from pytest_ortperf.tuning.rewriting import NothingToRewrite
@@ -109,7 +111,7 @@ def test_the_code_to_paste_builds_the_session_that_was_measured(remedy, tmp_path
             job = prepare(tmp_path / "m.onnx", request(options=OWN), space)
             tuned = targets.adjusted(job, [adjustment], "tuned", space)
             written = advice.keep(tuned, Path.cwd() / "kept") if adjustment.tool else None
-            lines = advice.code_for(tuned, targets.keywords(job, [adjustment]), written)
+            lines = lines_of(advice.code_for(tuned, targets.keywords(job, [adjustment]), written))
             names = {"onnxruntime": onnxruntime, "ortperf": lambda *call, **more: made.append((call, more))}
             exec("\n".join(line[2:] for line in lines if line.startswith("  ")), names)
             spec = tuned.load().spec
@@ -196,7 +198,7 @@ def test_a_fusion_that_is_turned_off_is_gone_from_the_session(tmp_path):
     with workspace() as space:
         job = prepare(tmp_path / "m.onnx", request(), space)
         sides = job, targets.adjusted(job, [candidate.adjustment], "", space)
-        assert ["SkipLayerNormalization" in targets._shares_of_the_time(side, space) for side in sides] == [True, False]
+        assert ["SkipLayerNormalization" in operator_shares(side, space) for side in sides] == [True, False]
 
 
 @pytest.mark.slow
