@@ -102,11 +102,15 @@ def unfinished(kind):
     }[kind]
 
 
-def caching(model):
+_ANSWERS = []
+
+
+def caching(model, is_global):
     from onnxruntime import InferenceSession
 
     session = InferenceSession(model)
-    return functools.cache(lambda: session.run(None, {"v0": np.ones((32, 256), "f")}))
+    answers = _ANSWERS if is_global else []
+    return lambda: answers or answers.append(session.run(None, {"v0": np.ones((32, 256), "f")}))
 
 
 def littering(folder):

@@ -64,7 +64,7 @@ def test_a_removed_dependency_is_named_and_fetched_if_the_old_commit_declared_it
     assert run.ret == 1 and any("imaging 1.0 is gone" in sentence for sentence in run.result["unchecked"])
     assert project.gate("--ortperf-fetch").result["verdict"] == "pass"
     run = project.gate("--ortperf-base=main", "--ortperf-baseline=none.json")
-    assert "imports imaging, which is not installed" in run.result["unchecked"][0]
+    assert "imaging >=1 is gone" in run.result["unchecked"][0] and "add --ortperf-fetch" in run.text
 
 
 @pytest.mark.slow

@@ -113,8 +113,12 @@ def test_work_that_a_call_leaves_undone_is_done_and_timed(kind, name):
     assert result.min_ms >= 8 and f"returns {name}" in result.notes[0]
 
 
-def test_a_call_that_a_cache_answers_gets_a_note():
-    assert "no model ran in its timed calls" in measure(factories.caching, models.dense(1).SerializeToString()).notes[0]
+@pytest.mark.parametrize("is_global", [False, True])
+def test_a_call_that_a_cache_answers_is_made_anew_or_else_gets_a_note(tmp_path, is_global):
+    onnx.save(models.dense(60), path := tmp_path / "m.onnx")
+    result = measure(factories.caching, path, is_global)
+    assert result.error is None
+    assert any("no model ran in its timed calls" in note for note in result.notes) is is_global
 
 
 def test_temporary_files_and_shared_memory_are_removed_as_in_a_script(tmp_path):
