@@ -123,10 +123,10 @@ def test_an_edit_is_paired_with_the_commit_that_was_recorded(app):
 )
 @pytest.mark.slow
 def test_a_failure_names_its_cause(app, old, new, lines):
-    app.write("slow.py", "import time\ntime.sleep(1.5)")
+    app.write("slow.py", "import time\ntime.sleep(2)")
     app.save(models.dense(30), "myapp/deep.onnx")
     app.replace("myapp/__init__.py", old, new)
-    run = app.gate()
+    run = app.gate("--ortperf-startup-tolerance=200%")
     assert outcome(run) == ("regressed", "commit")
     run.stdout.fnmatch_lines(lines)
 
@@ -153,12 +153,13 @@ def test_the_old_side_runs_old_code_however_the_project_is_installed(project, tm
 
 
 @pytest.mark.slow
-def test_a_factory_that_the_old_code_cannot_run_is_stale_until_it_is_accepted(app):
+def test_a_factory_that_the_old_code_cannot_run_is_held_against_its_old_self(app):
     app.replace("myapp/__init__.py", "class App", "class Service")
     app.replace("test_it.py", "App", "Service")
     run = app.gate()
-    assert run.result["verdict"] == "stale" and "ImportError: cannot import name 'Service'" in run.text
+    assert outcome(run) == ("pass", "commit") and "the two sides ran different tests" in run.text
     slow_down(app)
+    assert outcome(app.gate()) == ("regressed", "commit")
     app.update()
     run = app.gate("--ortperf-base=main", "--ortperf-fail-unchecked")
     assert run.ret == 0 and "accepted in the baseline" in run.result["notes"][0]
