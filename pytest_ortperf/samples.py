@@ -78,6 +78,8 @@ class SideFigures(Record, frozen=True):
     runtime: str = ""
     output_shapes: dict[str, Any] = {}
     first_run_ms: float | None = None  # if that is judged apart from start-up
+    # `startup` and `first_run_ms` by CPU time, if they hold wall time for want of a better view of waiting.
+    without_wall_time: tuple[dict[str, float], float] | None = None
 
 
 class Pair(Record, frozen=True):

@@ -1,7 +1,6 @@
 """Factories that behave, and misbehave."""
 
 import asyncio
-import functools
 import itertools
 import multiprocessing
 import os

@@ -18,7 +18,14 @@ from pytest_ortperf.service.tasks import outputs_of
 from pytest_ortperf.subjects import GivenModel
 
 # Only gross regressions are planted, so tolerances can be too wide for any noise to cross.
-QUICK = {"min_time": 0, "min_runs": 5, "tolerance": "80%", "startup_tolerance": "900%", "stored_tolerance": "9000%"}
+QUICK = {
+    "min_time": 0,
+    "min_runs": 5,
+    "max_time": 10,
+    "tolerance": "80%",
+    "startup_tolerance": "900%",
+    "stored_tolerance": "9000%",
+}
 LENIENT = "--ortperf-no-fail-unchecked"
 ONE_TEST = "def test_model(ortperf): ortperf('model.onnx')"
 

@@ -244,7 +244,8 @@ class Sources:
         draw = self.draw
         kind = "work" if draw.change != "memory" else "kept memory" if draw.style % 2 else "passing memory"
         is_all_in_the_model = draw.route == "model" or draw.has_an_ignored_model
-        spending = "pass" if is_all_in_the_model else SPENDING[kind].format(steps=250_000)
+        steps = 2_000_000 if draw.test == "command" else 250_000  # An interpreter's start must not hide the work.
+        spending = "pass" if is_all_in_the_model else SPENDING[kind].format(steps=steps)
         text = f"KEPT = {{}}\ndef spend(size):\n    {spending}\n"
         if draw.route != "import":
             return text

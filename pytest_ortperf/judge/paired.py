@@ -1,10 +1,13 @@
 """What the pairs show against the tolerances, and whether they are enough."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from msgspec import structs
+
 from ..metrics import FIRST_RUN, Quantity
-from ..samples import Offset, Pair, Repeats
+from ..samples import Offset, Pair, Repeats, SideFigures
 from ..settings import Settings
 from . import stats
 from .series import Series, View, series_of_amounts, series_of_calls
@@ -30,7 +33,11 @@ class Finding:
 
     @property
     def decision(self) -> stats.Decision:
-        return "pass" if self.fixed_need is Need.NONE else stats.decide(self.estimate, self.bound)
+        decision = stats.decide(self.estimate, self.bound)
+        gain = -math.expm1(min(self.estimate.log, 0)) * self.series.before
+        if self.fixed_need is Need.NONE or (decision == "improved" and gain < self.series.quantity.floor):
+            return "pass"
+        return decision
 
     @property
     def need(self) -> Need:
@@ -44,7 +51,7 @@ class Finding:
 def findings(pairs: Sequence[Pair], settings: Settings, offsets: Mapping[str, Offset] = {}) -> list[Finding]:
     """Those that count."""
     found = [_finding(series, settings) for series in series_of_calls(pairs, offsets)]
-    found += _of_amounts(pairs, settings, offsets)
+    found += _of_amounts_by_either_clock(pairs, settings, offsets)
     counted = []
     for finding in found:
         of_its_part = {other.series.view: other for other in found if other.series.part == finding.series.part}
@@ -89,6 +96,24 @@ def need_for_an_update(found: Sequence[Finding]) -> Need:
 
 def _finding(series: Series, settings: Settings) -> Finding:
     return Finding(series, series.estimate, series.tolerance(settings), series.bound(settings))
+
+
+def _of_amounts_by_either_clock(
+    pairs: Sequence[Pair], settings: Settings, offsets: Mapping[str, Offset]
+) -> list[Finding]:
+    """On a busy machine wall time can leave even twice the work open. So it counts only where it alone looks worse."""
+    by_cpu = [structs.replace(pair, before=_by_cpu(pair.before), after=_by_cpu(pair.after)) for pair in pairs]
+    found = {each.series.quantity: each for each in _of_amounts(by_cpu, settings, offsets)}
+    for by_wall in _of_amounts(pairs, settings, offsets):
+        other = found.get(by_wall.series.quantity)
+        if by_wall.looks_worse and not (other and other.looks_worse):
+            found[by_wall.series.quantity] = by_wall
+    return list(found.values())
+
+
+def _by_cpu(side: SideFigures) -> SideFigures:
+    startup, first_run_ms = side.without_wall_time or (side.startup, side.first_run_ms)
+    return structs.replace(side, startup=startup, first_run_ms=first_run_ms)
 
 
 def _of_amounts(pairs: Sequence[Pair], settings: Settings, offsets: Mapping[str, Offset]) -> list[Finding]:

@@ -243,16 +243,21 @@ def _side_of(worker: Worker, timed: Sequence[Calls], clock: Clock) -> SideFigure
         memory = {"ram_mb": watch.ram_mb, "serving_mb": watch.serving_mb, "vram_mb": watch.vram_mb}
         memory["peaks"] = {phase: held.peak_mb for phase, held in watch.ram.items()}
     startup = {}
+    seen = {}
     for phase, taken in worker.taken.items():
-        startup[phase] = taken.wall_ms if job.setup.on_device else job.scenario.startup_ms(taken)
+        startup[phase] = seen[phase] = taken.wall_ms if job.setup.on_device else job.scenario.startup_ms(taken)
         # A fixture may wait for a server, and where the scheduler does not tell, that shows only in wall time.
         is_judged_by_the_calls_too = phase == "first_run" and worker.hello.sees_children
         if job.is_code and taken.served is None and not is_judged_by_the_calls_too:
             startup[phase] = max(startup[phase], taken.wall_ms)
+    without_wall_time = None
+    if any(ms != seen[phase] for phase, ms in startup.items()):
+        without_wall_time = (seen, seen.pop("first_run"))
     batches = [calls.wall_of_batches if clock is Clock.WALL else calls.cost_of_batches for calls in timed]
     return SideFigures(
         first_run_ms=startup.pop("first_run") if job.is_code else None,
         startup=startup,
+        without_wall_time=without_wall_time,
         latencies=[float(ms) for each in batches for ms in each],
         runtime=worker.hello.release,
         output_shapes=worker.output_shapes,

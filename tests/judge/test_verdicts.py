@@ -145,6 +145,7 @@ def judge(supply):
         ({"typical": 1.2, "call_ms": 0.003}, {}),
         ({"startup": (2, 6), "ram": (10, 13)}, {}),
         ({"startup": (100, 150), "ram": (100, 110)}, {"startup": "regressed", "ram": "regressed"}),
+        ({"ram": (5.3, 2.2)}, {}),
         ({"wall": 1.8}, {"infer": "regressed"}),
         ({"wall": 1.8, "unqueued": 1, "quiet": False}, {}),
         ({"wall": 1.2, "quiet": False}, {}),
@@ -176,6 +177,18 @@ def test_floors_threads_and_devices(facts, expected):
 )
 def test_a_pair_with_a_past_only_screens_what_a_process_spends_once(shared, alone, expected):
     assert judge(itertools.chain([pair_of(has_a_past=True, **shared)], itertools.repeat(pair_of(**alone)))) == expected
+
+
+@pytest.mark.parametrize(
+    ("cpu", "walls", "expected"),
+    [(200, [90, 600, 200], {"startup": "regressed"}), (100, [110, 60], {}), (100, [900], {"startup": "regressed"})],
+)
+def test_where_waiting_is_unseen_start_up_is_judged_by_the_clock_that_shows_more(cpu, walls, expected):
+    def side(cpu_ms, wall_ms):
+        return SideFigures({"load": 3 * wall_ms}, first_run_ms=1, without_wall_time=({"load": cpu_ms}, 1))
+
+    pairs = (Pair(side(100, 100), side(cpu, wall), pair_of().timings, luck=LUCK) for wall in itertools.cycle(walls))
+    assert judge(pairs)[0] == expected
 
 
 def test_a_time_that_is_over_the_tolerance_is_named_beside_ram_that_failed_sooner():

@@ -312,11 +312,11 @@ def test_a_package_that_moved_and_a_submodule_are_led_to_their_old_selves(projec
 
 
 @pytest.mark.slow
-def test_threads_in_the_call_are_set_in_every_session_and_an_edited_factory_is_unchecked(app):
+def test_threads_in_the_call_are_set_in_every_session_and_an_edited_factory_is_compared(app):
     app.replace("test_it.py", "pipeline(service)", "pipeline(service, threads=2)")
     app.replace("test_it.py", "App().answer", "lambda app=App(): app.answer()")
-    run = app.gate("--ortperf-tolerance=900%")
-    (sentence,) = run.result["unchecked"]
-    assert "the factory" in sentence and run.result["reference"] == "commit"
+    run = app.gate("--ortperf-tolerance=90000%")  # A second thread is dear for so small a model.
+    assert (run.result["unchecked"], run.result["reference"]) == ([], "commit")
+    assert "its test has changed too" in run.text
     app.update("--ortperf-max-time=1")
     assert app.entries()[0]["sessions"]["model.onnx"]["intra_op_num_threads"] == "2"
