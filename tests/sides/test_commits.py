@@ -109,9 +109,9 @@ def test_an_edit_is_paired_with_the_commit_that_was_recorded(app):
         ),
         (
             "class App:",
-            "CACHE = np.ones(2**24)\nclass App:",
+            "CACHE = list(map(lambda _: np.ones(2**16), range(256)))\nclass App:",
             [
-                "  cause: *line 12: CACHE = np.ones(2**24)",
+                "  cause: *line 12: CACHE = *",
                 "  memory*",
                 "  myapp/__init__.py: CACHE = * 0 MB*+1[0-3][0-9]* MB*",
             ],
@@ -126,7 +126,7 @@ def test_a_failure_names_its_cause(app, old, new, lines):
     app.write("slow.py", "import time\ntime.sleep(2)")
     app.save(models.dense(30), "myapp/deep.onnx")
     app.replace("myapp/__init__.py", old, new)
-    run = app.gate("--ortperf-startup-tolerance=200%")
+    run = app.gate("--ortperf-startup-tolerance=200%") if "slow" in new else app.gate()
     assert outcome(run) == ("regressed", "commit")
     run.stdout.fnmatch_lines(lines)
 
