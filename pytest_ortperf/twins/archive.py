@@ -75,8 +75,8 @@ def strip_annotations(model: proto.ModelProto) -> None:
     model.DiscardUnknownFields()
     model.ClearField("domain")
     for message in proto.messages(model):
-        for field in message.DESCRIPTOR.fields_by_name:
-            if field in _ANNOTATIONS:
+        for field in _ANNOTATIONS:  # Under protobuf 4.21, a loop over fields_by_name misses some.
+            if field in message.DESCRIPTOR.fields_by_name:
                 message.ClearField(field)
     for graph in proto.graphs(model):
         graph.name = "twin"
