@@ -252,7 +252,8 @@ def _side_of(worker: Worker, timed: Sequence[Calls], clock: Clock) -> SideFigure
             startup[phase] = max(startup[phase], taken.wall_ms)
     without_wall_time = None
     if any(ms != seen[phase] for phase, ms in startup.items()):
-        without_wall_time = (seen, seen.pop("first_run"))
+        first_run_ms = seen.pop("first_run")
+        without_wall_time = (seen, first_run_ms)
     batches = [calls.wall_of_batches if clock is Clock.WALL else calls.cost_of_batches for calls in timed]
     return SideFigures(
         first_run_ms=startup.pop("first_run") if job.is_code else None,

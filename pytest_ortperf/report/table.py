@@ -58,7 +58,9 @@ def notes(labels: Sequence[str], results: Sequence[Result]) -> list[str]:
     """Those of the results that passed. A note that several share is given once."""
     labels_by_note: dict[str, list[str]] = {}
     for label, result in zip(labels, results):
-        for note in () if is_red(result) else result.notes:
+        if is_red(result):
+            continue
+        for note in result.notes:
             labels_by_note.setdefault(note, []).append(label)
     sentences = []
     for note, (first, *others) in labels_by_note.items():

@@ -94,7 +94,9 @@ class Family:
 
     def pin(self, cpu: int, several_threads: bool = False) -> None:
         """Confine every thread to one CPU."""
-        for thread in self._threads() if SYSTEM.pins else ():
+        if not SYSTEM.pins:
+            return
+        for thread in self._threads():
             with contextlib.suppress(psutil.Error, ValueError, OSError):
                 task = psutil.Process(thread)
                 self._cpus_before.setdefault(thread, task.cpu_affinity())
