@@ -1,5 +1,6 @@
 """The gate's figures and cost beside a plain script and pytest-benchmark. Linux only."""
 
+import argparse
 import functools
 import statistics
 import subprocess
@@ -25,7 +26,9 @@ print(mb("VmHWM") - zero)
 BALLAST = "held = []\ndef test_before(): held.append(b'x' * 2**30)\n"
 
 
-def memory(folder, models):
+def memory(folder, given):
+    models = {family: common.family_model(family, 20) for family in common.INPUT_SHAPES}
+    models["minilm"] = onnx.load(common.corpus().path_of("minilm.onnx"))
     (folder / "test_before.py").write_text(BALLAST)
     for name, model in models.items():
         onnx.save(model, folder / "model.onnx")
@@ -40,7 +43,7 @@ def memory(folder, models):
         print(f"{name}: VmHWM {theirs}; ram_mb {ours[0]} alone, {ours[1]} after a test that holds 1 GB")
 
 
-def call_overhead():
+def call_overhead(folder, given):
     """In one process and in turns: two processes differ by more than the microsecond in question."""
     import time
 
@@ -70,7 +73,7 @@ def call_overhead():
     )
 
 
-def whole_run(folder):
+def whole_run(folder, given):
     for family in common.INPUT_SHAPES:
         onnx.save(common.family_model(family, 20), folder / "model.onnx")
         common.gate(folder, "test_gate.py", "--ortperf-update")
@@ -78,13 +81,32 @@ def whole_run(folder):
             onnx.save(common.family_model(family, depth, seed), folder / "model.onnx")
             times = [
                 (common.pytest(folder, "--ortperf", "test_gate.py")[0], common.pytest(folder, "test_bench.py")[0])
-                for _ in range(5)
+                for _ in range(given.runs)
             ]
             ours, theirs = (statistics.median(side) for side in zip(*times))
             print(f"{family}, {change}: {ours:.2f} s / pytest-benchmark {theirs:.2f} s = {ours / theirs:.2f}")
 
 
-def marked_test(folder):
+def another_release(folder, given):
+    """Each release checks a model against the baseline that it has recorded itself."""
+    releases = {"ours.json": sys.executable, "theirs.json": given.beside}
+
+    def check(baseline, *flags):
+        flags = ["test_gate.py", f"--ortperf-baseline={baseline}", *flags]
+        return common.gate(folder, *flags, python=releases[baseline])[0]
+
+    for family in common.INPUT_SHAPES:
+        onnx.save(common.family_model(family, 20), folder / "model.onnx")
+        for baseline in releases:
+            check(baseline, "--ortperf-update")
+        for change, seed in (("unchanged", 0), ("retrained", 1)):
+            onnx.save(common.family_model(family, 20, seed), folder / "model.onnx")
+            times = [[check(baseline) for baseline in releases] for _ in range(given.runs)]
+            ours, theirs = (statistics.median(side) for side in zip(*times))
+            print(f"{family}, {change}: {ours:.2f} s / the other release {theirs:.2f} s = {ours / theirs:.2f}")
+
+
+def marked_test(folder, given):
     """A harmless edit to an ordinary test. Then the same, with 2,000 more files to check out."""
     test = (folder / "test_bench.py").read_text()
     fixture = test.replace("def test_model(benchmark)", "import pytest\n@pytest.fixture\ndef call()")
@@ -101,14 +123,14 @@ def marked_test(folder):
         with (folder / "test_marked.py").open("a") as stream:
             stream.write("# a comment\n")
         runs = (("--ortperf", "test_marked.py"), ("test_bench.py",))
-        times = [[common.pytest(folder, *run)[0] for run in runs] for _ in range(5)]
+        times = [[common.pytest(folder, *run)[0] for run in runs] for _ in range(given.runs)]
         ours, theirs = (statistics.median(side) for side in zip(*times))
         print(
             f"a marked test, {files} more files: {ours:.2f} s / pytest-benchmark {theirs:.2f} s = {ours / theirs:.2f}"
         )
 
 
-def suite(folder, count=50):
+def suite(folder, given, count=50):
     for name, fixture in (("test_gate.py", "ortperf"), ("test_bench.py", "benchmark")):
         many = f"import pytest\n@pytest.mark.parametrize('n', range({count}))\ndef test_model(n, {fixture})"
         (folder / name).write_text((folder / name).read_text().replace(f"def test_model({fixture})", many))
@@ -119,11 +141,12 @@ def suite(folder, count=50):
 
 
 if __name__ == "__main__":
+    parts = {part.__name__: part for part in (memory, call_overhead, whole_run, another_release, marked_test, suite)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", choices=parts)
+    parser.add_argument("--runs", type=int, default=5)
+    parser.add_argument("--beside", metavar="PYTHON", help="for another_release: an interpreter that has it")
+    arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         common.write_tests(Path(scratch))
-        models = {family: common.family_model(family, 20) for family in common.INPUT_SHAPES}
-        memory(Path(scratch), models | {"minilm": onnx.load(common.corpus().path_of("minilm.onnx"))})
-        call_overhead()
-        whole_run(Path(scratch))
-        marked_test(Path(scratch))
-        suite(Path(scratch))
+        parts[arguments.part](Path(scratch), arguments)

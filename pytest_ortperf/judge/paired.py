@@ -1,6 +1,7 @@
 """What the pairs show against the tolerances, and whether they are enough."""
 
 import math
+import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -46,6 +47,12 @@ class Finding:
     @property
     def looks_worse(self) -> bool:
         return self.estimate.log > self.bound
+
+    @property
+    def mostly_looks_worse(self) -> bool:
+        """For a figure that is now and then far off in one pair, which would take many more to outweigh."""
+        median = statistics.median(ratio.log for ratio in self.series.ratios)
+        return self.looks_worse and median - self.series.offset.shift > self.bound
 
 
 def findings(pairs: Sequence[Pair], settings: Settings, offsets: Mapping[str, Offset] = {}) -> list[Finding]:
@@ -140,14 +147,15 @@ def _of_amounts(pairs: Sequence[Pair], settings: Settings, offsets: Mapping[str,
 
 
 def _of_the_first_run(pairs: Sequence[Pair], settings: Settings, offsets: Mapping[str, Offset]) -> list[Finding]:
-    """One run is far noisier than the calls, which show most of its work. So it counts once it looks worse.
+    """One run is far noisier than the calls, which show most of its work. So it counts while most pairs look worse.
 
+    On a virtual machine, touching new memory alone can make one pair's first run three times as long.
     Where the later calls are empty it is the call, and `tolerance` holds once it looks worse than that.
     """
     series = _series_of(FIRST_RUN, pairs, offsets)
     if pairs[0].repeats is not Repeats.EMPTY:
         finding = _finding(series, replace(settings, floor_ms=_SLICES_MS))
-        return [finding] if finding.looks_worse else []
+        return [finding] if finding.mostly_looks_worse else []
     as_the_call = _finding(series, replace(settings, startup_tolerance=settings.tolerance))
     return [as_the_call if as_the_call.looks_worse else _finding(series, settings)]
 
@@ -166,4 +174,4 @@ def _counts(finding: Finding, of_its_part: Mapping[View, Finding]) -> bool:
     if typical.looks_worse:
         beyond = _MUCH_WORSE if finding.series.view is View.MEAN else 0
         return finding.decision == "regressed" and finding.estimate.log > typical.estimate.log + beyond
-    return finding.looks_worse
+    return finding.mostly_looks_worse if finding.series.view is View.ELAPSED else finding.looks_worse

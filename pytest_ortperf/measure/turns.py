@@ -27,11 +27,15 @@ _SURE_ENOUGH = 0.7
 _FEWEST_ROUNDS = 5
 _LONG_ENOUGH_MS = 150
 LONG_CALL_MS = 150  # Those of several threads average out too, in a call that is this long.
+# On a virtual machine a page fault can take this long, on one side and not on the other.
+_SLOW_FAULT_MS = 0.02
+_SHARE_OF_FAULTS = 0.1
 # Short turns scatter most, and a few of them can agree by chance. So each side's turns take at least this long.
 _LEAST_MS = 100
 # Where only a gross change counts, these few rounds are enough to see that there is none.
 _ROUNDS_OF_A_LOOK = 2
 _WIDE_BOUND = 0.12
+_GROSS = math.log(1.25)  # A look goes on until it has ruled a change of this size out, by two standard errors.
 _ROUNDS_OF_A_SUSPICION = 3  # However long the calls are, these cost less than another pair.
 # A ratio this many standard errors from the tolerance needs no more turns, though it may need more pairs.
 _FAR = 3.5
@@ -117,10 +121,13 @@ class Turns:
         if not self.taken:
             self.take_round()
         self._plan(_pass_ms(self._feeds, self.call_ms()))  # A warm call may be far quicker than the warm-up's.
+        if self._fewest_rounds < _FEWEST_ROUNDS and not only_while_worse and any(map(_grew_its_heap, self.all_calls())):
+            self.taken.clear()  # Too few rounds will follow to leave this one out as disturbed.
+            self.take_round()
         while (seconds := space.machine.now() - began) < most_seconds:
             rounds = len(self.taken) // len(self._round)
             has_had_a_look = rounds >= min(_ROUNDS_OF_A_LOOK, self._fewest_rounds)
-            if only_while_worse and has_had_a_look and not self._look_worse(figure):
+            if only_while_worse and has_had_a_look and not self._may_be_worse(figure):
                 break
             has_the_fewest = rounds >= max(self._fewest_rounds, _ROUNDS_OF_A_SUSPICION if only_while_worse else 0)
             has_the_fewest &= sum(turn.after.count for turn in self.taken) >= least_calls
@@ -151,8 +158,10 @@ class Turns:
     def cpu_ms(self) -> float:
         return sum(calls.ran.taken.cpu_ms for calls in self.all_calls())
 
-    def _look_worse(self, figure: Callable[[Calls], float]) -> bool:
-        return any(self.ratio(part, figure).log > self._bound for part in self.parts)
+    def _may_be_worse(self, figure: Callable[[Calls], float]) -> bool:
+        ratios = [self.ratio(part, figure) for part in self.parts]
+        gross = max(self._bound, _GROSS)
+        return any(ratio.log > self._bound or ratio.log + 2 * ratio.error > gross for ratio in ratios)
 
     def _are_enough(
         self,
@@ -191,6 +200,11 @@ class Turns:
 
 def _pass_ms(feeds: Mapping[Part, list[int]], call_ms: Mapping[Part, float]) -> float:
     return statistics.fmean(call_ms[part] * len(feeds[part]) for part in feeds)
+
+
+def _grew_its_heap(calls: Calls) -> bool:
+    taken = calls.ran.taken
+    return taken.faults * _SLOW_FAULT_MS > _SHARE_OF_FAULTS * taken.cpu_ms
 
 
 def _is_exact_enough(ratio: Ratio, luck: float) -> bool:

@@ -32,7 +32,10 @@ def main(parent: str) -> None:
             _take_the_environment_of(int(parent))
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its threads would spin beside the workers.
         gc.disable()  # Imports make many objects and no garbage.
-        from ..engine import gate  # noqa: F401 (it is imported now, while pytest collects)
+        # These are imported now, while pytest collects.
+        from ..engine import gate  # noqa: F401
+        from ..report import wording  # noqa: F401
+        from ..subjects.model import subject  # noqa: F401
 
         gc.freeze()
         gc.enable()

@@ -69,6 +69,7 @@ class _Reading:
     calling_thread: int
     descendants: int
     blocks: int  # how often a thread of this process has given up its CPU to wait
+    faults: int
     threads: dict[int, tuple[int, int]]
     untimed_wall: int
     untimed_queued: int
@@ -93,6 +94,7 @@ class Stopwatch:
             children_ms=in_children / 1e6,
             calling_thread_ms=(end.calling_thread - start.calling_thread) / 1e6,
             untimed_ms=(end.untimed_wall - start.untimed_wall) / 1e6,
+            faults=end.faults - start.faults,
         )
         if not FINE:
             self.ticked_ms = taken.cpu_ms
@@ -152,7 +154,7 @@ def wait_for_child(child: Popen[bytes]) -> int:
         return child.wait()
     os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOWAIT)
     ran, queued = SYSTEM.schedule_of(child.pid, child.pid)
-    _, reaped_before = SYSTEM.own_usage()
+    reaped_before = SYSTEM.own_usage()[1]
     code = child.wait()
     spent = SYSTEM.own_usage()[1] - reaped_before
     if ran > spent / 2:  # Its main thread then stands for the others.
@@ -182,7 +184,7 @@ def _read(starting: bool) -> _Reading:
     """The slow readings lie outside the quick ones, so that they do not count as the subject's time."""
     if starting:
         descendants, threads = _read_the_tree()
-    blocks, reaped = SYSTEM.own_usage()
+    blocks, reaped, faults = SYSTEM.own_usage()
     wall, own, calling_thread = _read_quickly()
     if not starting:
         descendants, threads = _read_the_tree()
@@ -192,6 +194,7 @@ def _read(starting: bool) -> _Reading:
         calling_thread=calling_thread - UNTIMED.calling_thread,
         descendants=descendants + reaped - UNTIMED.descendants,
         blocks=blocks,
+        faults=faults,
         threads=threads,
         untimed_wall=UNTIMED.wall,
         untimed_queued=UNTIMED.queued,

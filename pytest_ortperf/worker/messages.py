@@ -39,6 +39,7 @@ class Taken:
     # Of the time in which threads wanted a CPU, the share in which they had one. None if some were not seen.
     served: float | None = None
     untimed_ms: float = 0  # This passed too, and is in none of the other figures.
+    faults: int = 0  # pages that the process itself has touched for the first time
 
 
 @dataclass

@@ -3,6 +3,8 @@
 import itertools
 
 import pytest
+import scripted
+from project import verdicts
 
 from pytest_ortperf.worker import messages as m
 
@@ -63,3 +65,33 @@ def test_turns_may_take_as_long_as_a_slow_start_did(world, compile_ms, pairs):
     world.compile_ms = compile_ms
     _, turns = turns_of_each_pair(world, slower_by=0.018, scatter=0.02, max_time=1)
     assert len(turns) == pairs
+
+
+@pytest.mark.parametrize(("faults", "verdict"), [(0, "pass"), (10_000, "regressed")])
+def test_a_lone_turn_in_which_a_heap_grew_is_taken_again(world, monkeypatch, faults, verdict):
+    """Today's model is 15% slower. In each old side's first turn, so is that side."""
+    world.save(200, name="old.onnx")
+    world.save(230, seed=1)
+    usual = scripted.Worker.Run
+
+    def run(worker, request):
+        is_hit = worker.runs == 1 and worker.spec.path.endswith("old.onnx")
+        worker.luck = 1.15 if is_hit else 1
+        ran = usual(worker, request)
+        ran.taken.faults = faults if is_hit else 0
+        return ran
+
+    monkeypatch.setattr(scripted.Worker, "Run", run)
+    assert verdicts(world.gate(against="old.onnx", memory=False))["infer"] == verdict
+
+
+def test_a_look_at_parallelism_does_not_end_on_two_wild_turns(world):
+    """Today's model has lost its second thread, and the first two looks are far off both ways."""
+    world.save(20, name="old.onnx")
+    world.save(21, seed=1)
+    world.cost = lambda nodes, x, call: 20
+    looks = iter([1.2, 3.5])
+    is_warm = []
+    world.fault = lambda worker, request: is_warm.append(worker) if isinstance(request, m.RelaxAllocator) else None
+    world.parallelism = lambda nodes, threads: 2 if nodes == 20 else next(looks, 1) if is_warm else 1
+    assert verdicts(world.gate(against="old.onnx", threads=2))["infer"] == "regressed"

@@ -93,3 +93,20 @@ def test_hypothesis_finds_a_random_generator_that_was_made_before_the_test(proje
         """)
     run = project.update("-W", "error")
     assert run.ret == 0, run.text
+
+
+def test_a_collection_that_the_code_asks_for_covers_what_was_imported(project):
+    project.tests("""
+        import gc, weakref
+        class Cycle:
+            def __init__(self): self.itself = self
+        HELD = [Cycle()]
+        WATCHED = weakref.ref(HELD[0])
+        @pytest.mark.ortperf
+        def test_it():
+            HELD.clear()
+            gc.collect()
+            assert WATCHED() is None
+        """)
+    run = project.update()
+    assert run.ret == 0, run.text

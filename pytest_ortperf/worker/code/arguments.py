@@ -37,6 +37,7 @@ def arguments_for(spec: m.SideSpec) -> list[str]:
     ours = [f"--override-ini={key}={value}" for key, value in settings.items()]
     ours += [f"--rootdir={moved(invocation.rootdir, spec.root, spec.tree)}", "--assert=plain", "--capture=no"]
     ours += [f"--basetemp={os.path.join(spec.scratch, 'pytest')}", "--tb=no"]
+    ours += ["-p", "no:unraisableexception"]  # It would collect all garbage several times on the way out.
     end = given.index("--") if "--" in given else len(given)
     return [*given[:end], *ours, *given[end:]]
 

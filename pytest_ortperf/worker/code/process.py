@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import functools
 import gc
 import json
 import marshal
@@ -54,6 +55,17 @@ class SideProcess:
         on_import("numpy", self._import_the_runtime)
         on_import("onnxruntime", self._import_and_watch_the_runtime)
         self._watch_children()
+        self._file = ""
+        for name in ("collect", "get_objects", "get_referrers"):  # Our own `gc` is a copy, which keeps the usual ones.
+            setattr(sys.modules["gc"], name, _thawing(getattr(gc, name)))
+
+    def enter_a_file(self, file: str) -> None:
+        """We collect garbage around every test. With torch imported that takes half a second, unless it is frozen."""
+        if file != self._file:
+            self._file = file
+            gc.unfreeze()
+            gc.collect()
+            gc.freeze()
 
     def begin_a_test(self) -> None:
         self.runtime_ms = self.runtime_mb = self.collection_mb = 0
@@ -114,6 +126,7 @@ class SideProcess:
         for module in [*sys.modules.values()]:
             if is_plain(module) and self.tree.name_of(str(vars(module).get("__file__"))):
                 vars(module).clear()
+        gc.unfreeze()
         gc.collect()
 
     def _leave_full_collections_untimed(self, phase: str, info: dict[str, int]) -> None:
@@ -156,3 +169,14 @@ class SideProcess:
             self.profiler.in_session(step, use) if self.profiler else contextlib.nullcontext(),
         ):
             yield
+
+
+def _thawing(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Where the user's code asks the collector, that must find and cost what it does in a plain run."""
+
+    @functools.wraps(function)
+    def thawing(*arguments: Any, **keywords: Any) -> Any:
+        gc.unfreeze()
+        return function(*arguments, **keywords)
+
+    return thawing

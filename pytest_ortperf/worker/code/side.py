@@ -218,6 +218,7 @@ class SideServer(Server):
         self._process.collection_mb = (SYSTEM.own_memory()[0] - bytes_before) / 2**20
         with untimed():  # These are the fixtures of the modules and classes that are left behind.
             session._setupstate.teardown_exact(item)
+            self._process.enter_a_file(file)
         return functools.partial(self._runner.run, item, target)
 
     def _factory(self, file: str, module: str, name: str) -> Any:

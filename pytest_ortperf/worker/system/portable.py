@@ -55,12 +55,13 @@ class Portable:
         """Quoted for the user's shell."""
         return shlex.join(words)
 
-    def own_usage(self) -> tuple[int, int]:
-        """How often this process has blocked, and the CPU nanoseconds of the children that it has waited for."""
+    def own_usage(self) -> tuple[int, int, int]:
+        """How often this process has blocked, the CPU nanoseconds of its reaped children, and its page faults."""
         import resource
 
         children = resource.getrusage(resource.RUSAGE_CHILDREN)
-        return resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw, int((children.ru_utime + children.ru_stime) * 1e9)
+        own = resource.getrusage(resource.RUSAGE_SELF)
+        return own.ru_nvcsw, int((children.ru_utime + children.ru_stime) * 1e9), own.ru_minflt
 
     def own_memory(self) -> tuple[int, int]:
         """The size that a verdict goes by on this system, and its high-water mark, in bytes. What is unknown is 0."""

@@ -46,5 +46,5 @@ class Windows(Portable):
             word if re.fullmatch(r"[\w:=./\\-]+", word) else '"{}"'.format(word.replace('"', '""')) for word in words
         )
 
-    def own_usage(self) -> tuple[int, int]:
-        return 0, 0
+    def own_usage(self) -> tuple[int, int, int]:
+        return 0, 0, 0
