@@ -1,14 +1,16 @@
 """Finding an old model in git by its content, so that the baseline need name no path."""
 
 import contextlib
-import shutil
+from collections.abc import Iterator
 from pathlib import Path
 
 from ..errors import OrtPerfError
-from ..host.git import GitError, Repository, git
+from ..host.git import GitError, Repository
 from ..host.trees import Trees
 from ..workload.model import Model, external_locations, inspect, is_ort, parse, refuse_lfs_pointer
 from .schema import ModelRecord
+
+_LOG = ("log", "--all", "-s", "--no-show-signature", "--format=%H")
 
 
 def old_model(record: ModelRecord, today: Path, baseline: Path, folders: tuple[Path, ...], scratch: Path) -> Model:
@@ -17,8 +19,6 @@ def old_model(record: ModelRecord, today: Path, baseline: Path, folders: tuple[P
     The repository around today's model is searched first, and then those around `folders`.
     """
     reason = "git does not have the old model (if it is in Git LFS, run git lfs fetch for the commit that has it)"
-    if not record.git:
-        raise GitError(reason)
     for folder in (today.parent, *folders):
         try:
             repository = Repository.around(folder)
@@ -26,14 +26,12 @@ def old_model(record: ModelRecord, today: Path, baseline: Path, folders: tuple[P
             if _is_in_a_repository(folder):  # Git refuses it, for example for its "dubious ownership".
                 reason = f"git could not be asked for the old model ({error})"
             continue
-        with contextlib.suppress(OrtPerfError):
-            model = _by_blob_ids(record, repository, scratch)
-            if model.digest == record.sha256:
-                return model
-        with contextlib.suppress(OrtPerfError, ValueError):
-            model = _at_the_commit_of_its_entry(record, repository, today, baseline, scratch)
-            if model.digest == record.sha256:
-                return model
+        trees = Trees(repository)
+        for commit, path in _places(record, trees, today, baseline):
+            with contextlib.suppress(OrtPerfError):
+                model = model_in(trees, commit, path, scratch / commit)
+                if model.digest == record.sha256:
+                    return model
     raise GitError(reason)
 
 
@@ -61,30 +59,15 @@ def _is_in_a_repository(folder: Path) -> bool:
     return any((level / ".git").exists() for level in (folder, *folder.parents))
 
 
-def _by_blob_ids(record: ModelRecord, repository: Repository, scratch: Path) -> Model:
-    model_blob, *external_blobs = record.git
-    path = scratch / "old.onnx"
-    try:
-        _write_blob(model_blob, repository, path)
-    except GitError:
-        _copy_from_lfs(record.sha256, repository, path)
-    if is_ort(path):  # The runtime knows that format by the file's name.
-        path = path.replace(path.with_suffix(".ort"))
-    for blob, location in zip(external_blobs, _external_locations(path)):
-        _write_blob(blob, repository, scratch / location)
-    return inspect(path, "the old model")
-
-
-def _at_the_commit_of_its_entry(
-    record: ModelRecord, repository: Repository, today: Path, baseline: Path, scratch: Path
-) -> Model:
-    """Take it from today's path in that commit. Blob ids do not help in a SHA-256 repository, or for files in LFS."""
-    model_path = today.resolve().relative_to(repository.root).as_posix()
-    baseline_path = baseline.resolve().relative_to(repository.root).as_posix()
-    commit = repository.first_to_add(record.sha256, baseline_path)
-    if commit is None:
-        raise GitError("no commit has its entry")
-    return model_in(Trees(repository), commit, model_path, scratch / "commit")
+def _places(record: ModelRecord, trees: Trees, today: Path, baseline: Path) -> Iterator[tuple[str, str]]:
+    """The commits and paths that may hold it. Its blob id is of no use under Git LFS, or in a SHA-256 repository."""
+    repository = trees.repository
+    with contextlib.suppress(GitError, ValueError):
+        path, baseline_path = (each.resolve().relative_to(repository.root).as_posix() for each in (today, baseline))
+        yield repository.first_to_add(record.sha256, baseline_path) or "HEAD", path
+    with contextlib.suppress(GitError, IndexError):
+        for commit in repository.words(*_LOG, f"--find-object={record.git[0]}"):
+            yield from ((commit, path) for path, blob in trees.at(commit).items() if blob == record.git[0])
 
 
 def _external_locations(path: Path) -> list[str]:
@@ -92,18 +75,3 @@ def _external_locations(path: Path) -> list[str]:
     if is_ort(path):
         return []
     return list(external_locations(parse(path), "the old model"))
-
-
-def _write_blob(blob: str, repository: Repository, path: Path) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("wb") as stream:
-        git(repository.root, "cat-file", "blob", blob, into=stream)
-
-
-def _copy_from_lfs(digest: str, repository: Repository, path: Path) -> None:
-    """Git LFS keeps its files by their SHA-256, which is what the baseline has too."""
-    (git_folder,) = repository.words("rev-parse", "--git-common-dir")
-    stored = repository.root.joinpath(git_folder, "lfs", "objects", digest[:2], digest[2:4], digest)
-    if not stored.is_file():
-        raise GitError("Git LFS does not have it")
-    shutil.copyfile(stored, path)

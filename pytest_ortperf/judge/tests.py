@@ -11,6 +11,7 @@ _USED_BY_PYTEST = re.compile(r"pytestmark|pytest_\w+|(setup|teardown)(_?(module|
 _SAME_TEST = 0.8  # A new test that is this much like one that has gone is taken for it.
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
+_VALUES = ast.Assign | ast.AnnAssign | ast.ClassDef | Function
 
 
 def is_part_of_the_tests(name: str, test_files: Collection[str]) -> bool:
@@ -42,8 +43,13 @@ def essence(source: bytes, names: Sequence[str]) -> str | None:
     return "\n".join(ast.dump(each) for each in statements if each in chosen)
 
 
-def keywords_given(source: bytes, names: Sequence[str], keywords: Collection[str]) -> set[str] | None:
-    """What a test and its markers say for those keywords, and the values behind that. None if it is not there."""
+def keywords_given(
+    source: bytes, names: Sequence[str], keywords: Collection[str], other_modules: Sequence[bytes] = ()
+) -> set[str] | None:
+    """What a test and its markers say for those keywords, and the values behind that. None if it is not there.
+
+    A value may stand in one of the `other_modules`, where it is known by its name.
+    """
     module = _parsed(source)
     test = _functions(module).get(_without_parameters(names))
     if test is None:
@@ -52,9 +58,8 @@ def keywords_given(source: bytes, names: Sequence[str], keywords: Collection[str
     calls = [node for each in (test, *markers) for node in ast.walk(each) if isinstance(node, ast.Call)]
     ours = [call for call in calls if ast.unparse(call.func).endswith("ortperf")]
     given: list[ast.AST] = [each for call in ours for each in call.keywords if each.arg in (None, *keywords)]
-    values = [
-        each for each in (*module.body, *test.body) if isinstance(each, ast.Assign | Function) and each is not test
-    ]
+    statements = [*module.body, *test.body, *(each for other in other_modules for each in _parsed(other).body)]
+    values = [each for each in statements if isinstance(each, _VALUES) and test not in ast.walk(each)]
     return set(map(ast.dump, _with_what_they_need(given, values)))
 
 
@@ -130,6 +135,8 @@ def _defined(statement: ast.stmt) -> set[str]:
         return {(alias.asname or alias.name).partition(".")[0] for alias in statement.names} - {"*"}
     if isinstance(statement, ast.Assign) and all(isinstance(target, ast.Name) for target in statement.targets):
         return _mentioned(ast.Tuple(statement.targets))
+    if isinstance(statement, ast.AnnAssign) and isinstance(statement.target, ast.Name):
+        return {statement.target.id}
     return set()
 
 
@@ -147,6 +154,8 @@ def _mentioned(statement: ast.AST) -> set[str]:
             found.add(node.id)
         elif isinstance(node, ast.arg):
             found.add(node.arg)
+        elif isinstance(node, ast.Attribute):
+            found.add(node.attr)
         elif isinstance(node, ast.Constant):
             found.add(str(node.value))
     return found

@@ -2,7 +2,6 @@
 
 import itertools
 import shutil
-import subprocess
 import sys
 from collections import Counter
 
@@ -105,7 +104,8 @@ def test_against_needs_no_baseline(world):
 @pytest.mark.skipif(not shutil.which("git"), reason="needs git")
 def test_without_a_twin_the_old_model_comes_from_git(world):
     world.record(twin=False)
-    subprocess.run("git init -q . && git add model.onnx", shell=True, check=True, cwd=world.folder)
+    for words in (["init"], ["add", "model.onnx"], ["commit", "-m", "step"]):
+        git(world.folder, *words)
     world.save(22)
     assert outcome(world.gate(twin=False)) == ("regressed", "model")
 
@@ -237,6 +237,19 @@ def test_the_old_model_is_found_where_its_blob_ids_are_of_no_use(world, reposito
     git(world.folder, "add", "-A")
     git(world.folder, "commit", "-m", "step")
     save(22)
+    git(world.folder, "commit", "-am", "step")
+    assert outcome(world.gate(twin=False)) == ("regressed", "model")
+
+
+def test_the_old_model_is_found_under_its_former_path(world):
+    world.save(20, name="first.onnx")
+    world.update(model="first.onnx", twin=False)
+    git(world.folder, "init")
+    for step in (lambda: None, (world.folder / "first.onnx").unlink):
+        step()
+        git(world.folder, "add", "-A")
+        git(world.folder, "commit", "-m", "step")
+    world.save(22)
     assert outcome(world.gate(twin=False)) == ("regressed", "model")
 
 

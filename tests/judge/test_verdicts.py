@@ -191,6 +191,21 @@ def test_where_waiting_is_unseen_start_up_is_judged_by_the_clock_that_shows_more
     assert judge(pairs)[0] == expected
 
 
+@pytest.mark.parametrize(("walls", "expected"), [([1.6, 1, 1], ({}, 3)), ([1.6] * 3, ({"infer": "regressed"}, 3))])
+def test_one_wild_view_of_parallelism_is_outweighed_by_two_others(walls, expected):
+    assert judge(pair_of(wall=wall, unqueued=wall) for wall in walls) == expected
+
+
+@pytest.mark.parametrize(
+    ("runs", "expected"), [([480, 170, 160], ({}, 3)), ([480] * 3, ({"first_run": "regressed"}, 3))]
+)
+def test_one_wild_first_run_is_outweighed_by_two_others(runs, expected):
+    def side(ms):
+        return SideFigures({"load": 100}, first_run_ms=ms)
+
+    assert judge(Pair(side(170), side(ms), pair_of().timings, luck=LUCK) for ms in runs) == expected
+
+
 def test_a_time_that_is_over_the_tolerance_is_named_beside_ram_that_failed_sooner():
     failed, pairs = judge(pair_of(ratio, ram=(100, 130)) for ratio in itertools.cycle([1.08, 1.14]))
     assert failed == {"infer": "regressed", "ram": "regressed"} and pairs > 3

@@ -205,3 +205,13 @@ def test_a_model_whose_options_changed_since_the_base_is_unchecked_until_an_upda
     assert run.ret == 1 and "how the test sets the runtime up" in run.result["unchecked"][0]
     project.update()
     assert project.gate("--ortperf-base=main").ret == 0
+
+
+@pytest.mark.parametrize(("old", "new", "is_unchecked"), [("'all'", "'off'", True), ("OTHER = 1", "OTHER = 2", False)])
+def test_options_that_a_model_s_test_takes_from_another_file_count_too(project, old, new, is_unchecked):
+    project.save(models.dense(2))
+    project.write("app.py", "OTHER = 1\nLEVEL = 'all'\nOPTIONS: dict = {'graph_optimization_level': LEVEL}")
+    project.tests("import app\ndef test_it(ortperf): ortperf('model.onnx', options=app.OPTIONS)")
+    project.commit()
+    project.replace("app.py", old, new)
+    assert bool(project.gate("--ortperf-base=main").result["unchecked"]) is is_unchecked

@@ -103,19 +103,25 @@ def _former_path(
 def _had_the_test(repository: Repository, commit: str, request: Request) -> bool:
     """Whether the test function's name occurs in that commit's version of its file."""
     function = request.test.partition("[")[0].rpartition("::")[2]
-    source = _old_test_file(repository, commit, request).decode(errors="replace")
+    source = _as_it_was(Path(request.test_file).resolve(), repository, commit).decode(errors="replace")
     return re.search(rf"\b{re.escape(function)}\b", source) is not None
 
 
 def _had_another_setup(repository: Repository, commit: str, request: Request) -> bool:
     names = request.test.partition("[")[0].split("::")[1:]
-    then = keywords_given(_old_test_file(repository, commit, request), names, _SETUP)
-    return then is not None and then != keywords_given(Path(request.test_file).read_bytes(), names, _SETUP)
+    test_file = Path(request.test_file).resolve()
+    changed = repository.lines("diff-index", "-z", "--name-only", "--diff-filter=M", commit, "--", "*.py")
+    others = [repository.root / name for name in changed if repository.root / name != test_file]
+    old_sources = [_as_it_was(path, repository, commit) for path in others]
+    then = keywords_given(_as_it_was(test_file, repository, commit), names, _SETUP, old_sources)
+    if then is None:
+        return False
+    return then != keywords_given(test_file.read_bytes(), names, _SETUP, [path.read_bytes() for path in others])
 
 
-def _old_test_file(repository: Repository, commit: str, request: Request) -> bytes:
+def _as_it_was(path: Path, repository: Repository, commit: str) -> bytes:
     try:
-        name = Path(request.test_file).resolve().relative_to(repository.root).as_posix()
+        name = path.relative_to(repository.root).as_posix()
         return repository.read(f"{commit}:{name}", _MOST_TEST_FILE_BYTES)
     except (GitError, ValueError):
         return b""
