@@ -49,11 +49,6 @@ def pytest(given, *arguments):
 
 
 def gate(given, title, base):
-    """Its results, or none if the tests do not pass by themselves."""
-    plain, done = pytest(given, *given.pytest)
-    if done.returncode:
-        print(f"{title}: the tests fail without the gate", flush=True)
-        return []
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder) / "report.json"
         flags = ["--ortperf-auto", f"--ortperf-base={base}", "--ortperf-fetch", f"--ortperf-report={report}"]
@@ -61,7 +56,7 @@ def gate(given, title, base):
         results = json.loads(report.read_text())["results"]
     verdicts = dict(Counter(result["verdict"] for result in results))
     colour = "red" if done.returncode else "green"
-    print(f"{title}: {colour}, {verdicts}, {gated:.0f} s over {plain:.1f} s = {gated / plain:.1f}", flush=True)
+    print(f"{title}: {colour}, {verdicts}, {gated:.0f} s", flush=True)
     if done.returncode and title != "planted":
         print(done.stdout[-3000:])
     return results

@@ -70,9 +70,34 @@ def prepare(folder):
     common.commit(folder)
 
 
-def edit(folder, old="KEPT = {}", new="KEPT = {}"):
-    """Each edit is another, so that each run has its own luck."""
-    (folder / "service.py").write_text(f"UNUSED_{next(EDITS)} = 1{SERVICE.replace(old, new)}")
+def edit(folder, more_work=None, more_memory=None):
+    """Each edit is another, so that each run has its own luck. The arguments are the numbers of two tests."""
+    source = SERVICE.replace("MORE_WORK = None", f"MORE_WORK = {more_work}")
+    source = source.replace("MORE_MEMORY = None", f"MORE_MEMORY = {more_memory}")
+    (folder / "service.py").write_text(f"UNUSED_{next(EDITS)} = 1{source}")
+
+
+def gate(folder, load):
+    """The results by the numbers of their tests."""
+    with common.load(load):
+        seconds, results = common.gate(folder, *BASE)
+    print(f"{load}, {seconds:.0f} s", flush=True)
+    return {int(result["id"].rpartition("[")[2][:-1]): result for result in results}
+
+
+def report_harmless(results):
+    checks = [check for result in results for check in result["checks"] if check["metric"] == "infer"]
+    covered = sum(check["low"] <= 1 <= check["high"] for check in checks)
+    error = math.sqrt(statistics.fmean(math.log(check["ratio"]) ** 2 for check in checks))
+    verdicts = dict(Counter(result["verdict"] for result in results))
+    print(f"  harmless so far: {verdicts}; {covered} of {len(checks)} intervals hold 1; a ratio is off by {error:.1%}")
+
+
+def report_doubts(results):
+    for result in results:
+        for check in result["checks"]:
+            if check["verdict"] != "pass":
+                print(f"  {result['id']}: {check['verdict']}: {check['message']}")
 
 
 def cost(folder, given):
@@ -98,38 +123,34 @@ def cost(folder, given):
 
 
 def harmless(folder, given):
-    for load in given.loads:
-        verdicts = Counter()
-        checks = []
-        with common.load(load):
-            for _ in range(given.runs):
-                edit(folder)
-                seconds, results = common.gate(folder, *BASE)
-                verdicts.update(result["verdict"] for result in results)
-                checks += [check for result in results for check in result["checks"] if check["metric"] == "infer"]
-                messages = [c["message"] for each in results for c in each["checks"] if c["verdict"] != "pass"]
-                print(f"  {seconds:.0f} s", *messages, sep="\n    ", flush=True)
-        covered = sum(check["low"] <= 1 <= check["high"] for check in checks) / len(checks)
-        error = math.sqrt(statistics.fmean(math.log(check["ratio"]) ** 2 for check in checks))
-        print(f"{load}: {dict(verdicts)}; {covered:.1%} of the intervals hold 1; a ratio is off by {error:.1%}")
+    so_far = {load: [] for load in given.loads}
+    for load in itertools.islice(itertools.cycle(given.loads), given.runs):
+        edit(folder)
+        results = gate(folder, load).values()
+        so_far[load] += results
+        report_doubts(results)
+        report_harmless(so_far[load])
 
 
 def plants(folder, given):
-    """The tenth test has the highest peak, so memory is planted after it."""
-    for name, metrics in (("MORE_WORK", {"infer"}), ("MORE_MEMORY", {"ram", "serving_ram"})):
-        caught = others = 0
-        for run in range(given.runs):
-            number = 11 + run * 7 % 19 if name == "MORE_MEMORY" else (1 + run * 7) % 30
-            edit(folder, f"{name} = None", f"{name} = {number}")
-            with common.load(given.loads[run % len(given.loads)]):
-                seconds, results = common.gate(folder, *BASE)
-            red = {each["id"].rpartition("[")[2][:-1]: each for each in results if each["verdict"] == "regressed"}
-            checks = red.pop(str(number), {"checks": []})["checks"]
-            is_caught = any(check["verdict"] == "regressed" and check["metric"] in metrics for check in checks)
-            caught += is_caught
-            others += len(red)
-            print(f"  {seconds:.0f} s: test {number} was {'caught' if is_caught else 'MISSED'}", *red, flush=True)
-        print(f"{name}: caught in {caught} of {given.runs} runs; {others} other tests failed")
+    """In each run one test does 15% more work, and another keeps 30 MB. That one follows the highest peak."""
+    so_far = {load: [] for load in given.loads}
+    caught = Counter()
+    for run, load in zip(range(given.runs), itertools.cycle(given.loads)):
+        bigger = 11 + run * 7 % 19
+        slower = (bigger + 1 + run * 11 % 29) % 30
+        edit(folder, slower, bigger)
+        results = gate(folder, load)
+        for name, number, metrics in (("work", slower, {"infer"}), ("memory", bigger, {"ram", "serving_ram"})):
+            planted = results.pop(number)
+            if any(check["verdict"] == "regressed" and check["metric"] in metrics for check in planted["checks"]):
+                caught[name] += 1
+            else:
+                print(f"  MISSED: {name} in test {number}:", *(check["message"] for check in planted["checks"]))
+        so_far[load] += results.values()
+        report_doubts(results.values())
+        report_harmless(so_far[load])
+        print(f"  caught in {run + 1} runs: {dict(caught)}")
 
 
 def start_up(folder, given):
