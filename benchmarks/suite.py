@@ -133,12 +133,15 @@ def harmless(folder, given):
 
 
 def plants(folder, given):
-    """In each run one test does 15% more work, and another keeps 30 MB. That one follows the highest peak."""
+    """In each run one test does 15% more work, and another keeps 30 MB. That one follows the highest peak.
+
+    A change of under 1 ms never counts, so the work goes to the tests with odd numbers, which take over 10 ms.
+    """
     so_far = {load: [] for load in given.loads}
     caught = Counter()
     for run, load in zip(range(given.runs), itertools.cycle(given.loads)):
         bigger = 11 + run * 7 % 19
-        slower = (bigger + 1 + run * 11 % 29) % 30
+        slower = [number for number in range(1, 30, 2) if number != bigger][run * 3 % 14]
         edit(folder, slower, bigger)
         results = gate(folder, load)
         for name, number, metrics in (("work", slower, {"infer"}), ("memory", bigger, {"ram", "serving_ram"})):

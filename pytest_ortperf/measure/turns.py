@@ -18,6 +18,7 @@ _TURN_MS = 6
 SLICED_TURN_MS = 20
 # How far one turn's ratio is off, before the turns themselves tell.
 _SCATTER = 0.025
+_SCATTER_OF_PARALLELISM = 0.1  # How soon a pool's thread gets to its work is the scheduler's whim.
 # That falls by this power of a long call's length. Several threads share their CPU less evenly than one does.
 _AVERAGING = 0.5
 _AVERAGING_OF_THREADS = 0.25
@@ -84,11 +85,11 @@ class Turns:
         scenario = pair[1].job.scenario
         self._round = [turn for part in feeds for turn in scenario.turns(part, feeds[part], call_ms[part], turn_ms)]
 
-    def _plan(self, pass_ms: float) -> None:
+    def _plan(self, pass_ms: float, scatter: float = _SCATTER) -> None:
         """From how long one call with each feed takes: how far a turn is off, and how many are needed at least."""
         settings = self._pair[1].job.settings
         self._bound = math.log1p(max(settings.tolerance, settings.floor_ms / pass_ms))
-        self._scatter = _SCATTER
+        self._scatter = scatter
         self._fewest_rounds = max(_FEWEST_ROUNDS, math.ceil(_LEAST_MS / max(self._turn_ms, pass_ms)))
         if pass_ms > (SLICED_TURN_MS if self._is_sliced else LONG_CALL_MS):
             self._scatter *= (SLICED_TURN_MS / pass_ms) ** self._averaging
@@ -120,7 +121,8 @@ class Turns:
         most_seconds = max(self._pair[1].job.settings.max_time * _SHARE_OF_MAX_TIME, start_seconds)
         if not self.taken:
             self.take_round()
-        self._plan(_pass_ms(self._feeds, self.call_ms()))  # A warm call may be far quicker than the warm-up's.
+        pass_ms = _pass_ms(self._feeds, self.call_ms())  # A warm call may be far quicker than the warm-up's.
+        self._plan(pass_ms, _SCATTER_OF_PARALLELISM if only_while_worse else _SCATTER)
         if self._fewest_rounds < _FEWEST_ROUNDS and not only_while_worse and any(map(_grew_its_heap, self.all_calls())):
             self.taken.clear()  # Too few rounds will follow to leave this one out as disturbed.
             self.take_round()
