@@ -60,11 +60,12 @@ def method_of(
 def _tolerance(check: Check) -> str:
     """If a change beyond the tolerance may pass for being small, that is said too."""
     quantity = QUANTITIES[check.metric]
+    floor = check.floor or quantity.floor
     tolerance = check.tolerance or 0
     text = f"tolerance {tolerance * 100:g}%"
     is_beyond_it = (check.high or check.ratio or 0) > 1 + tolerance
-    if check.verdict != "regressed" and is_beyond_it and quantity.floor > tolerance * (check.against or 0):
-        return f"{text} or {with_unit(quantity.floor, quantity.unit)}, whichever is more"
+    if check.verdict != "regressed" and is_beyond_it and floor > tolerance * (check.against or 0):
+        return f"{text} or {with_unit(floor, quantity.unit)}, whichever is more"
     return text
 
 
