@@ -70,8 +70,9 @@ def findings(pairs: Sequence[Pair], settings: Settings, offsets: Mapping[str, Of
 def needs_no_past(found: Sequence[Finding]) -> bool:
     """Whether the next pair is to be one that has run no other test."""
     amounts = [each for each in found if each.series.view is View.AMOUNT and each.need]
-    amounts = [each for each in amounts if each.series.quantity is not FIRST_RUN]
+    amounts = [each for each in amounts if each.fixed_need is not Need.WANTED]
     if any(each.series.view is not View.AMOUNT and each.looks_worse for each in found):  # The calls are settled first.
+        amounts = [each for each in amounts if each.series.quantity is not FIRST_RUN]
         return need_for_a_verdict(found) is Need.WANTED and any(each.looks_worse for each in amounts)
     return bool(amounts)
 
@@ -149,15 +150,21 @@ def _of_amounts(pairs: Sequence[Pair], settings: Settings, offsets: Mapping[str,
 def _of_the_first_run(pairs: Sequence[Pair], settings: Settings, offsets: Mapping[str, Offset]) -> list[Finding]:
     """One run is far noisier than the calls, which show most of its work. So it counts while most pairs look worse.
 
-    On a virtual machine, touching new memory alone can make one pair's first run three times as long.
+    On a virtual machine, touching new memory alone can make one pair's first run three times as long. A second pair
+    of any kind may clear it. Only pairs without a past can fail it, since they see what has moved out of start-up.
     Where the later calls are empty it is the call, and `tolerance` holds once it looks worse than that.
     """
     series = _series_of(FIRST_RUN, pairs, offsets)
-    if pairs[0].repeats is not Repeats.EMPTY:
-        finding = _finding(series, replace(settings, floor_ms=_SLICES_MS))
-        return [finding] if finding.mostly_looks_worse else []
-    as_the_call = _finding(series, replace(settings, startup_tolerance=settings.tolerance))
-    return [as_the_call if as_the_call.looks_worse else _finding(series, settings)]
+    if pairs[0].repeats is Repeats.EMPTY:
+        as_the_call = _finding(series, replace(settings, startup_tolerance=settings.tolerance))
+        return [as_the_call if as_the_call.looks_worse else _finding(series, settings)]
+    finding = _finding(series, replace(settings, floor_ms=_SLICES_MS))
+    if not finding.mostly_looks_worse:
+        return []
+    alone = [pair for pair in pairs if not pair.has_a_past]
+    if not alone:
+        return [replace(finding, fixed_need=Need.WANTED if len(pairs) == 1 else Need.URGENT)]
+    return [finding] if len(alone) == len(pairs) else _of_the_first_run(alone, settings, offsets)
 
 
 def _series_of(quantity: Quantity, pairs: Sequence[Pair], offsets: Mapping[str, Offset]) -> Series:

@@ -75,7 +75,7 @@ def series_of_amounts(pairs: Sequence[Pair], offsets: Mapping[str, Offset]) -> l
     found = []
     amounts: list[tuple[Quantity, float, list[tuple[float | None, float | None]]]] = [
         (STARTUP, STARTUP_LUCK, [(sum(p.before.startup.values()), sum(p.after.startup.values())) for p in pairs]),
-        (FIRST_RUN, STARTUP_LUCK, [(pair.before.first_run_ms, pair.after.first_run_ms) for pair in pairs]),
+        (FIRST_RUN, STARTUP_LUCK, [(pair.before.first_run_ms, _first_run_without_what_moved(pair)) for pair in pairs]),
         (RAM, MEMORY_LUCK, [(_with_todays_code(p.before.ram_mb, p), p.after.ram_mb) for p in pairs]),
         (SERVING_RAM, MEMORY_LUCK, [(_with_todays_code(p.before.serving_mb, p), p.after.serving_mb) for p in pairs]),
         (VRAM, MEMORY_LUCK, [(pair.before.vram_mb, pair.after.vram_mb) for pair in pairs]),
@@ -97,6 +97,17 @@ def amount_ratio(before: float, after: float) -> Ratio:
 def is_busy(pairs: Sequence[Pair]) -> bool:
     """Whether other work disturbed too many of them for wall time to be compared. It does not slow a device."""
     return not pairs[0].on_device and sum(pair.quiet for pair in pairs) <= len(pairs) / 2
+
+
+def _first_run_without_what_moved(pair: Pair) -> float | None:
+    """Work that is now done lazily has left start-up, and is not new. Only a clear saving there counts."""
+    before, after = pair.before, pair.after
+    if before.first_run_ms is None or after.first_run_ms is None:
+        return after.first_run_ms
+    savings = {phase: ms - after.startup.get(phase, 0) for phase, ms in before.startup.items()}
+    is_clear = any(savings[phase] > max(3 * STARTUP_LUCK * ms, STARTUP.floor) for phase, ms in before.startup.items())
+    moved = max(0, sum(savings.values())) if is_clear else 0
+    return max(after.first_run_ms - moved, min(before.first_run_ms, after.first_run_ms))
 
 
 def _with_todays_code(before_mb: float | None, pair: Pair) -> float | None:

@@ -23,8 +23,11 @@ def may_change_a_build(changed: Iterable[str], ran: Collection[str], is_a_test: 
     return not all(is_prose(name) or is_a_test(name) or name in ran for name in changed)
 
 
-def pins_of(ignored: str, changed: Iterable[str], versions: BothContents) -> list[str]:
-    """The changed files that say which content an ignored file is to have: a pointer, a manifest or a script."""
+def pins_of(ignored: str, changed: Iterable[str], versions: BothContents, sha256: Callable[[], str]) -> list[str]:
+    """The changed files that say which content an ignored file is to have: a pointer, a manifest or a script.
+
+    One that gives the file's `sha256` before and after asks for the same content, wherever that now comes from.
+    """
     path = PurePosixPath(ignored)
     pointers = {f"{place}.dvc" for place in (path, *path.parents)}
     found = []
@@ -32,6 +35,8 @@ def pins_of(ignored: str, changed: Iterable[str], versions: BothContents) -> lis
         is_a_pointer = name in pointers or name.startswith(f"{ignored}.")
         if is_a_pointer or (not is_prose(name) and _has_moved_a_pin(name, path.name.encode(), *versions(name))):
             found.append(name)
+    if found and (digest := sha256().encode()):
+        return [name for name in found if not all(digest in content.lower() for content in versions(name))]
     return found
 
 

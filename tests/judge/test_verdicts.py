@@ -206,6 +206,24 @@ def test_one_wild_first_run_is_outweighed_by_two_others(runs, expected):
     assert judge(Pair(side(170), side(ms), pair_of().timings, luck=LUCK) for ms in runs) == expected
 
 
+@pytest.mark.parametrize(
+    ("compile_ms", "first_run_ms", "expected"),
+    [(100, 240, {}), (100, 900, {"first_run": "regressed"}), (290, 240, {"first_run": "regressed"})],
+)
+def test_work_that_moves_from_start_up_into_the_first_run_is_not_new(compile_ms, first_run_ms, expected):
+    """In the two shared pairs, an earlier test has paid for the start-up."""
+
+    def pair(old_startup, new_startup, has_a_past):
+        sides = SideFigures(old_startup, first_run_ms=40), SideFigures(new_startup, first_run_ms=first_run_ms)
+        return Pair(*sides, pair_of().timings, luck=LUCK, has_a_past=has_a_past)
+
+    shared = pair({"load": 1}, {"load": 1}, True)
+    alone = pair({"load": 5000, "compile": 300}, {"load": 5000, "compile": compile_ms}, False)
+    assert not paired.needs_no_past(paired.findings([shared], Settings()))
+    assert paired.needs_no_past(paired.findings([shared, shared], Settings()))
+    assert judge(itertools.chain([shared, shared], itertools.repeat(alone)))[0] == expected
+
+
 def test_a_time_that_is_over_the_tolerance_is_named_beside_ram_that_failed_sooner():
     failed, pairs = judge(pair_of(ratio, ram=(100, 130)) for ratio in itertools.cycle([1.08, 1.14]))
     assert failed == {"infer": "regressed", "ram": "regressed"} and pairs > 3

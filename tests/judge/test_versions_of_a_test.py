@@ -62,11 +62,15 @@ def test_a_model_among_the_tests_is_no_part_of_them():
         ("fetch.sh", "curl https://host/v1/net.onnx", "curl https://host/v2/net.onnx", True),
         ("app.py", "get('net.onnx', revision='v1')", "get('net.onnx', revision='v2')", True),
         ("app.py", "load('net.onnx')", "load('net.onnx', lazy=True)", False),
+        ("models.yaml", "url: https://a/net.onnx\nsha: F00D", "url: https://b/net.onnx\nsha: F00D", False),
+        ("models.yaml", "url: https://a/net.onnx\nsha: 0123", "url: https://b/net.onnx\nsha: f00d", True),
+        ("models.yaml", "url: https://a/net.onnx\nsha: f00d", "url: https://b/net.onnx\nsha: 0123", True),
         ("README.md", "https://host/v1/net.onnx", "https://host/v2/net.onnx", False),
     ],
 )
 def test_a_change_may_move_the_pin_of_an_ignored_file(file, old, new, is_a_pin):
-    assert bool(pins_of("models/net.onnx", [file], lambda name: (old.encode(), new.encode()))) == is_a_pin
+    pins = pins_of("models/net.onnx", [file], lambda name: (old.encode(), new.encode()), sha256=lambda: "f00d")
+    assert bool(pins) == is_a_pin
 
 
 def test_any_file_but_prose_tests_and_python_that_ran_may_go_into_a_build():

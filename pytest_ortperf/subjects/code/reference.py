@@ -3,10 +3,12 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from ...backends.protocol import Refusal
 from ...errors import StartOver
+from ...files import sha256_of
 from ...host.git import GitError
 from ...host.workspace import Workspace
 from ...judge.code_changes import Differences, differing, is_a_model, predecessors
@@ -282,13 +284,19 @@ class OldCode:
             )
 
         for name in shared:
-            if pins := pins_of(name.rpartition(": ")[2].removesuffix(")"), may_pin, versions):
+            title = name.rpartition(": ")[2].removesuffix(")")
+            if pins := pins_of(title, may_pin, versions, partial(self._sha256_of, name, old)):
                 findings.left.append(Change("fixed", name, Note("pinned_file", pins=pins)))
         models = [model for model in old.models.values() if self._reads(model, ran)]
         # Each model has a note to itself, so that the tests which share it share that too.
         for names in (*(model.names for model in models), old.data):
             if read := [name for name in shared if name in names]:
                 findings.notes.append(Note("both_read", names=read))
+
+    def _sha256_of(self, name: str, old: Inventory) -> str:
+        model = old.models.get(name)
+        path = model.path if model and model.path and name.startswith("(") else self._project.root / name
+        return self._today.suite.space.once((sha256_of, path), lambda: sha256_of(path) if path.is_file() else "")
 
     def _reads(self, model: UntrackedModel, ran: m.Used) -> bool:
         """Files that earlier tests opened stay on a shared process's list. Only its sessions are this test's own."""
