@@ -62,7 +62,7 @@ class CodeJob(Job):
 
     @property
     def brief_seconds(self) -> tuple[float, float]:
-        return 0.01, 0.02 if self.target.is_auto else self.tail_seconds
+        return 0.01, 0.05 if self.target.is_auto else self.tail_seconds
 
     def hello(self) -> m.Hello:
         installation = self.suite.blueprints.installation(self.origin.python)
