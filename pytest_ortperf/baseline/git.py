@@ -65,9 +65,12 @@ def _places(record: ModelRecord, trees: Trees, today: Path, baseline: Path) -> I
     with contextlib.suppress(GitError, ValueError):
         path, baseline_path = (each.resolve().relative_to(repository.root).as_posix() for each in (today, baseline))
         yield repository.first_to_add(record.sha256, baseline_path) or "HEAD", path
-    with contextlib.suppress(GitError, IndexError):
-        for commit in repository.words(*_LOG, f"--find-object={record.git[0]}"):
-            yield from ((commit, path) for path, blob in trees.at(commit).items() if blob == record.git[0])
+    if not record.git:
+        return
+    wanted = record.git[0]
+    with contextlib.suppress(GitError):
+        for commit in repository.words(*_LOG, f"--find-object={wanted}"):
+            yield from ((commit, path) for path, blob in trees.at(commit).items() if blob == wanted)
 
 
 def _external_locations(path: Path) -> list[str]:

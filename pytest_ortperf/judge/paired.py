@@ -70,6 +70,7 @@ def findings(pairs: Sequence[Pair], settings: Settings, offsets: Mapping[str, Of
 def needs_no_past(found: Sequence[Finding]) -> bool:
     """Whether the next pair is to be one that has run no other test."""
     amounts = [each for each in found if each.series.view is View.AMOUNT and each.need]
+    # A first run that only one pair has seen is merely WANTED, since a second pair of any kind may clear it.
     amounts = [each for each in amounts if each.fixed_need is not Need.WANTED]
     if any(each.series.view is not View.AMOUNT and each.looks_worse for each in found):  # The calls are settled first.
         amounts = [each for each in amounts if each.series.quantity is not FIRST_RUN]

@@ -110,13 +110,17 @@ def _had_the_test(repository: Repository, commit: str, request: Request) -> bool
 def _had_another_setup(repository: Repository, commit: str, request: Request) -> bool:
     names = request.test.partition("[")[0].split("::")[1:]
     test_file = Path(request.test_file).resolve()
+    old_test = _as_it_was(test_file, repository, commit)
+    given_then = keywords_given(old_test, names, _SETUP)
+    if given_then is None:
+        return False
+    new_test = test_file.read_bytes()
+    if not given_then:  # No value of it can stand in another file, so those need not be read.
+        return given_then != keywords_given(new_test, names, _SETUP)
     changed = repository.lines("diff-index", "-z", "--name-only", "--diff-filter=M", commit, "--", "*.py")
     others = [repository.root / name for name in changed if repository.root / name != test_file]
-    old_sources = [_as_it_was(path, repository, commit) for path in others]
-    then = keywords_given(_as_it_was(test_file, repository, commit), names, _SETUP, old_sources)
-    if then is None:
-        return False
-    return then != keywords_given(test_file.read_bytes(), names, _SETUP, [path.read_bytes() for path in others])
+    then = keywords_given(old_test, names, _SETUP, [_as_it_was(path, repository, commit) for path in others])
+    return then != keywords_given(new_test, names, _SETUP, [path.read_bytes() for path in others])
 
 
 def _as_it_was(path: Path, repository: Repository, commit: str) -> bytes:
