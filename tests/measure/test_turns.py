@@ -86,12 +86,12 @@ def test_a_lone_turn_in_which_a_heap_grew_is_taken_again(world, monkeypatch, fau
 
 
 def test_a_look_at_parallelism_does_not_end_on_two_wild_turns(world):
-    """Today's model has lost its second thread, and the first two looks are far off both ways."""
+    """Today's model has lost its second thread, and the first look shows the opposite. Two of them cancel."""
     world.save(20, name="old.onnx")
     world.save(21, seed=1)
     world.cost = lambda nodes, x, call: 20
-    looks = iter([1.2, 3.5])
+    looks = {20: itertools.chain([1], itertools.repeat(2)), 21: itertools.chain([2], itertools.repeat(1))}
     is_warm = []
     world.fault = lambda worker, request: is_warm.append(worker) if isinstance(request, m.RelaxAllocator) else None
-    world.parallelism = lambda nodes, threads: 2 if nodes == 20 else next(looks, 1) if is_warm else 1
+    world.parallelism = lambda nodes, threads: next(looks[nodes]) if is_warm else 1
     assert verdicts(world.gate(against="old.onnx", threads=2))["infer"] == "regressed"
