@@ -122,7 +122,7 @@ class PairTimer:
         )
         figure = self._typical if self._same_threads else _wall_ms
         self._work.take_until_sure(figure, self.luck, start_seconds, self._space, least_calls, would_settle)
-        if self._free and _ms_for_each_call(self._work) > _SPINS_ON_ONE_CPU * _ms_for_each_call(self._free):
+        if self._free and self._ms_for_each_call(self._work) > _SPINS_ON_ONE_CPU * self._ms_for_each_call(self._free):
             self._work = self._free
             self.luck = _LUCK_OF_PARALLELISM
             self._pair.use_all_cpus()
@@ -160,7 +160,7 @@ class PairTimer:
             or (waits_unseen and turns.cpu_ms() < sum(taken.wall_ms for taken in spent) / 2)
         ):
             self.clock = Clock.WALL
-        elif sum(taken.waited_ms for taken in spent) > _WAITING_THAT_SHOWS * turns.cpu_ms():
+        elif self._sees_every_thread and sum(each.waited_ms for each in spent) > _WAITING_THAT_SHOWS * turns.cpu_ms():
             self.clock = Clock.CPU_AND_WAITING
         else:
             self.clock = Clock.CPU
@@ -179,13 +179,23 @@ class PairTimer:
         """Other work only adds to wall time, so there the least counts. CPU time scatters both ways."""
         if self.clock is Clock.WALL:
             return _wall_ms(calls)
-        return self._job.scenario.cost_of(calls.median_cost_ms)
+        return self._job.scenario.cost_of(calls.median_cost_ms - self._unsure_ms(calls))
+
+    def _work_ms(self, calls: Calls) -> float:
+        return max(float(calls.cost_of_batches.mean()) - self._unsure_ms(calls), 1e-6)
+
+    def _unsure_ms(self, calls: Calls) -> float:
+        """Waiting for a thread that cannot be seen may be the machine's load, so it is left to wall time."""
+        return 0 if self._sees_every_thread else calls.ran.taken.waited_ms / calls.count
+
+    def _ms_for_each_call(self, turns: Turns) -> float:
+        return statistics.median(map(self._work_ms, turns.all_calls()))
 
     def _mean(self, side: Sequence[Calls]) -> float:
         total = 0.0
         for calls in side:
-            batches = calls.wall_of_batches if self.clock is Clock.WALL else calls.cost_of_batches
-            total += float(batches.mean()) * calls.count
+            mean_ms = _mean_wall_ms(calls) if self.clock is Clock.WALL else self._work_ms(calls)
+            total += mean_ms * calls.count
         return self._job.scenario.cost_of(total / sum(calls.count for calls in side))
 
     def _elapsed(self, part: Part, typical: Ratio) -> tuple[Ratio | None, Ratio | None]:
@@ -198,7 +208,7 @@ class PairTimer:
             return turns.ratio(part, _wall_ms), turns.ratio(part, unqueued_ms) if self._sees_every_thread else None
 
         def by_the_work(figure: partial[float]) -> Ratio:
-            spread = turns.ratio(part, lambda calls: figure(calls) / _work_ms(calls))
+            spread = turns.ratio(part, lambda calls: figure(calls) / self._work_ms(calls))
             return Ratio(
                 spread.before * typical.before, spread.log + typical.log, math.hypot(spread.error, typical.error)
             )
@@ -206,7 +216,7 @@ class PairTimer:
         return by_the_work(partial(_mean_wall_ms)), by_the_work(unqueued_ms) if self._sees_every_thread else None
 
     def _wall_for_each_ms_of_work(self, calls: Calls) -> float:
-        return calls.unqueued_ms(len(self._space.machine.cpus())) / _work_ms(calls)
+        return calls.unqueued_ms(len(self._space.machine.cpus())) / self._work_ms(calls)
 
 
 def _wall_ms(calls: Calls) -> float:
@@ -215,11 +225,3 @@ def _wall_ms(calls: Calls) -> float:
 
 def _mean_wall_ms(calls: Calls) -> float:
     return float(calls.wall_of_batches.mean())
-
-
-def _work_ms(calls: Calls) -> float:
-    return max(float(calls.cost_of_batches.mean()), 1e-6)
-
-
-def _ms_for_each_call(turns: Turns) -> float:
-    return statistics.median(map(_work_ms, turns.all_calls()))

@@ -22,6 +22,8 @@ _COARSE_NS = 50_000
 _PLAUSIBLE_WAIT = 8
 # Threads that have ended take their scheduler statistics with them. Beyond this share of the work, too much is missing.
 _MOST_UNSEEN = 0.1
+# They are short, and so may have waited this many times as long as the others for each moment of work.
+_UNSEEN_WAIT = 3
 
 
 def _measure_cpu_tick_ns() -> int:
@@ -103,12 +105,10 @@ class Stopwatch:
         for thread, (ran, queued) in end.threads.items():
             ran_before, queued_before = start.threads.get(thread, (0, 0))
             spent.append((ran - ran_before, queued - queued_before))
-        if not spent or sum(ran for ran, _ in spent) < (1 - _MOST_UNSEEN) * cpu:
-            return taken
-        taken.served = share_served(spent)
-        if end.blocks > start.blocks:  # Otherwise the time that is missing went to the hypervisor.
-            queued = sum(queued for _, queued in spent) - (end.untimed_queued - start.untimed_queued)
-            taken.waited_ms = max(0, wall - cpu - queued) / 1e6
+        queued = sum(queued for _, queued in spent) - (end.untimed_queued - start.untimed_queued)
+        has_blocked = end.blocks > start.blocks  # Otherwise the time that is missing went to the hypervisor.
+        waited, taken.served = waiting_of(spent, cpu, wall - cpu - queued if has_blocked else 0)
+        taken.waited_ms = waited / 1e6
         return taken
 
 
@@ -161,6 +161,21 @@ def wait_for_child(child: Popen[bytes]) -> int:
         _ended_children[0] += spent
         _ended_children[1] += queued * spent // max(ran, 1)
     return code
+
+
+def waiting_of(threads: list[tuple[int, int]], cpu: int, missing: int) -> tuple[float, float | None]:
+    """How long the code waited, and its share_served() if that is known.
+
+    `missing` is the wall time in which none of `threads` ran or wanted to. Threads that have ended waited for a CPU in
+    some of it, which is the machine's load and not the code's cost.
+    """
+    unseen = max(0, cpu - sum(ran for ran, _ in threads))
+    served = share_served(threads)
+    if served is None or unseen > _MOST_UNSEEN * cpu:
+        return 0, None
+    unseen_queued = _UNSEEN_WAIT * unseen * (1 / served - 1)
+    waited = max(0, missing - unseen_queued)
+    return waited, served if unseen_queued <= _MOST_UNSEEN * (cpu + waited) else None
 
 
 def share_served(threads: list[tuple[int, int]]) -> float | None:

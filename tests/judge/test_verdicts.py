@@ -15,7 +15,7 @@ from pytest_ortperf.measure.pairs import goes_on
 from pytest_ortperf.metrics import METRICS, Metric, Metrics
 from pytest_ortperf.samples import Clock, Pair, Part, Ratio, SideFigures, Timing
 from pytest_ortperf.settings import Settings
-from pytest_ortperf.worker.clocks import share_served
+from pytest_ortperf.worker.clocks import share_served, waiting_of
 
 BOUND = math.log(1.05)
 LUCK = 0.011
@@ -312,6 +312,21 @@ def test_a_flat_figure_does_not_grow():
 @pytest.mark.parametrize(("third", "served"), [((0, 0), 1 / 3), ((3, 1500), 1 / 3), ((250, 1500), 1 / 4)])
 def test_a_thread_that_only_yields_is_no_parallel_work(third, served):
     assert share_served([(500, 1000), (250, 500), third]) == pytest.approx(served, abs=0.005)
+
+
+@pytest.mark.parametrize(
+    ("threads", "cpu", "missing", "waited", "is_known"),
+    [
+        ([(175, 1050)], 175, 100, 100, True),  # It slept on a busy machine.
+        ([(175, 0)], 190, 100, 100, True),  # Threads have ended, on an idle one.
+        ([(175, 1050)], 190, 100, 0, False),  # They queued for a CPU, as the main thread did.
+        ([(175, 175)], 176, 500, 497, True),  # They explain little of a long sleep.
+        ([(100, 0)], 190, 100, 0, False),
+    ],
+)
+def test_what_ended_threads_queued_for_a_cpu_is_not_the_code_s_waiting(threads, cpu, missing, waited, is_known):
+    found, served = waiting_of(threads, cpu, missing)
+    assert (found, served is not None) == (pytest.approx(waited), is_known)
 
 
 @pytest.mark.parametrize(("before_mb", "verdict"), [(0, "pass"), (3, "pass"), (5, "improved")])
