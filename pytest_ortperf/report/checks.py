@@ -30,6 +30,13 @@ _CHANGES = {
 }
 
 
+def noun_of(check: Check) -> str:
+    """What is checked, such as "time" or "RAM"."""
+    if check.metric not in QUANTITIES:
+        return check.metric
+    return QUANTITIES[check.metric].label or "time"
+
+
 def change_of(check: Check, *method: str) -> str:
     """How a cost has moved against the other side. How that was found may follow the two figures."""
     unit = QUANTITIES[check.metric].unit

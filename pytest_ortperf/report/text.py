@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from ..judge.verdict import FAILING
 from ..metrics import QUANTITIES
 from ..results import Check, Result, Verdict
-from .checks import change_of
+from .checks import change_of, noun_of
 
 
 def plain(text: str, keep: str = "") -> str:
@@ -110,8 +110,7 @@ def _how_it_was_measured(checks: Sequence[Check]) -> list[str]:
 
 
 def _what_is_checked(check: Check) -> str:
-    label = QUANTITIES[check.metric].label or "time"
-    return f"{label}, {check.part}" if check.part else label
+    return f"{noun_of(check)}, {check.part}" if check.part else noun_of(check)
 
 
 def _lines(text: str) -> list[str]:
