@@ -281,6 +281,7 @@ class Result(Observation, frozen=True, kw_only=True):
     compared_with: str = ""  # the other side of its pairs, in a few words
     failed_by: str = ""  # the rule by which it fails, though its verdict does not
     candidate_of: str = ""  # the model that it is ranked against, beside others
+    label: str = ""  # what a report calls it, which depends on the other results in that report
     _fetch_outputs: Any = None
     _value: Any = None
 
@@ -307,7 +308,7 @@ class Result(Observation, frozen=True, kw_only=True):
 
 def to_json(result: Result) -> dict[str, Any]:
     flat = msgspec.to_builtins(msgspec.structs.replace(result, _fetch_outputs=None, _value=None))
-    del flat["_fetch_outputs"], flat["_value"], flat["unworded"]
+    del flat["_fetch_outputs"], flat["_value"], flat["unworded"], flat["label"]
     for check in flat["checks"]:
         del check["note"]
     head = {key: flat.pop(key) for key in ("id", "name", "verdict", "reference")}

@@ -12,39 +12,36 @@ from .text import message, told_once
 
 
 def markdown_report(all_results: Sequence[Result], not_gated: Mapping[str, str] = {}) -> str:
-    results, rest = table.worth_a_row(all_results)
-    labels = table.labels(all_results, results)
-
-    lines = [f"## ortperf: {table.headline(all_results)}", "", *_overview(labels, results)]
+    results, rest = table.worth_a_row(table.labelled(all_results))
+    lines = [f"## ortperf: {table.headline(all_results)}", "", *_overview(results)]
     for sentence in (*rest, *table.not_gated(not_gated)):
         lines += [escaped(sentence), ""]
     told: dict[str, str] = {}
     for first, *others in table.by_cause(results):
-        label, *other_labels = map(escaped, table.labels(all_results, [first, *others]))
-        lines += [f"### {label} failed: {first.verdict}", "", *_block(message(told_once(first, told)))]
+        lines += [f"### {escaped(first.label)} failed: {first.verdict}", "", *_block(message(told_once(first, told)))]
         if others:
-            lines += [f"The same cause fails {len(others)} more: {', '.join(other_labels)}", ""]
+            lines += [escaped(table.same_cause(others)), ""]
     lines += text_table(choices.ranking(results), choices.TEXT_COLUMNS)
     for result in results:
         if result.tuning:
             lines += _tuning(result)
-    for label, result in zip(labels, results):
+    for result in results:
         if not is_red(result) and (said := message(replace(result, notes=[]))):
-            lines += [f"### {escaped(label)}: {result.verdict}", "", *_block(said)]
-    if notes := table.notes(labels, results):
+            lines += [f"### {escaped(result.label)}: {result.verdict}", "", *_block(said)]
+    if notes := table.notes(results):
         lines += ["### Notes", "", *_block("\n".join(notes))]
-    if figures := table.figures(results, labels):
+    if figures := table.figures(results):
         lines += ["### On this machine", "", escaped(table.ABOUT_FIGURES), ""]
         for rows in figures:
             lines += text_table(rows, left=(0,))
     return "\n".join(lines)
 
 
-def _overview(labels: Sequence[str], results: Sequence[Result]) -> list[str]:
+def _overview(results: Sequence[Result]) -> list[str]:
     def verdict(result: Result) -> str:
         return f"**{result.verdict}**" if is_red(result) else result.verdict
 
-    rows = table.comparison(results, list(map(escaped, labels)), escaped, verdict)
+    rows = table.comparison(results, [escaped(result.label) for result in results], escaped, verdict)
     lines = _table(rows, left=(0, 1, 4, 5))
     return [*lines, table.ABOUT_COMPARISON, ""] if table.has_two_sides(rows) else lines
 

@@ -14,28 +14,24 @@ _ROWS = 15
 
 
 def html_report(all_results: Sequence[Result], not_gated: Mapping[str, str] = {}) -> str:
-    results, rest = table.worth_a_row(all_results)
-    labels = table.labels(all_results, results)
-    told_by = {id(result): group for group in table.by_cause(results) for result in group}
-    anchors = {id(result): f"m{index}" for index, result in enumerate(results)}
-    anchors |= {key: anchors[id(group[0])] for key, group in told_by.items()}
-    parts = _overview(labels, results, anchors) if results else []
+    results, rest = table.worth_a_row(table.labelled(all_results))
+    # Failures that have one cause share the section of the first.
+    sections = table.by_cause(results) + [[result] for result in results if not is_red(result)]
+    parts = _overview(results, sections) if results else []
     parts += [f"<p>{escape(sentence)}</p>" for sentence in (*rest, *table.not_gated(not_gated))]
     parts += _choices(results)
-    for label, result in zip(labels, results):
-        first, *others = told_by.get(id(result), [result])
-        if result is first:
-            parts.append(_section(anchors[id(result)], label, result))
-        if result is first and others:
-            names = ", ".join(table.labels(all_results, others))
-            parts.append(f"<p>The same cause fails {len(others)} more: {escape(names)}</p>")
+    for index, (first, *others) in enumerate(sections):
+        parts.append(f'<section id="m{index}">{_section(first)}</section>')
+        if others:
+            parts.append(f"<p>{escape(table.same_cause(others))}</p>")
     return document(f"ortperf: {table.headline(all_results)}", parts)
 
 
-def _overview(labels: Sequence[str], results: Sequence[Result], anchors: Mapping[int, str]) -> list[str]:
-    links = [f'<a href="#{anchors[id(result)]}">{escape(label)}</a>' for label, result in zip(labels, results)]
+def _overview(results: Sequence[Result], sections: Sequence[Sequence[Result]]) -> list[str]:
+    places = {id(result): index for index, section in enumerate(sections) for result in section}
+    links = [f'<a href="#m{places[id(result)]}">{escape(result.label)}</a>' for result in results]
     rows = table.comparison(results, links, escape, _verdict)
-    parts = [markup_table(rows, "comparison")]
+    parts = [_markup_table(rows, "comparison")]
     if table.has_two_sides(rows):
         parts.append(f'<p class="muted">{table.ABOUT_COMPARISON}</p>')
     return parts
@@ -79,34 +75,34 @@ def document(title: str, body: Sequence[str]) -> str:
     )
 
 
-def _section(anchor: str, label: str, result: Result) -> str:
+def _section(result: Result) -> str:
     facts = " · ".join(filter(None, [result.id, result.runtime, result.provider, result.machine]))
-    parts = [f'<section id="{anchor}"><h2>{escape(label)}: {_verdict(result)}</h2><p class="muted">{_text(facts)}</p>']
+    parts = [f'<h2>{escape(result.label)}: {_verdict(result)}</h2><p class="muted">{_text(facts)}</p>']
     if said := message(result):
         parts.append(f"<pre>{escape(said)}</pre>")
     parts.append(f'<div class="charts">{_charts_of_the_change(result)}</div>')
-    if figures := _on_this_machine(label, result):
+    if figures := _on_this_machine(result):
         parts.append(_folded("On this machine", figures))
     for title, rows in _more_tables(result).items():
         if len(rows) > 1:
             parts.append(_folded(title, text_table(rows, "words")))
     if result.details and fails(result):
         parts.append(_folded("The explanation in full", _preformatted(result.details)))
-    return "".join(parts) + "</section>"
+    return "".join(parts)
 
 
 def _charts_of_the_change(result: Result) -> str:
-    drawn = []
+    drawn = ""
     if result.reference != "unchanged" or fails(result):
-        drawn.append(charts.intervals(result.checks))
-    drawn.append(charts.operator_bars(result.operator_changes))
+        drawn += charts.intervals(result.checks)
+    drawn += charts.operator_bars(result.operator_changes)
     if result.scaling:
-        drawn.append(charts.growth(result.scaling))
-    return "".join(drawn)
+        drawn += charts.growth(result.scaling)
+    return drawn
 
 
-def _on_this_machine(label: str, result: Result) -> str:
-    tables = [text_table([row[1:] for row in rows], "words") for rows in table.figures([result], [label])]
+def _on_this_machine(result: Result) -> str:
+    tables = [text_table([row[1:] for row in rows], "words") for rows in table.figures([result])]
     if not tables:
         return ""
     # Where there is a "before", "after" is from the pairs, whose sides share a CPU.
@@ -116,14 +112,19 @@ def _on_this_machine(label: str, result: Result) -> str:
 
 
 def _more_tables(result: Result) -> dict[str, table.Table]:
-    tables = {"Memory by phase, in MB": table.memory_by_phase([result]), "Inputs": table.inputs(result)}
+    tables = {"Memory by phase, in MB": table.memory_by_phase([result]), "Inputs": _inputs(result)}
     if result.scaling:
-        tables["Sizes"] = table.sizes(result)
+        tables["Sizes"] = table.sizes(result.scaling)
     if result.profile:
         tables["Slowest nodes"] = _nodes(result.profile.operators[:_ROWS])
     if result.profile and result.profile.peak:
         tables["Tensors at the peak (estimated)"] = _tensors(result.profile.peak.tensors[:_ROWS])
     return tables
+
+
+def _inputs(result: Result) -> table.Table:
+    rows = [[name, info.signature, info.why] for name, info in result.inputs.items()]
+    return [["input", "type and shape", "why"], *rows]
 
 
 def _nodes(operators: Sequence[Operator]) -> table.Table:
@@ -152,10 +153,10 @@ def _verdict(result: Result) -> str:
 
 
 def text_table(rows: table.Table, style: str = "figures") -> str:
-    return markup_table([[_text(cell) for cell in row] for row in rows], style)
+    return _markup_table([[_text(cell) for cell in row] for row in rows], style)
 
 
-def markup_table(rows: table.Table, style: str = "figures") -> str:
+def _markup_table(rows: table.Table, style: str) -> str:
     """The cells are HTML, so their text must have been escaped."""
     head = "".join(f"<th>{cell}</th>" for cell in rows[0])
     body = "".join(f"<tr>{''.join(f'<td>{cell}</td>' for cell in row)}</tr>" for row in rows[1:])

@@ -15,8 +15,8 @@ _REDRAW = 0.1
 class Progress:
     """Holds its own handle on the terminal, which output capturing does not redirect."""
 
-    def __init__(self, descriptor: int, wanted: bool = True) -> None:
-        shown = wanted and os.isatty(descriptor) and os.environ.get("TERM") != "dumb"
+    def __init__(self, descriptor: int) -> None:
+        shown = os.isatty(descriptor) and os.environ.get("TERM") != "dumb"
         self._terminal = os.dup(descriptor) if shown else None
 
     @contextlib.contextmanager

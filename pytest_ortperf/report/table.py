@@ -1,15 +1,17 @@
-"""The tables that every format shows, as rows of text."""
+"""The tables that every format shows, as rows of text. They name each result by the label that `labelled` gives it."""
 
 import itertools
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from operator import attrgetter
 
-from ..judge.verdict import FAILING, WORST_FIRST, is_red
+from msgspec.structs import replace
+
+from ..judge.verdict import WORST_FIRST, is_red
 from ..metrics import COLUMNS, COSTS_OF_A_CALL, LIMITS, METRICS, QUANTITIES
-from ..results import PHASES, AuditRow, Check, PhaseMemory, PhaseVram, Result
-from ..units import change, number, round_mb, rounded, with_unit
-from .text import plain
+from ..results import PHASES, AuditRow, Check, PhaseMemory, PhaseVram, Result, Scaling
+from ..units import change, listed, number, round_mb, rounded, with_unit
+from .text import checks_to_tell, plain
 
 Table = list[list[str]]  # the first row holds the headers
 
@@ -54,19 +56,21 @@ def by_cause(results: Sequence[Result]) -> list[list[Result]]:
     return list(groups.values())
 
 
-def notes(labels: Sequence[str], results: Sequence[Result]) -> list[str]:
+def notes(results: Sequence[Result]) -> list[str]:
     """Those of the results that passed. A note that several share is given once."""
     labels_by_note: dict[str, list[str]] = {}
-    for label, result in zip(labels, results):
-        if is_red(result):
-            continue
+    for result in itertools.filterfalse(is_red, results):
         for note in result.notes:
-            labels_by_note.setdefault(note, []).append(label)
+            labels_by_note.setdefault(note, []).append(result.label)
     sentences = []
-    for note, (first, *others) in labels_by_note.items():
-        who = ", ".join([first, *others]) if len(others) < MOST_LISTED else f"{first} and {len(others)} more"
+    for note, labels in labels_by_note.items():
+        who = listed(labels, 1 if len(labels) > MOST_LISTED else MOST_LISTED)
         sentences.append(f"{who}: {plain(note)}")
     return sentences
+
+
+def same_cause(others: Sequence[Result]) -> str:
+    return f"The same cause fails {len(others)} more: {', '.join(other.label for other in others)}"
 
 
 def not_gated(reasons: Mapping[str, str]) -> list[str]:
@@ -90,8 +94,8 @@ def headline(results: Sequence[Result]) -> str:
     return ", ".join(parts) or "nothing was measured"
 
 
-def labels(results: Sequence[Result], shown: Sequence[Result] | None = None) -> list[str]:
-    """As short as still tells the measurements apart. With `shown`, only theirs."""
+def labelled(results: Sequence[Result]) -> list[Result]:
+    """Copies of the results, each with a label that is as short as still tells it from the others."""
 
     def label(result: Result, test: str) -> str:
         obvious = per_test[result.id] == 1 and (result.name == "model" or result.name in test)
@@ -100,8 +104,10 @@ def labels(results: Sequence[Result], shown: Sequence[Result] | None = None) -> 
     per_test = Counter(result.id for result in results)
     short = [label(result, result.id.partition("::")[2] or result.id) for result in results]
     uses = Counter(short)
-    found = {id(result): text if uses[text] == 1 else label(result, result.id) for text, result in zip(short, results)}
-    return [found[id(result)] for result in (results if shown is None else shown)]
+    return [
+        replace(result, label=text if uses[text] == 1 else label(result, result.id))
+        for text, result in zip(short, results)
+    ]
 
 
 def comparison(
@@ -127,27 +133,25 @@ def _rows_of(result: Result) -> Table:
     """One for each kind of check that decided, or else for its calls."""
     rows = [_compared(result, check) for check in _deciding_checks(result)]
     if result.scaling:
-        rows = [row for row in rows if row[2]] or [_remark(f"exponent {result.scaling.exponent:.2f}")]
-    elif result.unchecked:
-        rows.append(_remark("partly unchecked" if rows else "unchecked"))
-    elif not rows and result.reference == "unchanged":
-        rows = [_remark("unchanged")]
-    elif not rows:
-        has_limits_only = result.reference == "none" and result.verdict == "pass"
-        rows = [_remark("limits only" if has_limits_only else "")]
-    return rows
+        return rows or [_remark(f"exponent {result.scaling.exponent:.2f}")]
+    if result.unchecked:
+        return [*rows, _remark("partly unchecked" if rows else "unchecked")]
+    if result.reference == "unchanged":
+        return rows or [_remark("unchanged")]
+    has_limits_only = result.reference == "none" and result.verdict == "pass"
+    return rows or [_remark("limits only" if has_limits_only else "")]
 
 
-def figures(results: Sequence[Result], names: Sequence[str]) -> list[Table]:
+def figures(results: Sequence[Result]) -> list[Table]:
     """A table for each kind of figure, with only the measurements and the columns that have some."""
     tables = []
     for title in dict.fromkeys(METRICS[metric].table for metric in COLUMNS.values()):
         columns = {header: metric for header, metric in COLUMNS.items() if METRICS[metric].table == title}
         rows = []
-        for name, result in zip(names, results):
+        for result in results:
             cells = [_figure(result, metric) for metric in columns.values()]
             if any(cells) and result.runs is not None:
-                rows.append([name, *cells])
+                rows.append([result.label, *cells])
         if rows:
             used = [index for index, column in enumerate(zip(*rows)) if any(column)]
             tables.append([[row[index] for index in used] for row in ([title, *columns], *rows)])
@@ -170,8 +174,7 @@ def _figure(result: Result, name: str) -> str:
 
 def _deciding_checks(result: Result) -> list[Check]:
     with_figures = [check for check in result.checks if check.value is not None and check.against is not None]
-    verdicts = FAILING if result.verdict in FAILING else (result.verdict,)
-    deciding = [check for check in with_figures if check.verdict in verdicts and check.verdict != "pass"]
+    deciding = [check for check in checks_to_tell(result) if check in with_figures]
     if not deciding and result.reference != "unchanged":
         deciding = [check for check in with_figures if check.metric in COSTS_OF_A_CALL][:1]
     return [next(checks) for _, checks in itertools.groupby(deciding, lambda check: check.metric)]
@@ -201,10 +204,9 @@ def _compared(result: Result, check: Check) -> list[str]:
 
 def memory_by_phase(results: Sequence[Result]) -> Table:
     rows = [["measurement", "memory", "baseline", *PHASES, "total", "kept", "committed"]]
-    for label, result in zip(labels(results), results):
-        if result.memory and result.idle_mb is None:
-            rows.append([label, "RAM", "", *_growth_by_phase(result.memory), ""])
-        elif result.memory:
+    for result in results:
+        label = result.label
+        if result.memory:
             committed = list(result.memory.values())[-1].committed_mb
             rows.append([label, "RAM", number(result.idle_mb), *_growth_by_phase(result.memory), number(committed)])
         if result.vram:
@@ -229,15 +231,8 @@ def _growth_by_phase(phases: Mapping[str, PhaseMemory | PhaseVram]) -> list[str]
     return [*cells, number(highest), number(list(phases.values())[-1].kept_mb)]
 
 
-def inputs(result: Result) -> Table:
-    listed = [[plain(name), plain(info.signature), plain(info.why)] for name, info in result.inputs.items()]
-    return [["input", "type and shape", "why"], *listed]
-
-
-def sizes(result: Result) -> Table:
-    assert result.scaling
-    scaling = result.scaling
-    values = [f"{number(value)} {METRICS[scaling.metric].unit}" for value in scaling.values]
+def sizes(scaling: Scaling) -> Table:
+    values = [with_unit(value, METRICS[scaling.metric].unit) for value in scaling.values]
     values += ["skipped" for _ in scaling.skipped]
     return [["size", *map(str, scaling.sizes + scaling.skipped)], [plain(scaling.metric), *values]]
 

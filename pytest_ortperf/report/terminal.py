@@ -5,10 +5,10 @@ import textwrap
 from collections import defaultdict
 from collections.abc import Sequence
 
-import msgspec
+from msgspec.structs import replace
 
 from ..judge.verdict import FAILING, UNDECIDED, is_red
-from ..results import AuditRow, Result
+from ..results import AuditRow, Result, Scaling
 from . import choices, table, tuning
 from .columns import lay_out
 from .text import findings, next_step, plain
@@ -24,22 +24,22 @@ _SURELY_OVER = 1.25
 
 def summary(results: Sequence[Result], width: int, colour: bool, verbose: bool, remarks: bool = True) -> list[str]:
     """What a failure has said is not said again."""
-
+    results = table.labelled(results)
     if table.is_long(results) and not verbose:
         shown, rest = table.worth_a_row(results)
-        rows = _comparison(shown, table.labels(results, shown), colour)
-        lines = [*(render(rows, width, left=_TEXT_COLUMNS) if shown else ()), *rest]
+        lines = _comparison(shown, width, colour) + rest if shown else rest
     else:
         lines = _overview(results, width, colour)
     for group in table.by_cause(results):
         if len(group) > 1:
             lines += ["", *_wrap(plain(f"{len(group)} failures have one cause: {group[0].cause}"), width)]
-    for label, result in zip(table.labels(results), results):
-        lines += _scaling(label, result, width)
+    for result in results:
+        if result.scaling:
+            lines += _scaling(result.label, result.scaling, width)
     if choices.ranked(results):
         lines += ["", *render(choices.ranking(results), width, left=choices.TEXT_COLUMNS)]
     if verbose:
-        lines += memory_and_inputs(results, width)
+        lines += _memory_and_inputs(results, width)
     if remarks:
         lines += _remarks(results, width)
     for result in results:
@@ -48,19 +48,16 @@ def summary(results: Sequence[Result], width: int, colour: bool, verbose: bool, 
     return lines
 
 
-def _scaling(label: str, result: Result, width: int) -> list[str]:
-    scaling = result.scaling
-    if not scaling:
-        return []
+def _scaling(label: str, scaling: Scaling, width: int) -> list[str]:
     growth = f"exponent {scaling.exponent:.2f} (95% interval {scaling.low:.2f} to {scaling.high:.2f})"
-    return ["", f"{label}: {growth}", *(f"  {line}" for line in render(table.sizes(result), width - 2))]
+    return ["", f"{label}: {growth}", *indented(table.sizes(scaling), width)]
 
 
 def _tuning(result: Result, width: int) -> list[str]:
     lines = ["", *_wrap(tuning.headline(result), width)]
     rows = tuning.rows(result)
     if len(rows) > 1:
-        lines += [f"  {line}".rstrip() for line in render(rows, width - 2, left=tuning.TEXT_COLUMNS)]
+        lines += indented(rows, width, left=tuning.TEXT_COLUMNS)
     for line in tuning.advice(result):
         is_code = line.startswith(" ")
         lines += [line] if is_code else _wrap(line, width)
@@ -68,36 +65,38 @@ def _tuning(result: Result, width: int) -> list[str]:
 
 
 def _overview(results: Sequence[Result], width: int, colour: bool) -> list[str]:
-    names = table.labels(results)
-    blocks = []
+    lines = []
     if any(result.reference != "none" or result.verdict != "pass" or result.scaling for result in results):
-        blocks.append(render(_comparison(results, names, colour), width, left=_TEXT_COLUMNS))
-    blocks += [render(rows, width) for rows in table.figures(results, names)]
-    lines = [line for block in blocks for line in ("", *block)][1:]
+        lines += _comparison(results, width, colour)
+    for rows in table.figures(results):
+        if lines:
+            lines.append("")
+        lines += render(rows, width)
     if any(result.runs is not None for result in results):
         lines += _wrap(table.ABOUT_FIGURES, width)
     return lines
 
 
-def _comparison(results: Sequence[Result], names: Sequence[str], colour: bool) -> table.Table:
+def _comparison(results: Sequence[Result], width: int, colour: bool) -> list[str]:
     def verdict(result: Result) -> str:
         return f"\x1b[{_COLOURS[result.verdict]}m{result.verdict}\x1b[0m" if colour else result.verdict
 
-    head, *rows = table.comparison(results, names, verdict=verdict)
+    head, *rows = table.comparison(results, [result.label for result in results], verdict=verdict)
     # A column that is empty loses its header, and so is left out.
-    return [[header if any(cells) else "" for header, *cells in zip(head, *rows)], *rows]
+    head = [header if any(cells) else "" for header, *cells in zip(head, *rows)]
+    return render([head, *rows], width, left=_TEXT_COLUMNS)
 
 
-def memory_and_inputs(results: Sequence[Result], width: int) -> list[str]:
+def _memory_and_inputs(results: Sequence[Result], width: int) -> list[str]:
     lines = []
     memory = table.memory_by_phase(results)
     if len(memory) > 1:
         lines += ["", "Memory by phase, in MB:", *render(memory, width, left=(0, 1))]
-    for label, result in zip(table.labels(results), results):
+    for result in results:
         if result.inputs:
-            lines += ["", f"Inputs of {label}:"]
-        for name, signature, why in table.inputs(result)[1:]:
-            lines += _wrap(f"  {name} {signature}: {why}", width)
+            lines += ["", f"Inputs of {result.label}:"]
+        for name, info in result.inputs.items():
+            lines += _wrap(plain(f"  {name} {info.signature}: {info.why}"), width)
     if any(info.why != "given" for result in results for info in result.inputs.values()):
         lines.append("Override a guess with dims=, shapes= or inputs=.")
     return lines
@@ -135,6 +134,10 @@ def render(rows: table.Table, width: int, left: Sequence[int] = (0,)) -> list[st
     return lines
 
 
+def indented(rows: table.Table, width: int, left: Sequence[int] = (0,)) -> list[str]:
+    return [f"  {line}" for line in render(rows, width - 2, left)]
+
+
 def _length(line: str) -> int:
     """Colours take no room."""
     return len(re.sub(r"\x1b\[\d+m", "", line))
@@ -142,15 +145,13 @@ def _length(line: str) -> int:
 
 def _remarks(results: Sequence[Result], width: int) -> list[str]:
     """What there is to say of the results that passed."""
-    passed = [(label, result) for label, result in zip(table.labels(results), results) if not is_red(result)]
-    lines = []
-    for label, result in passed:
-        if result.verdict in ("improved", "inconclusive", "new"):
-            for finding in findings(msgspec.structs.replace(result, name=label)):
-                lines += _wrap(finding, width)
-    for note in table.notes(table.labels(results), results):
-        lines += _wrap(note, width)
-    commands = list(dict.fromkeys(command for _, result in passed for command in next_step(result)))
+    passed = [result for result in results if not is_red(result)]
+    sentences = []
+    for result in passed:
+        if result.verdict != "pass":
+            sentences += findings(replace(result, name=result.label))
+    lines = [line for sentence in sentences + table.notes(results) for line in _wrap(sentence, width)]
+    commands = list(dict.fromkeys(command for result in passed for command in next_step(result)))
     if len(commands) > table.MOST_LISTED:
         commands = [commands[0], f"and {len(commands) - 1} more; leave the test out of the command to record all"]
     return ["", *lines, *commands] if lines or commands else []

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from ..judge.verdict import FAILING
 from ..metrics import QUANTITIES
-from ..results import Check, Result, Verdict
+from ..results import Check, Result
 from .checks import change_of, noun_of
 
 
@@ -29,7 +29,7 @@ def findings(result: Result, every_check: bool = False, brief: bool = False) -> 
     if result.error:
         return _lines(f"{name}: {result.error}")
     lines = []
-    for check in _checks_to_tell(result, every_check):
+    for check in checks_to_tell(result, every_check):
         lines += _lines(f"{name} {_finding(check, brief)}")
     lines += [f"{name} was not fully compared: {plain(sentence)}" for sentence in result.unchecked]
     if result.verdict == "new" and result.accept:
@@ -50,7 +50,7 @@ def message(result: Result, verbose: bool = False, every_check: bool = False) ->
     indented = list(result.explanation)
     if verbose and result.details:
         indented += ["in full:", *result.details]
-    indented += _how_it_was_measured(_checks_to_tell(result, every_check))
+    indented += _how_it_was_measured(checks_to_tell(result, every_check))
     indented += [f"note: {note}" for note in result.notes]
 
     lines = findings(result, every_check, brief=True)
@@ -82,12 +82,13 @@ def _reason_to_update(result: Result) -> str | None:
     return None
 
 
-def _checks_to_tell(result: Result, every_check: bool) -> list[Check]:
+def checks_to_tell(result: Result, every_check: bool = False) -> list[Check]:
+    """Those that made its verdict other than a plain pass."""
     if every_check:
         return result.checks
     if result.verdict == "pass":
         return []
-    verdicts: tuple[Verdict, ...] = FAILING if result.verdict in FAILING else (result.verdict,)
+    verdicts = FAILING if result.verdict in FAILING else (result.verdict,)
     return [check for check in result.checks if check.verdict in verdicts]
 
 
