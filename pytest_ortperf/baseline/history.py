@@ -4,9 +4,8 @@ import json
 import math
 import subprocess
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import msgspec
 
@@ -23,8 +22,7 @@ _LOG = ("log", "--first-parent", "-m", "--follow", "--raw", "--no-abbrev", "--no
 Items = dict[Key, Any]  # the entries of one version of the file, as JSON
 
 
-@dataclass(frozen=True)
-class _Version:
+class _Version(NamedTuple):
     commit: str
     date: str
     data: bytes | None  # None if it was too large
@@ -131,6 +129,8 @@ def _step(old: MeasuredEntry, new: MeasuredEntry, version: _Version) -> Step | N
     if (old.fingerprint, old.runtime, old.accepted) == (new.fingerprint, new.runtime, new.accepted):
         is_rescored = old.score is not None and new.score is not None and old.score != new.score
         return step if is_rescored else None
+    if new.trend:  # It has not moved, so the entry's ratios are those that an earlier update accepted.
+        return msgspec.structs.replace(step, gap="it was recorded without a comparison")
     margins = {name: math.log(high / low) / 2 for name, (low, high) in new.intervals.items() if low and high}
     gap = new.not_compared or ("" if new.accepted else _UNPAIRED)
     return msgspec.structs.replace(step, ratios=new.accepted, margins=margins, gap=gap)

@@ -6,6 +6,7 @@ import random
 import shutil
 
 import models
+import msgspec
 import pytest
 from project import git
 from report.test_reports import NASTY, Tags
@@ -78,6 +79,17 @@ def test_a_step_without_a_ratio_is_never_no_change(world, capsys):
     (entry,) = json.loads((world.folder / "h.json").read_text())["entries"]
     assert entry["total"] == {"infer": None} and [step["infer"] for step in entry["steps"]] == [None, None]
     assert "other inputs" in entry["steps"][0]["not_compared"] and entry["steps"][1]["commit"] == "uncommitted"
+
+
+def test_ratios_that_an_entry_only_carries_along_are_not_counted_again(world):
+    world.record(20)
+    commit(world.folder)
+    world.save(24)
+    world.update()
+    commit(world.folder)
+    store(world.baseline, [Update(msgspec.structs.replace(world.entry, libraries={"ops.so": "0" * 64}))])
+    (entry,) = read_history(world.baseline).entries
+    assert (entry.total["infer"], entry.gaps) == (pytest.approx(1.2), 1)
 
 
 STEPS = [Step("a" * 40, "2026-01-01", {"infer": 1.1}, {"infer": 0.01}, ""), Step("b" * 40, "2026-01-02", {}, {}, NASTY)]
