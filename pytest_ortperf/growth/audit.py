@@ -8,8 +8,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from .. import graphs
 from ..host.workspace import Workspace, workspace
 from ..measure.workers import started
@@ -96,8 +94,7 @@ def audit(sizes: Sequence[int], topologies: Sequence[str], repeats: int, request
                 if not stage.removes_nodes_of or topology in stage.removes_nodes_of:
                     rows.append(auditor.stage_row(stage))
             rows.append(auditor.shape_inference_row())
-    order = [stage.name for stage in _STAGES]
-    order.insert(order.index("load") + 1, "shape_inference")
+    order = ["load", "shape_inference", *(stage.name for stage in _STAGES)]
     return sorted(rows, key=lambda row: order.index(row.stage))
 
 
@@ -142,11 +139,7 @@ class _Auditor:
             infer_shapes(models[size])
             return (time.process_time() - start) * 1e3
 
-        row = self._row("shape_inference", self._sweep(sample))
-        note = "by onnx, not the runtime"
-        if row.note:
-            note += f"; {row.note}"
-        return msgspec.structs.replace(row, note=note)
+        return self._row("shape_inference", self._sweep(sample), "by onnx, not the runtime")
 
     def _job_at(self, size: int) -> ModelJob:
         if size not in self._jobs:
@@ -227,22 +220,16 @@ class _Auditor:
                 sweep.take(size)
         return sweep.figures
 
-    def _row(self, stage: str, figures: Samples) -> AuditRow:
+    def _row(self, stage: str, figures: Samples, *remarks: str) -> AuditRow:
         medians = {size: round_ms(statistics.median_low(repeats)) for size, repeats in figures.items()}
-        skipped = [str(size) for size in self._sizes if size > max(figures)]
-        note = f"skipped {', '.join(skipped)}: over {_CLIMB_BUDGET} s" if skipped else ""
-        if len(figures) < exponent.FEWEST_SIZES:
-            return AuditRow(stage, self._topology, medians, note=note or "too few sizes stand out from the noise")
-        fitted = exponent.fit(figures, _FLOOR_MS)
-        return AuditRow(
-            stage=stage,
-            topology=self._topology,
-            median_ms=medians,
-            exponent=round(fitted.estimate, 2),
-            low=round(fitted.low, 2),
-            high=round(fitted.high, 2),
-            note=note,
-        )
+        can_be_fitted = len(figures) >= exponent.FEWEST_SIZES
+        notes = list(remarks)
+        if skipped := [str(size) for size in self._sizes if size > max(figures)]:
+            notes.append(f"skipped {', '.join(skipped)}: over {_CLIMB_BUDGET} s")
+        elif not can_be_fitted:
+            notes.append("too few sizes stand out from the noise")
+        estimate, low, high = exponent.fit(figures, _FLOOR_MS) if can_be_fitted else (None, None, None)
+        return AuditRow(stage, self._topology, medians, estimate, low, high, note="; ".join(notes))
 
 
 def _difference(figures: Samples, subtracted: Samples) -> Samples:

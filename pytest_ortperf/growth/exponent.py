@@ -11,13 +11,13 @@ import numpy as np
 
 from ..judge.stats import Interval, t_quantile
 from ..judge.verdict import FAILING
-from ..results import Check, Scaling, Verdict
+from ..results import Check, Verdict
 
 Samples = Mapping[int, Sequence[float]]  # These are the repeats of a figure, by size.
 
 FEWEST_SIZES = 3
 _PARAMETERS = 3  # These are the fixed cost, the scale and the exponent.
-_CANDIDATES = np.arange(0.05, 5.001, 0.01)
+_CANDIDATES = np.arange(5, 501) / 100
 _Z_95 = 1.96
 # Both are relative deviations. Real costs follow no power law more closely than the first.
 _LEAST_NOISE = 0.03
@@ -30,12 +30,15 @@ _STEADY_RATIO = 1.3
 
 
 def fit(samples: Samples, floor: float) -> Interval:
-    """Return the exponent with its 95% interval. `floor` is the least growth that can be told from noise."""
+    """Return the exponent with its 95% interval, to two decimals.
+
+    `floor` is the least growth that can be told from noise.
+    """
     ordered = sorted(samples)
     sizes = np.array(ordered, float)
     values = np.array([max(typical(samples[size]), floor / 10) for size in ordered])
     if values[-1] <= values[0] * _FLAT_RATIO:
-        slope = max(0.0, math.log(values[-1] / values[0]) / math.log(sizes[-1] / sizes[0]))
+        slope = max(0.0, round(math.log(values[-1] / values[0], sizes[-1] / sizes[0]), 2))
         return Interval(estimate=slope, low=0.0, high=slope)
     if values[-1] <= values[0] + floor:
         return Interval(estimate=0.0, low=0.0, high=0.0)
@@ -95,18 +98,11 @@ def settled(samples: Samples, floor: float, limit: float | None, recorded: Inter
     return is_confirmed and is_steady
 
 
-def interval_of(scaling: Scaling) -> Interval:
-    return Interval(estimate=scaling.exponent, low=scaling.low, high=scaling.high)
+def growth_checks(metric: str, now: Interval, limit: float | None, recorded: Interval | None) -> list[Check]:
+    growth = f"has {metric} growing with exponent {now.estimate:.2f} (95% interval {now.low:.2f} to {now.high:.2f})"
 
-
-def growth_checks(scaling: Scaling, limit: float | None, recorded: Interval | None) -> list[Check]:
-    now = interval_of(scaling)
-    growth = (
-        f"has {scaling.metric} growing with exponent {now.estimate:.2f} (95% interval {now.low:.2f} to {now.high:.2f})"
-    )
-
-    def check(metric: str, verdict: Verdict, message: str, against: float) -> Check:
-        return Check(metric, verdict, message, low=now.low, high=now.high, value=now.estimate, against=against)
+    def check(name: str, verdict: Verdict, message: str, against: float) -> Check:
+        return Check(name, verdict, message, low=now.low, high=now.high, value=now.estimate, against=against)
 
     checks = []
     if limit is not None:

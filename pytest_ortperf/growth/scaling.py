@@ -1,6 +1,6 @@
 """One call of ortperf.scaling: a figure at several sizes, and the exponent of its growth."""
 
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import msgspec
@@ -11,7 +11,7 @@ from ..engine.reference import unrecorded
 from ..errors import OrtPerfError, unknown_name
 from ..host.workspace import Workspace
 from ..judge.stats import Interval
-from ..judge.verdict import FAILING
+from ..judge.verdict import any_fails
 from ..measure.job import Job
 from ..measure.measurement import measure, remeasure
 from ..measure.solo import measure_alone
@@ -51,7 +51,7 @@ def assess_scaling(
         if not callable(build) and not dim:
             raise OrtPerfError("scaling needs a function from a size to a model, or a model and dim= to sweep.")
         ordered_sizes = _parse_sizes(sizes)
-        limit = _parse_limit(max_exponent)
+        limit = values.checked("max_exponent", max_exponent, values.positive)
         with request.workspace() as space:
             return _assess(_Sampler(build, dim, metric, request, space), ordered_sizes, limit, request, space)
     except OrtPerfError as error:
@@ -68,30 +68,20 @@ def _parse_sizes(sizes: Any) -> list[int]:
     return ordered
 
 
-def _parse_limit(max_exponent: Any) -> float | None:
-    if max_exponent is None:
-        return None
-    try:
-        return values.positive(max_exponent)
-    except ValueError as error:
-        raise OrtPerfError(f"max_exponent={max_exponent!r} is not valid: {error}.") from None
-
-
+@dataclass
 class _Sampler:
     """Measures the metric at one size, each time in a fresh worker."""
 
-    last_worker: Worker  # It has ended, but tells which runtime and which provider really ran.
-
-    def __init__(self, build: Any, dim: str | None, metric: str, request: Request, space: Workspace) -> None:
-        self.metric = metric
-        self._build = build
-        self._dim = dim
-        self._request = request
-        self._space = space
-        self._jobs: dict[int, Job] = {}
+    build: Any
+    dim: str | None
+    metric: str
+    request: Request
+    space: Workspace
+    jobs: dict[int, Job] = field(default_factory=dict)
+    last_worker: Worker = field(init=False)  # It has ended, but tells which runtime and which provider really ran.
 
     def sample(self, size: int) -> float:
-        self._space.progress(f"size {size}")
+        self.space.progress(f"size {size}")
         try:
             job = self.job_at(size)
             value = self._startup_figure(job) if self.metric in _LAST_PHASE else self._figure_of_a_run(job)
@@ -102,16 +92,16 @@ class _Sampler:
         return value
 
     def job_at(self, size: int) -> Job:
-        if size not in self._jobs:
-            settings = self._request.settings
-            if self._dim:
-                settings = replace(settings, dims=settings.dims | {self._dim: size})
-            model = self._build(size) if callable(self._build) else self._build
-            self._jobs[size] = prepare(model, replace(self._request, settings=settings), self._space)
-        return self._jobs[size]
+        if size not in self.jobs:
+            settings = self.request.settings
+            if self.dim:
+                settings = replace(settings, dims=settings.dims | {self.dim: size})
+            model = self.build(size) if callable(self.build) else self.build
+            self.jobs[size] = prepare(model, replace(self.request, settings=settings), self.space)
+        return self.jobs[size]
 
     def _startup_figure(self, job: Job) -> float | None:
-        with started(job, self._space, until=_LAST_PHASE[self.metric]) as (worker,):
+        with started(job, self.space, until=_LAST_PHASE[self.metric]) as (worker,):
             self.last_worker = worker
         taken = worker.taken.get(self.metric.removesuffix("_ms"))
         if taken is None:
@@ -124,7 +114,7 @@ class _Sampler:
         settings = replace(job.settings, max_time=job.settings.max_time / 20, min_time=job.settings.min_time / 2)
         if METRICS[self.metric].unit == "MB":
             settings = replace(settings, min_time=0, min_runs=2)
-        figures = measure_alone(replace(job, settings=settings), self._space)
+        figures = measure_alone(replace(job, settings=settings), self.space)
         self.last_worker = figures.worker
         if self.metric in _FIGURES_OF_A_TYPICAL_CALL and job.setup.serial and figures.busy > _BUSY_SHARE:
             return figures.metrics.cpu_ms
@@ -141,8 +131,10 @@ def _assess(sampler: _Sampler, sizes: list[int], limit: float | None, request: R
     recorded = None
     if isinstance(entry, ScalingEntry) and entry.metric == sampler.metric and entry.sizes == sizes:
         recorded = Interval(estimate=entry.exponent, low=entry.low, high=entry.high)
-    _repeat_until_settled(sweep, sampler.metric, limit, recorded, request)
-    scaling = _scaling_of(sweep, sampler.metric, sizes)
+    floor = _FLOORS[METRICS[sampler.metric].unit]
+    _repeat_until_settled(sweep, floor, limit, recorded, request)
+    fitted = exponent.fit(sweep.figures, floor)
+    scaling = _scaling_of(sweep, sampler.metric, sizes, fitted)
 
     seen = Observation(provider=provider, runtime=hello.runtime)
     checks = []
@@ -150,13 +142,13 @@ def _assess(sampler: _Sampler, sizes: list[int], limit: float | None, request: R
         largest = remeasure(measure(sampler.job_at(scaling.sizes[-1]), space), space)
         seen = largest.seen
         checks = largest.limit_checks
-    checks += exponent.growth_checks(scaling, limit, None if request.update else recorded)
+    checks += exponent.growth_checks(sampler.metric, fitted, limit, None if request.update else recorded)
 
     comparison = _comparison(request, has_entry=entry is not None, entry_fits=recorded is not None)
     if scaling.skipped:
         comparison.notes.append(f"skipped size {', '.join(map(str, scaling.skipped))}: it would overrun max_time")
     update = None
-    if request.baseline and request.update and _is_worth_recording(scaling, recorded, checks):
+    if request.baseline and request.update and _is_worth_recording(fitted, recorded, checks):
         new_entry = ScalingEntry(
             test=request.test,
             name=request.name,
@@ -173,11 +165,10 @@ def _assess(sampler: _Sampler, sizes: list[int], limit: float | None, request: R
 
 
 def _repeat_until_settled(
-    sweep: Sweep, metric: str, limit: float | None, recorded: Interval | None, request: Request
+    sweep: Sweep, floor: float, limit: float | None, recorded: Interval | None, request: Request
 ) -> None:
     """The sweep has measured each size once, which was the first round."""
     sizes = sorted(sweep.figures)
-    floor = _FLOORS[METRICS[metric].unit]
     fewest_rounds = _FEWEST_ROUNDS_OF_AN_UPDATE if request.update else _FEWEST_ROUNDS
     for rounds_done in range(1, _MOST_ROUNDS):
         if rounds_done >= fewest_rounds and exponent.settled(sweep.figures, floor, limit, recorded):
@@ -189,19 +180,18 @@ def _repeat_until_settled(
             sweep.take(size)
 
 
-def _scaling_of(sweep: Sweep, metric: str, wanted_sizes: list[int]) -> Scaling:
+def _scaling_of(sweep: Sweep, metric: str, wanted_sizes: list[int], fitted: Interval) -> Scaling:
     sizes = sorted(sweep.figures)
     unit = METRICS[metric].unit
-    fitted = exponent.fit(sweep.figures, _FLOORS[unit])
     return Scaling(
         metric=metric,
         sizes=sizes,
         values=[rounded(exponent.typical(sweep.figures[size]), unit) for size in sizes],
         repeats=[len(sweep.figures[size]) for size in sizes],
         skipped=wanted_sizes[len(sizes) :],
-        exponent=round(fitted.estimate, 2),
-        low=round(fitted.low, 2),
-        high=round(fitted.high, 2),
+        exponent=fitted.estimate,
+        low=fitted.low,
+        high=fitted.high,
     )
 
 
@@ -214,8 +204,8 @@ def _comparison(request: Request, has_entry: bool, entry_fits: bool) -> Comparis
     return Comparison("stored" if entry_fits else "none")
 
 
-def _is_worth_recording(scaling: Scaling, recorded: Interval | None, checks: list[Check]) -> bool:
+def _is_worth_recording(fitted: Interval, recorded: Interval | None, checks: list[Check]) -> bool:
     """An exponent that has not clearly moved leaves its entry as it is, so that noise makes no diff."""
-    if any(check.verdict in FAILING for check in checks):
+    if any_fails(checks):
         return False
-    return recorded is None or exponent.against_baseline(exponent.interval_of(scaling), recorded) != "pass"
+    return recorded is None or exponent.against_baseline(fitted, recorded) != "pass"

@@ -1,6 +1,5 @@
 """Every setting, declared once. Marker keywords, flags, ini keys and the command line follow from this table."""
 
-import reprlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
@@ -162,10 +161,7 @@ def parse(given: Mapping[str, Any], source: str) -> dict[str, Any]:
         if name not in DECLARED:
             raise OrtPerfError(f"{source}: {unknown_name('setting', name, DECLARED, listed=0)}")
         value = DECLARED[name].default if value is None else value
-        try:
-            parsed[name] = None if value is None else DECLARED[name].parse(value)
-        except ValueError as error:
-            raise OrtPerfError(f"{source}: {name}={reprlib.repr(value)} is not valid: {error}") from None
+        parsed[name] = values.checked(f"{source}: {name}", value, DECLARED[name].parse)
     if parsed.get("min_time", 0) > parsed.get("max_time", float("inf")):
         raise OrtPerfError(f"{source}: min_time is above max_time. Lower the one or raise the other.")
     return parsed

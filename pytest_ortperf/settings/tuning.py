@@ -42,10 +42,7 @@ def tune_options(given: Any, prefix: str, here: Path) -> TuneOptions:
             f"the goal throughput varies only the batch, threads and callers. Run {prefix}lossy for the goal time "
             "first, and then tune the model that it writes."
         )
-    try:
-        budget = TuneOptions.budget if found["budget"] is None else values.positive(found["budget"])
-    except ValueError as error:
-        raise OrtPerfError(f"{prefix}budget {found['budget']} is not valid: {error}") from None
+    budget = values.checked(f"{prefix}budget", found["budget"], values.positive) or TuneOptions.budget
     folder = None
     if found["write"]:
         folder = here / Path(found["write"]).expanduser()

@@ -3,17 +3,27 @@
 import importlib
 import math
 import numbers
+import operator
 import os
 import re
+import reprlib
 import shlex
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from ..errors import unknown_name
+from ..errors import OrtPerfError, unknown_name
 
 _UNBOUNDED = 2**62
 _FLAGS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
+
+
+def checked(name: str, value: Any, parse: Callable[[Any], Any]) -> Any:
+    """Parse a value unless it is None. A bad one is refused in a message for the user, under its name."""
+    try:
+        return None if value is None else parse(value)
+    except ValueError as error:
+        raise OrtPerfError(f"{name}={reprlib.repr(value)} is not valid: {error}") from None
 
 
 def flag(value: Any) -> bool:
@@ -194,9 +204,7 @@ def function(value: Any) -> Callable[..., Any]:
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())  # It stays, since the function may import its neighbours when it is called.
     try:
-        found: Any = importlib.import_module(module_name)
-        for attribute in name.split("."):
-            found = getattr(found, attribute)
+        found = operator.attrgetter(name)(importlib.import_module(module_name))
     except Exception as error:  # The user's module may raise anything.
         raise ValueError(f"{type(error).__name__}: {error}") from None
     if not callable(found):
