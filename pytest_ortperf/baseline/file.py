@@ -158,13 +158,16 @@ def parse(data: bytes, label: str) -> dict[Key, Entry]:
 
 def _listed_entries(top: Any, label: str) -> list[Any]:
     """Check the top level of the file, and return its entries unchecked."""
-    version = top.get("format") if isinstance(top, dict) else None
-    has_version = type(version) is int and version >= 1  # isinstance would take `true` for an int.
-    if has_version and top["format"] > FORMAT:
-        raise NewerFormat(f"{label}: it has format {version}, and this version reads {FORMAT}. Upgrade pytest-ortperf.")
-    if not has_version or set(top) != {"format", "entries"} or not isinstance(top["entries"], list):
-        raise OrtPerfError(f'{label}: expected {{"format": {FORMAT}, "entries": [...]}} at the top')
-    return top["entries"]
+    match top:
+        case {"format": bool()}:  # It would pass for a whole number.
+            pass
+        case {"format": int(version)} if version > FORMAT:
+            raise NewerFormat(
+                f"{label}: it has format {version}, and this version reads {FORMAT}. Upgrade pytest-ortperf."
+            )
+        case {"format": int(version), "entries": list(entries), **others} if version >= 1 and not others:
+            return entries
+    raise OrtPerfError(f'{label}: expected {{"format": {FORMAT}, "entries": [...]}} at the top')
 
 
 def dump(entries: Iterable[Entry]) -> bytes:

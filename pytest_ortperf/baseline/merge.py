@@ -33,14 +33,13 @@ def merge(
         old = merged.get(new.key) or entries.get(former_keys.get(new.key, new.key))
         if old and old.key != new.key:
             merged.pop(old.key, None)
-            updated.add(old.key)
         if isinstance(old, MeasuredEntry) and isinstance(new, MeasuredEntry) and type(old) is type(new):
             new = msgspec.structs.replace(new, machines=old.machines | new.machines)
         if new != old:
             merged[new.key] = new
             lines[new.key] = summary.added_or_changed(old, new)
-    for key in entries:
-        if is_gone and key not in updated and is_gone(key):
+    for key in merged.keys() - updated:
+        if is_gone and is_gone(key):
             lines[key] = f"dropped {summary.title(merged.pop(key))}"
     return merged, [lines[key] for key in sorted(lines)]
 
