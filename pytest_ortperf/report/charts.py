@@ -7,7 +7,7 @@ from ..metrics import METRICS
 from ..results import Check, OperatorChange, Scaling, Step, Throughput
 from ..units import percent
 from .checks import noun_of
-from .svg import Axis, Chart, Point, axis, chart_of_rows
+from .svg import Chart, Point, axis, chart_of_rows
 
 _SHOWN_OPERATORS = 8
 _SHOWN_CALLS = 0.97  # The slowest few would squeeze the rest into a corner.
@@ -129,14 +129,18 @@ def growth(scaling: Scaling) -> str:
     y = axis(METRICS[scaling.metric].unit, [0, *scaling.values, *linear])
     chart = Chart(f"{scaling.metric} by size: exponent {scaling.exponent:.2f}", x, y)
     chart.line(zip(scaling.sizes, linear), "limit")
-    return _with_dotted_line(chart, points)
+    chart.line(points)
+    for point in points:
+        chart.dot(*point)
+    return str(chart)
 
 
 def trend(steps: Sequence[Step], name: str) -> str:
     """The running total with its 95% interval. The line breaks at a step without a ratio, which is shaded."""
     totals = _running_totals(steps, name)
+    x = axis("step; shaded: not wholly compared", [0, len(steps), _LEAST_STEPS])
     y = axis("% since recorded", [-1, 1, *(value for total in totals for value in total)])
-    chart = Chart(f"{name}, step by step", _axis_of_steps("step; shaded: not wholly compared", steps), y)
+    chart = Chart(f"{name}, step by step", x, y)
     chart.dot(0, 0)
     for at, step in enumerate(steps, 1):
         _, before, _ = totals[at - 1]
@@ -160,23 +164,3 @@ def _running_totals(steps: Sequence[Step], name: str) -> list[list[float]]:
         margin = math.hypot(margin, step.margins.get(name, 0))
         totals.append([math.expm1(min(end, 20)) * 100 for end in (log - margin, log, log + margin)])
     return totals
-
-
-def scores(first: float | None, steps: Sequence[Step]) -> str:
-    all_scores = [first, *(step.score for step in steps)]
-    known = {at: score for at, score in enumerate(all_scores) if score is not None}
-    if len(known) < 2:
-        return ""
-    chart = Chart("score, step by step", _axis_of_steps("step", steps), axis("score", list(known.values())))
-    return _with_dotted_line(chart, list(known.items()))
-
-
-def _axis_of_steps(name: str, steps: Sequence[Step]) -> Axis:
-    return axis(name, [0, len(steps), _LEAST_STEPS])
-
-
-def _with_dotted_line(chart: Chart, points: Sequence[Point]) -> str:
-    chart.line(points)
-    for point in points:
-        chart.dot(*point)
-    return str(chart)

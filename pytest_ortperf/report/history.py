@@ -97,7 +97,7 @@ def as_html(history: History) -> str:
     body = [f'<p class="muted">Note: {escape(note)}.</p>' for note in history.notes]
     for entry in history.entries:
         steps = page.text_table(_steps(entry), "words") if entry.steps else ""
-        drawn = charts.trend(entry.steps, _main(entry)) + charts.scores(entry.first_score, entry.steps)
+        drawn = charts.trend(entry.steps, _main(entry))
         body.append(
             f"<section><h2>{escape(_title(entry))}</h2><p>{escape(_in_short(entry))}</p>"
             f'<div class="charts">{drawn}</div>{steps}</section>'
