@@ -315,7 +315,10 @@ def to_json(result: Result) -> dict[str, Any]:
     return head | {"metrics": {key: flat.pop(key) for key in METRICS}} | flat  # type: ignore[no-any-return]
 
 
-def from_json(data: Any) -> Result:
-    nested = msgspec.convert(data, dict[str, Any])
-    metrics = msgspec.convert(nested.pop("metrics", {}), dict[str, Any])
-    return msgspec.convert(nested | metrics | {"_fetch_outputs": None, "_value": None}, Result)
+def from_json(listed: Any) -> list[Result]:
+    """Read a list of what `to_json` gives."""
+    flat = []
+    for nested in msgspec.convert(listed, list[dict[str, Any]]):
+        metrics = msgspec.convert(nested.get("metrics", {}), dict[str, Any])
+        flat.append(nested | metrics | {"_fetch_outputs": None, "_value": None})
+    return msgspec.convert(flat, list[Result])

@@ -2,10 +2,12 @@
 
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from ..errors import OrtPerfError
 from ..report.progress import Progress
 from ..report.text import plain
+from ..report.writing import check_targets
 from .parser import parse
 from .shared import BAD_INPUT, INTERRUPTED, Output
 
@@ -18,6 +20,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if hasattr(sys.stdout, "reconfigure"):  # Names may hold characters that the terminal's encoding lacks.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
+        check_targets(given.report, Path(given.profile) if given.profile else None)
         with progress.showing(given.command) as show:
             given.progress = show
             output: Output = given.run(given)

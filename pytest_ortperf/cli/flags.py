@@ -1,10 +1,9 @@
 """The settings as flags, in groups."""
 
 import argparse
-from typing import Any
 
-from .. import settings
 from ..metrics import LIMITS
+from ..settings import DECLARED, command_line_flags
 
 _GROUPS = {
     "inputs": "dims shapes inputs past seed",
@@ -15,7 +14,6 @@ _GROUPS = {
     "accuracy": "score max_score_drop",
     "how long it measures": "warmup min_runs min_time max_time timeout memory",
 }
-_THE_REST = "comparing"
 # For each flag that can be repeated: what it holds, and its other spelling.
 _REPEATABLE = {
     "dims": ("NAME=SIZE[,SIZE...]", "--dim"),
@@ -29,20 +27,19 @@ _NUMBERS = ("past", "generate", "callers", "rate", "min_cosine", "min_top1", "ma
 
 
 def add_settings(parser: argparse.ArgumentParser) -> None:
-    groups = {title: parser.add_argument_group(title) for title in (*_GROUPS, _THE_REST)}
-
-    def add(name: str, *flags: str, **keywords: Any) -> None:
-        title = next((title for title, names in _GROUPS.items() if name in names.split()), _THE_REST)
-        groups[title].add_argument(*flags, **keywords)
+    groups: dict[str, argparse._ArgumentGroup] = {}  # by setting
+    for title, names in _GROUPS.items():
+        groups |= dict.fromkeys(names.split(), parser.add_argument_group(title))
+    the_rest = parser.add_argument_group("comparing")
 
     for name, (holds, *spellings) in _REPEATABLE.items():
-        about = f"{settings.DECLARED[name].help} Repeatable."
-        add(name, _flag(name), *spellings, action="append", metavar=holds, help=about)
+        about = f"{DECLARED[name].help} Repeatable."
+        groups[name].add_argument(_flag(name), *spellings, action="append", metavar=holds, help=about)
     for name in _NUMBERS:
-        add(name, _flag(name), metavar="N", help=settings.DECLARED[name].help)
-    add("score", "--score", metavar="MODULE:FUNCTION", help=settings.DECLARED["score"].help)
-    for flag, keywords in settings.command_line_flags("").items():
-        add(keywords["dest"], flag, **keywords)
+        groups[name].add_argument(_flag(name), metavar="N", help=DECLARED[name].help)
+    groups["score"].add_argument("--score", metavar="MODULE:FUNCTION", help=DECLARED["score"].help)
+    for flag, keywords in command_line_flags("").items():
+        groups.get(keywords["dest"], the_rest).add_argument(flag, **keywords)
 
 
 def _flag(name: str) -> str:

@@ -10,10 +10,11 @@ from typing import NamedTuple, NoReturn
 import msgspec
 
 from ..errors import OrtPerfError
-from ..judge.verdict import fails, is_red
+from ..files import default_name
+from ..judge.verdict import failing_flag, fails, is_red
 from ..report import choices, writing
 from ..report.text import message, plain
-from ..request import Outcome, Request
+from ..request import Request
 from ..results import Result
 from ..settings.tuning import tune_options
 from ..subjects import GivenModel
@@ -28,7 +29,7 @@ class _Candidate(NamedTuple):
 
 
 def run(given: argparse.Namespace) -> Output:
-    request = request_from(given, Path(given.model).stem)
+    request = request_from(given, default_name(given.model))
     (result,) = _measure(given, [_Candidate(given.model, request)])
     lines = summary([result], verbose=True, remarks=False) + _details(result, given.verbose)
     return Output(_exit_code([result]), lines)
@@ -46,7 +47,7 @@ def compare(given: argparse.Namespace) -> Output:
 
 
 def tune(given: argparse.Namespace) -> Output:
-    request = replace(request_from(given, Path(given.model).stem), tuning=tune_options(given, "--", Path.cwd()))
+    request = replace(request_from(given, default_name(given.model)), tuning=tune_options(given, "--", Path.cwd()))
     (result,) = _measure(given, [_Candidate(given.model, request)])
     assert result.tuning
     lines = summary([result], given.verbose)
@@ -94,32 +95,24 @@ def _measure(given: argparse.Namespace, candidates: Sequence[_Candidate], old: s
     """Measure, and write the files that were asked for. A fault of one candidate among several is its own row."""
     from ..entry import assess, tune
 
-    profiles = Path(given.profile) if given.profile else None
     are_several = len(candidates) > 1
-    writing.check_targets(given.report, profiles)
-    outcomes: list[Outcome] = []
+    results = []
     for model, request in candidates:
-        request = replace(request, keep_trace=bool(profiles), always_explain=bool(old) and not are_several)
+        request = replace(request, keep_trace=bool(given.profile), always_explain=bool(old) and not are_several)
         engine = tune if request.tuning else assess
-        outcomes.append(engine(request, GivenModel(model, old)))
+        outcome = engine(request, GivenModel(model, old))
+        if given.profile and outcome.trace:
+            writing.write_profile(Path(given.profile), outcome.result, outcome.trace)
+        failed_by = failing_flag(outcome.result, strict=False, fail_unchecked=given.fail_unchecked)
+        results.append(msgspec.structs.replace(outcome.result, failed_by=failed_by or ""))
 
-    results = [_failed_if_unchecked(outcome.result) if given.fail_unchecked else outcome.result for outcome in outcomes]
     if old and are_several:
         results = choices.ranked([msgspec.structs.replace(result, candidate_of=Path(old).stem) for result in results])
     for path in given.report:
         writing.write_results(path, results)
     if all(result.error for result in results):
         raise OrtPerfError(results[0].error)
-    for outcome in outcomes:
-        if profiles and outcome.trace:
-            writing.write_profile(profiles, outcome.result, outcome.trace)
     return results
-
-
-def _failed_if_unchecked(result: Result) -> Result:
-    if result.unchecked and not fails(result):
-        return msgspec.structs.replace(result, failed_by="unchecked")
-    return result
 
 
 def _details(result: Result, verbose: bool, every_check: bool = False) -> list[str]:

@@ -2,13 +2,12 @@
 
 import argparse
 from dataclasses import replace
-from pathlib import Path
 
 from .. import graphs
 from ..errors import OrtPerfError
-from ..files import require_writable
+from ..files import default_name, require_writable
 from ..judge.verdict import fails, is_red
-from ..report import spreadsheets, terminal, writing
+from ..report import spreadsheets, table, terminal, writing
 from ..report.text import message, plain
 from ..subjects import GivenModel
 from .shared import OK, WORSE, Output, numbers_in, request_from, summary, terminal_width
@@ -20,8 +19,7 @@ def bisect(given: argparse.Namespace) -> Output:
     def say(line: str) -> None:
         print(plain(line), flush=True)
 
-    writing.check_targets(given.report, None)
-    request = replace(request_from(given, Path(given.model).stem), always_explain=True)
+    request = replace(request_from(given, default_name(given.model)), always_explain=True)
     result, release = engine.bisect(GivenModel(given.model), given.good, given.bad, request, say)
     for path in given.report:
         writing.write_results(path, [result])
@@ -35,7 +33,6 @@ def history(given: argparse.Namespace) -> Output:
     from ..baseline.history import read_history
     from ..report import history as formats
 
-    writing.check_targets(given.report, None)
     if given.baseline.resolve() in [path.resolve() for path in given.report]:
         raise OrtPerfError(f"the report {given.baseline} would overwrite the baseline. Choose another path.")
     found = read_history(given.baseline)
@@ -45,14 +42,12 @@ def history(given: argparse.Namespace) -> Output:
 
 
 def report(given: argparse.Namespace) -> Output:
-    writing.check_targets(given.report, None)
-    results = writing.read_report(given.results)
+    results, not_gated = writing.read_report(given.results)
     for path in given.report:
-        writing.write_results(path, results)
-    if not results:
-        return Output(OK, ["Nothing was measured."])
+        writing.write_results(path, results, not_gated)
+    lines = summary(results, given.verbose) if results else ["Nothing was measured."]
     failures = [f"\n{message(result, given.verbose)}" for result in results if is_red(result)]
-    return Output(OK, summary(results, given.verbose) + failures)
+    return Output(OK, lines + table.not_gated(not_gated) + failures)
 
 
 def audit(given: argparse.Namespace) -> Output:

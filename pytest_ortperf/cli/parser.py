@@ -39,20 +39,13 @@ def _with_values_attached(arguments: Sequence[str]) -> list[str]:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="ortperf", description="Measure and compare ONNX Runtime models.")
-    commands = parser.add_subparsers(dest="command", required=True)
-    for add in (_add_run, _add_compare, _add_tune, _add_report, _add_bisect, _add_history, _add_audit):
-        add(commands)
-    return parser
+    root = argparse.ArgumentParser(prog="ortperf", description="Measure and compare ONNX Runtime models.")
+    commands = root.add_subparsers(dest="command", required=True)
 
-
-def _add_run(commands: Any) -> None:
     parser = _command(commands, measuring.run, "Measure one model.", "MODEL ")
     parser.add_argument("model")
     _add_measuring_flags(parser)
 
-
-def _add_compare(commands: Any) -> None:
     about = "Compare candidates with a model. Exits with 1 on a regression."
     parser = _command(commands, measuring.compare, about, "OLD [NEW ...] ")
     parser.add_argument("old")
@@ -74,8 +67,6 @@ def _add_compare(commands: Any) -> None:
     )
     _add_measuring_flags(parser)
 
-
-def _add_tune(commands: Any) -> None:
     parser = _command(commands, measuring.tune, "Find what makes a model faster or smaller.", "MODEL ")
     parser.add_argument("model")
     search = parser.add_argument_group("the search")
@@ -83,14 +74,10 @@ def _add_tune(commands: Any) -> None:
         search.add_argument(f"--{name}", **keywords)
     _add_measuring_flags(parser)
 
-
-def _add_report(commands: Any) -> None:
     parser = _command(commands, others.report, "Show a JSON report, or convert it.", "RESULTS ")
     parser.add_argument("results", type=Path)
     _add_output_flags(parser)
 
-
-def _add_bisect(commands: Any) -> None:
     about = "Find the first release of the runtime that made a model worse."
     parser = _command(commands, others.bisect, about, "MODEL --good VERSION --bad VERSION ")
     parser.add_argument("model")
@@ -98,15 +85,11 @@ def _add_bisect(commands: Any) -> None:
     parser.add_argument("--bad", required=True, metavar="VERSION")
     _add_measuring_flags(parser)
 
-
-def _add_history(commands: Any) -> None:
     about = "Show what the updates of a baseline have accepted, from git."
     parser = _command(commands, others.history, about, "[BASELINE] ")
     parser.add_argument("baseline", type=Path, nargs="?", default=Path("ortperf-baseline.json"))
     _add_output_flags(parser)
 
-
-def _add_audit(commands: Any) -> None:
     parser = _command(commands, others.audit, "Find the stages of building a session that grow faster than the graph.")
     parser.add_argument("--sizes", default="1000,5000,10000,20000", help="Node counts. Default: %(default)s.")
     parser.add_argument("--graph", action="append", choices=graphs.__all__, help="Repeatable. Default: all.")
@@ -114,6 +97,7 @@ def _add_audit(commands: Any) -> None:
     parser.add_argument("--csv", type=Path, metavar="PATH", help="Write the figures.")
     for name in ("python", "providers", "timeout"):
         parser.add_argument(f"--{name}", help=settings.DECLARED[name].help)
+    return root
 
 
 def _command(
@@ -123,14 +107,12 @@ def _command(
     parser: argparse.ArgumentParser = commands.add_parser(
         run.__name__, help=about, description=about, usage=f"%(prog)s {operands}[options]"
     )
-    parser.set_defaults(run=run, reference_python=None, fail_unchecked=True)
+    parser.set_defaults(run=run, report=[], profile=None, reference_python=None, fail_unchecked=True)
     return parser
 
 
 def _add_output_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--report", "-o", action="append", type=Path, default=[], help="Write .json, .csv, .md or .html."
-    )
+    parser.add_argument("--report", "-o", action="append", type=Path, help="Write .json, .csv, .md or .html.")
     parser.add_argument("--verbose", "-v", action="store_true", help="Say more.")
 
 

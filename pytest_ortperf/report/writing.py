@@ -74,16 +74,14 @@ def write(path: Path, data: bytes) -> None:
         raise OrtPerfError(f"cannot write {path}: {error.strerror}.") from None
 
 
-def read_report(path: Path) -> list[Result]:
+def read_report(path: Path) -> tuple[list[Result], dict[str, str]]:
+    """Its results, and why some tests were not gated."""
     top = json_file.loads(json_file.read_bytes(path, _MOST_BYTES), str(path))
     if not isinstance(top, dict) or not isinstance(top.get("results"), list):
         raise OrtPerfError(f"{path} is not a results file. Write one with --ortperf-report=results.json.")
     if top.get("format") != FORMAT:
         raise OrtPerfError(f"{path} has format {top.get('format')!r}, and this version reads {FORMAT}.")
-    results = []
-    for index, item in enumerate(top["results"]):
-        try:
-            results.append(from_json(item))
-        except msgspec.ValidationError as error:
-            raise OrtPerfError(f"{path}, result {index + 1}: {error}") from None
-    return results
+    try:
+        return from_json(top["results"]), msgspec.convert(top.get("not_gated", {}), dict[str, str])
+    except msgspec.ValidationError as error:
+        raise OrtPerfError(f"{path}: {error}") from None

@@ -9,6 +9,7 @@ from pytest_ortperf.cli import main
 from pytest_ortperf.cli.measuring import _under_other_flags
 from pytest_ortperf.cli.parser import parse
 from pytest_ortperf.growth import build_log
+from pytest_ortperf.report.writing import write_results
 
 QUICK = ["--min-time=0", "--min-runs=5", "--tolerance=80%", "--startup-tolerance=900%"]
 
@@ -36,6 +37,13 @@ def test_compare_exits_with_1_on_a_regression_and_report_converts_it(capsys, tmp
     assert main(["report", "r.json", "-o", "r.md", "-o", "r.html"]) == 0
     assert "Erf" in capsys.readouterr().out and "Erf" in (tmp_path / "r.md").read_text()
     assert main(["compare", "new.onnx", "old.onnx", *QUICK]) == 0
+
+
+def test_a_converted_report_still_names_the_tests_that_were_not_gated(capsys, tmp_path):
+    write_results(tmp_path / "r.json", [], {"test_it": "it was skipped"})
+    assert main(["report", "r.json", "-o", "r.md", "-o", "r.html"]) == 0
+    for text in (capsys.readouterr().out, (tmp_path / "r.md").read_text(), (tmp_path / "r.html").read_text()):
+        assert "Not gated, since it was skipped: test_it" in text
 
 
 @pytest.mark.parametrize(

@@ -151,7 +151,7 @@ def test_markdown_puts_failures_first_and_csv_keeps_errors():
 
 def test_a_json_report_reads_back(tmp_path):
     writing.write_results(tmp_path / "r.JSON", RESULTS)
-    assert writing.read_report(tmp_path / "r.JSON") == RESULTS
+    assert writing.read_report(tmp_path / "r.JSON") == (RESULTS, {})
     assert json.loads((tmp_path / "r.JSON").read_text())["results"][1]["metrics"]["p50_ms"] == 123.4
 
 
