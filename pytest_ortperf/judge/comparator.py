@@ -1,13 +1,14 @@
 """The one comparator of answers: a model's outputs, or what a user's code returned, over any number of inputs."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
 from ..results import Agreement
-from .leaves import Leaf, Mismatch, leaves
+from .leaves import Leaf, Leaves, Mismatch, leaves
 from .magnitudes import Magnitudes, Tally, power_above
 
 ByOutput = Mapping[str, Any]  # by output
@@ -27,8 +28,8 @@ def compare(answers: Iterable[tuple[ByOutput, ByOutput]], tolerances: Tolerances
     for old, new in answers:
         renamed = _named_like(old, new)
         for name, value in old.items():
-            outputs[name].add(value, renamed.get(name))
-    return {name: output.agreement(name) for name, output in outputs.items()}
+            outputs[name].add(leaves(value, renamed.get(name), repr(name)))
+    return {name: output.agreement() for name, output in outputs.items()}
 
 
 def _named_like(old: ByOutput, new: ByOutput) -> ByOutput:
@@ -45,29 +46,28 @@ class _Output:
         self._tolerances = tolerances
         self._numbers = defaultdict[str, _Numbers](_Numbers)  # by path
         self._labels = defaultdict[str, _Labels](_Labels)
-        self._mismatch: Mismatch | None = None
+        self._mismatch = ""  # This is the first.
         self._faults: list[str] = []
 
-    def add(self, old: Any, new: Any) -> None:
-        for found in leaves(old, new):
+    def add(self, answer: Leaves) -> None:
+        for found in answer:
             if isinstance(found, Mismatch):
                 self._mismatch = self._mismatch or found
-                self._faults.append(f"{found.path} {found.text}")
+                self._faults.append(found)
             elif found.old.size:
                 tallies = self._labels if _holds_labels(found) else self._numbers
                 tallies[found.path].add(found)
                 if self._tolerances is not None and len(self._faults) < _KEPT_FAULTS:
                     self._faults += _wrong_values(found, self._tolerances)
 
-    def agreement(self, name: str) -> Agreement:
+    def agreement(self) -> Agreement:
         numbers, labels = self._numbers.values(), self._labels.values()
         errors = [each.values.whole.error for each in numbers]
         errors += [each.error for each in labels if each.error is not None]
         cosines = [each.cosine for each in numbers if each.cosine is not None]
-        part, similarity = self._worst_part(name)
+        similarity, part = min(self._lost_parts(), key=itemgetter(0), default=(None, ""))
         if cosines and similarity is not None:
             cosines.append(similarity)
-        faults = [] if self._tolerances is None else self._faults[:_KEPT_FAULTS]
         return Agreement(
             max_error=max(errors, default=None),
             cosine=round(min(cosines), 6) if cosines else None,
@@ -77,33 +77,20 @@ class _Output:
             error_outside_rows=max((each.relative_error for each in numbers if each.cosine is None), default=0),
             part=part,
             part_similarity=similarity,
-            mismatch=self._mismatch_text(name),
-            other_text=next((f"{name!r}{path} {each.text}" for path, each in self._labels.items() if each.text), ""),
-            resized=self._mismatch is not None or any(each.resized for each in labels),
-            faults=[f"{name!r}{fault}" for fault in faults],
+            mismatch=self._mismatch or next((each.mismatch for each in numbers if each.mismatch), ""),
+            other_text=next((each.text for each in labels if each.text), ""),
+            resized=bool(self._mismatch) or any(each.resized for each in labels),
+            faults=[] if self._tolerances is None else self._faults[:_KEPT_FAULTS],
         )
 
-    def _mismatch_text(self, name: str) -> str:
-        if self._mismatch:
-            return f"{name!r}{self._mismatch.path} {self._mismatch.text}"
-        for path, each in self._numbers.items():
-            if each.finite_elsewhere:
-                return f"{name!r}{path} is not finite in other places"
-        return ""
-
-    def _worst_part(self, name: str) -> tuple[str, float | None]:
-        found: list[tuple[float, str]] = []
+    def _lost_parts(self) -> Iterator[tuple[float, str]]:
+        """Yield the similarity of each part that is far off, and a sentence about it."""
         for path, numbers in self._numbers.items():
             for part in numbers.values.lost(has_cosine=numbers.cosine is not None):
-                found.append((round(part.similarity, 6), f"{name!r}{path} {_loss(part, numbers.values.whole)}"))
+                yield round(part.similarity, 6), f"{path} {_loss(part, numbers.values.whole)}"
         for path, labels in self._labels.items():
             if labels.same < labels.count / 2 and not labels.text:
-                changed = labels.count - labels.same
-                found.append((labels.same / labels.count, f"{name!r}{path} differs in {changed} of {labels.count}"))
-        if not found:
-            return "", None
-        similarity, text = min(found, key=lambda each: each[0])
-        return text, similarity
+                yield labels.same / labels.count, f"{path} differs in {labels.count - labels.same} of {labels.count}"
 
 
 class _Numbers:
@@ -113,7 +100,7 @@ class _Numbers:
         self.values = Magnitudes()
         self.rows = 0
         self.same_top = 0
-        self.finite_elsewhere = False
+        self.mismatch = ""  # This says so if the two sides are not finite in the same places.
         self._cosines: dict[float, float] = {}  # the least, by the power of 2 above a row's largest value
 
     @property
@@ -134,26 +121,24 @@ class _Numbers:
         old_rows, new_rows = leaf.old.reshape(-1, width), leaf.new.reshape(-1, width)
         step = max(1, _VALUES_AT_ONCE // width)
         for start in range(0, len(old_rows), step):
-            piece = slice(start, start + step)
-            old, new = self._finite(old_rows[piece], new_rows[piece])
+            old = old_rows[start : start + step].astype(float)
+            new = new_rows[start : start + step].astype(float)
+            if width > 1:
+                self.rows += len(old)
+                self.same_top += int((old.argmax(1) == new.argmax(1)).sum())
+            self._zero_where_not_finite(old, new, leaf.path)
             self.values.add(old.ravel(), new.ravel())
             if width > 1:
-                self._add_tops(old_rows[piece].argmax(-1), new_rows[piece].argmax(-1))
                 self._add_cosines(old, new)
 
-    def _finite(self, old: Any, new: Any) -> tuple[Any, Any]:
-        """Copies in float64, with 0 where either side is not finite."""
-        old, new = old.astype(float), new.astype(float)
+    def _zero_where_not_finite(self, old: Any, new: Any, path: str) -> None:
+        """Where either side is not finite, the two must be the same. They then count as 0."""
         odd = ~(np.isfinite(old) & np.isfinite(new))
         if odd.any():
-            self.finite_elsewhere |= not np.array_equal(old[odd], new[odd], equal_nan=True)
+            if not np.array_equal(old[odd], new[odd], equal_nan=True):
+                self.mismatch = f"{path} is not finite in other places"
             old[odd] = 0
             new[odd] = 0
-        return old, new
-
-    def _add_tops(self, old: Any, new: Any) -> None:
-        self.rows += old.size
-        self.same_top += int((old == new).sum())
 
     def _add_cosines(self, old: Any, new: Any) -> None:
         lengths = np.linalg.norm(old, axis=1) * np.linalg.norm(new, axis=1)
@@ -176,20 +161,24 @@ class _Labels:
         self.resized = False
 
     def add(self, leaf: Leaf) -> None:
-        differs = _differs(leaf)
-        self.count += differs.size
-        self.same += int(differs.size - differs.sum())
+        same = np.count_nonzero(leaf.old == leaf.new)
+        self.count += leaf.old.size
+        self.same += int(same)
         if _holds_numbers(leaf):
             self.error = max(self.error or 0, float(np.abs(leaf.old.astype(float) - leaf.new.astype(float)).max()))
-        elif differs.any():
-            self.text = self.text or "holds other text"
+        elif same < leaf.old.size:
+            self.text = self.text or f"{leaf.path} holds other text"
             if leaf.old.ndim == 0:
-                self._compare_lengths(leaf.old.item(), leaf.new.item())
+                self._compare_lengths(leaf.old.item(), leaf.new.item(), leaf.path)
 
-    def _compare_lengths(self, old: Any, new: Any) -> None:
-        if isinstance(old, str | bytes) and isinstance(new, str | bytes) and len(old) != len(new):
-            self.text = f"has a length of {len(new)}, and had {len(old)}"
+    def _compare_lengths(self, old: Any, new: Any, path: str) -> None:
+        if _are_texts(old, new) and len(old) != len(new):
+            self.text = f"{path} has a length of {len(new)}, and had {len(old)}"
             self.resized = True
+
+
+def _are_texts(old: Any, new: Any) -> bool:
+    return isinstance(old, str | bytes) and isinstance(new, str | bytes)
 
 
 def _holds_numbers(leaf: Leaf) -> bool:
@@ -201,17 +190,6 @@ def _holds_labels(leaf: Leaf) -> bool:
     if not _holds_numbers(leaf):
         return True
     return not any(side.dtype.kind == "f" or side.dtype.char in "bB" for side in (leaf.old, leaf.new))
-
-
-def _differs(leaf: Leaf) -> Any:
-    if _holds_numbers(leaf):
-        return np.asarray(leaf.old != leaf.new)
-    differs = [not np.array_equal(old, new) if isinstance(old, np.ndarray) else old != new for old, new in _items(leaf)]
-    return np.array(differs, bool).reshape(leaf.old.shape)
-
-
-def _items(leaf: Leaf) -> Iterable[tuple[Any, Any]]:
-    return zip(leaf.old.ravel().tolist(), leaf.new.ravel().tolist())
 
 
 def _loss(part: Tally, whole: Tally) -> str:
@@ -236,9 +214,9 @@ def _wrong_values(leaf: Leaf, given: Tolerances) -> list[str]:
         wrong = ~np.isclose(leaf.new.astype(float), leaf.old.astype(float), rtol, atol, equal_nan=True)
         bounds = f" (rtol={rtol:g}, atol={atol:g})"
     else:
-        wrong = _differs(leaf)
+        wrong = leaf.old != leaf.new
         bounds = ""
-    count = int(wrong.sum())
+    count = np.count_nonzero(wrong)
     if not count:
         return []
     if leaf.old.ndim == 0:
@@ -256,7 +234,7 @@ def _wrong_values(leaf: Leaf, given: Tolerances) -> list[str]:
 
 def _contrast(old: Any, new: Any) -> str:
     """Long texts are shown from where they begin to differ."""
-    if not (isinstance(old, str | bytes) and isinstance(new, str | bytes)):
+    if not _are_texts(old, new):
         return f"is {str(new)[:_SHOWN_CHARACTERS]}, not {str(old)[:_SHOWN_CHARACTERS]}"
     if max(len(old), len(new)) <= _SHOWN_CHARACTERS:
         return f"is {new!r}, not {old!r}"

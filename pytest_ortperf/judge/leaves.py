@@ -1,12 +1,12 @@
 """Taking two answers apart, side by side, into pairs of arrays of one shape.
 
-An answer is an array, a number, text, bytes or None, or lists, tuples and dicts of those.
+An answer is an array, a number, text, bytes or None, or lists, tuples and dicts of those. An array comes from a
+worker, so it holds numbers of a type that numpy knows, or text as objects.
 """
 
 import reprlib
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,31 +15,27 @@ _FLOATS = (float, np.floating)
 _TEXT = (str, bytes)
 
 
-@dataclass(frozen=True)
-class Leaf:
-    path: str  # from the output to here, such as "['boxes'][0]"
+class Leaf(NamedTuple):
+    path: str  # This leads from the output to here, as in "'y'['boxes'][0]".
     old: Any
     new: Any
     columns: Sequence[Any] = ()  # The last axis has these keys, if it was made from dicts.
 
 
-@dataclass(frozen=True)
-class Mismatch:
-    """A place where the answers cannot be held against each other value by value."""
-
-    path: str
-    text: str  # a sentence whose subject is that place
+# Where two answers cannot be held against each other value by value, a sentence says why.
+Mismatch = str
+Leaves = Iterator[Leaf | Mismatch]
 
 
 def shape_text(shape: Any) -> str:
     return "x".join(map(str, shape)) or "a scalar"
 
 
-def leaves(old: Any, new: Any, path: str = "") -> Iterator[Leaf | Mismatch]:
+def leaves(old: Any, new: Any, path: str) -> Leaves:
     if old is None and new is None:
         return
     if new is None:
-        yield Mismatch(path, "is missing")
+        yield f"{path} is missing"
     elif isinstance(old, Mapping) and isinstance(new, Mapping):
         yield from _of_dicts(old, new, path)
     elif isinstance(old, list | tuple) and isinstance(new, list | tuple):
@@ -48,7 +44,7 @@ def leaves(old: Any, new: Any, path: str = "") -> Iterator[Leaf | Mismatch]:
         yield _of_values(old, new, path)
 
 
-def _of_dicts(old: Mapping[Any, Any], new: Mapping[Any, Any], path: str) -> Iterator[Leaf | Mismatch]:
+def _of_dicts(old: Mapping[Any, Any], new: Mapping[Any, Any], path: str) -> Leaves:
     if _are_scores(old) and _are_scores(new) and old.keys() == new.keys():
         yield Leaf(path, np.array(list(old.values())), np.array([new[key] for key in old]), list(old))
         return
@@ -56,18 +52,18 @@ def _of_dicts(old: Mapping[Any, Any], new: Mapping[Any, Any], path: str) -> Iter
         if key in new:
             yield from leaves(old[key], new[key], f"{path}[{key!r}]")
         else:
-            yield Mismatch(f"{path}[{key!r}]", "is missing")
+            yield f"{path}[{key!r}] is missing"
     for key in new:
         if key not in old:
-            yield Mismatch(f"{path}[{key!r}]", "is new")
+            yield f"{path}[{key!r}] is new"
 
 
-def _of_lists(old: Sequence[Any], new: Sequence[Any], path: str) -> Iterator[Leaf | Mismatch]:
+def _of_lists(old: Sequence[Any], new: Sequence[Any], path: str) -> Leaves:
     old_array, new_array = _as_array(old), _as_array(new)
     if old_array is not None and new_array is not None:
         yield _of_values(old_array, new_array, path)
     elif len(old) != len(new):
-        yield Mismatch(path, f"has a length of {len(new)}, and had {len(old)}")
+        yield f"{path} has a length of {len(new)}, and had {len(old)}"
     elif len(old) > 1 and (fields := _shared_fields([*old, *new])):
         yield from _of_records(old, new, fields, path)
     else:
@@ -75,7 +71,7 @@ def _of_lists(old: Sequence[Any], new: Sequence[Any], path: str) -> Iterator[Lea
             yield from leaves(old_item, new_item, f"{path}[{index}]")
 
 
-def _of_records(old: Sequence[Any], new: Sequence[Any], fields: list[Any], path: str) -> Iterator[Leaf | Mismatch]:
+def _of_records(old: Sequence[Any], new: Sequence[Any], fields: list[Any], path: str) -> Leaves:
     """A list of records is a table, and is compared column by column."""
     if all(_are_scores(record) for record in [*old, *new]):
         tables = [np.array([[record[key] for key in fields] for record in side]) for side in (old, new)]
@@ -88,39 +84,27 @@ def _of_records(old: Sequence[Any], new: Sequence[Any], fields: list[Any], path:
 def _of_values(old: Any, new: Any, path: str) -> Leaf | Mismatch:
     old_array, new_array = _as_array(old), _as_array(new)
     if old_array is None or new_array is None:
-        return Mismatch(path, f"is {_kind(new)}, and was {_kind(old)}")
+        return f"{path} is {_kind(new)}, and was {_kind(old)}"
     if old_array.shape != new_array.shape:
-        return Mismatch(path, f"has the shape {shape_text(new_array.shape)}, and had {shape_text(old_array.shape)}")
+        return f"{path} has the shape {shape_text(new_array.shape)}, and had {shape_text(old_array.shape)}"
     return Leaf(path, old_array, new_array)
 
 
 def _as_array(value: Any) -> Any:
     """None unless it is one value, or a regular grid of numbers or of text."""
-    if value is None or isinstance(value, Mapping):
-        return None
     if isinstance(value, np.ndarray):
-        return _with_plain_floats(value)
-    if isinstance(value, _NUMBERS):
-        return np.asarray(value)
-    if not isinstance(value, list | tuple):
-        single = np.empty((), object)
-        single[()] = value
-        return single
-    if all(isinstance(item, _NUMBERS) for item in value):
+        return value
+    items = value if isinstance(value, list | tuple) else [value]
+    if all(isinstance(item, _NUMBERS) for item in items):
         return np.array(value)
-    if all(isinstance(item, _TEXT) for item in value):
+    if all(isinstance(item, _TEXT) for item in items):
         return np.array(value, object)  # An array of fixed width would pad every item to the longest.
-    if not all(isinstance(item, list | tuple) for item in value):
+    if not all(isinstance(item, list | tuple) for item in items):
         return None
     rows = [_as_array(item) for item in value]
     if any(row is None for row in rows) or len({(row.shape, row.dtype.kind) for row in rows}) > 1:
         return None
     return np.stack(rows)
-
-
-def _with_plain_floats(array: Any) -> Any:
-    """Other kinds of float, such as bfloat16, are opaque to numpy until they are converted."""
-    return array.astype(np.float32) if array.dtype.kind == "V" and "float" in array.dtype.name else array
 
 
 def _are_scores(value: Any) -> bool:

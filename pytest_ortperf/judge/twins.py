@@ -5,6 +5,7 @@ A proof is a series of pairs that have the twin as their old side, and the model
 
 import math
 import statistics
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from ..metrics import QUANTITIES
@@ -38,10 +39,10 @@ def flaw(pairs: Sequence[Pair], settings: Settings) -> Series | None:
 
 def known(pairs: Sequence[Pair]) -> Known:
     """Return what the pairs tell about the twin. A quantity's parts are averaged, since they run the same weights."""
-    by_quantity: dict[str, list[stats.Estimate]] = {}
+    by_quantity = defaultdict(list)
     for series in series_of(pairs):
         if not series.secondary:
-            by_quantity.setdefault(series.quantity.name, []).append(series.estimate)
+            by_quantity[series.quantity.name].append(series.estimate)
     found = {}
     for name, estimates in by_quantity.items():
         log = statistics.fmean(estimate.log for estimate in estimates)
