@@ -57,8 +57,8 @@ class Loop:
         return self.settings.min_runs
 
     def calls_in(self, ms: float, call_ms: float) -> int:
-        """How many calls take that long."""
-        return math.ceil(ms / call_ms)
+        """How many calls take that long, those of all callers together."""
+        return self.callers * math.ceil(ms / call_ms)
 
     def parts(self, by_size: list[Part]) -> list[Part]:
         return by_size

@@ -3,8 +3,9 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import ClassVar
 
-from ..metrics import CPU_USE, THROUGHPUT
+from ..metrics import CPU_USE, THROUGHPUT, Quantity
 from ..samples import Part
 from ..settings import Settings
 from ..worker.messages import Ran, Run, Taken
@@ -17,15 +18,20 @@ _RATE_TURN_MS = 180
 _KEEPING_UP = 0.9  # of the rate
 
 
-class Callers(Loop):
-    is_paced = True
-    run_seconds = 0.5
+class _Paced(Loop):
+    """Inputs of all sizes are mixed, as in a service, so one quantity is judged over all of them."""
 
-    def calls_in(self, ms: float, call_ms: float) -> int:
-        return self.callers * math.ceil(ms / call_ms)
+    quantity: ClassVar[Quantity]
+    is_paced = True
 
     def parts(self, by_size: list[Part]) -> list[Part]:
-        return [_whole(by_size, THROUGHPUT.name)]
+        feeds = sorted(feed for part in by_size for feed in part.feeds)
+        return [Part(tuple(feeds), quantity=self.quantity.name)]
+
+
+class Callers(_Paced):
+    quantity = THROUGHPUT
+    run_seconds = 0.5
 
     def turns(self, part: Part, feeds: list[int], call_ms: float, turn_ms: float) -> list[Turn]:
         least = self.callers * max(2, len(feeds))
@@ -41,11 +47,11 @@ class Callers(Loop):
         return gates
 
 
-class Rate(Loop):
+class Rate(_Paced):
     """Its latency depends on the machine's load and on how long it ran, so it is judged by its use of the CPU."""
 
+    quantity = CPU_USE
     spins = True  # Between scheduled calls, that is what costs.
-    is_paced = True
     stores_parts = False
     run_seconds = math.inf  # A pause would clear its backlog.
 
@@ -56,12 +62,9 @@ class Rate(Loop):
     def calls_in(self, ms: float, call_ms: float) -> int:
         return math.ceil(ms / 1e3 * self._rate)
 
-    def parts(self, by_size: list[Part]) -> list[Part]:
-        return [_whole(by_size, CPU_USE.name)]
-
     def turns(self, part: Part, feeds: list[int], call_ms: float, turn_ms: float) -> list[Turn]:
         # A rate that cannot be kept must not make the turn endless.
-        calls = min(self.calls_in(_RATE_TURN_MS, call_ms), self.callers * math.ceil(_RATE_TURN_MS / call_ms))
+        calls = min(self.calls_in(_RATE_TURN_MS, call_ms), super().calls_in(_RATE_TURN_MS, call_ms))
         return [Turn(part, Run(feeds, calls=max(len(feeds), calls)))]
 
     def cost_of(self, ms: float) -> float:
@@ -94,10 +97,6 @@ class Rate(Loop):
     def stored_gates(self) -> list[StoredGate]:
         tolerance = self.settings.tolerance if self.settings.compare == "stored" else self.settings.stored_tolerance
         return [StoredGate(CPU_USE, "cpu_percent", tolerance, "stored CPU use")]
-
-
-def _whole(parts: list[Part], quantity: str) -> Part:
-    return Part(tuple(sorted(feed for part in parts for feed in part.feeds)), quantity=quantity)
 
 
 def _calls_per_second(runs: Sequence[Ran]) -> float:
