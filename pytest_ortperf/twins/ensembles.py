@@ -11,7 +11,7 @@ from ..workload import proto, tensors
 from ..workload.fills import Array
 
 # These are the tests that a node can make, in the order of their numbers in the TreeEnsemble operator.
-_TESTS_BY_MODE = {
+_TESTS_BY_MODE: dict[bytes, np.ufunc] = {
     b"BRANCH_LEQ": np.less_equal,
     b"BRANCH_LT": np.less,
     b"BRANCH_GTE": np.greater_equal,
@@ -21,7 +21,6 @@ _TESTS_BY_MODE = {
     b"BRANCH_MEMBER": np.equal,
 }
 _MODE_NUMBERS = {mode: number for number, mode in enumerate(_TESTS_BY_MODE)}
-_TESTS: list[np.ufunc] = list(_TESTS_BY_MODE.values())
 TRUE_FOR_HIGH_VALUES = (_MODE_NUMBERS[b"BRANCH_GTE"], _MODE_NUMBERS[b"BRANCH_GT"])
 # The thresholds are in one of these attributes, depending on the operator and its version.
 _THRESHOLD_ATTRIBUTES = ("nodes_values", "nodes_values_as_tensor", "nodes_splits")
@@ -61,11 +60,8 @@ class Forest:
 
     def takes_true_branch(self, nodes: Array, values: Array) -> Array:
         """Make the test of each node on the value at the same position."""
-        results = np.zeros(len(nodes), bool)
-        for mode in np.unique(self.modes[nodes]):
-            has_mode = self.modes[nodes] == mode
-            results[has_mode] = _TESTS[mode](values[has_mode], self.thresholds[nodes[has_mode]])
-        return results
+        thresholds = self.thresholds[nodes]
+        return np.choose(self.modes[nodes], [test(values, thresholds) for test in _TESTS_BY_MODE.values()])
 
 
 def ensembles_of(model: proto.ModelProto) -> list[proto.NodeProto]:

@@ -157,7 +157,7 @@ def _first_value(tensor: proto.TensorProto) -> float:
     """Return the value that a tensor of the stripped model will have once it is refilled."""
     if tensor.doc_string:
         return float(recipes.read_recipe(tensor).quantiles[0])
-    return float(tensors.as_numbers(tensor, tensors.read_stored(tensor, Path()))[0])
+    return float(tensors.read_numbers(tensor, Path())[0])
 
 
 def _bring_inline(tensor: proto.TensorProto, folder: Path) -> None:

@@ -119,10 +119,7 @@ def _append_external_data(item: _Emptied, data_file: BinaryIO) -> None:
     padding = -data_file.tell() % alignment
     offset = data_file.seek(padding, os.SEEK_CUR)
     data_file.writelines(recipes.draw(*item))
-    item.tensor.data_location = proto.TensorProto.EXTERNAL
-    item.tensor.external_data.add(key="location", value=_DATA_FILE)
-    item.tensor.external_data.add(key="offset", value=str(offset))
-    item.tensor.external_data.add(key="length", value=str(length))
+    proto.set_external(item.tensor, location=_DATA_FILE, offset=offset, length=length)
 
 
 def _append_initializer(tensor: proto.TensorProto, streamed: _Emptied | None, stream: BinaryIO) -> None:

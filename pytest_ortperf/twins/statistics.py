@@ -42,7 +42,6 @@ class Summariser:
             is_denormal = denormals.is_denormal(sample)
             denormal_share = float(f"{is_denormal.mean():.2g}")
             sample = np.zeros(1, sample.dtype) if is_denormal.all() else sample[~is_denormal]
-        sample = tensors.as_numbers(tensor, sample)
         if as_one_value:
             middle = len(sample) // 2
             sample = np.sort(sample)[middle : middle + 1]
@@ -76,7 +75,7 @@ class Summariser:
         count = tensors.stored_count(tensor)
         starts = range(0, count, max(_SLICE_LENGTH, count // _SLICES))
         spans = [(start, min(_SLICE_LENGTH, count - start)) for start in starts]
-        return tensors.read_stored(tensor, self._folder, spans)
+        return tensors.read_numbers(tensor, self._folder, spans)
 
     def _quantiles(self, sample: Array) -> list[float | str]:
         if is_uniform(sample):

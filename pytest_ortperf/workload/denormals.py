@@ -15,9 +15,6 @@ _CHUNK_LENGTH = 2**17  # This many values stay in the CPU's cache.
 
 
 def is_denormal(values: Array) -> Array:
-    """Test each value. Unsigned integers are taken as the bits of bfloat16."""
-    if values.dtype.kind == "u":
-        values = tensors.widen_bfloat16(values)
     return np.asarray((np.abs(values) < np.finfo(values.dtype).tiny) & (values != 0))
 
 
@@ -35,12 +32,9 @@ def count_denormals(model: Model) -> int:
 
 def _chunks(tensor: proto.TensorProto, folder: Path) -> Iterator[Array]:
     """Yield all the tensor's values. External data is read a piece at a time, since it may not fit in memory."""
-    dtype = np.dtype(tensors.storage_type(tensor))
-    if proto.external_info(tensor):
-        total = tensors.stored_count(tensor)
-        for start in range(0, total, _CHUNK_LENGTH):
-            yield tensors.read_stored(tensor, folder, [(start, min(_CHUNK_LENGTH, total - start))])
-    elif data := tensor.raw_data:
-        yield np.frombuffer(data, dtype, len(data) // dtype.itemsize)
-    else:
-        yield np.array(tensor.float_data or tensor.double_data or tensor.int32_data, dtype)
+    if not proto.external_info(tensor):
+        yield tensors.read_numbers(tensor, folder)
+        return
+    total = tensors.stored_count(tensor)
+    for start in range(0, total, _CHUNK_LENGTH):
+        yield tensors.read_numbers(tensor, folder, [(start, min(_CHUNK_LENGTH, total - start))])

@@ -73,7 +73,7 @@ class LearnedValues:
             return False
         if count > SMALL and not self._may_be_a_pattern(name, tensor):
             return True
-        return _are_learned(tensor, tensors.as_numbers(tensor, tensors.read_stored(tensor, self._folder)))
+        return _are_learned(tensor, tensors.read_numbers(tensor, self._folder))
 
     def in_attribute(self, node: proto.NodeProto, attribute: Any, depth: int = 0) -> bool:
         """Judge the numbers or the text in an attribute. A tensor or a graph in it must be asked about by itself."""

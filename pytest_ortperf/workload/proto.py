@@ -74,6 +74,12 @@ def external_info(tensor: TensorProto) -> dict[str, str] | None:
     return {"location": ""} | {entry.key: entry.value for entry in tensor.external_data}
 
 
+def set_external(tensor: TensorProto, **info: object) -> None:
+    tensor.data_location = TensorProto.EXTERNAL
+    for key, value in info.items():
+        tensor.external_data.add(key=key, value=str(value))
+
+
 def attributes_of(node: NodeProto) -> dict[str, Any]:
     return {attribute.name: attribute for attribute in node.attribute}
 

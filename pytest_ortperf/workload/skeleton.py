@@ -4,9 +4,7 @@ The weights are turned into external data that names the model's own file, so th
 """
 
 import mmap
-from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 from . import proto
 
@@ -20,15 +18,6 @@ _PATH_TO_WEIGHTS = (
     proto.GraphProto.INITIALIZER_FIELD_NUMBER,
     proto.TensorProto.RAW_DATA_FIELD_NUMBER,
 )
-
-
-class _Field(NamedTuple):
-    """A protobuf field, and where it lies in the file."""
-
-    number: int
-    start: int
-    content_start: int
-    end: int
 
 
 def read_skeleton(path: Path) -> bytes:
@@ -45,37 +34,33 @@ def field_start(number: int, length: int) -> bytes:
 def _without_weights(data: mmap.mmap, start: int, end: int, path: tuple[int, ...], file_name: str) -> bytes:
     """Copy the message between `start` and `end`, with a reference in place of each large field that `path` ends at."""
     pieces = []
-    for field in _fields(data, start, end):
-        is_large = field.end - field.content_start >= _LEAST_SKIPPED_BYTES
-        if field.number != path[0] or not is_large:
-            pieces.append(data[field.start : field.end])
+    while start < end:
+        number, content_start, field_end = _field_at(data, start)
+        if field_end > end or number == 0:
+            raise ValueError("a field runs past its message")
+        if number != path[0] or field_end - content_start < _LEAST_SKIPPED_BYTES:
+            pieces.append(data[start:field_end])
         elif len(path) > 1:
-            inner = _without_weights(data, field.content_start, field.end, path[1:], file_name)
-            pieces += [field_start(field.number, len(inner)), inner]
+            inner = _without_weights(data, content_start, field_end, path[1:], file_name)
+            pieces += [field_start(number, len(inner)), inner]
         else:
-            reference = proto.TensorProto(data_location=proto.TensorProto.EXTERNAL)
-            reference.external_data.add(key="location", value=file_name)
-            reference.external_data.add(key="offset", value=str(field.content_start))
+            reference = proto.TensorProto()
+            proto.set_external(reference, location=file_name, offset=content_start)
             pieces.append(reference.SerializeToString())
+        start = field_end
     return b"".join(pieces)
 
 
-def _fields(data: mmap.mmap, start: int, message_end: int) -> Iterator[_Field]:
-    while start < message_end:
-        tag, content_start = _read_varint(data, start)
-        number = tag >> 3
-        wire_type = tag & 7
-        if wire_type == _LENGTH_DELIMITED:
-            length, content_start = _read_varint(data, content_start)
-            end = content_start + length
-        elif wire_type in _BYTES_OF_FIXED_WIRE_TYPES:
-            end = content_start + _BYTES_OF_FIXED_WIRE_TYPES[wire_type]
-        else:
-            _, end = _read_varint(data, content_start)
-        if end > message_end or number == 0:
-            raise ValueError("a field runs past its message")
-        yield _Field(number, start, content_start, end)
-        start = end
+def _field_at(data: mmap.mmap, start: int) -> tuple[int, int, int]:
+    """Return the field's number, and where its content starts and ends."""
+    tag, content_start = _read_varint(data, start)
+    number, wire_type = divmod(tag, 8)
+    if wire_type in _BYTES_OF_FIXED_WIRE_TYPES:
+        return number, content_start, content_start + _BYTES_OF_FIXED_WIRE_TYPES[wire_type]
+    value, value_end = _read_varint(data, content_start)
+    if wire_type == _LENGTH_DELIMITED:
+        return number, value_end, value_end + value
+    return number, content_start, value_end
 
 
 def _read_varint(data: mmap.mmap, start: int) -> tuple[int, int]:

@@ -11,6 +11,8 @@ import numpy as np
 from . import proto
 from .fills import Array
 
+Spans = Sequence[tuple[int, int]]  # Each has the position of its first stored value, and its length.
+
 TYPED_FIELDS = ("float_data", "double_data", "int32_data", "int64_data", "uint64_data")
 NUMPY_TYPES = {
     "float": "<f4",
@@ -58,41 +60,31 @@ def clear(tensor: proto.TensorProto) -> None:
         tensor.ClearField(field)
 
 
-def read_stored(tensor: proto.TensorProto, folder: Path, spans: Sequence[tuple[int, int]] | None = None) -> Array:
-    """Read all its stored values, or those in `spans` of (start, count). `folder` holds its external data."""
+def read_stored(tensor: proto.TensorProto, folder: Path, spans: Spans = ()) -> Array:
+    """Read all its stored values, or those in `spans`. `folder` holds its external data."""
     dtype = np.dtype(storage_type(tensor))
-    if spans is None:
-        spans = [(0, stored_count(tensor))]
-
     if external := proto.external_info(tensor):
         pieces = []
         with (folder / external["location"]).open("rb") as stream:
-            for start, count in spans:
+            for start, count in spans or [(0, stored_count(tensor))]:
                 stream.seek(int(external.get("offset", 0)) + start * dtype.itemsize)
                 pieces.append(stream.read(count * dtype.itemsize))
         return np.frombuffer(b"".join(pieces), dtype)
 
     field = field_of(tensor)
+    values = getattr(tensor, field)
     if field == "raw_data":
-        data = tensor.raw_data
-        whole = np.frombuffer(data, dtype, len(data) // dtype.itemsize)
-        return np.concatenate([whole[start : start + count] for start, count in spans])
-
-    values = []
-    for start, count in spans:
-        values += getattr(tensor, field)[start : start + count]
+        values = np.frombuffer(values, dtype, len(values) // dtype.itemsize)
+    if spans:
+        values = np.concatenate([values[start : start + count] for start, count in spans])
     if field == "int32_data":  # It holds the bit patterns of the narrower types.
-        return np.asarray(np.array(values).astype(f"<u{dtype.itemsize}").view(dtype))
-    return np.asarray(np.array(values), dtype)
+        return np.asarray(values).astype(f"<u{dtype.itemsize}").view(dtype)
+    return np.asarray(values).astype(dtype, copy=False)
 
 
-def as_numbers(tensor: proto.TensorProto, stored: Array) -> Array:
-    """Make stored values fit for arithmetic. bfloat16 becomes float32, since numpy lacks it."""
-    if tensor.data_type == proto.TensorProto.BFLOAT16:
-        return widen_bfloat16(stored)
+def read_numbers(tensor: proto.TensorProto, folder: Path, spans: Spans = ()) -> Array:
+    """Read its stored values, fit for arithmetic. A bfloat16, which numpy lacks, is the upper half of a float32."""
+    stored = read_stored(tensor, folder, spans)
+    if tensor.data_type == tensor.BFLOAT16:
+        return np.asarray((stored.astype("<u4") << 16).view("<f4"))
     return stored
-
-
-def widen_bfloat16(bits: Array) -> Array:
-    """A bfloat16 is the upper half of a float32."""
-    return np.asarray((bits.astype("<u4") << 16).view("<f4"))
