@@ -4,13 +4,12 @@ Each axis gets a meaning, such as "batch" or "sequence". Axes with the same mean
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from ..errors import OrtPerfError
 from .facts import Facts
-from .rules import Rule
+from .rules import Clues, Rule, rule_for
 from .signature import Dim, Port, snake_case
 
 # These are the default sizes by meaning. A size that is known for one of these axes applies to all inputs.
@@ -65,33 +64,55 @@ _VAGUE_MEANINGS = {"batch", "other", "one"}
 _HALVED_ENCODER_AXIS = re.compile(r"encoder\w* */+ *2\b")
 _CLIP_CONTEXT = 77  # The text encoders of diffusion models give this many tokens.
 _ARITHMETIC = re.compile(r"(.+?)\s*(\+|-|\*|//?)\s*(\w+)")
+_STILL_TO_CHOOSE = -1
 
 
-class Axis(NamedTuple):
-    size: int
-    meaning: str
+@dataclass
+class Axis:
     declared: Dim  # This is what the model says of it.
+    meaning: str
+    size: int
 
     @property
     def is_fixed(self) -> bool:
         return isinstance(self.declared, int)
 
+    @property
+    def name(self) -> str:
+        """It is empty unless the model names the dimension."""
+        return self.declared if isinstance(self.declared, str) else ""
 
-@dataclass(frozen=True)
+
 class ShapedInput:
-    """An input, the rule that recognised it, and the shape that it gets."""
+    """An input, the rule that recognised it, and its axes. A ShapeChooser sizes those that are still free."""
 
-    port: Port
-    rule: Rule
-    shape: tuple[int, ...]
-    meanings: tuple[str, ...]
-    reasons: tuple[str, ...]  # These tell the user where the sizes came from.
-    has_guessed_size: bool  # Some size is neither the model's nor the user's.
+    def __init__(self, clues: Clues, given_shape: tuple[int, ...] | None) -> None:
+        self.port = clues.port
+        self.use = clues.use
+        self.rule = rule_for(clues)
+        self.has_given_shape = given_shape is not None
+        self.has_guessed_size = False  # Some size is neither the model's nor the user's.
+        self.reasons: list[str] = []  # These tell the user where the sizes came from.
+        known_shape: Sequence[Dim] | None = self.port.dims
+        if given_shape is not None:
+            known_shape = given_shape
+            self.reasons.append("shape given")
+        elif known_shape is None:
+            self.reasons.append("rank unknown")
+        self.axes = _axes_of(self.port, self.rule, known_shape)
 
     @property
-    def axes(self) -> list[Axis]:
-        declared = self.port.dims or [None] * len(self.shape)
-        return [Axis(size, meaning, dim) for size, meaning, dim in zip(self.shape, self.meanings, declared)]
+    def shape(self) -> tuple[int, ...]:
+        return tuple(axis.size for axis in self.axes)
+
+    @property
+    def meanings(self) -> list[str]:
+        return [axis.meaning for axis in self.axes]
+
+    @property
+    def can_grow(self) -> bool:
+        """Whether the model declares a free axis for the past tokens."""
+        return bool(self.port.dims) and any(axis.meaning == "past" and not axis.is_fixed for axis in self.axes)
 
     @property
     def is_any_cache(self) -> bool:
@@ -104,16 +125,17 @@ class ShapedInput:
         return self.rule.kind == "cache" and "past" in self.meanings
 
 
-def meanings_of(port: Port, rule: Rule, rank: int | None) -> list[str]:
-    """Return what each axis means: by the rule's layout, unless the dimension's name tells better."""
-    meanings = rule.layout(rank)
-    for axis, dim in enumerate(port.dims or ()):
-        named = _meaning_of_name(dim, axis)
-        if named is None:
-            continue
-        if named == "batch" or rule.kind in _VAGUE_KINDS or meanings[axis] in _VAGUE_MEANINGS:
-            meanings[axis] = named
-    return meanings
+def _axes_of(port: Port, rule: Rule, known_shape: Sequence[Dim] | None) -> list[Axis]:
+    """An axis means what the rule's layout says, unless the dimension's name tells better."""
+    axes = []
+    for position, meaning in enumerate(rule.layout(known_shape)):
+        declared = port.dims[position] if port.dims else None
+        named = _meaning_of_name(declared, position)
+        if named and (named == "batch" or rule.kind in _VAGUE_KINDS or meaning in _VAGUE_MEANINGS):
+            meaning = named
+        size = known_shape[position] if known_shape else None
+        axes.append(Axis(declared, meaning, size if isinstance(size, int) else _STILL_TO_CHOOSE))
+    return axes
 
 
 def _meaning_of_name(dim: Dim, axis: int) -> str | None:
@@ -135,20 +157,11 @@ class ShapeChooser:
     the same name or meaning, and the defaults.
     """
 
-    def __init__(
-        self,
-        rules: Mapping[Port, Rule],
-        facts: Facts,
-        shapes: Mapping[str, tuple[int, ...]],
-        dims: Mapping[str, int],
-        past: int | None,
-    ) -> None:
-        self._rules = rules
+    def __init__(self, inputs: Sequence[ShapedInput], facts: Facts, dims: Mapping[str, int], past: int | None) -> None:
+        self._inputs = inputs
         self._facts = facts
-        self._given_shapes = shapes
         self._given_dims = dims
-        self._meanings = {port: meanings_of(port, rule, self._rank(port)) for port, rule in rules.items()}
-        self._has_cache = any(rule.kind == "cache" for rule in rules.values())
+        self._has_cache = any(item.rule.kind == "cache" for item in inputs)
         if past and not self._has_cache:
             raise OrtPerfError(f"past={past} needs a model with key-value cache inputs, and this one has none.")
 
@@ -156,86 +169,56 @@ class ShapeChooser:
         self._known: dict[str, int] = {}  # These sizes, by meaning, come from the model or the user.
         if past is not None:
             self._known["past"] = past
-        given_shapes_first = sorted(rules, key=lambda port: port.name not in shapes)
-        for port in given_shapes_first:
-            self._note_known_sizes(port)
+        given_shapes_first = sorted(inputs, key=lambda item: not item.has_given_shape)
+        for item in given_shapes_first:
+            self._note_known_sizes(item)
         if past is not None and self._known["past"] != past:
             raise OrtPerfError(f"past={past} disagrees with the cache length {self._known['past']} in dims or shapes.")
         self.size_by_meaning = self._size_of_every_meaning()
 
-    def shape(self, port: Port) -> ShapedInput:
-        """Choose the shape of one input. A named dimension then keeps its size in the inputs that follow."""
-        rule = self._rules[port]
-        meanings = tuple(self._meanings[port])
-        if port.name in self._given_shapes:
-            given = self._given_shapes[port.name]
-            return ShapedInput(port, rule, given, meanings, reasons=("shape given",), has_guessed_size=False)
-
-        shape = []
-        reasons = ["rank unknown"] if port.dims is None else []
-        has_guessed_size = False
-        for dim, meaning in zip(port.dims or [None] * len(meanings), meanings):
-            if isinstance(dim, int):
-                size = dim
-            elif dim is not None and dim in self._given_dims:
-                size = self._given_dims[dim]
-                reasons.append(f"{_label(dim, meaning)}={size} as given")
+    def choose(self, item: ShapedInput) -> None:
+        """Size the free axes of one input. A named dimension then keeps its size in the inputs that follow."""
+        for axis in item.axes:
+            if axis.size != _STILL_TO_CHOOSE:
+                continue
+            name = axis.name
+            if name in self._given_dims:
+                axis.size = self._given_dims[name]
+                item.reasons.append(f"{_label(axis)}={axis.size} as given")
             else:
-                size = self._guess(port, dim, meaning)
-                has_guessed_size = True
-                reasons.append(f"{_label(dim, meaning)}={size}")
-                if dim is not None:
-                    self._size_by_name.setdefault(dim, size)
-            shape.append(size)
-        distinct_reasons = tuple(dict.fromkeys(reasons))
-        return ShapedInput(port, rule, tuple(shape), meanings, distinct_reasons, has_guessed_size)
+                axis.size = self._guess(item, axis)
+                item.has_guessed_size = True
+                item.reasons.append(f"{_label(axis)}={axis.size}")
+                if name:
+                    self._size_by_name.setdefault(name, axis.size)
 
-    def _rank(self, port: Port) -> int | None:
-        if port.name in self._given_shapes:
-            return len(self._given_shapes[port.name])
-        return None if port.dims is None else port.rank
-
-    def _note_known_sizes(self, port: Port) -> None:
+    def _note_known_sizes(self, item: ShapedInput) -> None:
         """Note the sizes that the model or the user fixed in this input, so that the other inputs can follow them."""
-        for axis, meaning in enumerate(self._meanings[port]):
-            dim = port.dims[axis] if port.dims else None
-            is_fixed = isinstance(dim, int)
-            size = self._known_size(port, axis, dim)
-            if size is None or (is_fixed and self._is_state(port)):
+        for axis in item.axes:
+            size = self._size_by_name.get(axis.name) if axis.size == _STILL_TO_CHOOSE else axis.size
+            if size is None or (axis.is_fixed and self._is_state(item)):
                 continue
             # Exporters often give a decoder's mask and its tokens one name, though the mask covers the cache too.
-            covers_the_cache = self._has_cache and meaning == "total"
-            if isinstance(dim, str) and not covers_the_cache:
-                self._size_by_name.setdefault(dim, size)
+            covers_the_cache = self._has_cache and axis.meaning == "total"
+            if axis.name and not covers_the_cache:
+                self._size_by_name.setdefault(axis.name, size)
 
             # A vector of fixed length, such as three scales, is no batch.
-            is_false_batch = meaning == "batch" and is_fixed and port.rank < 2
-            if meaning == "past" and not is_fixed:
+            is_false_batch = axis.meaning == "batch" and axis.is_fixed and item.port.rank < 2
+            if axis.meaning == "past" and not axis.is_fixed:
                 self._known["past"] = size
-            elif meaning in _SHARED_SIZES and not is_false_batch:
-                self._known.setdefault(meaning, size)
+            elif axis.meaning in _SHARED_SIZES and not is_false_batch:
+                self._known.setdefault(axis.meaning, size)
 
-    def _known_size(self, port: Port, axis: int, dim: Dim) -> int | None:
-        if given := self._given_shapes.get(port.name):
-            return given[axis]
-        if isinstance(dim, int):
-            return dim
-        return self._size_by_name.get(dim or "")
-
-    def _is_state(self, port: Port) -> bool:
+    def _is_state(self, item: ShapedInput) -> bool:
         """Whether it holds a state of constant size, whose axes therefore say nothing about the number of tokens."""
-        kind = self._rules[port].kind
-        if kind == "recurrent state":
+        if item.rule.kind == "recurrent state":
             return True
-        looks_like_a_cache = kind == "cache" or port.words.startswith("past")
-        if not looks_like_a_cache or "encoder" in self._meanings[port]:
+        looks_like_a_cache = item.rule.kind == "cache" or item.port.words.startswith("past")
+        if not looks_like_a_cache or "encoder" in item.meanings:
             return False
         # A hybrid model has caches that grow. Beside those, one that cannot grow is a state.
-        return not self._can_grow(port) and any(self._can_grow(other) for other in self._rules)
-
-    def _can_grow(self, port: Port) -> bool:
-        axes = zip(port.dims or (), self._meanings[port])
-        return any(meaning == "past" and not isinstance(dim, int) for dim, meaning in axes)
+        return not item.can_grow and any(other.can_grow for other in self._inputs)
 
     def _size_of_every_meaning(self) -> dict[str, int]:
         sizes = DEFAULT_SIZES | self._known
@@ -257,27 +240,28 @@ class ShapeChooser:
         return min(default, self._facts.max_positions or default)
 
     def _guess_encoder_length(self, frames: int) -> int:
-        kinds = {rule.kind for rule in self._rules.values()}
+        kinds = {item.rule.kind for item in self._inputs}
         if "timestep" in kinds:  # This is a diffusion model.
             return _CLIP_CONTEXT
-        if any(_HALVED_ENCODER_AXIS.search(str(port.dims)) for port in self._rules):
+        if any(_HALVED_ENCODER_AXIS.search(str(item.port.dims)) for item in self._inputs):
             return frames // 2
         if self._facts.encoder_frames and "encoder mask" not in kinds:
             return self._facts.encoder_frames
         return DEFAULT_SIZES["encoder"]
 
-    def _guess(self, port: Port, dim: str | None, meaning: str) -> int:
+    def _guess(self, item: ShapedInput, axis: Axis) -> int:
+        meaning = axis.meaning
+        use = item.use
         # Exporters name these axes of a decoder loosely, so their meaning counts and their name does not.
         if self._has_cache and meaning in ("total", "past"):
             return self.size_by_meaning[meaning]
-        use = self._facts.use_of(port.name)
         # The caches of different layers can share a name for different sizes, so the graph counts before the name.
-        if self._rules[port].kind == "cache":
+        if item.rule.kind == "cache":
             if meaning == "features" and use.features:
                 return use.features
             if meaning == "window" and use.window:
                 return use.window
-        by_name = None if dim is None else self._evaluate(dim)
+        by_name = self._evaluate(axis.name)
         if by_name is not None:
             return by_name
         if meaning in ("channels", "latent_channels", "mels") and use.conv_shape:
@@ -304,8 +288,8 @@ class ShapeChooser:
         return max(0, results[arithmetic[2]])
 
 
-def _label(dim: str | None, meaning: str) -> str:
+def _label(axis: Axis) -> str:
     """Name an axis for the user. A name that an exporter made up, such as `unk__12`, tells less than the meaning."""
-    if dim is not None and dim.isidentifier() and "__" not in dim:
-        return dim
-    return meaning
+    if axis.name.isidentifier() and "__" not in axis.name:
+        return axis.name
+    return axis.meaning

@@ -3,11 +3,11 @@
 import contextlib
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from . import operators, proto
-from .flow import Flow, Node, Reader
+from .flow import Flow, Node
 from .signature import initializer_names
 
 _LONGEST_SHAPE_OPERAND = 64  # elements
@@ -18,13 +18,15 @@ _ENCODER_FRAMES_BY_POSITIONS = {448: 1500}
 _EMBEDDING_TABLES = {0: 2, 1: 4}
 _CACHE_POSITIONS = (3, 4)  # GroupQueryAttention takes the past keys and values there.
 
+Lookup = tuple[str, int]  # This is the name of a tensor, and the axis along which it is indexed.
 
-@dataclass(frozen=True)
+
+@dataclass
 class InputUse:
     """What the graph does with one input."""
 
     rows: int | None = None  # It indexes tables, and the smallest has this many rows.
-    indexed_axes: tuple[tuple[str, int], ...] = ()  # It indexes other inputs: each name comes with the axis.
+    indexed_axes: Collection[Lookup] = ()  # It indexes these axes of other inputs.
     is_size: bool = False  # It gives a shape or a count.
     is_condition: bool = False  # It is the condition of a Where.
     conv_shape: tuple[int, ...] = ()  # It goes straight into a convolution with a kernel of this shape.
@@ -115,27 +117,27 @@ class _Graph:
             self._note_output_shape(node)
 
     def tables_of_unknown_shape(self) -> set[str]:
-        tables = set()
-        for name in self.inputs:
-            tables |= {reader.node.input[0] for reader in self._flow.reached_by(name) if reader.takes_it_as_indices}
+        tables = {table for name in self.inputs for table, _ in self._lookups_by(name)}
         return tables - self._shapes.keys()
 
     def use_of(self, name: str) -> InputUse:
-        reached = list(self._flow.reached_by(name))
-        direct = self._flow.readers.get(name, [])
-        attentions = [reader.node for reader in direct if _takes_it_as_a_cache(reader)]
+        lookups = self._lookups_by(name)
+        tables = lookups + self._embeddings_by(name)
+        of_inputs = [(self._input_behind[table], axis) for table, axis in lookups if table in self._input_behind]
         use = InputUse(
-            rows=smallest_table(self._rows_indexed_by(reader) for reader in reached),
-            indexed_axes=self._axes_indexed_by(name, reached),
-            is_size=any(reader.is_in(operators.SIZE_OPERANDS) for reader in reached),
-            is_condition=any(node.op_type == "Where" and position == 0 for node, position in direct),
-            is_updated_in_place=len(attentions) == len(direct) == 1,
+            rows=smallest_table(size_at(self._shape_of(table), axis) for table, axis in tables),
+            indexed_axes={(other, axis) for other, axis in of_inputs if other != name},
+            is_size=self._flow.reaches(name, operators.SIZE_OPERANDS),
         )
-        for attention in attentions:
-            use = replace(use, features=self._head_size(attention), window=_sliding_window(attention))
-        for node, position in direct:
+        readers = self._flow.readers.get(name, [])
+        for node, position in readers:
+            if node.op_type == "GroupQueryAttention" and position in _CACHE_POSITIONS and node.output:
+                use.features = self._head_size(node)
+                use.window = _sliding_window(node)
+                use.is_updated_in_place = len(readers) == 1
+        for node, position in readers:
             if position == 0:
-                use = self._with_the_shape_of_its_weights(use, node)
+                self._note_use_as_first_operand(use, node)
         return use
 
     def _declared_shapes(self, model: proto.ModelProto) -> dict[str, tuple[int, ...]]:
@@ -147,57 +149,55 @@ class _Graph:
     def _note_output_shape(self, node: Node) -> None:
         if not node.output:
             return
+        source = node.operand(0)
         output = node.output[0]
         if node.op_type == "Constant" and "value" in node.attributes:
             self._shapes[output] = tuple(node.attributes["value"].t.dims)
-        elif node.op_type in operators.KEEP_THE_SHAPE and node.input and node.input[0] in self._shapes:
-            source = node.input[0]
+        elif node.op_type in operators.KEEP_THE_SHAPE and source in self._shapes:
             self._shapes[output] = self._shapes[source]
             if source in self._input_behind:
                 self._input_behind[output] = self._input_behind[source]
 
-    def _operand_shape(self, node: Node, position: int) -> tuple[int, ...]:
+    def _shape_of(self, name: str) -> tuple[int, ...]:
         """Return an empty shape if it is not known."""
-        if position >= len(node.input):
-            return ()
-        return self._shapes.get(node.input[position], ())
+        return self._shapes.get(name, ())
 
-    def _rows_indexed_by(self, reader: Reader) -> int | None:
-        node = reader.node
-        if reader.takes_it_as_indices:
-            return size_at(self._operand_shape(node, 0), node.int_attribute("axis", 0))
-        if node.op_type.endswith("EmbedLayerNormalization") and reader.position in _EMBEDDING_TABLES:
-            return size_at(self._operand_shape(node, _EMBEDDING_TABLES[reader.position]), 0)
-        return None
+    def _lookups_by(self, name: str) -> list[Lookup]:
+        """Return the tensors in which the values of `name` are looked up."""
+        lookups = []
+        for node, position in self._flow.reached_by(name):
+            if node.op_type in operators.LOOKUPS and position == 1:
+                lookups.append((node.input[0], node.int_attribute("axis", 0)))
+        return lookups
 
-    def _axes_indexed_by(self, name: str, reached: Sequence[Reader]) -> tuple[tuple[str, int], ...]:
-        axes = []
-        for reader in reached:
-            if reader.takes_it_as_indices:
-                indexed = self._input_behind.get(reader.node.input[0])
-                if indexed is not None and indexed != name:
-                    axes.append((indexed, reader.node.int_attribute("axis", 0)))
-        return tuple(dict.fromkeys(axes))
+    def _embeddings_by(self, name: str) -> list[Lookup]:
+        """Return the same for the lookups that the runtime's tools have fused with a normalisation."""
+        lookups = []
+        for node, position in self._flow.reached_by(name):
+            if node.op_type.endswith("EmbedLayerNormalization") and position in _EMBEDDING_TABLES:
+                lookups.append((node.operand(_EMBEDDING_TABLES[position]), 0))
+        return lookups
 
-    def _with_the_shape_of_its_weights(self, use: InputUse, node: Node) -> InputUse:
-        """The node takes the input as its first operand. Its weights then tell which sizes the input must have."""
-        weights = self._operand_shape(node, 1)
-        if node.op_type == "Conv" and len(weights) > 2:
+    def _note_use_as_first_operand(self, use: InputUse, node: Node) -> None:
+        """The weights that come second tell which sizes the input must have."""
+        weights = self._shape_of(node.operand(1))
+        if node.op_type == "Where":
+            use.is_condition = True
+        elif node.op_type == "Conv" and len(weights) > 2:
             channels = weights[1] * node.int_attribute("group", 1)
-            return replace(use, conv_shape=(weights[0], channels, *weights[2:]))
-        if node.op_type in ("MatMul", "Gemm") and len(weights) == 2:
+            use.conv_shape = (weights[0], channels, *weights[2:])
+        elif node.op_type in ("MatMul", "Gemm") and len(weights) == 2:
             inner_size = weights[1] if node.int_attribute("transB", 0) else weights[0]
-            return replace(use, features=inner_size or None)
-        return use
+            use.features = inner_size or None
 
     def _head_size(self, attention: Node) -> int | None:
         """Work it out from the width of the attention's output, as that is declared or as the next product takes it."""
         output = attention.output[0]
-        widths = [size_at(self._shapes.get(output, ()), -1)]
+        widths = [size_at(self._shape_of(output), -1)]
         for node, _ in self._flow.reached_by(output):
             if node.op_type in ("MatMul", "MatMulNBits"):
                 widths.append(node.int_attribute("K", 0))
-                widths.append(size_at(self._shapes.get(node.input[-1], ()), 0))
+                widths.append(size_at(self._shape_of(node.input[-1]), 0))
         width = next((width for width in widths if width), 0)
         heads = max(attention.int_attribute("num_heads", 1), 1)
         return width // heads or None
@@ -207,11 +207,6 @@ def size_at(shape: Sequence[int], axis: int) -> int | None:
     """Return None if the shape has too few axes. A negative axis counts from the end."""
     rest = shape[axis:]
     return rest[0] if rest else None
-
-
-def _takes_it_as_a_cache(reader: Reader) -> bool:
-    node = reader.node
-    return node.op_type == "GroupQueryAttention" and reader.position in _CACHE_POSITIONS and bool(node.output)
 
 
 def _sliding_window(attention: Node) -> int | None:

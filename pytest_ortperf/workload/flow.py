@@ -3,7 +3,6 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from . import operators, proto
@@ -25,24 +24,17 @@ class Node(NamedTuple):
     def int_attribute(self, name: str, default: int) -> int:
         return int(self.attributes[name].i) if name in self.attributes else default
 
+    def operand(self, position: int) -> str:
+        """Return an empty name if the operand is left out."""
+        return self.input[position] if position < len(self.input) else ""
+
     def operands(self, table: operators.Positions) -> list[str]:
         """Return the names of its operands at the positions that the table gives for its operator."""
         positions = table.get(self.op_type, ())
         return [name for position, name in enumerate(self.input) if name and position in positions]
 
 
-class Reader(NamedTuple):
-    """A node that reads a value, and the position of the value among its inputs."""
-
-    node: Node
-    position: int
-
-    def is_in(self, table: operators.Positions) -> bool:
-        return self.position in table.get(self.node.op_type, ())
-
-    @property
-    def takes_it_as_indices(self) -> bool:
-        return self.node.op_type in operators.LOOKUPS and self.position == 1
+Reader = tuple[Node, int]  # A node reads a value at this position among its inputs.
 
 
 class Flow:
@@ -53,8 +45,7 @@ class Flow:
     """
 
     def __init__(self, model: proto.ModelProto, function_bodies: bool = False) -> None:
-        flattened = _Flattener(model).flatten(model.graph.node, _Scope())
-        self.nodes = list(itertools.islice(flattened, len(model.graph.node) + _MOST_INLINED_NODES))
+        self.nodes = list(itertools.islice(_flattened(model), len(model.graph.node) + _MOST_INLINED_NODES))
         self._all_nodes = list(self.nodes)
         if function_bodies:
             for function in model.functions:
@@ -62,16 +53,20 @@ class Flow:
         self.readers: dict[str, list[Reader]] = defaultdict(list)
         for node in self._all_nodes:
             for position, name in enumerate(node.input):
-                self.readers[name].append(Reader(node, position))
+                self.readers[name].append((node, position))
 
     def reached_by(self, name: str) -> Iterator[Reader]:
         """Yield every reader at which the values of `name` arrive, unchanged but for their type and layout."""
         for value in proto.reachable([name], self._copies_of):
             yield from self.readers.get(value, ())
 
+    def reaches(self, name: str, table: operators.Positions) -> bool:
+        """Whether the values of `name` arrive at one of the operands that the table lists."""
+        return any(position in table.get(node.op_type, ()) for node, position in self.reached_by(name))
+
     def steers(self, name: str) -> bool:
         """Whether the values of `name` decide shapes, control flow, or which memory is read."""
-        return bool(name) and any(reader.is_in(operators.STEERING_OPERANDS) for reader in self.reached_by(name))
+        return bool(name) and self.reaches(name, operators.STEERING_OPERANDS)
 
     def steering_constants(self, stored: set[str]) -> set[str]:
         """Return those of the `stored` tensors that go into shapes, axes and counts, by arithmetic on shapes alone."""
@@ -92,7 +87,7 @@ class Flow:
         """Whether other values in `weights` could make a call do more or less work."""
         affected = set(weights)
         for node in self.nodes:
-            can_stop_early = node.op_type == "Loop" and any(node.input[1:2])
+            can_stop_early = node.op_type == "Loop" and node.operand(1)
             if can_stop_early or node.op_type.startswith(operators.SEARCHES):
                 return True
             if not affected.isdisjoint(node.operands(operators.WORK_OPERANDS)):
@@ -139,56 +134,40 @@ def _producers(nodes: Iterable[Node]) -> dict[str, Node]:
     return {output: node for node in nodes for output in node.output}
 
 
-@dataclass(frozen=True)
-class _Scope:
+class _Scope(NamedTuple):
     """Where a node stands: in the main graph, or inside one call of a function."""
 
     prefix: str = ""  # This makes the names of the call's own values unique.
-    arguments: Mapping[str, str] = field(default_factory=dict)  # These are the caller's names for its parameters.
-    attributes: Mapping[str, Any] = field(default_factory=dict)  # These are what the caller passed.
-    depth: int = 0
+    arguments: Mapping[str, str] = {}  # These are the caller's names for its parameters.
+    attributes: Mapping[str, Any] = {}  # These are what the caller passed.
 
     def unique_names(self, names: Iterable[str]) -> list[str]:
         """An empty name stands for an operand that is left out, and stays empty."""
         return [self.arguments.get(name, self.prefix + name) if name else "" for name in names]
 
 
-class _Flattener:
-    def __init__(self, model: proto.ModelProto) -> None:
-        self._functions = {(function.domain, function.name): function for function in model.functions}
-        self._call_numbers = itertools.count()
+def _flattened(model: proto.ModelProto) -> Iterator[Node]:
+    """Yield the nodes in the graph's order. The nodes of a subgraph come before the node that holds it."""
+    functions = {(function.domain, function.name): function for function in model.functions}
+    call_numbers = itertools.count()
 
-    def flatten(self, nodes: Iterable[proto.NodeProto], scope: _Scope) -> Iterator[Node]:
-        """Yield the nodes in the graph's order. The nodes of a subgraph come before the node that holds it."""
-        if scope.depth >= _MOST_DEPTH:
+    def flatten(nodes: Iterable[proto.NodeProto], scope: _Scope, depth: int) -> Iterator[Node]:
+        if depth >= _MOST_DEPTH:
             return
         for original in nodes:
-            node = Node(
-                op_type=original.op_type,
-                input=scope.unique_names(original.input),
-                output=scope.unique_names(original.output),
-                attributes={item.name: scope.attributes.get(item.ref_attr_name, item) for item in original.attribute},
-                name=original.name,
-            )
-            if function := self._functions.get((original.domain, original.op_type)):
-                yield from self._inline(function, node, scope.depth + 1)
+            inputs = scope.unique_names(original.input)
+            outputs = scope.unique_names(original.output)
+            attributes = {item.name: scope.attributes.get(item.ref_attr_name, item) for item in original.attribute}
+            if function := functions.get((original.domain, original.op_type)):
+                arguments = dict(zip(function.input, inputs)) | dict(zip(function.output, outputs))
+                yield from flatten(function.node, _Scope(f"{next(call_numbers)}/", arguments, attributes), depth + 1)
                 continue
             for graph in proto.subgraphs(original):
-                yield from self._flatten_subgraph(graph, node, scope)
-            yield node
+                # A loop's body takes the last operands of its node under names of its own. An Identity links each two.
+                own_names = scope.unique_names(item.name for item in graph.input)
+                for operand, own_name in zip(reversed(inputs), reversed(own_names)):
+                    yield Node("Identity", [operand], [own_name])
+                yield from flatten(graph.node, scope, depth + 1)
+            yield Node(original.op_type, inputs, outputs, attributes, original.name)
 
-    def _inline(self, function: Any, call: Node, depth: int) -> Iterator[Node]:
-        inside = _Scope(
-            prefix=f"{next(self._call_numbers)}/",
-            arguments=dict(zip(function.input, call.input)) | dict(zip(function.output, call.output)),
-            attributes=call.attributes,
-            depth=depth,
-        )
-        return self.flatten(function.node, inside)
-
-    def _flatten_subgraph(self, graph: proto.GraphProto, holder: Node, scope: _Scope) -> Iterator[Node]:
-        # A loop's body takes the last operands of its node under names of its own. An Identity links each two.
-        own_names = scope.unique_names(item.name for item in graph.input)
-        for operand, own_name in zip(reversed(holder.input), reversed(own_names)):
-            yield Node("Identity", [operand], [own_name])
-        yield from self.flatten(graph.node, replace(scope, depth=scope.depth + 1))
+    return flatten(model.graph.node, _Scope(), depth=0)

@@ -18,9 +18,9 @@ from ..settings import Settings
 from ..worker.messages import Recurrence
 from . import convert, proto
 from .axes import ShapeChooser, ShapedInput
-from .facts import Facts, InputUse, size_at, smallest_table
+from .facts import Facts, size_at, smallest_table
 from .fills import Blank
-from .rules import Clues, rule_for
+from .rules import Clues
 from .signature import Port, Signature, shapes_fit
 
 _TENSORS_IN_A_SEQUENCE = 3
@@ -94,7 +94,7 @@ def _joined(singles: Sequence[Workload]) -> Workload:
     for name, info in first.infos.items():
         largest = max(single.infos[name].shape for single in singles if name in single.infos)
         infos[name] = InputInfo(largest, info.dtype, f"{info.why}; largest of {len(singles)} sets used in turn")
-    dims = {name: size for name, size in first.dims.items() if all(each.dims.get(name) == size for each in singles)}
+    dims = _dims_of_one_size(item for single in singles for item in single.shaped.values())
     return replace(first, feeds=[single.feeds[0] for single in singles], infos=infos, dims=dims)
 
 
@@ -113,9 +113,13 @@ def _workload_of_one_feed(
     feed = {name: convert.convert(ports[name], value) for name, value in given.items()}
     reasons = dict.fromkeys(feed, "given")
 
-    rules = {port: rule_for(Clues(port, facts.use_of(port.name), signature)) for port in signature.inputs}
-    chooser = ShapeChooser(rules, facts, _given_shapes(settings, feed, ports), dims, settings.past)
-    shaped = {port.name: chooser.shape(port) for port in signature.inputs}
+    shapes = _given_shapes(settings, feed, ports)
+    shaped = {}
+    for port in signature.inputs:
+        shaped[port.name] = ShapedInput(Clues(port, facts.use_of(port.name), signature), shapes.get(port.name))
+    chooser = ShapeChooser(list(shaped.values()), facts, dims, settings.past)
+    for item in shaped.values():
+        chooser.choose(item)
     missing = {name: item for name, item in shaped.items() if name not in feed}
     _require_room(list(missing.values()), free_bytes)
 
@@ -125,14 +129,14 @@ def _workload_of_one_feed(
             element=item.port.element,
             shape=item.shape,
             seed=settings.seed,
-            rows=_rows_indexed(facts.use_of(name), shaped),
+            rows=_rows_indexed(item, shaped),
             sizes=chooser.size_by_meaning,
             described_length=_length_described_by(item.port, shaped, default=chooser.size_by_meaning["sequence"]),
         )
         feed[name], description = _generate(item, blank)
         reasons[name] = f"{item.rule.kind}: {description}"
         if item.reasons:
-            reasons[name] += f"; {', '.join(item.reasons)}"
+            reasons[name] += f"; {', '.join(dict.fromkeys(item.reasons))}"
 
     infos = {}
     for name, port in ports.items():
@@ -143,7 +147,7 @@ def _workload_of_one_feed(
         infos=infos,
         shaped=shaped,
         generated=frozenset(missing),
-        dims=_dims_of_one_size(shaped),
+        dims=_dims_of_one_size(shaped.values()),
         sizes=chooser.size_by_meaning,
     )
 
@@ -182,30 +186,30 @@ def _generate(item: ShapedInput, blank: Blank) -> tuple[Any, str]:
     return tensor, description
 
 
-def _rows_indexed(use: InputUse, shaped: Mapping[str, ShapedInput]) -> int | None:
+def _rows_indexed(item: ShapedInput, shaped: Mapping[str, ShapedInput]) -> int | None:
     """Return the bound on an input's indices. It may index stored tables, and other inputs."""
-    of_inputs = [size_at(shaped[name].shape, axis) for name, axis in use.indexed_axes]
-    return smallest_table([use.rows, *of_inputs])
+    of_inputs = [size_at(shaped[name].shape, axis) for name, axis in item.use.indexed_axes]
+    return smallest_table([item.use.rows, *of_inputs])
 
 
 def _length_described_by(port: Port, shaped: Mapping[str, ShapedInput], default: int) -> int:
     """`audio_lengths` describes `audio`. Without such a namesake, it describes the first input that runs along time."""
     stem = re.sub(r"_?(lengths?|lens?)$", "", port.words)
-    others = [item for item in shaped.values() if item.port != port and len(item.shape) > 1]
+    others = [item for item in shaped.values() if item.port != port and len(item.axes) > 1]
     namesake_first = sorted(others, key=lambda item: item.port.words != stem)
     for item in namesake_first:
-        for meaning, size in zip(item.meanings, item.shape):
-            if meaning in _TIME_AXES:
-                return size
+        for axis in item.axes:
+            if axis.meaning in _TIME_AXES:
+                return axis.size
     return default
 
 
-def _dims_of_one_size(shaped: Mapping[str, ShapedInput]) -> dict[str, int]:
+def _dims_of_one_size(inputs: Iterable[ShapedInput]) -> dict[str, int]:
     sizes_by_name: dict[str, set[int]] = defaultdict(set)
-    for item in shaped.values():
+    for item in inputs:
         for axis in item.axes:
-            if isinstance(axis.declared, str):
-                sizes_by_name[axis.declared].add(axis.size)
+            if axis.name:
+                sizes_by_name[axis.name].add(axis.size)
     return {name: sizes.pop() for name, sizes in sizes_by_name.items() if len(sizes) == 1}
 
 

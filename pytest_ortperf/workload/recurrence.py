@@ -97,8 +97,8 @@ def with_generation(workload: Workload, signature: Signature, facts: Facts, toke
             changing[name] = item
     steps = []
     for past in range(prompt_length, final_length):
-        steps.append({name: _value_in_a_step(item, workload, facts, past, seed) for name, item in changing.items()})
-    buffers = _shared_buffers(workload, facts, feedback, final_length)
+        steps.append({name: _value_in_a_step(item, workload, past, seed) for name, item in changing.items()})
+    buffers = _shared_buffers(workload, feedback, final_length)
     recurrence = Recurrence(feedback=feedback, sequence=True, kept=kept, buffers=buffers)
     return replace(workload, steps=steps, recurrence=recurrence)
 
@@ -138,7 +138,7 @@ def _changes_with_each_token(item: ShapedInput) -> bool:
     return item.rule.kind in _KINDS_THAT_FOLLOW_THE_LENGTH or "sequence" in item.meanings or "total" in item.meanings
 
 
-def _value_in_a_step(item: ShapedInput, workload: Workload, facts: Facts, past: int, seed: int) -> Any:
+def _value_in_a_step(item: ShapedInput, workload: Workload, past: int, seed: int) -> Any:
     """Make the input's value for the step that adds one token to `past` cached ones."""
     lengths = {"sequence": 1, "total": past + 1}
     blank = Blank(
@@ -146,7 +146,7 @@ def _value_in_a_step(item: ShapedInput, workload: Workload, facts: Facts, past: 
         element=item.port.element,
         shape=tuple(axis.size if axis.is_fixed else lengths.get(axis.meaning, axis.size) for axis in item.axes),
         seed=seed + past,
-        rows=facts.use_of(item.port.name).rows,
+        rows=item.use.rows,
         sizes={**workload.sizes, **lengths, "past": past},
         described_length=1,
     )
@@ -154,14 +154,13 @@ def _value_in_a_step(item: ShapedInput, workload: Workload, facts: Facts, past: 
     return convert.cast(values, item.port.element)
 
 
-def _shared_buffers(workload: Workload, facts: Facts, feedback: Mapping[str, str], final_length: int) -> dict[str, int]:
+def _shared_buffers(workload: Workload, feedback: Mapping[str, str], final_length: int) -> dict[str, int]:
     """Return the caches whose past and present can share one buffer, each with the tokens that this must hold."""
     buffers = {}
     for name in feedback.values():
-        use = facts.use_of(name)
-        shape = workload.shaped[name].shape
-        if use.is_updated_in_place and len(shape) == 4:  # Its axes are batch, heads, tokens and features.
-            buffers[name] = shape[2] if use.window else final_length
+        item = workload.shaped[name]
+        if item.use.is_updated_in_place and len(item.axes) == 4:  # Its axes are batch, heads, tokens and features.
+            buffers[name] = item.shape[2] if item.use.window else final_length
     return buffers
 
 

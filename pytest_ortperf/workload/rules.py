@@ -4,7 +4,7 @@ No rule knows a particular model. To recognise a new kind of input, add a rule a
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from dataclasses import dataclass
 
 from . import fills
@@ -53,14 +53,13 @@ class Rule:
     fill: fills.Fill
     layouts: tuple[str, ...] = ()
 
-    def layout(self, rank: int | None) -> list[str]:
+    def layout(self, shape: Sized | None) -> list[str]:
         """Return the meaning of each axis. An input of unknown rank takes the first layout."""
         for layout in self.layouts:
             meanings = layout.split()
-            if rank is None or rank == len(meanings):
+            if shape is None or len(shape) == len(meanings):
                 return meanings
-        if rank is None:
-            rank = 2
+        rank = 2 if shape is None else len(shape)
         return ["batch" if axis == 0 else "other" for axis in range(rank)]
 
 

@@ -2,8 +2,8 @@
 
 import hashlib
 import math
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -33,27 +33,20 @@ def parts_of(feeds: Feeds) -> list[Part]:
     if len(feeds) <= MOST_PARTS:
         return [Part((index,), f"input {index + 1} ({_describe([index], feeds)})") for index in smallest_first]
 
-    group_of_size = _groups(set(sizes))
-    groups = defaultdict(list)
-    for index in smallest_first:
-        groups[group_of_size[sizes[index]]].append(index)
+    distinct = sorted(set(sizes))
     parts = []
-    for group in groups.values():
-        parts.append(Part(tuple(group), f"{len(group)} of {len(feeds)} inputs ({_describe(group, feeds)})"))
+    for _, indices in groupby(smallest_first, key=lambda index: _group_of(sizes[index], distinct)):
+        group = tuple(indices)
+        parts.append(Part(group, f"{len(group)} of {len(feeds)} inputs ({_describe(group, feeds)})"))
     return parts
 
 
-def _groups(sizes: set[int]) -> dict[int, int]:
-    """Number the group of each size. Too many sizes are put into ranges that are equally wide on a log scale."""
-    if len(sizes) <= MOST_PARTS:
-        return {size: number for number, size in enumerate(sorted(sizes))}
-    smallest = min(sizes)
-    whole_range = math.log(max(sizes) / smallest)
-    groups = {}
-    for size in sizes:
-        share_of_range = math.log(size / smallest) / whole_range
-        groups[size] = min(int(share_of_range * MOST_PARTS), MOST_PARTS - 1)
-    return groups
+def _group_of(size: int, distinct: Sequence[int]) -> int:
+    """Each size is a group. If there are too many, they are put into ranges that are equally wide on a log scale."""
+    if len(distinct) <= MOST_PARTS:
+        return size
+    share_of_range = math.log(size / distinct[0]) / math.log(distinct[-1] / distinct[0])
+    return min(int(share_of_range * MOST_PARTS), MOST_PARTS - 1)
 
 
 def shapes_digest(feeds: Feeds) -> str:
