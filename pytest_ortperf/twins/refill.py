@@ -68,10 +68,11 @@ def work_depends_on_weights(twin: bytes, beside: Model) -> bool:
     """
     stripped = unpack(twin, beside)
     made_up = {name for name, tensor in proto.tensors(stripped) if name and tensor.doc_string}
-    for node in proto.nodes(stripped):
-        if any(attribute.doc_string for attribute in node.attribute):
+    flow = Flow(stripped)
+    for node in flow.nodes:  # Only these have the names that a function's values get in each call.
+        if any(attribute.doc_string or attribute.t.doc_string for attribute in node.attributes.values()):
             made_up.update(node.output)
-    return bool(made_up) and Flow(stripped, function_bodies=True).work_depends_on(made_up)
+    return bool(made_up) and flow.work_depends_on(made_up)
 
 
 def _require_room(emptied: Sequence[_Emptied], graph_bytes: int, beside: Model, folder: Path) -> None:

@@ -228,6 +228,15 @@ def branching(condition):
     )
 
 
+def branching_on_a_function(summary):
+    """The weight on which the branch may depend is a constant inside the function."""
+    nodes = [node("Constant", [], ["v"], value=models.weight("v", 9)), node("Mul", ["a", "v"], ["b"])]
+    function = helper.make_function("test", "F", ["a"], ["c"], [*nodes, node(summary, ["b"], ["c"])], [])
+    made = branching([node("F", ["x"], ["n"], domain="test"), node("Cast", ["n"], ["go"], to=TensorProto.BOOL)])
+    made.functions.append(function)
+    return made
+
+
 @pytest.mark.parametrize(
     ("model", "depends"),
     [
@@ -236,6 +245,8 @@ def branching(condition):
         (branching([node("Size", ["h"], ["n"]), node("Cast", ["n"], ["go"], to=TensorProto.BOOL)]), False),
         (branching([node("ReduceMax", ["h"], ["n"]), node("Cast", ["n"], ["go"], to=TensorProto.BOOL)]), True),
         (models.weight_dependent(), True),
+        (branching_on_a_function("Size"), False),
+        (branching_on_a_function("ReduceMax"), True),
     ],
 )
 def test_work_that_depends_on_weights_is_told_from_work_that_follows_shapes(tmp_path, model, depends):
