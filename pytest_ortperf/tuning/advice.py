@@ -2,7 +2,6 @@
 
 import itertools
 import re
-import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from ..request import Request
 from ..subjects.model.job import ModelJob
 from ..worker.messages import ModelSpec
 from .code import call_code, literal, option_code, session_code
+from .rewriting import copy_files
 
 
 def stem_for(request: Request) -> str:
@@ -26,10 +26,7 @@ def stem_for(request: Request) -> str:
 
 def keep(job: ModelJob, folder: Path) -> str:
     """Copy a rewritten model out of the workspace. Returns its path, as the user would write it."""
-    folder.mkdir(parents=True, exist_ok=True)
-    for file in job.model.files:
-        shutil.copyfile(file, folder / file.relative_to(job.model.path.parent))
-    return _as_written(folder / job.model.path.name, job.folders)
+    return _as_written(copy_files(job.model, folder), job.folders)
 
 
 def code_for(job: Job, keywords: Mapping[str, Any], written: str | None = None) -> list[Note]:

@@ -21,7 +21,10 @@ class BatchAxis:
 
     def resized(self, job: Job, size: int) -> ModelJob:
         workload = model_job(job).workload
-        feeds = [{name: self._resized(name, value, size) for name, value in feed.items()} for feed in workload.feeds]
+        feeds = [
+            feed | {name: np.take(feed[name], range(size), axis, mode="wrap") for name, axis in self.axes.items()}
+            for feed in workload.feeds
+        ]
         dims = {**workload.dims, self.dim: size} if self.dim else workload.dims
         return replace(model_job(job), workload=replace(workload, feeds=feeds, dims=dims))
 
@@ -34,25 +37,21 @@ class BatchAxis:
     def is_given_in(self, job: Job) -> bool:
         return not self.axes.keys() <= model_job(job).workload.generated
 
-    def _resized(self, name: str, value: Any, size: int) -> Any:
-        if name not in self.axes:
-            return value
-        return np.take(value, range(size), self.axes[name], mode="wrap")
-
 
 def batch_axis(job: Job, name: str, flag: str) -> BatchAxis:
     """`name` is a dimension's. Or it is an input's, and means the first axis of that and of the others like it."""
     if not isinstance(job, ModelJob):
         raise OrtPerfError(f"{flag} needs a model. Your own code chooses its batches, so leave it out.")
-    assert job.model.signature
-    ports = [port for port in job.model.signature.inputs if port.dims and port.name in job.feeds()[0]]
-    first_dims = {port.name: port.dims[0] for port in ports if port.dims and not isinstance(port.dims[0], int)}
-    if name in job.model.signature.dim_names:
-        found = BatchAxis(name, {port.name: port.dims.index(name) for port in ports if port.dims and name in port.dims})
+    signature = job.model.signature
+    assert signature
+    shapes = {port.name: port.dims for port in signature.inputs if port.dims and port.name in job.feeds()[0]}
+    first_dims = {port: dims[0] for port, dims in shapes.items() if not isinstance(dims[0], int)}
+    if name in signature.dim_names:
+        found = BatchAxis(name, {port: dims.index(name) for port, dims in shapes.items() if name in dims})
     elif name in first_dims:
         found = BatchAxis(None, {other: 0 for other, dim in first_dims.items() if dim == first_dims[name]})
     else:
-        known = [*job.model.signature.dim_names, *first_dims]
+        known = [*signature.dim_names, *first_dims]
         raise OrtPerfError(f"{flag}: {unknown_name('free dimension or input', name, known)}")
     values = [feed.get(port) for feed in job.feeds() for port in found.axes]
     if not values or not all(isinstance(value, np.ndarray) and value.size for value in values):

@@ -1,6 +1,5 @@
 """Code to paste. It is written from the very record from which a worker builds the session that is measured."""
 
-import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -56,16 +55,9 @@ def call_code(model: str, keywords: Mapping[str, Any]) -> str:
 
 
 def literal(value: Any) -> str:
-    """Like repr, but with the double quotes that formatters want."""
-    if isinstance(value, str):
-        return json.dumps(value, ensure_ascii=False) if value.isprintable() else repr(value)
-    if isinstance(value, Mapping):
-        return "{" + ", ".join(f"{literal(key)}: {literal(item)}" for key, item in value.items()) + "}"
-    if isinstance(value, list):
-        return f"[{', '.join(map(literal, value))}]"
-    if isinstance(value, tuple) and len(value) > 1:
-        return f"({', '.join(map(literal, value))})"
-    return repr(value)
+    """Like repr, but with the double quotes that formatters want, unless some text has a quote in it."""
+    written = repr(value)
+    return written if '"' in written else written.replace("'", '"')
 
 
 def _plugin_code(providers: runtime.Providers) -> list[str]:

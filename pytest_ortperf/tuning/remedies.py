@@ -11,11 +11,8 @@ DISABLED_OPTIMIZERS = "disabled_optimizers"
 FLUSH_DENORMALS = "session.set_denormal_as_zero"
 
 _LEVEL = "graph_optimization_level"
-_SPINNING = "session.intra_op.allow_spinning"
 _ARENA = "enable_cpu_mem_arena"
-_PATTERN = "enable_mem_pattern"
 _SHRINKAGE = "memory.enable_memory_arena_shrinkage"
-_NO_PREPACKING = "session.disable_prepacking"
 
 # Sets of goals.
 _SPEED = ("time", "cpu")
@@ -72,8 +69,8 @@ class Adjustment:
     """One way to apply a remedy."""
 
     settings: Mapping[str, Any] = field(default_factory=dict)  # keywords of the fixture. A dict or list is added to.
-    tool: str | None = None  # rewrites the model
-    keywords: Mapping[str, Any] = field(default_factory=dict)  # of the tool
+    tool: str = ""  # rewrites the model
+    keywords: dict[str, Any] = field(default_factory=dict)  # of the tool
     label: str = ""  # tells a remedy's adjustments apart
     milder: "Adjustment | None" = None  # is tried if this one gains, but moves the outputs too far
 
@@ -95,7 +92,14 @@ def _option(key: str, value: Any, label: str = "") -> list[Adjustment]:
     return [Adjustment({"options": {key: value}}, label=label)]
 
 
-def _rewrite(tool: str, applies: bool, *milder_forms: tuple[str, Mapping[str, Any]]) -> list[Adjustment]:
+def _switch(now: Situation, key: str, on: Any, off: Any, may_help_off: bool) -> list[Adjustment]:
+    """Something that the runtime does by default. If it has been turned off, it is tried on again."""
+    if now.sets(key, off):
+        return _option(key, on, "on")
+    return _option(key, off, "off") if may_help_off else []
+
+
+def _rewrite(tool: str, applies: bool, *milder_forms: tuple[str, dict[str, Any]]) -> list[Adjustment]:
     """Each milder form is a label and the tool's keywords. They are tried in their order."""
     if not applies:
         return []
@@ -118,7 +122,7 @@ def _threads(now: Situation) -> list[Adjustment]:
 def _spinning(now: Situation) -> list[Adjustment]:
     if max(now.threads) == 1:
         return []
-    return _option(_SPINNING, "1", "on") if now.sets(_SPINNING, 0) else _option(_SPINNING, "0", "off")
+    return _switch(now, "session.intra_op.allow_spinning", on="1", off="0", may_help_off=True)
 
 
 def _sequential(now: Situation) -> list[Adjustment]:
@@ -143,9 +147,7 @@ def _fusions(now: Situation) -> list[Adjustment]:
 
 
 def _arena(now: Situation) -> list[Adjustment]:
-    if now.sets(_ARENA, False):
-        return _option(_ARENA, True, "on")
-    return _option(_ARENA, False, "off") if now.goal == "ram" else []
+    return _switch(now, _ARENA, on=True, off=False, may_help_off=now.goal == "ram")
 
 
 def _arena_shrinkage(now: Situation) -> list[Adjustment]:
@@ -155,15 +157,11 @@ def _arena_shrinkage(now: Situation) -> list[Adjustment]:
 
 
 def _memory_pattern(now: Situation) -> list[Adjustment]:
-    if now.sets(_PATTERN, False):
-        return _option(_PATTERN, True, "on")
-    return _option(_PATTERN, False, "off") if now.goal == "ram" or now.shapes_vary else []
+    return _switch(now, "enable_mem_pattern", on=True, off=False, may_help_off=now.goal == "ram" or now.shapes_vary)
 
 
 def _prepacking(now: Situation) -> list[Adjustment]:
-    if now.sets(_NO_PREPACKING, 1):
-        return _option(_NO_PREPACKING, "0", "on")
-    return [] if now.goal in _SPEED else _option(_NO_PREPACKING, "1", "off")
+    return _switch(now, "session.disable_prepacking", on="0", off="1", may_help_off=now.goal not in _SPEED)
 
 
 def _static_shapes(now: Situation) -> list[Adjustment]:

@@ -4,6 +4,7 @@ import shutil
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from ..backends import backend_for
@@ -19,8 +20,8 @@ from ..workload.model import Model, inspect, parse_skeleton
 from .remedies import SAVE_OPTIMISED, Adjustment
 
 
-class NothingToRewrite(OrtPerfError):
-    """The tool found nothing in the graph that it could change."""
+class NotTried(OrtPerfError):
+    """A remedy can be given no trial. The message says why."""
 
 
 def rewritten(job: ModelJob, adjustment: Adjustment, stem: str, space: Workspace) -> ModelJob:
@@ -31,8 +32,17 @@ def rewritten(job: ModelJob, adjustment: Adjustment, stem: str, space: Workspace
     _run_tool(job, adjustment, target, space)
     model = inspect(target, "the rewritten model")
     if _outline(model) == _outline(job.model):
-        raise NothingToRewrite("it found nothing to change in this graph")
+        raise NotTried("it found nothing to change in this graph")
     return replace(job, model=model)
+
+
+def copy_files(model: Model, folder: Path) -> Path:
+    """Copy a model with its external data. Returns the path of the copy."""
+    for file in model.files:
+        copy = folder / file.relative_to(model.path.parent)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file, copy)
+    return folder / model.path.name
 
 
 def _save_optimised(job: ModelJob, target: Path, space: Workspace) -> None:
@@ -45,28 +55,17 @@ def _save_optimised(job: ModelJob, target: Path, space: Workspace) -> None:
 
 
 def _run_tool(job: ModelJob, adjustment: Adjustment, target: Path, space: Workspace) -> None:
-    assert adjustment.tool
-    scratch = space.new_folder()
-    spec = replace(job, model=_copied(job.model, scratch), compared=True).load().spec
-    assert isinstance(spec, m.ModelSpec)
     # The tools need onnx and sympy. Our own interpreter has them, and the one that `python=` names may not.
     backend = backend_for(replace(job.settings, python=None), job.folders)
-    toolbox = replace(job, backend=backend, setup=replace(job.setup, providers={CPU: {}}))
-    request = m.Rewrite(adjustment.tool, spec, str(target), job.workload.feeds, dict(adjustment.keywords))
-    try:
+    toolbox = replace(job, backend=backend, setup=replace(job.setup, providers={CPU: {}}), compared=True)
+    spec = toolbox.load().spec
+    assert isinstance(spec, m.ModelSpec)
+    with TemporaryDirectory(dir=space.folder, ignore_cleanup_errors=True) as scratch:
+        # They write and delete files beside the model that they are given, and refuse linked data.
+        spec.path = str(copy_files(job.model, Path(scratch)))
+        request = m.Rewrite(adjustment.tool, spec, str(target), job.workload.feeds, adjustment.keywords)
         with start_workers([toolbox], space) as workers:
             workers.ask(request, "rewriting")
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
-
-
-def _copied(model: Model, folder: Path) -> Model:
-    """The runtime's tools write and delete files beside the model that they are given, and refuse linked data."""
-    copies = [folder / file.relative_to(model.path.parent) for file in model.files]
-    for file, copy in zip(model.files, copies):
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(file, copy)
-    return replace(model, path=copies[0], external=tuple(copies[1:]))
 
 
 def _outline(model: Model) -> list[Any]:

@@ -7,7 +7,7 @@ from typing import Any
 from .. import settings as declared
 from ..errors import OrtPerfError
 from ..host.workspace import Workspace
-from ..measure.job import Job
+from ..measure.job import Job, SomeJob
 from ..measure.measurement import Measurement
 from ..settings.setup import setup_of
 from ..subjects.code.job import code_job
@@ -78,7 +78,7 @@ def _merged(old: Any, new: Any) -> Any:
 
 
 def adjusted(job: Job, adjustments: Sequence[Adjustment], stem: str, space: Workspace) -> Job:
-    """A rewritten model is named `stem`.onnx. Raises NothingToRewrite if a tool leaves the graph as it was."""
+    """A rewritten model is named `stem`.onnx. Raises NotTried if a tool leaves the graph as it was."""
     if not isinstance(job, ModelJob):
         given = declared.parse(keywords(job, adjustments), "a remedy")
         code = code_job(job).within(overrides=given.get("options", {}))
@@ -86,6 +86,10 @@ def adjusted(job: Job, adjustments: Sequence[Adjustment], stem: str, space: Work
     for adjustment in adjustments:
         if adjustment.tool:
             job = rewritten(job, adjustment, stem, space)
-        settings = replace(job.settings, **declared.parse(keywords(job, [adjustment]), "a remedy"))
-        job = replace(job, settings=settings, setup=job.backend.adapt(setup_of(settings, job.folders)))
+        job = with_settings(job, **declared.parse(keywords(job, [adjustment]), "a remedy"))
+        job = replace(job, setup=job.backend.adapt(setup_of(job.settings, job.folders)))
     return job
+
+
+def with_settings(job: SomeJob, **changes: Any) -> SomeJob:
+    return replace(job, settings=replace(job.settings, **changes))

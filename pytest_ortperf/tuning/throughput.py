@@ -4,10 +4,9 @@ Each point runs alone, as it would be deployed, so the figures mean something on
 """
 
 import contextlib
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
-
-import msgspec
 
 from ..errors import OrtPerfError
 from ..host.workspace import Workspace
@@ -24,7 +23,7 @@ from . import advice
 from .batches import BatchAxis, batch_axis
 from .remedies import Adjustment
 from .search import BUSY, INTERRUPTED, OUT_OF_TIME, first_line, labelled_progress
-from .targets import adjusted, keywords, sessions_of_code
+from .targets import adjusted, keywords, sessions_of_code, with_settings
 
 # A probe is a short run. It takes this many calls for each caller, within these seconds.
 _PROBE_CALLS = 6
@@ -38,8 +37,8 @@ _WORTH_A_CHANGE = 1.1  # over the user's own point. Runs that are not paired dif
 _AS_GOOD = 0.97  # Of the points that come this close to the best, the one with the least latency is chosen.
 
 
-class _Stop(Exception):
-    """The search cannot go on."""
+class _TooBusy(Exception):
+    """Other work has disturbed every try of a point, so the search cannot go on."""
 
 
 def tune_throughput(
@@ -50,11 +49,7 @@ def tune_throughput(
         raise OrtPerfError("the goal throughput makes its own calls. Leave out generate, feedback and rate.")
     axis = batch_axis(job, options.batch, f"{options.prefix}batch") if options.batch else None
     search = ThroughputSearch(job, axis, began + _SHARE_FOR_PROBES * options.budget, space)
-    try:
-        search.run(vary_threads="threads" not in options.skip and not job.setup.on_device)
-    except KeyboardInterrupt:
-        search.unfinished = INTERRUPTED
-
+    search.run(vary_threads="threads" not in options.skip and not job.setup.on_device)
     found = Throughput(
         start=search.tried.get(search.start),
         tried=list(search.tried.values()),
@@ -77,7 +72,7 @@ class ThroughputSearch:
         self._deadline = deadline
         self._space = space
         self._vary_callers = not job.setup.io_binding  # Callers would share one binding.
-        self.first = measure(self._as_a_probe(self._with_callers(job, job.scenario.callers)), space)
+        self.first = measure(_as_a_probe(self._with_callers(job, job.scenario.callers)), space)
         if not isinstance(job, ModelJob):
             sessions_of_code(self.first)
         for check in self.checks_of(self.first):
@@ -101,8 +96,10 @@ class ThroughputSearch:
                 self._rate(self.start)
                 explore(self._rate, shares, vary_batch=bool(self._axis), vary_callers=self._vary_callers)
             self._confirm()
-        except _Stop as stop:
-            self.unfinished = str(stop)
+        except _TooBusy:
+            self.unfinished = BUSY
+        except KeyboardInterrupt:
+            self.unfinished = INTERRUPTED
 
     def job_at(self, point: Point) -> Job:
         job = adjusted(self._job, [Adjustment({"threads": point.threads})], "", self._space)
@@ -119,7 +116,7 @@ class ThroughputSearch:
             if self._space.machine.now() > self._deadline:
                 self.unfinished = OUT_OF_TIME
                 raise TimeoutError
-            self.tried[point] = self._measure(point, is_probe=True)
+            self.tried[point] = self._measure(point, _as_a_probe)
         found = self.tried[point]
         return 0 if found.fault else found.items_per_s or 0
 
@@ -127,7 +124,7 @@ class ThroughputSearch:
         """The best of many short runs looks better than it is, so it runs again at full length."""
         confirmed = set()
         while (point := self._favourite()) and point not in confirmed:
-            self.tried[point] = self._measure(point, is_probe=False)
+            self.tried[point] = self._measure(point, _at_full_length)
             confirmed.add(point)
             if not self.tried[point].fault and point != self.start and self._is_clear_gain(point):
                 break
@@ -144,20 +141,18 @@ class ThroughputSearch:
     def _is_clear_gain(self, point: Point) -> bool:
         return self.start not in self.tried or self._rate(point) >= _WORTH_A_CHANGE * self._rate(self.start)
 
-    def _measure(self, point: Point, is_probe: bool) -> Serving:
-        untried = self._untried(point)
+    def _measure(self, point: Point, with_its_length: Callable[[Job], Job]) -> Serving:
         if self._needs_mb(point) * MB > self._space.machine.free_memory():
-            return msgspec.structs.replace(untried, fault="it might not fit in the free memory")
-        with labelled_progress(self._space, untried.label):
+            return self._described(point, fault="it might not fit in the free memory")
+        with labelled_progress(self._space, self._described(point).label):
             for _ in range(_TRIES_IF_BUSY):
                 try:
-                    job = self.job_at(point)
-                    now = measure(self._as_a_probe(job) if is_probe else self._at_full_length(job), self._space)
+                    now = measure(with_its_length(self.job_at(point)), self._space)
                 except OrtPerfError as error:
-                    return msgspec.structs.replace(untried, fault=first_line(error, self._space))
+                    return self._described(point, fault=first_line(error, self._space))
                 if self._was_quiet(now):
                     return self._serving(point, now)
-        raise _Stop(BUSY)
+        raise _TooBusy
 
     def _needs_mb(self, point: Point) -> float:
         """At most: as if all the memory of the largest point so far grew with the items in flight."""
@@ -165,14 +160,14 @@ class ThroughputSearch:
         items, ram_mb = max(known, default=(1, 0.0))
         return ram_mb * min(point.batch * point.callers / items, 2)
 
-    def _untried(self, point: Point) -> Serving:
-        return Serving(point.batch if self._axis else None, point.threads, point.callers)
+    def _described(self, point: Point, **found: Any) -> Serving:
+        return Serving(point.batch if self._axis else None, point.threads, point.callers, **found)
 
     def _serving(self, point: Point, now: Measurement) -> Serving:
         calls_per_s = now.seen.calls_per_s or 1e3 / max(now.seen.mean_ms or 0, 1e-6)
         broken = ", ".join(check.metric for check in self.checks_of(now) if check.verdict != "pass")
-        return msgspec.structs.replace(
-            self._untried(point),
+        return self._described(
+            point,
             items_per_s=round_ms(point.batch * calls_per_s),
             p95_ms=now.seen.p95_ms,
             ram_mb=now.seen.ram_mb,
@@ -185,21 +180,22 @@ class ThroughputSearch:
         return now.figures.busy * cpus <= cpus - self._space.machine.usable_cpus() + _SPARE_CORES
 
     def _with_callers(self, job: Job, callers: int) -> Job:
-        return replace(job, settings=replace(job.settings, callers=callers if self._vary_callers else None))
+        return with_settings(job, callers=callers if self._vary_callers else None)
 
-    def _as_a_probe(self, job: Job) -> Job:
-        settings = replace(
-            job.settings,
-            limits={},
-            warmup=1,
-            min_runs=_PROBE_CALLS * job.scenario.callers,
-            min_time=_PROBE_LEAST_SECONDS,
-            max_time=_PROBE_MOST_SECONDS,
-        )
-        return replace(job, settings=settings)
 
-    def _at_full_length(self, job: Job) -> Job:
-        return replace(job, settings=replace(job.settings, min_time=max(job.settings.min_time, _CONFIRMING_SECONDS)))
+def _as_a_probe(job: Job) -> Job:
+    return with_settings(
+        job,
+        limits={},
+        warmup=1,
+        min_runs=_PROBE_CALLS * job.scenario.callers,
+        min_time=_PROBE_LEAST_SECONDS,
+        max_time=_PROBE_MOST_SECONDS,
+    )
+
+
+def _at_full_length(job: Job) -> Job:
+    return with_settings(job, min_time=max(job.settings.min_time, _CONFIRMING_SECONDS))
 
 
 def _recommend(
@@ -209,7 +205,7 @@ def _recommend(
     if point is None or point == search.start or not (found.start and found.chosen):
         return None, []
     chosen_job = search.job_at(point)
-    given: dict[str, Any] = keywords(job, [Adjustment({"threads": point.threads})])
+    given = keywords(job, [Adjustment({"threads": point.threads})])
     if chosen_job.settings.callers:
         given["callers"] = point.callers
     notes = [Note("how_to_serve", serving=found.chosen), Note("local_serving", machine=search.first.seen.machine)]

@@ -12,13 +12,13 @@ from ..measure.measurement import Measurement, measure, remeasure
 from ..measure.score import measure_score
 from ..notes import Note
 from ..request import Outcome, Request
-from ..results import Best, Trial, Tuning
+from ..results import Best, Tuning
 from ..settings.tuning import TuneOptions
 from ..subjects.model.job import ModelJob
 from ..subjects.protocol import Comparison, Subject
 from . import advice
 from .remedies import FLUSH_DENORMALS, REMEDIES, Situation, candidates_for
-from .search import INTERRUPTED, OUT_OF_TIME, RemedySearch, Tried
+from .search import RemedySearch, Tried
 from .targets import keywords, situation_of
 from .throughput import tune_throughput
 
@@ -63,15 +63,7 @@ def _try_remedies(
     left_out = [each.remedy.name for each in candidates if each.remedy.lossy and not options.lossy]
 
     search = RemedySearch(now, options, stem, began, space)
-    interrupted = False
-    try:
-        search.run([each for each in candidates if each.remedy.name not in left_out])
-    except KeyboardInterrupt:
-        interrupted = True
-    trials = [tried.trial for tried in search.tried]
-    why = INTERRUPTED if interrupted else OUT_OF_TIME
-    trials += [Trial(each.remedy.name, "not tried", label=each.label, remark=why) for each in search.waiting]
-
+    search.run([each for each in candidates if each.remedy.name not in left_out])
     best = None
     if search.best:
         best, notes = _recommend(search.best, now, options)
@@ -80,7 +72,8 @@ def _try_remedies(
     if left_out:
         notes.append(Note("lossy_left_out", prefix=options.prefix, names=left_out))
     trade_off = _summary(search.trade_off, {}, None) if search.trade_off else None
-    return Tuning(options.goal, best, trials, interrupted=interrupted, trade_off=trade_off), notes
+    trials = [tried.trial for tried in search.tried]
+    return Tuning(options.goal, best, trials, interrupted=search.interrupted, trade_off=trade_off), notes
 
 
 def _recommend(best: Tried, now: Measurement, options: TuneOptions) -> tuple[Best, list[Note]]:
@@ -96,11 +89,9 @@ def _recommend(best: Tried, now: Measurement, options: TuneOptions) -> tuple[Bes
         for_the_test = {key: value for key, value in given.items() if key == "threads"}
         return _summary(best, for_the_test, None), notes + advice.code_for(job, given)
 
-    written = None
-    if not any(adjustment.tool for adjustment in adjustments):
-        notes += advice.code_for(job, given)
-    elif options.write:
-        written = advice.keep(job, options.write)
+    is_rewritten = any(adjustment.tool for adjustment in adjustments)
+    written = advice.keep(job, options.write) if is_rewritten and options.write else None
+    if written or not is_rewritten:
         notes += advice.code_for(job, given, written)
     else:
         notes.append(Note("how_to_keep", prefix=options.prefix))

@@ -24,7 +24,7 @@ from pytest_ortperf.subjects.model.job import prepare
 from pytest_ortperf.subjects.model.profiling import operator_shares
 from pytest_ortperf.tuning import advice, remedies, targets
 from pytest_ortperf.tuning.remedies import REMEDIES, Adjustment, Situation
-from pytest_ortperf.tuning.rewriting import NothingToRewrite
+from pytest_ortperf.tuning.rewriting import NotTried
 from pytest_ortperf.worker import rewrites, runtime
 from pytest_ortperf.worker.last_layers import last_nodes
 from pytest_ortperf.worker.messages import ModelSpec
@@ -203,7 +203,7 @@ def test_a_fusion_that_is_turned_off_is_gone_from_the_session(tmp_path):
 
 @pytest.mark.slow
 def test_a_tool_that_finds_nothing_to_change_says_so(tmp_path):
-    with workspace() as space, pytest.raises(NothingToRewrite):
+    with workspace() as space, pytest.raises(NotTried):
         job = prepare(models.attention(), request(), space)
         targets.adjusted(job, [Adjustment(tool="quantise_products")], "tuned", space)
 
