@@ -17,8 +17,7 @@ class ForkServer:
         with theirs:
             self._process = launch.spawn(theirs.fileno(), {"ORTPERF_SERVER": "fork_server"})
         self.pid = self._process.pid
-        self._fit = True  # It is not, once it has threads or has failed.
-        self._greeted = False
+        self._fit = True
 
     def fork(self) -> "Forked | None":
         """None if it cannot. A fresh interpreter then does the work, or says what is wrong."""
@@ -47,19 +46,17 @@ class ForkServer:
         self._process.wait()
 
     def _ask(self, message: bytes, pipes: list[int]) -> int | None:
+        """After a request that it has not answered, it is asked no more: a late answer would be taken for the next."""
+        if not self._fit:
+            return None
+        self._fit = False
         try:
-            if not self._greeted:
-                self._greeted = True
-                self._fit = self._line.recv(64) == b"ready"
-            if self._fit:
-                socket.send_fds(self._line, [message], pipes)
-                return int(self._line.recv(64))
-        except (OSError, ValueError):
-            self._fit = False
-        except BaseException:  # The answer would be taken for that of the next request.
-            self._fit = False
-            raise
-        return None
+            socket.send_fds(self._line, [message], pipes)
+            answer = int(self._line.recv(64))
+        except (OSError, ValueError):  # It has ended, as it does if it has threads, or it hangs.
+            return None
+        self._fit = True
+        return answer
 
 
 class Forked:

@@ -20,8 +20,8 @@ def serve(requests: IO[bytes], replies: IO[bytes]) -> None:
     server.prepare()
     line = socket.socket(fileno=requests.fileno())
     resident = SYSTEM.resident_code()
-    # Threads would not survive a fork. Something that was imported may have started some.
-    line.send(b"ready" if len(SYSTEM.threads_of(os.getpid())) == 1 else b"unfit")
+    if len(SYSTEM.threads_of(os.getpid())) > 1:  # Something that was imported has started some.
+        return  # They would not survive a fork.
     while True:
         message, pipes, _, _ = socket.recv_fds(line, 64, 3)
         if not message:
@@ -43,7 +43,7 @@ def serve(requests: IO[bytes], replies: IO[bytes]) -> None:
 
 def _become_a_worker(pipes: list[int], resident: list[tuple[int, int]]) -> None:
     requests, replies, output = pipes
-    os.setpgid(0, 0)
+    SYSTEM.lead_family()
     for pipe in pipes:
         os.set_inheritable(pipe, False)
     os.dup2(output, 1)
