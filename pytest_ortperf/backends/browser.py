@@ -138,7 +138,6 @@ class FrameConnection:
         self._host = host
         self._frame = frame
         self._heap = _HeapReader()
-        self._host_can_answer = True  # It cannot once a request was left without its reply.
 
     def send(self, request: m.Command[Any]) -> None:
         """Do nothing. Frames share one thread, so each request is made only when its answer is awaited."""
@@ -185,19 +184,16 @@ class FrameConnection:
         """Do nothing, since closing a frame is quick."""
 
     def close(self) -> None:
-        if self._host_can_answer:
-            with contextlib.suppress(OrtPerfError):
-                self._ask(None, "closing", tick=lambda: None, interval=0.25)
+        with contextlib.suppress(OrtPerfError):
+            self._ask(None, "closing", tick=lambda: None, interval=0.25)
 
     def _ask(self, request: m.Command[Any] | None, phase: str, tick: Callable[[], object], interval: float) -> m.Reply:
         """A request of None closes the frame."""
         wrapped = m.InFrame(self._frame, request)
-        self._host_can_answer = False
-        self._host.send(wrapped)
         try:
+            self._host.send(wrapped)
             reply = self._host.receive(wrapped, phase, tick, interval)
         except Refusal as error:
-            self._host_can_answer = True
             if any(sign in str(error) for sign in _SIGNS_OF_TOO_LARGE):
                 raise Refusal(
                     f"{error}\nIt may be too large: wasm memory ends at 4 GB, and one file at 2 GB."
@@ -206,7 +202,6 @@ class FrameConnection:
         except BaseException:  # The host has died, timed out or been interrupted. The next test starts a new one.
             self._host.dismiss()
             raise
-        self._host_can_answer = True
         if reply.heap_peak:
             self._heap.peak = reply.heap_peak
         return reply

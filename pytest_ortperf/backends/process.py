@@ -71,6 +71,7 @@ class ProcessConnection:
                     hang = f"the worker gave no answer for {timeout:g} s during {phase} and was ended."
                     raise OrtPerfError(f"{hang} If it is that slow, raise timeout.{self.last_words()}") from None
         if reply is None:
+            self._replies.put(None)  # Whoever asks next, as the other frame of a page does, must not wait in vain.
             raise OrtPerfError(self._describe_exit(phase))
         self._idle = bool(reply.error) or not isinstance(request, Load)
         if self._runs_code and isinstance(request, Compile | FirstRun):
@@ -153,14 +154,13 @@ class ProcessConnection:
     def _describe_exit(self, phase: str) -> str:
         self.family.wait(5)
         self.kill()
-        self._process.wait()
+        code = self._process.wait()
         self._readers[1].join(1)
-        code = self._process.returncode
         if code == -9:
             text = f"was killed (SIGKILL) during {phase}, most likely for want of memory. Try smaller shapes."
-        elif code is not None and -code in signal.Signals.__members__.values():
+        elif -code in list(signal.Signals):
             text = f"crashed ({signal.Signals(-code).name}) during {phase}. Try it in a plain script."
-        elif code is not None and code >= _WINDOWS_FAULTS:
+        elif code >= _WINDOWS_FAULTS:
             text = f"crashed (0x{code:X}) during {phase}. Try it in a plain script."
         else:
             text = f"exited with code {code} during {phase}."

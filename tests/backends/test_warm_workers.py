@@ -11,7 +11,7 @@ from pytest_ortperf.backends.protocol import Start
 from pytest_ortperf.backends.python import PythonBackend
 from pytest_ortperf.errors import OrtPerfError
 from pytest_ortperf.host.workspace import workspace
-from pytest_ortperf.worker.messages import Greet
+from pytest_ortperf.worker.messages import Greet, Release
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="forks only on Linux")
 
@@ -55,6 +55,17 @@ def test_a_forked_worker_that_dies_says_how():
         psutil.Process(worker.receive(request, "start-up", lambda: None, 1).pid).send_signal(11)
         with pytest.raises(OrtPerfError, match=r"crashed \(SIGSEGV\) during infer"):
             worker.receive(request, "infer", lambda: None, 1)
+        worker.close()
+
+
+def test_a_worker_that_has_died_says_so_again_without_a_wait():
+    """Each frame of a pair asks the process that drives their browser, if only to close."""
+    with workspace() as space:
+        worker = PythonBackend(sys.executable).start(Start(), 5, space)
+        worker.kill()
+        for _ in range(2):
+            with pytest.raises(OrtPerfError, match=r"the worker (was killed|exited)"):
+                worker.receive(Release(), "closing", lambda: None, 0.1)
         worker.close()
 
 
