@@ -10,10 +10,11 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from importlib.metadata import Distribution
 from pathlib import Path
+from typing import NoReturn
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import Version
@@ -27,23 +28,13 @@ _PACKAGES = ("onnxruntime", "onnxruntime-gpu", "onnxruntime-directml", "onnxrunt
 _PLAIN_VERSION = re.compile(r"[0-9]{1,3}\.[0-9]{1,3}\.[0-9]{1,3}")
 _NAME = re.compile(r"[a-z0-9]([a-z0-9-]{0,100}[a-z0-9])?")
 _RELEASE = re.compile(r"[0-9]{1,10}(\.[0-9]{1,10}){0,5}(\.post[0-9]{1,10})?")
-_FIRST_FOR_NUMPY_2 = (1, 19)
+_FIRST_FOR_NUMPY_2 = Version("1.19")
 _TIMEOUT = 900
 _WHEELS_ONLY = "--only-binary=:all:"
 _CHATTER = re.compile(
     r"notice|WARNING|complete log|^npm (ERR!|error) notarget (In most|a package)|^npm (ERR!|error)\s*$"
 )
 _ALTERNATIVE = "Install it in an environment of your own and pass --ortperf-reference-python."
-
-
-def requirements(package: str, version: str) -> list[str]:
-    if package not in _PACKAGES or not _PLAIN_VERSION.fullmatch(version):
-        raise OrtPerfError(
-            f"the baseline names the runtime {f'{package} {version}'!r}, which will not be fetched: only "
-            f"{', '.join(_PACKAGES)} with a version such as 1.20.1 are. {_ALTERNATIVE}"
-        )
-    old = tuple(map(int, version.split("."))) < _FIRST_FOR_NUMPY_2
-    return [f"{package}=={version}", *(["numpy<2"] if old else [])]
 
 
 class NotForThisMachine(OrtPerfError):
@@ -53,11 +44,19 @@ class NotForThisMachine(OrtPerfError):
 def fetch_runtime(package: str, version: str, python: str, hello: Hello) -> Path:
     """`version` may be a range. Returns the folder to import it from."""
     version = _newest_in(version, package, python) if package in _PACKAGES else version
-    wanted = requirements(package, version)
-    with _telling_if_it_is_absent(package, version, python):
-        return _install(
-            f"runtimes/{package}-{version}-{hello.abi}", f"{package} {version}", python, _WHEELS_ONLY, *wanted
+    if package not in _PACKAGES or not _PLAIN_VERSION.fullmatch(version):
+        raise OrtPerfError(
+            f"the baseline names the runtime {f'{package} {version}'!r}, which will not be fetched: only "
+            f"{', '.join(_PACKAGES)} with a version such as 1.20.1 are. {_ALTERNATIVE}"
         )
+    wanted = [f"{package}=={version}"]
+    if Version(version) < _FIRST_FOR_NUMPY_2:
+        wanted.append("numpy<2")
+    folder = f"runtimes/{package}-{version}-{hello.abi}"
+    try:
+        return _install(folder, f"{package} {version}", python, _WHEELS_ONLY, *wanted)
+    except OrtPerfError as error:
+        _fail(error, package, version, python)
 
 
 def releases_of(name: str, python: str) -> list[str]:
@@ -71,17 +70,15 @@ def _newest_in(pin: str, name: str, python: str) -> str:
     return pin
 
 
-@contextlib.contextmanager
-def _telling_if_it_is_absent(name: str, version: str, python: str) -> Iterator[None]:
+def _fail(error: OrtPerfError, name: str, version: str, python: str) -> NoReturn:
+    """Raise the error of a fetch, or NotForThisMachine if that is its cause."""
     try:
-        yield
-    except OrtPerfError as error:
+        releases = releases_of(name, python)
+    except OrtPerfError:
         releases = []
-        with contextlib.suppress(OrtPerfError):
-            releases = releases_of(name, python)
-        if releases and Version(version) not in map(Version, releases):
-            raise NotForThisMachine(f"{name} {version}") from error
-        raise
+    if releases and Version(version) not in map(Version, releases):
+        raise NotForThisMachine(f"{name} {version}") from error
+    raise error
 
 
 @dataclass(frozen=True)
@@ -119,8 +116,7 @@ def fetch_distribution(name: str, wanted: Wanted, python: str, hello: Hello) -> 
                 return install(wanted.version, source)
             except OrtPerfError as error:
                 why = str(error)
-    with _telling_if_it_is_absent(name, wanted.version, python):
-        raise OrtPerfError(why)
+    _fail(OrtPerfError(why), name, wanted.version, python)
 
 
 def fetch_commit(name: str, url: str, commit: str, subdirectory: str | None, python: str, hello: Hello) -> Path:

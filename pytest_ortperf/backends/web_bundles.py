@@ -1,6 +1,5 @@
 """The bundles of onnxruntime-web. Each has a build of the runtime of its own, and they differ twofold in speed."""
 
-import functools
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -46,7 +45,7 @@ def require_known_options(file: Path, spec: ModelSpec) -> None:
     """Refuse a provider's option whose name is not in the bundle's script. The bundle would ignore it in silence."""
     for provider, options in spec.providers.items():
         for key in options:
-            if key.encode() not in _source(file):
+            if key.encode() not in file.read_bytes():
                 raise OrtPerfError(
                     f"providers: {web_name(provider)}: {file.name} of this onnxruntime-web would ignore {key}. "
                     "Upgrade it, set another web_bundle, or leave the option out."
@@ -67,8 +66,3 @@ def completed_hello(hello: Hello, bundle: str, switches: Sequence[str]) -> Hello
     if hello.browser and hello.browser.startswith("firefox"):
         notes.append("Playwright's Firefox may never optimise wasm, and then takes many times as long as Firefox does")
     return replace(hello, bundle=bundle, device=device or None, notes=notes)
-
-
-@functools.cache
-def _source(file: Path) -> bytes:
-    return file.read_bytes()

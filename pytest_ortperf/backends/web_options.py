@@ -7,27 +7,29 @@ from typing import Any
 
 from ..errors import OrtPerfError, unknown_name
 from ..settings import values
-from ..settings.runtime import CPU, short_name
+from ..settings.runtime import CPU, Providers, short_name
 from ..settings.setup import Setup
 from ..worker.messages import ModelSpec, WebSpec
 
-_LEVELS = {
+# These are the web runtime's names for the session options that it has, and for the members of their enums.
+SESSION_OPTIONS = {
+    "graph_optimization_level": "graphOptimizationLevel",
+    "execution_mode": "executionMode",
+    "enable_cpu_mem_arena": "enableCpuMemArena",
+    "enable_mem_pattern": "enableMemPattern",
+    "enable_profiling": "enableProfiling",
+    "log_severity_level": "logSeverityLevel",
+    "log_verbosity_level": "logVerbosityLevel",
+    "logid": "logId",
+}
+_MEMBERS = {
     "ORT_DISABLE_ALL": "disabled",
     "ORT_ENABLE_BASIC": "basic",
     "ORT_ENABLE_EXTENDED": "extended",
     "ORT_ENABLE_LAYOUT": "layout",
     "ORT_ENABLE_ALL": "all",
-}
-# For each session option that the web runtime has, this gives its name there, and the function that converts a value.
-SESSION_OPTIONS: dict[str, tuple[str, Callable[[Any], Any]]] = {
-    "graph_optimization_level": ("graphOptimizationLevel", _LEVELS.get),
-    "execution_mode": ("executionMode", lambda mode: mode.removeprefix("ORT_").lower()),
-    "enable_cpu_mem_arena": ("enableCpuMemArena", bool),
-    "enable_mem_pattern": ("enableMemPattern", bool),
-    "enable_profiling": ("enableProfiling", bool),
-    "log_severity_level": ("logSeverityLevel", int),
-    "log_verbosity_level": ("logVerbosityLevel", int),
-    "logid": ("logId", str),
+    "ORT_SEQUENTIAL": "sequential",
+    "ORT_PARALLEL": "parallel",
 }
 
 
@@ -100,10 +102,12 @@ def web_spec(spec: ModelSpec) -> WebSpec:
 
 def _session_options(spec: ModelSpec) -> dict[str, Any]:
     """Return the options as InferenceSession.create takes them."""
-    options: dict[str, Any] = {"executionProviders": _execution_providers(spec.providers)}
-    for key, (name, convert) in SESSION_OPTIONS.items():
-        if key in spec.options:
-            options[name] = convert(spec.options[key])
+    options = {
+        SESSION_OPTIONS[key]: _MEMBERS.get(value, value)
+        for key, value in spec.options.items()
+        if key in SESSION_OPTIONS
+    }
+    options["executionProviders"] = _execution_providers(spec.providers)
     # A page cannot write the optimised model, so the entries about that are left out.
     options["extra"] = {
         key: value for key, value in spec.options.items() if _is_config_entry(key) and "optimized_model" not in key
@@ -123,7 +127,7 @@ def _is_config_entry(key: str) -> bool:
     return "." in key
 
 
-def _execution_providers(providers: Mapping[str, Mapping[str, str]]) -> list[dict[str, Any]]:
+def _execution_providers(providers: Providers) -> list[dict[str, Any]]:
     return [_execution_provider(web_name(provider), options) for provider, options in providers.items()]
 
 

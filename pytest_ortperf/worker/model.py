@@ -62,9 +62,6 @@ class ModelProgram:
     def end_profile(self) -> str:
         return str(self._session.end_profiling())
 
-    def describe_error(self, error: BaseException) -> str:
-        return str(error) or type(error).__name__
-
 
 def _shapes(outputs: dict[str, Any]) -> dict[str, Any]:
     return {name: calls.shape_of(value) for name, value in outputs.items()}

@@ -52,7 +52,8 @@ class Server:
             channel.send(self._replies, m.Reply(answer, error))
 
     def describe_error(self, error: BaseException) -> str:
-        return str(self.program.describe_error(error)) if self.program else repr(error)
+        """The runtime's errors speak for themselves. That of a tool which rewrites a model needs its type."""
+        return str(error) if self.program and str(error) else repr(error)
 
     def run(self, **fields: Any) -> m.Ran:
         request = m.Run(**fields)

@@ -135,7 +135,7 @@ def test_an_absent_or_idle_provider_is_never_wasm_in_silence():
 def test_the_options_are_those_that_the_web_runtime_s_source_reads():
     source = "".join((WEB / "lib/wasm" / name).read_text() for name in ("session-options.ts", "wasm-core-impl.ts"))
     declared = (WEB.parent / "onnxruntime-common/lib/inference-session.ts").read_text()
-    for name in [*PROVIDER_OPTIONS["webgpu"], *PROVIDER_OPTIONS["webnn"], *(n for n, _ in SESSION_OPTIONS.values())]:
+    for name in [*PROVIDER_OPTIONS["webgpu"], *PROVIDER_OPTIONS["webnn"], *SESSION_OPTIONS.values()]:
         assert re.search(rf"[.'{{] ?{name}\b", source), name
     for name, parse in PROVIDER_OPTIONS["webnn"].items():
         choices = re.findall(r"'([\w-]+)'", re.search(rf"{name}\?: ('.*');", declared)[1])

@@ -79,13 +79,13 @@ def test_the_server_gives_only_its_files_under_its_secret_path_on_loopback(tmp_p
     origin, secret, _, _ = address.rsplit("/", 3)
     with opener.open(address) as answer:
         assert answer.read() == b"model" and "default-src 'self'" in answer.headers["Content-Security-Policy"]
-    assert site.server.server_address[0] == "127.0.0.1" and len(secret) >= 32
+    assert site.server_address[0] == "127.0.0.1" and len(secret) >= 32
     site.remove("frame")
     for other in (address, f"{origin}/", f"{origin}/frame/a", f"{origin}/{secret}/frame/b"):
         with pytest.raises(urllib.error.HTTPError, match="404"):
             opener.open(other)
-    site.server.shutdown()
-    site.server.server_close()
+    site.shutdown()
+    site.server_close()
 
 
 @pytest.mark.parametrize(

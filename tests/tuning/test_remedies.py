@@ -1,5 +1,6 @@
 """Each remedy with the real runtime: what it rewrites, and that the code to paste is what was measured."""
 
+import ast
 import subprocess
 import sys
 from dataclasses import replace
@@ -23,6 +24,7 @@ from pytest_ortperf.settings import Settings
 from pytest_ortperf.subjects.model.job import prepare
 from pytest_ortperf.subjects.model.profiling import operator_shares
 from pytest_ortperf.tuning import advice, remedies, targets
+from pytest_ortperf.tuning.code import literal
 from pytest_ortperf.tuning.remedies import REMEDIES, Adjustment, Situation
 from pytest_ortperf.tuning.rewriting import NotTried
 from pytest_ortperf.worker import rewrites, runtime
@@ -125,6 +127,11 @@ def test_the_code_to_paste_builds_the_session_that_was_measured(remedy, tmp_path
             assert names["session"].run(None, job.feeds()[0], names.get("run_options"))[0].shape == (1, 8, 64)
             in_the_test = prepare(model, request(**{"options": OWN} | keywords), space)
             assert (in_the_test.setup, in_the_test.model.digest) == (tuned.setup, tuned.model.digest)
+
+
+@given(st.dictionaries(st.text(), st.lists(st.text() | st.sampled_from(["'", '"', "\\'", "\"'"]) | st.booleans())))
+def test_a_value_in_the_code_to_paste_reads_back_as_itself(given_value):
+    assert ast.literal_eval(literal(given_value)) == given_value
 
 
 def rewritten(tmp_path, model, *tools, **keywords):

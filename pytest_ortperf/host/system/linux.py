@@ -4,6 +4,7 @@ import contextlib
 import os
 import platform
 import re
+from collections import Counter
 from pathlib import Path
 
 import psutil
@@ -24,10 +25,9 @@ _MAPPED_CODE = re.compile(rb" r-xp \S+ (\S+ [1-9]\d*) .*\n(?:.*\n)*?Rss: +(\d+)(
 
 class LinuxHost(PortableHost):
     def cpu_name(self) -> str:
-        first_cpu: dict[str, str] = {}
         text = Path("/proc/cpuinfo").read_text(errors="replace")
-        for key, value in re.findall(r"^(\w[\w ]*?)\s*: *(.*)$", text, re.MULTILINE):
-            first_cpu.setdefault(key, value)
+        fields = re.findall(r"^(\w[\w ]*?)\s*: *(.*)$", text, re.MULTILINE)
+        first_cpu = dict(reversed(fields))
         # The numbers are added because hypervisors often give one name to several generations, and Arm gives none.
         numbers = [first_cpu[key] for key in ("cpu family", "model", "CPU implementer", "CPU part") if key in first_cpu]
         return f"{first_cpu.get('model name', 'CPU')} ({'/'.join(numbers)})"
@@ -138,12 +138,12 @@ def _kilobyte_fields(path: str) -> dict[str, int]:
 
 
 def _mapped_bytes(pids: list[int], mapping: re.Pattern[bytes]) -> int:
-    largest: dict[bytes, int] = {}
+    """Each file counts once, with the process that has most of it."""
+    largest: Counter[bytes] = Counter()
     for pid in pids:
-        own: dict[bytes, int] = {}
+        own: Counter[bytes] = Counter()
         with contextlib.suppress(OSError):
             for file, resident, copied in mapping.findall(Path(f"/proc/{pid}/smaps").read_bytes()):
-                own[file] = own.get(file, 0) + (int(resident) - int(copied)) * 1024
-        for file, count in own.items():
-            largest[file] = max(largest.get(file, 0), count)
-    return sum(largest.values())
+                own[file] += (int(resident) - int(copied)) * 1024
+        largest |= own
+    return largest.total()

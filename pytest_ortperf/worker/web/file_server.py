@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import secrets
 import shutil
 import threading
@@ -21,34 +20,32 @@ _HEADERS = {
 }
 
 
-class FileServer:
+class FileServer(ThreadingHTTPServer):
     """Serves only what was added to it, and only under a secret path, since other users can reach the port too."""
 
     def __init__(self) -> None:
+        super().__init__(("127.0.0.1", 0), _Handler)
         self._secret = secrets.token_urlsafe(24)
-        self._files: dict[str, Path | bytes] = {}  # These are kept by the path in their address.
-        self.server = ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(_Handler, self._files))
-        threading.Thread(target=self.server.serve_forever, daemon=True).start()
+        self.files: dict[str, Path | bytes] = {}  # These are kept by the path in their address.
+        threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def add(self, name: str, content: Path | bytes) -> str:
         """Serve a file or some bytes under that name, and return the address."""
         path = f"/{self._secret}/{name}"
-        self._files[path] = content
-        return f"http://127.0.0.1:{self.server.server_port}{path}"
+        self.files[path] = content
+        return f"http://127.0.0.1:{self.server_port}{path}"
 
     def remove(self, folder: str) -> None:
-        for path in list(self._files):
+        for path in list(self.files):
             if path.startswith(f"/{self._secret}/{folder}/"):
-                del self._files[path]
+                del self.files[path]
 
 
 class _Handler(BaseHTTPRequestHandler):
-    def __init__(self, files: dict[str, Path | bytes], *arguments: Any) -> None:
-        self._files = files
-        super().__init__(*arguments)  # This handles the request.
+    server: FileServer
 
     def do_GET(self) -> None:
-        content = self._files.get(self.path)
+        content = self.server.files.get(self.path)
         if content is None:
             self.send_error(404)
             return

@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 
 from .. import messages as m
-from .file_server import FileServer
 from .tab import Tab
 from .values import from_page, to_page
 
@@ -34,11 +33,10 @@ _MOST_SETTLING_SECONDS = 120
 class FrameWorker:
     """Answers each request by the method of its name. Most of them call the function of that name in page.mjs."""
 
-    def __init__(self, description: m.Frame, tab: Tab, file_server: FileServer, browser: str) -> None:
+    def __init__(self, description: m.Frame, tab: Tab) -> None:
         self._description = description
         self._tab = tab
-        self._file_server = file_server
-        self._browser = browser
+        self._file_server = tab.file_server
         self._frame = tab.new_frame()
         self._served_folder = f"frame{description.number}"
         self._file_numbers = itertools.count()
@@ -71,7 +69,7 @@ class FrameWorker:
             installed=[],
             python=[],
             fine_clock=self._tab.has_cpu_clock,
-            browser=self._browser,
+            browser=self._tab.browser_name,
             device=started["adapter"],
             sees_children=False,
         )

@@ -12,13 +12,10 @@ from playwright.sync_api import sync_playwright
 
 from .. import channel
 from .. import messages as m
-from .file_server import FileServer
 from .frame import FrameWorker
 from .tab import Tab
 
 _ENGINES = ("chromium", "firefox", "webkit")
-# If Playwright has not installed its own build of an engine, these programs are looked for on PATH.
-_PROGRAM_NAMES = {"chromium": ("chromium", "chromium-browser")}
 # The page loads nothing from outside, and neither should the browser.
 _OFFLINE_SWITCHES = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server", "--disable-quic"]
 _CRASHED = "the browser's tab crashed, most likely for want of memory. Try smaller shapes."
@@ -35,7 +32,6 @@ class Browser:
 
     def __init__(self, playwright: Any) -> None:
         self._playwright = playwright
-        self._file_server = FileServer()
         self._browser: Any = None
         self._tab: Tab | None = None
         self._workers: dict[int, FrameWorker] = {}
@@ -78,9 +74,8 @@ class Browser:
         if self._browser is None:
             self._browser = _launch(self._playwright, frame.browser, frame.switches)
         if self._tab is None:
-            self._tab = Tab(self._browser, self._file_server)
-        name = f"{self._browser.browser_type.name} {self._browser.version}"
-        self._workers[frame.number] = FrameWorker(frame, self._tab, self._file_server, name)
+            self._tab = Tab(self._browser)
+        self._workers[frame.number] = FrameWorker(frame, self._tab)
 
 
 def _launch(playwright: Any, browser: str, switches: list[str]) -> Any:
@@ -94,21 +89,14 @@ def _launch(playwright: Any, browser: str, switches: list[str]) -> Any:
         options["executable_path"] = browser
     elif browser not in _ENGINES:
         options["channel"] = browser
-    elif not os.path.exists(engine.executable_path):
-        options["executable_path"] = _program_on_path(browser)
+    elif browser == "chromium" and not os.path.exists(engine.executable_path):  # Playwright has not installed its own.
+        options["executable_path"] = shutil.which("chromium") or shutil.which("chromium-browser")
     try:
         return engine.launch(**options)
     except Exception as error:
         cause = str(error).splitlines()[0].removeprefix("BrowserType.launch: ")[:200]
         remedy = "Check browser= and browser_args=" if is_path else f"Run: playwright install {browser}"
         raise NoBrowser(f"the browser {browser} could not be started ({cause}). {remedy}") from None
-
-
-def _program_on_path(engine: str) -> str | None:
-    for name in _PROGRAM_NAMES.get(engine, ()):
-        if path := shutil.which(name):
-            return path
-    return None
 
 
 def serve(requests: IO[bytes], replies: IO[bytes]) -> None:

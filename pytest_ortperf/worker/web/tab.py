@@ -28,9 +28,11 @@ _ADD_FRAME = """(src) => new Promise((done) => {
 
 
 class Tab:
-    def __init__(self, browser: Any, file_server: FileServer) -> None:
-        self._address = file_server.add("page.html", b"<!doctype html><title>ortperf</title>")
-        self.script = file_server.add("page.mjs", Path(__file__).with_name("page.mjs"))
+    def __init__(self, browser: Any) -> None:
+        self.browser_name = f"{browser.browser_type.name} {browser.version}"
+        self.file_server = FileServer()
+        self._address = self.file_server.add("page.html", b"<!doctype html><title>ortperf</title>")
+        self.script = self.file_server.add("page.mjs", Path(__file__).with_name("page.mjs"))
         self.crashed = False
         self.page = browser.new_context().new_page()
         self.page.set_default_timeout(0)  # The parent process has its own timeout.
