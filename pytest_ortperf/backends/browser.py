@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from ..errors import OrtPerfError
+from ..files import locate
 from ..host.machine import Machine
 from ..host.resident import RamReader, Reading
 from ..host.spawn import Launch
@@ -67,7 +68,9 @@ class BrowserBackend:
             raise OrtPerfError("python= means nothing in a browser. Choose the runtime with web_runtime=.")
         if not importlib.util.find_spec("playwright"):
             raise OrtPerfError("a browser is driven by Playwright, which is not installed. Run: pip install playwright")
-        browser = _browser_name_or_path(settings.browser, folders)
+        browser = settings.browser
+        if os.path.dirname(browser):
+            browser = str(locate(browser, folders, "browser"))
         switches = settings.browser_args
         is_chromium = browser not in ("firefox", "webkit")
         wants_a_device = any(provider not in (CPU, WASM) for provider in settings.providers)
@@ -221,14 +224,6 @@ def _launch(space: Workspace) -> Launch:
     # The browser makes its profile in the temporary folder, and must leave nothing behind.
     temporary = dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(space.folder))
     return Launch(sys.executable, environment={"ORTPERF_SERVER": "web.server", **temporary})
-
-
-def _browser_name_or_path(given: str, folders: tuple[Path, ...]) -> str:
-    """A relative path is looked for in each folder. If none has it, starting the browser gives the error."""
-    if not os.path.dirname(given):
-        return given
-    candidates = [folder / os.path.expanduser(given) for folder in folders]
-    return str(next((path for path in candidates if path.is_file()), candidates[-1]))
 
 
 def _find_web_runtime(given: str | None, folders: tuple[Path, ...]) -> Path:

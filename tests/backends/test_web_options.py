@@ -63,6 +63,7 @@ def test_what_is_missing_is_named_with_its_remedy(tmp_path, monkeypatch):
     assert "pip install playwright" in measure(models.tiny(), browser="chromium").error
     monkeypatch.setattr("importlib.util.find_spec", lambda name: True)
     assert "npm install onnxruntime-web" in measure(models.tiny(), browser="chromium").error
+    assert "browser not found" in measure(models.tiny(), browser="no/such/chrome").error
 
 
 @pytest.mark.parametrize("named", [("left-pad", "1.0.0"), ("onnxruntime-web", "file:../x")])
