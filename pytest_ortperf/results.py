@@ -281,6 +281,7 @@ class Result(Observation, frozen=True, kw_only=True):
     compared_with: str = ""  # the other side of its pairs, in a few words
     failed_by: str = ""  # the rule by which it fails, though its verdict does not
     candidate_of: str = ""  # the model that it is ranked against, beside others
+    label: str = ""  # what a report calls it, which depends on the other results in that report
     _fetch_outputs: Any = None
     _value: Any = None
 
@@ -307,14 +308,17 @@ class Result(Observation, frozen=True, kw_only=True):
 
 def to_json(result: Result) -> dict[str, Any]:
     flat = msgspec.to_builtins(msgspec.structs.replace(result, _fetch_outputs=None, _value=None))
-    del flat["_fetch_outputs"], flat["_value"], flat["unworded"]
+    del flat["_fetch_outputs"], flat["_value"], flat["unworded"], flat["label"]
     for check in flat["checks"]:
         del check["note"]
     head = {key: flat.pop(key) for key in ("id", "name", "verdict", "reference")}
     return head | {"metrics": {key: flat.pop(key) for key in METRICS}} | flat  # type: ignore[no-any-return]
 
 
-def from_json(data: Any) -> Result:
-    nested = msgspec.convert(data, dict[str, Any])
-    metrics = msgspec.convert(nested.pop("metrics", {}), dict[str, Any])
-    return msgspec.convert(nested | metrics | {"_fetch_outputs": None, "_value": None}, Result)
+def from_json(listed: Any) -> list[Result]:
+    """Read a list of what `to_json` gives."""
+    flat = []
+    for nested in msgspec.convert(listed, list[dict[str, Any]]):
+        metrics = msgspec.convert(nested.get("metrics", {}), dict[str, Any])
+        flat.append(nested | metrics | {"_fetch_outputs": None, "_value": None})
+    return msgspec.convert(flat, list[Result])

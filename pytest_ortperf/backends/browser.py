@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from ..errors import OrtPerfError
+from ..files import locate
 from ..host.machine import Machine
 from ..host.resident import RamReader, Reading
 from ..host.spawn import Launch
@@ -67,7 +68,9 @@ class BrowserBackend:
             raise OrtPerfError("python= means nothing in a browser. Choose the runtime with web_runtime=.")
         if not importlib.util.find_spec("playwright"):
             raise OrtPerfError("a browser is driven by Playwright, which is not installed. Run: pip install playwright")
-        browser = _browser_name_or_path(settings.browser, folders)
+        browser = settings.browser
+        if os.path.dirname(browser):
+            browser = str(locate(browser, folders, "browser"))
         switches = settings.browser_args
         is_chromium = browser not in ("firefox", "webkit")
         wants_a_device = any(provider not in (CPU, WASM) for provider in settings.providers)
@@ -138,7 +141,6 @@ class FrameConnection:
         self._host = host
         self._frame = frame
         self._heap = _HeapReader()
-        self._host_can_answer = True  # It cannot once a request was left without its reply.
 
     def send(self, request: m.Command[Any]) -> None:
         """Do nothing. Frames share one thread, so each request is made only when its answer is awaited."""
@@ -185,19 +187,16 @@ class FrameConnection:
         """Do nothing, since closing a frame is quick."""
 
     def close(self) -> None:
-        if self._host_can_answer:
-            with contextlib.suppress(OrtPerfError):
-                self._ask(None, "closing", tick=lambda: None, interval=0.25)
+        with contextlib.suppress(OrtPerfError):
+            self._ask(None, "closing", tick=lambda: None, interval=0.25)
 
     def _ask(self, request: m.Command[Any] | None, phase: str, tick: Callable[[], object], interval: float) -> m.Reply:
         """A request of None closes the frame."""
         wrapped = m.InFrame(self._frame, request)
-        self._host_can_answer = False
-        self._host.send(wrapped)
         try:
+            self._host.send(wrapped)
             reply = self._host.receive(wrapped, phase, tick, interval)
         except Refusal as error:
-            self._host_can_answer = True
             if any(sign in str(error) for sign in _SIGNS_OF_TOO_LARGE):
                 raise Refusal(
                     f"{error}\nIt may be too large: wasm memory ends at 4 GB, and one file at 2 GB."
@@ -206,7 +205,6 @@ class FrameConnection:
         except BaseException:  # The host has died, timed out or been interrupted. The next test starts a new one.
             self._host.dismiss()
             raise
-        self._host_can_answer = True
         if reply.heap_peak:
             self._heap.peak = reply.heap_peak
         return reply
@@ -226,14 +224,6 @@ def _launch(space: Workspace) -> Launch:
     # The browser makes its profile in the temporary folder, and must leave nothing behind.
     temporary = dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(space.folder))
     return Launch(sys.executable, environment={"ORTPERF_SERVER": "web.server", **temporary})
-
-
-def _browser_name_or_path(given: str, folders: tuple[Path, ...]) -> str:
-    """A relative path is looked for in each folder. If none has it, starting the browser gives the error."""
-    if not os.path.dirname(given):
-        return given
-    candidates = [folder / os.path.expanduser(given) for folder in folders]
-    return str(next((path for path in candidates if path.is_file()), candidates[-1]))
 
 
 def _find_web_runtime(given: str | None, folders: tuple[Path, ...]) -> Path:

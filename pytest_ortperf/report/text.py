@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from ..judge.verdict import FAILING
 from ..metrics import QUANTITIES
-from ..results import Check, Result, Verdict
-from .checks import change_of
+from ..results import Check, Result
+from .checks import change_of, noun_of
 
 
 def plain(text: str, keep: str = "") -> str:
@@ -29,7 +29,7 @@ def findings(result: Result, every_check: bool = False, brief: bool = False) -> 
     if result.error:
         return _lines(f"{name}: {result.error}")
     lines = []
-    for check in _checks_to_tell(result, every_check):
+    for check in checks_to_tell(result, every_check):
         lines += _lines(f"{name} {_finding(check, brief)}")
     lines += [f"{name} was not fully compared: {plain(sentence)}" for sentence in result.unchecked]
     if result.verdict == "new" and result.accept:
@@ -50,7 +50,7 @@ def message(result: Result, verbose: bool = False, every_check: bool = False) ->
     indented = list(result.explanation)
     if verbose and result.details:
         indented += ["in full:", *result.details]
-    indented += _how_it_was_measured(_checks_to_tell(result, every_check))
+    indented += _how_it_was_measured(checks_to_tell(result, every_check))
     indented += [f"note: {note}" for note in result.notes]
 
     lines = findings(result, every_check, brief=True)
@@ -82,12 +82,13 @@ def _reason_to_update(result: Result) -> str | None:
     return None
 
 
-def _checks_to_tell(result: Result, every_check: bool) -> list[Check]:
+def checks_to_tell(result: Result, every_check: bool = False) -> list[Check]:
+    """Those that made its verdict other than a plain pass."""
     if every_check:
         return result.checks
     if result.verdict == "pass":
         return []
-    verdicts: tuple[Verdict, ...] = FAILING if result.verdict in FAILING else (result.verdict,)
+    verdicts = FAILING if result.verdict in FAILING else (result.verdict,)
     return [check for check in result.checks if check.verdict in verdicts]
 
 
@@ -110,8 +111,7 @@ def _how_it_was_measured(checks: Sequence[Check]) -> list[str]:
 
 
 def _what_is_checked(check: Check) -> str:
-    label = QUANTITIES[check.metric].label or "time"
-    return f"{label}, {check.part}" if check.part else label
+    return f"{noun_of(check)}, {check.part}" if check.part else noun_of(check)
 
 
 def _lines(text: str) -> list[str]:

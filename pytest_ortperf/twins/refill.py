@@ -68,10 +68,11 @@ def work_depends_on_weights(twin: bytes, beside: Model) -> bool:
     """
     stripped = unpack(twin, beside)
     made_up = {name for name, tensor in proto.tensors(stripped) if name and tensor.doc_string}
-    for node in proto.nodes(stripped):
-        if any(attribute.doc_string for attribute in node.attribute):
+    flow = Flow(stripped)
+    for node in flow.nodes:  # Only these have the names that a function's values get in each call.
+        if any(attribute.doc_string or attribute.t.doc_string for attribute in node.attributes.values()):
             made_up.update(node.output)
-    return bool(made_up) and Flow(stripped, function_bodies=True).work_depends_on(made_up)
+    return bool(made_up) and flow.work_depends_on(made_up)
 
 
 def _require_room(emptied: Sequence[_Emptied], graph_bytes: int, beside: Model, folder: Path) -> None:
@@ -119,10 +120,7 @@ def _append_external_data(item: _Emptied, data_file: BinaryIO) -> None:
     padding = -data_file.tell() % alignment
     offset = data_file.seek(padding, os.SEEK_CUR)
     data_file.writelines(recipes.draw(*item))
-    item.tensor.data_location = proto.TensorProto.EXTERNAL
-    item.tensor.external_data.add(key="location", value=_DATA_FILE)
-    item.tensor.external_data.add(key="offset", value=str(offset))
-    item.tensor.external_data.add(key="length", value=str(length))
+    proto.set_external(item.tensor, location=_DATA_FILE, offset=offset, length=length)
 
 
 def _append_initializer(tensor: proto.TensorProto, streamed: _Emptied | None, stream: BinaryIO) -> None:

@@ -63,6 +63,7 @@ def test_what_is_missing_is_named_with_its_remedy(tmp_path, monkeypatch):
     assert "pip install playwright" in measure(models.tiny(), browser="chromium").error
     monkeypatch.setattr("importlib.util.find_spec", lambda name: True)
     assert "npm install onnxruntime-web" in measure(models.tiny(), browser="chromium").error
+    assert "browser not found" in measure(models.tiny(), browser="no/such/chrome").error
 
 
 @pytest.mark.parametrize("named", [("left-pad", "1.0.0"), ("onnxruntime-web", "file:../x")])
@@ -79,13 +80,13 @@ def test_the_server_gives_only_its_files_under_its_secret_path_on_loopback(tmp_p
     origin, secret, _, _ = address.rsplit("/", 3)
     with opener.open(address) as answer:
         assert answer.read() == b"model" and "default-src 'self'" in answer.headers["Content-Security-Policy"]
-    assert site.server.server_address[0] == "127.0.0.1" and len(secret) >= 32
+    assert site.server_address[0] == "127.0.0.1" and len(secret) >= 32
     site.remove("frame")
     for other in (address, f"{origin}/", f"{origin}/frame/a", f"{origin}/{secret}/frame/b"):
         with pytest.raises(urllib.error.HTTPError, match="404"):
             opener.open(other)
-    site.server.shutdown()
-    site.server.server_close()
+    site.shutdown()
+    site.server_close()
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Each remedy with the real runtime: what it rewrites, and that the code to paste is what was measured."""
 
+import ast
 import subprocess
 import sys
 from dataclasses import replace
@@ -23,8 +24,9 @@ from pytest_ortperf.settings import Settings
 from pytest_ortperf.subjects.model.job import prepare
 from pytest_ortperf.subjects.model.profiling import operator_shares
 from pytest_ortperf.tuning import advice, remedies, targets
+from pytest_ortperf.tuning.code import literal
 from pytest_ortperf.tuning.remedies import REMEDIES, Adjustment, Situation
-from pytest_ortperf.tuning.rewriting import NothingToRewrite
+from pytest_ortperf.tuning.rewriting import NotTried
 from pytest_ortperf.worker import rewrites, runtime
 from pytest_ortperf.worker.last_layers import last_nodes
 from pytest_ortperf.worker.messages import ModelSpec
@@ -127,6 +129,11 @@ def test_the_code_to_paste_builds_the_session_that_was_measured(remedy, tmp_path
             assert (in_the_test.setup, in_the_test.model.digest) == (tuned.setup, tuned.model.digest)
 
 
+@given(st.dictionaries(st.text(), st.lists(st.text() | st.sampled_from(["'", '"', "\\'", "\"'"]) | st.booleans())))
+def test_a_value_in_the_code_to_paste_reads_back_as_itself(given_value):
+    assert ast.literal_eval(literal(given_value)) == given_value
+
+
 def rewritten(tmp_path, model, *tools, **keywords):
     onnx.save(model, path := str(tmp_path / "0.onnx"))
     for at, tool in enumerate(tools, 1):
@@ -203,7 +210,7 @@ def test_a_fusion_that_is_turned_off_is_gone_from_the_session(tmp_path):
 
 @pytest.mark.slow
 def test_a_tool_that_finds_nothing_to_change_says_so(tmp_path):
-    with workspace() as space, pytest.raises(NothingToRewrite):
+    with workspace() as space, pytest.raises(NotTried):
         job = prepare(models.attention(), request(), space)
         targets.adjusted(job, [Adjustment(tool="quantise_products")], "tuned", space)
 
