@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import shutil
 import subprocess
 import tempfile
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import IO, Any
 
 from ..clocks import wait_for_child
 from ..system import SYSTEM
@@ -40,14 +39,9 @@ class UserCommand:
         self._environment = {key: str(value) for key, value in env.items()}
         self._folder = tempfile.mkdtemp(dir=folder)
         self._input = os.path.join(self._folder, "input")
-        self._output = b""
+        self.output = ""  # what its last run printed
         with open(self._input, "wb") as stream:
             stream.write(stdin.encode() if isinstance(stdin, str) else stdin or b"")
-
-    @property
-    def output(self) -> str:
-        """What its last run printed."""
-        return self._output.decode(errors="backslashreplace")
 
     def __call__(self) -> str:
         self.run()
@@ -103,10 +97,11 @@ class UserCommand:
         return found
 
     def _run(self, words: list[str], wait: Callable[[subprocess.Popen[bytes]], int], **keywords: Any) -> None:
-        with contextlib.ExitStack() as stack:
-            given = stack.enter_context(open(self._input, "rb"))
-            output = stack.enter_context(tempfile.TemporaryFile(dir=self._folder))
-            errors = stack.enter_context(tempfile.TemporaryFile(dir=self._folder))
+        with (
+            open(self._input, "rb") as given,
+            tempfile.TemporaryFile(dir=self._folder) as output,
+            tempfile.TemporaryFile(dir=self._folder) as errors,
+        ):
             try:
                 child = subprocess.Popen(
                     words, stdin=given, stdout=output, stderr=errors, cwd=self._cwd, env=self._environment, **keywords
@@ -114,11 +109,9 @@ class UserCommand:
             except OSError as error:
                 raise CommandFailed(f"cannot run {error.filename or words[0]}: {error.strerror}") from None
             code = wait(child)
-            output.seek(0)
-            self._output = output.read()
+            self.output = _text_of(output)
             if code:
-                errors.seek(0)
-                said = (errors.read() or self._output).decode(errors="replace").strip().splitlines()[-_SHOWN_LINES:]
+                said = (_text_of(errors) or self.output).strip().splitlines()[-_SHOWN_LINES:]
                 how = f"was ended by signal {-code}" if code < 0 else f"exited with code {code}"
                 raise CommandFailed("\n  ".join([f"the command {how}, and must exit with 0", *said]))
 
@@ -136,6 +129,11 @@ class UserCommand:
 
                 Family.of(child.pid).kill()
                 child.wait()
+
+
+def _text_of(stream: IO[bytes]) -> str:
+    stream.seek(0)
+    return stream.read().decode(errors="backslashreplace")
 
 
 def _repeat(look: Callable[[], object], has_ended: threading.Event) -> None:

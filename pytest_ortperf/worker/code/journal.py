@@ -20,11 +20,15 @@ class Journal:
         self._records: dict[tuple[str, ...], None] = {}
         self._read_bytes = 0
 
+    @property
+    def in_a_child(self) -> bool:
+        return os.getpid() != self._reader
+
     def note(self, *fields: str) -> None:
         if fields in self._records or len(self._records) > _MOST_RECORDS:
             return
         self._records[fields] = None
-        if os.getpid() == self._reader:
+        if not self.in_a_child:
             return
         try:
             descriptor = os.open(self.path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0))

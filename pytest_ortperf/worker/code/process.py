@@ -11,7 +11,7 @@ import marshal
 import os
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from .. import messages as m
@@ -38,9 +38,9 @@ class SideProcess:
         self.tree = OwnFiles(spec.tree, spec.package_paths)
         self.loop = EventLoop()
         self.journal = Journal(spec.scratch, reader=os.getpid())
-        self.sessions = Sessions(spec, self.tree, self.journal, self._in_session)
         self.profiler = profiler_for(spec.profile, self.tree, spec.scratch) if spec.profile else None
         self.around_sessions: Callable[[str], Any] = contextlib.nullcontext
+        self.sessions = Sessions(spec, self.tree, self.journal, self.profiler, lambda step: self.around_sessions(step))
         # What importing numpy and the runtime has taken in this test. No figure of a run alone includes it.
         self.runtime_ms = 0.0
         self.runtime_mb = 0.0
@@ -161,14 +161,6 @@ class SideProcess:
         os.environ[FOLDER_VARIABLE] = self.spec.scratch
         required = f"--require {json.dumps(_NODE_SCRIPT, ensure_ascii=False)}"
         os.environ["NODE_OPTIONS"] = f"{os.environ.get('NODE_OPTIONS', '')} {required}".strip()
-
-    @contextlib.contextmanager
-    def _in_session(self, step: str, use: m.SessionUse) -> Iterator[None]:
-        with (
-            self.around_sessions(step),
-            self.profiler.in_session(step, use) if self.profiler else contextlib.nullcontext(),
-        ):
-            yield
 
 
 def _thawing(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -8,8 +8,9 @@ import functools
 import os
 import sys
 import time
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+import weakref
+from collections import Counter
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from ..clocks import untimed
@@ -23,41 +24,39 @@ _ATTRIBUTES = """intra_op_num_threads inter_op_num_threads graph_optimization_le
     enable_cpu_mem_arena enable_mem_pattern enable_mem_reuse use_deterministic_compute enable_profiling""".split()  # noqa: SIM905
 RUN_METHODS = ("run", "run_with_iobinding", "run_with_ort_values", "run_async", "run_with_ortvaluevector")
 _MOST_SHAPES = 64
-_MOST_REMEMBERED_OPTIONS = 64  # Some programs make new ones for every call.
 # Nobody can ask a child for its profile, so it ends that itself after this many runs.
 _PROFILED_RUNS_IN_A_CHILD = 4
 
-Timer = Callable[[str, SessionUse], AbstractContextManager[None]]
-
-
-def _not_timed(step: str, use: SessionUse) -> AbstractContextManager[None]:
-    return contextlib.nullcontext()
-
 
 class Sessions:
-    """In the worker, `timed("create" or "run", use)` is entered around that step. Runs are timed only for a profile.
+    """`around("create" or "run")` is entered around that step, and so is the profiler, if there is one.
 
-    `spec` has the fields of a SideSpec.
+    Runs are entered only for a profile or a capture. `spec` has the fields of a SideSpec.
     """
 
     def __init__(
-        self, spec: Any, tree: OwnFiles, journal: Journal, timed: Timer | None = None, in_a_child: bool = False
+        self,
+        spec: Any,
+        tree: OwnFiles,
+        journal: Journal,
+        profiler: Any,
+        around: Callable[[str], Any] = contextlib.nullcontext,
     ) -> None:
         self._spec = spec
         self._tree = tree
         self._journal = journal
-        self._folder = spec.scratch
-        self._timed = timed or _not_timed
-        self._worker = None if in_a_child else os.getpid()
+        self._profiler = profiler
+        self._around = around
         self._capture = Capture(spec.capture, journal) if spec.capture else None
+        self._is_timing = bool(profiler or self._capture)
         self._uses: dict[tuple[str, str, int], SessionUse] = {}
-        self._entries: dict[int, tuple[Any, dict[str, str]]] = {}  # the options, and the user's config entries
-        self._runs_by_model: dict[str, int] = {}
-        self._ended_profiles: set[str] = set()
+        # The user's config entries, by their options. The runtime cannot list them.
+        self._entries = weakref.WeakKeyDictionary[Any, dict[str, str]]()
+        self._runs_by_model = Counter[str]()
+        self._profiled: dict[str, Any] = {}  # the first session of each model
         self.runs = 0
         self.test = 0  # A session is noted again in each test that runs it.
         self.shapes: set[str] | None = None  # Those that models are fed are gathered here, if it is set.
-        self.profiled: dict[str, Any] = {}  # the first session of each model
         self.feeds: dict[str, dict[str, list[str]]] = {}  # of a profile's runs: shapes by model and input
 
     def watch(self, ort: Any) -> None:
@@ -76,15 +75,15 @@ class Sessions:
             self._adjust(session, use, options)
             rest = with_engines_in(self._spec.engines, rest)
             keywords = {key: with_engines_in(self._spec.engines, value) for key, value in keywords.items()}
-            with self._timed("create", use):
+            with self._in_session("create", use):
                 create(session, path_or_bytes, options, *rest, **keywords)
-            if self._spec.profile:  # The code may use these options again.
+            if self._profiler:  # The code may use these options again.
                 options.enable_profiling = "enable_profiling" in use.settings
             use.settings["providers"] = " ".join(session.get_providers())
             self._note_session(session)
 
         def add_entry(options: Any, key: str, value: str) -> None:
-            self._entries_of(options)[key] = value
+            self._entries.setdefault(options, {})[key] = value
             self._add_entry(options, key, value)
 
         ort.InferenceSession.__init__ = created
@@ -101,21 +100,25 @@ class Sessions:
                 return run(session, *arguments, **keywords)
             if session._ortperf_test != self.test:
                 self._note_session(session)
-            if not (self._spec.profile or self._capture or self.shapes is not None):
+            if self._is_timing or self.shapes is not None:
+                feed = arguments[1] if len(arguments) > 1 else keywords.get("input_feed")
+                self._note_feed(use, feed if isinstance(feed, dict) else {})
+            if not self._is_timing:
                 return run(session, *arguments, **keywords)
-            feed = arguments[1] if len(arguments) > 1 else keywords.get("input_feed")
-            self._note_feed(use, feed if isinstance(feed, dict) else {})
-            if not (self._spec.profile or self._capture):
-                return run(session, *arguments, **keywords)
-            with self._timed("run", use):
+            with self._in_session("run", use):
                 began = time.process_time_ns()
                 returned = run(session, *arguments, **keywords)
                 spent = time.process_time_ns() - began
-            if self._capture or os.getpid() != self._worker:
+            if self._capture or self._journal.in_a_child:
                 self._note_run(use, spent)
             return returned
 
         return watched
+
+    @contextlib.contextmanager
+    def _in_session(self, step: str, use: SessionUse) -> Iterator[None]:
+        with self._around(step), self._profiler.in_session(step, use) if self._profiler else contextlib.nullcontext():
+            yield
 
     def _note_session(self, session: Any) -> None:
         session._ortperf_test = self.test
@@ -139,29 +142,21 @@ class Sessions:
 
     def _note_run(self, use: SessionUse, cpu_ns: int) -> None:
         self._journal.note("ran", use.key, str(cpu_ns), f"{os.getpid()} {self.runs}")
-        label = use.label
-        self._runs_by_model[label] = self._runs_by_model.get(label, 0) + 1
-        if os.getpid() != self._worker and self._runs_by_model[label] == _PROFILED_RUNS_IN_A_CHILD:
-            self._end_profile(label)
+        self._runs_by_model[use.label] += 1
+        if self._journal.in_a_child and self._runs_by_model[use.label] == _PROFILED_RUNS_IN_A_CHILD:
+            self._end_profile(use.label)
 
     def end_profiles(self, also_the_users: bool = False) -> None:
         """The runtime's profiler slows a model down. Where the user's code turned it on, that is part of its cost."""
-        for label, session in list(self.profiled.items()):
+        for label, session in list(self._profiled.items()):
             if also_the_users or "enable_profiling" not in session._ortperf_use.settings:
                 self._end_profile(label)
 
     def _end_profile(self, label: str) -> None:
-        session = self.profiled.get(label)
-        if session is None or label in self._ended_profiles:
-            return
-        self._ended_profiles.add(label)
-        if trace := session.end_profiling():
+        """The runtime gives no trace for one that has ended already."""
+        session = self._profiled.get(label)
+        if session is not None and (trace := session.end_profiling()):
             self._journal.note("trace", session._ortperf_use.key, trace)
-
-    def _entries_of(self, options: Any) -> dict[str, str]:
-        if id(options) not in self._entries and len(self._entries) > _MOST_REMEMBERED_OPTIONS:
-            del self._entries[next(iter(self._entries))]
-        return self._entries.setdefault(id(options), (options, {}))[1]
 
     def _use(self, source: Any, options: Any) -> SessionUse:
         line = self._calling_line()
@@ -177,7 +172,7 @@ class Sessions:
         return self._uses[key]
 
     def _settings_of(self, options: Any) -> dict[str, str]:
-        settings = dict(self._entries_of(options))
+        settings = dict(self._entries.get(options, {}))
         for name in _ATTRIBUTES:
             value = getattr(options, name, None)
             if value != getattr(self._defaults, name, None):
@@ -205,9 +200,8 @@ class Sessions:
             if present != value:  # The runtime warns of each that is set twice.
                 self._add_entry(options, key, value)
         if self._spec.profile == "time":
-            label = use.label
-            is_first = self.profiled.setdefault(label, session) is session
+            is_first = self._profiled.setdefault(use.label, session) is session
             options.enable_profiling = is_first or "enable_profiling" in use.settings
-            options.profile_file_prefix = os.path.join(self._folder, f"trace-{os.getpid()}-{len(self.profiled)}")
-            if os.getpid() != self._worker:
-                atexit.register(self._end_profile, label)
+            options.profile_file_prefix = os.path.join(self._spec.scratch, f"trace-{os.getpid()}-{len(self._profiled)}")
+            if self._journal.in_a_child:
+                atexit.register(self._end_profile, use.label)

@@ -6,6 +6,7 @@ import json
 import os
 import re
 import sys
+from collections import defaultdict
 from collections.abc import Sequence
 
 from .. import messages as m
@@ -14,21 +15,23 @@ from ..system import SYSTEM
 _NATIVE_RUNTIME = re.compile(rb"/libonnxruntime(-[0-9a-f]+)?\.so")
 _LOOPBACK = ("127.0.0.1", "localhost", "::1", "0.0.0.0", "")
 
+ByKind = defaultdict[str, list[list[str]]]  # the other fields of the records of each kind
+
 
 def usage_of(records: list[tuple[str, ...]]) -> m.Used:
-    by_kind: dict[str, list[tuple[str, ...]]] = {}
+    by_kind: ByKind = defaultdict(list)
     for kind, *fields in records:
-        by_kind.setdefault(kind, []).append(tuple(fields))
-    written = [path for (path,) in by_kind.get("written", ())]
+        by_kind[kind].append(fields)
+    written = [path for (path,) in by_kind["written"]]
     own_making = set(written)
     return m.Used(
-        code=[path for (path,) in by_kind.get("code", ())],
-        opened=[path for (path,) in by_kind.get("read", ()) if path not in own_making],
+        code=[path for (path,) in by_kind["code"]],
+        opened=[path for (path,) in by_kind["read"] if path not in own_making],
         written=written,
         points_at_the_work_tree="work tree" in by_kind,
         paths=[path for path in sys.path if isinstance(path, str)],
         sessions=_sessions(by_kind),
-        ports=[int(port) for host, port in by_kind.get("connect", ()) if host in _LOOPBACK and port.isdecimal()],
+        ports=[int(port) for host, port in by_kind["connect"] if host in _LOOPBACK and port.isdecimal()],
     )
 
 
@@ -40,28 +43,25 @@ def native_runtimes(pids: Sequence[int] = ()) -> set[bytes]:
     }
 
 
-def _sessions(by_kind: dict[str, list[tuple[str, ...]]]) -> list[m.SessionUse]:
+def _sessions(by_kind: ByKind) -> list[m.SessionUse]:
     uses: dict[tuple[str, str], m.SessionUse] = {}
-    first_uses: dict[str, m.SessionUse] = {}  # What is known of a model goes with the first line that loads it.
-    for key, pid, model, digest, line, *settings in by_kind.get("session", ()):
+    # What is known of a model goes with the first line that loads it. Of an earlier test's model it is dropped.
+    first_uses: dict[str, m.SessionUse] = defaultdict(lambda: m.SessionUse("", "", {}))
+    for key, pid, model, digest, line, *settings in by_kind["session"]:
         given = dict(setting.split("=", 1) for setting in settings)
         use = uses.setdefault((key, line), m.SessionUse(model, line, given, digest))
         use.processes += 1
-        use.in_a_child = use.in_a_child or int(pid) != os.getpid()
+        use.in_a_child |= int(pid) != os.getpid()
         first_uses.setdefault(key, use)
-
-    def about(kind: str) -> list[tuple[m.SessionUse, list[str]]]:
-        return [(first_uses[key], rest) for key, *rest in by_kind.get(kind, ()) if key in first_uses]
-
-    for use, (cpu_ns, _) in about("ran"):
-        use.runs += 1
-        use.cpu_ms += int(cpu_ns) / 1e6
-    for use, (shapes, file) in about("feed"):
-        use.feeds.setdefault(shapes, file)
-    for use, (shapes,) in about("shapes"):
-        use.shapes = json.loads(shapes)
-    for use, (file,) in about("copy"):
-        use.copy = file
-    for use, (file,) in about("trace"):
-        use.trace = file
+    for key, cpu_ns, _ in by_kind["ran"]:
+        first_uses[key].runs += 1
+        first_uses[key].cpu_ms += int(cpu_ns) / 1e6
+    for key, shapes, file in by_kind["feed"]:
+        first_uses[key].feeds.setdefault(shapes, file)
+    for key, shapes in by_kind["shapes"]:
+        first_uses[key].shapes = json.loads(shapes)
+    for key, file in by_kind["copy"]:
+        first_uses[key].copy = file
+    for key, file in by_kind["trace"]:
+        first_uses[key].trace = file
     return list(uses.values())

@@ -61,7 +61,7 @@ def start_in_a_child() -> None:
         from .sessions import Sessions
 
         execute(ort)
-        sessions = Sessions(spec, tree, journal, profiler.in_session if profiler else None, in_a_child=True)
+        sessions = Sessions(spec, tree, journal, profiler)
         if profiler:
             sessions.feeds = profiler.feeds
         sessions.watch(ort)
