@@ -1,9 +1,10 @@
 """When a user's code is paired: always, unless it is proved the same. Paths are relative to the project's root."""
 
 import fnmatch
-import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+
+from packaging.utils import canonicalize_name
 
 from ..notes import Note
 from ..units import listed
@@ -29,25 +30,23 @@ class State:
     # And these of the past. Tests share a process, so one may be seen to use what another test's entry records.
     lacked: Collection[str] = ()  # installed distributions that it is known to have been without
     known_elsewhere: Collection[str] = ()  # the blob ids of other tests' models and programs
-    contents: Mapping[str, str] = field(default_factory=dict)  # digests of the distributions' code
 
 
 @dataclass
 class Differences:
     changes: list[Change] = field(default_factory=list)
     remarks: list[Note] = field(default_factory=list)  # on differences that are no reason for a pair
-    files: list[str] = field(default_factory=list)  # of the tree, the used ones first
+    files: list[str] = field(default_factory=list)  # of the tree
     named_files: list[str] = field(default_factory=list)  # those of them that a message may name
 
 
 def differences(then: State, today: State, ignored: Sequence[str] = ()) -> Differences:
     found = Differences(files=differing(then.tree, today.tree))
-    used = [path for path in found.files if path in then.used or path in today.used]
-    found.files = list(dict.fromkeys(used + found.files))
     if found.files:
-        named = used or [path for path in found.files if path not in today.unused_untracked] or ["untracked files"]
-        found.named_files = named
-        found.changes.append(Change("content", listed(named)))
+        used = [path for path in found.files if path in then.used or path in today.used]
+        may_be_named = [path for path in found.files if path not in today.unused_untracked]
+        found.named_files = used or may_be_named or ["untracked files"]
+        found.changes.append(Change("content", listed(found.named_files)))
     if then.threads != today.threads:
         counts = ("as the code sets them" if side.threads is None else side.threads for side in (then, today))
         found.changes.append(Change("options", "threads {} to {}".format(*counts)))
@@ -59,7 +58,7 @@ def differences(then: State, today: State, ignored: Sequence[str] = ()) -> Diffe
         comes_or_goes = change.kind == "dependency" and not (
             change.key in then.distributions and change.key in today.installed
         )
-        if any(fnmatch.fnmatchcase(re.sub(r"[-_.]+", "-", change.key).lower(), pattern) for pattern in ignored):
+        if any(fnmatch.fnmatchcase(canonicalize_name(change.key), pattern) for pattern in ignored):
             found.remarks.append(Note("ignored_change", change=change))
         elif elsewhere and comes_or_goes:
             found.remarks.append(Note("other_system", change=change))
@@ -106,29 +105,22 @@ def rebuilt(
     start: Mapping[str, str],
     recorded: Mapping[str, str | None],
     landed: Mapping[str, str],
-    at_hand: Callable[[str, str], bool],
+    missing: Sequence[str],
     is_code: Callable[[str], bool],
     used: Collection[str],
 ) -> Rebuilt:
     """The tree that was recorded: `start`, with the `recorded` versions. `landed` is the tree that it was committed in.
 
-    Nothing that was committed after the update stands in for code, so no later commit can accept a slowdown.
+    Nothing holds the recorded versions of the `missing` files any more. Nothing that was committed after the update
+    stands in for code, so no later commit can accept a slowdown.
     """
     # An entry does not name untracked files that its run did not use, so those that are no code count as they landed.
-    tree = {path: blob for path, blob in landed.items() if path not in used and not is_code(path)} | dict(start)
-    lost, guessed = [], []
-    for path, blob in recorded.items():
-        if blob and not at_hand(path, blob):
-            if path in used or (path in landed and is_code(path)):
-                lost.append(path)
-            else:
-                if path in landed:
-                    guessed.append(path)
-                blob = landed.get(path)
-        tree.pop(path, None)
-        if blob:
-            tree[path] = blob
-    return Rebuilt(tree, lost, guessed)
+    unnamed = {path: blob for path, blob in landed.items() if path not in used and not is_code(path)}
+    tree = {**unnamed, **start, **recorded}
+    lost = [path for path in missing if path in used or (path in landed and is_code(path))]
+    stand_ins = {path: landed.get(path) for path in missing if path not in lost}
+    guessed = [path for path in stand_ins if path in landed]
+    return Rebuilt({path: blob for path, blob in (tree | stand_ins).items() if blob}, lost, guessed)
 
 
 def _untracked_changes(then: State, today: State) -> list[Change]:

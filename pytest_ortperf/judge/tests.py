@@ -27,7 +27,7 @@ def is_part_of_the_tests(name: str, test_files: Collection[str]) -> bool:
 def essence(source: bytes, names: Sequence[str]) -> str | None:
     """A test and what it needs of its file, without its name, neighbours and layout. None if it is not there."""
     module = _parsed(source)
-    test = _functions(module).get(_without_parameters(names))
+    test = _test_in(module, names)
     if test is None:
         return None
     test.name = ""
@@ -51,7 +51,7 @@ def keywords_given(
     A value may stand in one of the `other_modules`, where it is known by its name.
     """
     module = _parsed(source)
-    test = _functions(module).get(_without_parameters(names))
+    test = _test_in(module, names)
     if test is None:
         return None
     markers = [each for each in module.body if "pytestmark" in _defined(each)]
@@ -76,14 +76,16 @@ def former_self(
     source: bytes, names: Sequence[str], then: Mapping[str, bytes], today: Mapping[str, bytes]
 ) -> tuple[str, list[str]] | None:
     """The file and the names of the vanished test that a new one is most like. The last two have the changed files."""
-    test = _functions(_parsed(source)).get(_without_parameters(names))
+    test = _test_in(_parsed(source), names)
+    if test is None:
+        return None
     scores = {}
     for file, old_source in then.items():
         still_there = _functions(_parsed(today.get(file, b"")))
         for its_names, function in _functions(_parsed(old_source)).items():
-            if test and its_names not in still_there and its_names[-1].startswith("test"):
+            if its_names not in still_there and function.name.startswith("test"):
                 likeness = difflib.SequenceMatcher(None, _words(function), _words(test), autojunk=False).ratio()
-                scores[file, its_names] = 1 if its_names[-1] == test.name else likeness
+                scores[file, its_names] = 1 if function.name == test.name else likeness
     best = max(scores, key=lambda found: scores[found], default=None)
     if best is None or scores[best] < _SAME_TEST:
         return None
@@ -98,8 +100,8 @@ def _parsed(source: bytes) -> ast.Module:
         return ast.Module([], [])
 
 
-def _without_parameters(names: Sequence[str]) -> tuple[str, ...]:
-    return tuple(name.partition("[")[0] for name in names)
+def _test_in(module: ast.Module, names: Sequence[str]) -> Function | None:
+    return _functions(module).get(tuple(name.partition("[")[0] for name in names))
 
 
 def _functions(parent: ast.Module | ast.ClassDef) -> dict[tuple[str, ...], Function]:
@@ -126,17 +128,17 @@ def _one_name_each(statement: ast.stmt) -> list[ast.stmt]:
 
 def _defined(statement: ast.stmt) -> set[str]:
     """Nothing, for a statement that may do more than give a name a value."""
-    if isinstance(statement, Function | ast.ClassDef):
-        renamed = {
-            node.value for each in statement.decorator_list for node in ast.walk(each) if isinstance(node, ast.Constant)
-        }
-        return {statement.name, *map(str, renamed)}
-    if isinstance(statement, ast.Import | ast.ImportFrom):
-        return {(alias.asname or alias.name).partition(".")[0] for alias in statement.names} - {"*"}
-    if isinstance(statement, ast.Assign) and all(isinstance(target, ast.Name) for target in statement.targets):
-        return _mentioned(ast.Tuple(statement.targets))
-    if isinstance(statement, ast.AnnAssign) and isinstance(statement.target, ast.Name):
-        return {statement.target.id}
+    match statement:
+        case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
+            # A decorator may give a fixture another name.
+            parts = [node for each in statement.decorator_list for node in ast.walk(each)]
+            return {statement.name, *(str(node.value) for node in parts if isinstance(node, ast.Constant))}
+        case ast.Import(aliases) | ast.ImportFrom(names=aliases):
+            return {(alias.asname or alias.name).partition(".")[0] for alias in aliases} - {"*"}
+        case ast.Assign(targets) if all(isinstance(target, ast.Name) for target in targets):
+            return _mentioned(ast.Tuple(targets))
+        case ast.AnnAssign(target=ast.Name(name)):
+            return {name}
     return set()
 
 
@@ -150,12 +152,7 @@ def _mentioned(statement: ast.AST) -> set[str]:
     """A fixture is named as an argument, or in a string."""
     found = set()
     for node in ast.walk(statement):
-        if isinstance(node, ast.Name):
-            found.add(node.id)
-        elif isinstance(node, ast.arg):
-            found.add(node.arg)
-        elif isinstance(node, ast.Attribute):
-            found.add(node.attr)
-        elif isinstance(node, ast.Constant):
-            found.add(str(node.value))
+        match node:
+            case ast.Name(id=name) | ast.arg(arg=name) | ast.Attribute(attr=name) | ast.Constant(value=name):
+                found.add(str(name))
     return found

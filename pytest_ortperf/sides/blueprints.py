@@ -1,11 +1,12 @@
 """From a tree and the versions that go with it, to all that a side of that tree is made from."""
 
 import contextlib
+import functools
 import os
 import shutil
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from ..errors import OrtPerfError
 from ..host.system import HOST
@@ -55,8 +56,9 @@ class Blueprints:
         self.left_behind: list[str] = []  # what git does not keep, and the last blueprint had no room for
         self.has_spared_a_copy = False
 
+    @functools.cache  # noqa: B019 (it lives as long as the run)
     def installation(self, python: str) -> Installation:
-        return self._space.once((Installation, python), lambda: Installation.of(python))
+        return Installation.of(python)
 
     def new_side(self) -> Side:
         """All lie equally deep, since each folder on the way to a file takes time."""
@@ -65,11 +67,13 @@ class Blueprints:
     def of(self, origin: Origin) -> Blueprint:
         blueprint = self._of_the_tree(origin)
         mirror = blueprint.mirror
-        layout = dict(blueprint.layout)
+        layout = blueprint.layout
+        added = self._added_by_installing(mirror, self._project.tree)
         if origin.build:
-            mirror, products = self.built(origin)
+            mirror, products = self._built(origin)
             layout |= products
-        for name, placed in (self._ignored(origin) | self._added_by_installing(mirror, origin)).items():
+            added |= self._added_by_installing(mirror, dict(origin.files))  # Its own wins over the user's.
+        for name, placed in (self._ignored(origin) | added).items():
             layout.setdefault(name, placed)
         for name, source in origin.own_versions:
             layout.pop(name, None)
@@ -77,65 +81,58 @@ class Blueprints:
                 layout[name] = Placed(source)
         return replace(blueprint, layout=files.with_models_beside_their_data(layout), mirror=mirror)
 
-    def built(self, origin: Origin) -> tuple[Mirror, Layout]:
-        """The environment that the build has left, and what it has made. Each tree is built once."""
-        origin = replace(origin, required=(), own_versions=())
-        found = self._space.once((BuildFailed, origin), lambda: self._build(origin))
-        if isinstance(found, str):
-            raise BuildFailed(found)
-        return found
-
     def has_built(self, origin: Origin, program: str) -> bool:
         """One in brackets is named as it lies under site-packages."""
-        mirror, products = self.built(origin)
+        mirror, products = self._built(origin)
         placed = self.of(origin).layout.get(program)
         path = Path(placed.source) if placed else mirror.installation.sites[0] / program.strip("()")
         return program in products or (path.exists() and path.resolve().is_relative_to(self._space.folder))
 
+    def _built(self, origin: Origin) -> tuple[Mirror, Layout]:
+        """The environment that the build has left, and what it has made. Each tree is built once."""
+        found = self._build(replace(origin, required=(), own_versions=()))
+        if isinstance(found, str):
+            raise BuildFailed(found)
+        return found
+
     def _of_the_tree(self, origin: Origin) -> Blueprint:
-        tree = dict(origin.files)
         installation = self.installation(origin.python)
-        package_paths = self._package_paths(installation, tree)
+        package_paths = self._package_paths(installation, dict(origin.files))
         mirror = Mirror(installation, str(self._project.root), "", package_paths, origin.fetched, origin.left_out)
         others = self._other_environments(installation)
-        protected = {self._project.root}
-        for each in (installation, *others.values()):
-            protected.update(site.resolve() for site in each.sites)
-        tracked = self._space.once((Placed, origin.files), lambda: self._sources_of(tree))
-        layout = self._git_folder(origin.commit)
-        for name, (source, is_large) in tracked.items():
-            is_linked = is_large and self.is_fenced and not self.copies_all
-            layout[name] = Placed(source, is_linked, is_new=True)
-            self.has_spared_a_copy |= is_linked
-        return Blueprint(layout, mirror, others, sorted(protected) if self.is_fenced else ())
+        sites = {site.resolve() for each in (installation, *others.values()) for site in each.sites}
+        tracked = self._tracked(origin.files, may_link=self.is_fenced and not self.copies_all)
+        layout = self._git_folder(origin.commit) | tracked
+        return Blueprint(layout, mirror, others, sorted({self._project.root, *sites}) if self.is_fenced else ())
 
-    def _sources_of(self, tree: Mapping[str, str]) -> dict[str, tuple[str, bool]]:
+    @functools.cache  # noqa: B019
+    def _tracked(self, tree: frozenset[tuple[str, str]], may_link: bool) -> Layout:
         """The work tree has what has not changed, with its filters applied, and git may not even have fetched that."""
         project = self._project
         found = {}
         older = {}
-        for name, blob in tree.items():
+        for name, blob in tree:
             path = os.path.join(project.root, name)
             if name in project.tree and not os.path.lexists(path):  # A sparse checkout has left it out.
                 continue
             if project.tree.get(name) == blob:
-                found[name] = path, os.lstat(path).st_size > files.LARGE_BYTES
+                is_linked = may_link and os.lstat(path).st_size > files.LARGE_BYTES
+                found[name] = Placed(path, is_linked, is_new=True)
+                self.has_spared_a_copy |= is_linked
             else:
                 older[name] = blob
         if older:
-            rules = {name: blob for name, blob in tree.items() if name.endswith(".gitattributes")}
+            rules = {name: project.tree[name] for name in found if name.endswith(".gitattributes")}
             store = self._space.new_folder()
-            project.trees.write({name: rules[name] for name in rules if name in found} | older, store)
-            found |= {name: (str(store / name), False) for name in older}
+            project.trees.write(rules | older, store)
+            found |= {name: Placed(str(store / name), is_new=True) for name in older}
         return found
 
+    @functools.cache  # noqa: B019
     def _git_folder(self, commit: str | None) -> Layout:
-        def write() -> Layout:
-            folder = self._space.new_folder()
-            write_git_folder(self._project.trees.repository, commit or "", folder / ".git")
-            return files.walk(folder, [".git"], lambda name: False, files.LARGEST_LIMIT)
-
-        return dict(self._space.once((write_git_folder, self, commit), write)) if commit else {}
+        if commit is None:
+            return {}
+        return write_git_folder(self._project.trees.repository, commit, self._space.new_folder())
 
     def _ignored(self, origin: Origin) -> Layout:
         """Of what the user's own run has made so far, only what is dear to make again, such as a downloaded model."""
@@ -157,16 +154,12 @@ class Blueprints:
                 self.left_behind.append(name)
         return found
 
-    def _added_by_installing(self, mirror: Mirror, origin: Origin) -> Layout:
-        """What the side's own build has installed wins over what the user's has."""
-        installed = [(self.installation(origin.python), self._project.root, self._project.tree.keys())]
-        if origin.build:
-            installed.append((mirror.installation, Path(mirror.root), dict(origin.files).keys()))
+    def _added_by_installing(self, mirror: Mirror, tree: Collection[str]) -> Layout:
+        """`tree` has the files that git keeps in the mirror's root."""
         found: Layout = {}
-        for installation, root, tree in installed:
-            for package, own in self._own_packages(installation, root, tree).items():
-                if in_tree := mirror.package_paths.get(package):
-                    found |= {in_tree + name: Placed(str(path)) for name, path in own.added.items()}
+        for package, own in self._own_packages(mirror.installation, Path(mirror.root), tree).items():
+            if in_tree := mirror.package_paths.get(package):
+                found |= {in_tree + name: Placed(str(path)) for name, path in own.added.items()}
         return found
 
     def _own_packages(self, installation: Installation, root: Path, tree: Collection[str]) -> dict[str, OwnPackage]:
@@ -205,6 +198,7 @@ class Blueprints:
                     found[place] = self.installation(python)
         return found
 
+    @functools.cache  # noqa: B019
     def _build(self, origin: Origin) -> tuple[Mirror, Layout] | str:
         """Or why it failed. A clean checkout is tried first, since a build trusts what an earlier one has left."""
         clean = self._of_the_tree(origin)
@@ -226,10 +220,12 @@ def _is_dear(path: str) -> bool:
 
 def _inputs_of_a_build(ignored: Layout) -> Layout:
     """Installed packages and settings. A folder that holds a program is taken for what an earlier build has made."""
-    programs = [
-        name for name in ignored if "node_modules" not in name and files.looks_like_a_program(ignored[name].source)
-    ]
-    products = {str(folder) for name in programs for folder in (Path(name), *Path(name).parents)} & ignored.keys()
-    return {
-        name: placed for name, placed in ignored.items() if products.isdisjoint(map(str, (name, *Path(name).parents)))
-    }
+    products: set[str] = set()
+    for name, placed in ignored.items():
+        if "node_modules" not in name and files.looks_like_a_program(placed.source):
+            products |= _on_the_way_to(name) & ignored.keys()
+    return {name: placed for name, placed in ignored.items() if products.isdisjoint(_on_the_way_to(name))}
+
+
+def _on_the_way_to(name: str) -> set[str]:
+    return {name, *map(str, PurePosixPath(name).parents)}

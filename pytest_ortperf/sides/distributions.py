@@ -3,20 +3,20 @@
 import functools
 import hashlib
 import json
-import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from importlib.metadata import Distribution
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlparse
 from urllib.request import url2pathname
 
+from packaging.utils import canonicalize_name
+
 from ..backends.fetch import code_digest
 from ..worker.code.tree import SITES
 
-
-def canonical(name: str) -> str:
-    return re.sub(r"[-_.]+", "-", name).lower()
+# One name has many spellings, such as Foo_Bar and foo-bar.
+canonical: Callable[[str], str] = canonicalize_name
 
 
 def records_in(site: Path) -> list[Path]:

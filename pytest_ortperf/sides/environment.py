@@ -4,7 +4,6 @@ It is a real one, so every child process finds the same code as its parent, and 
 """
 
 import ast
-import json
 import os
 import re
 import shutil
@@ -22,11 +21,11 @@ from .installation import Installation, meson_loaders, run_bare_venv
 
 _WORKER = Path(__file__).parents[1] / "worker"
 # It runs after all others, since the project may be installed by one of them.
-_WATCHING_PTH = (
-    "zz-ortperf.pth",
+_WATCHING_PTH = "zz-ortperf.pth"
+_WATCHING_LINE = (
     "import os, sys; 'ORTPERF_WATCH' in os.environ and 'ortperf_worker' not in sys.modules and ("
     "sys.modules.setdefault('ortperf_worker', type(sys)('ortperf_worker')).__dict__.update(__path__=[{folder}]), "
-    "__import__('ortperf_worker.code.watch').code.watch.start_in_a_child())\n",
+    "__import__('ortperf_worker.code.watch').code.watch.start_in_a_child())\n"
 )
 _QUOTED_PATH = re.compile(r"""(["'])(?:/|[A-Za-z]:[/\\])[^"'\n]*\1""")
 _MOST_SCRIPT_BYTES = 2**18
@@ -50,13 +49,11 @@ def make_environment(mirror: Mirror, folder: Path) -> str:
     """Returns its interpreter."""
     original = mirror.installation
     is_this_one = original.python == sys.executable
-    python, site = (
-        bare_venv.create(str(folder)) if is_this_one else json.loads(run_bare_venv(original.python, str(folder)))
-    )
+    python, site = bare_venv.create(str(folder)) if is_this_one else run_bare_venv(original.python, str(folder))
     _fill_site(Path(site), mirror)
-    name, line = _WATCHING_PTH
-    Path(site, name).unlink(missing_ok=True)  # What is mirrored may itself be a side's.
-    Path(site, name).write_text(line.format(folder=ascii(str(_WORKER))))
+    pth = Path(site, _WATCHING_PTH)
+    pth.unlink(missing_ok=True)  # What is mirrored may itself be a side's.
+    pth.write_text(_WATCHING_LINE.format(folder=ascii(str(_WORKER))))
     _fill_scripts(original, python)
     for name in _DATA_FOLDERS:
         if (original.prefix / name).is_dir() and not (folder / name).exists():

@@ -4,9 +4,11 @@ import os
 from pathlib import Path
 
 from ..host.git import PLAIN_INDEX, Repository, git
+from .layout import LARGEST_LIMIT, Layout, walk
 
 
-def write_git_folder(repository: Repository, commit: str, folder: Path) -> None:
+def write_git_folder(repository: Repository, commit: str, store: Path) -> Layout:
+    folder = store / ".git"
     (common,) = repository.words("rev-parse", "--git-common-dir")
     original = (repository.root / common).resolve()
     tags = git(repository.root, "for-each-ref", "--format=%(objectname) %(refname)", "refs/tags")
@@ -25,3 +27,4 @@ def write_git_folder(repository: Repository, commit: str, folder: Path) -> None:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)
     git(repository.root, *PLAIN_INDEX, "read-tree", commit, more={"GIT_INDEX_FILE": str(folder / "index")})
+    return walk(store, [".git"], lambda name: False, LARGEST_LIMIT)

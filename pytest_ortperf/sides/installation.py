@@ -10,11 +10,13 @@ import sys
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from ..errors import OrtPerfError
 from ..host.system import bare_venv
 from ..worker.code.tree import SITES
 from . import distributions
+from .layout import files_under
 
 # A build writes the commit into these, so they differ with every commit and mean nothing.
 GENERATED = ("_version.py", "version.py", "__version__.py")
@@ -34,7 +36,7 @@ class Installation:
 
     @staticmethod
     def of(python: str) -> "Installation":
-        facts = bare_venv.describe() if python == sys.executable else json.loads(run_bare_venv(python))
+        facts = bare_venv.describe() if python == sys.executable else run_bare_venv(python)
         paths = dict.fromkeys(Path(os.path.abspath(path)) for path in facts["paths"])
         sites = tuple(path for path in paths if path.name in SITES and path.is_dir())
         prefix, scripts = Path(facts["prefix"]), Path(facts["scripts"])
@@ -49,7 +51,7 @@ class Installation:
         return [record for record in self.records.values() if distributions.comes_from(record, root)]
 
 
-def run_bare_venv(python: str, *arguments: str) -> str:
+def run_bare_venv(python: str, *arguments: str) -> Any:
     try:
         command = [python, bare_venv.__file__, *arguments]
         done = subprocess.run(command, capture_output=True, text=True, errors="replace", stdin=subprocess.DEVNULL)
@@ -57,7 +59,7 @@ def run_bare_venv(python: str, *arguments: str) -> str:
         raise OrtPerfError(f"cannot start the interpreter {python}: {error.strerror}.") from None
     if done.returncode or not done.stdout:
         raise OrtPerfError(f"{python} could not make a virtual environment: {done.stderr.strip()[-300:]}")
-    return done.stdout.splitlines()[-1]
+    return json.loads(done.stdout.splitlines()[-1])
 
 
 @dataclass(frozen=True)
@@ -118,8 +120,8 @@ def _candidates(installation: Installation, root: Path, tree: Collection[str]) -
     names = {part for path in tree if path.endswith(".py") for part in path.split("/")}
     for site in installation.sites:
         for top in names.intersection(os.listdir(site)):
-            paths = [path for path in (site / top, *(site / top).rglob("*")) if path.suffix != ".pyc"]
-            yield {path.relative_to(site).as_posix(): path for path in paths if path.is_file()}, False
+            paths = [path for path in files_under(site / top) if path.suffix != ".pyc"]
+            yield {path.relative_to(site).as_posix(): path for path in paths}, False
 
 
 def _planned_by_meson(loader: Path) -> Files:
@@ -129,8 +131,8 @@ def _planned_by_meson(loader: Path) -> Files:
         for source, target in (item for group in plan.values() for item in group.items()):
             kind, _, name = target["destination"].replace("\\", "/").partition("/")
             if kind in ("{py_purelib}", "{py_platlib}"):
-                inner = [path for path in (Path(source), *Path(source).rglob("*")) if path.is_file()]
-                found |= {(PurePosixPath(name) / path.relative_to(source)).as_posix(): path for path in inner}
+                for path in files_under(Path(source)):
+                    found[(PurePosixPath(name) / path.relative_to(source)).as_posix()] = path
     return found
 
 

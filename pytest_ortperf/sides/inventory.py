@@ -17,7 +17,7 @@ from ..worker.messages import SessionUse, Used
 from ..workload.model import inspect
 from . import distributions
 from .installation import GENERATED
-from .layout import MODEL_SUFFIXES, looks_like_a_program
+from .layout import MODEL_SUFFIXES, files_under, looks_like_a_program
 from .project import Project
 
 # The test runner is no part of what users ship.
@@ -72,7 +72,7 @@ def declared_paths(patterns: Sequence[str], folders: Sequence[Path]) -> list[Pat
         else:
             places = " and ".join(map(str, dict.fromkeys(folders)))
             raise OrtPerfError(f"uses: nothing matches {pattern!r}. Looked in {places}.")
-    return [file for path in found for file in (path, *sorted(path.rglob("*"))) if file.is_file()]
+    return [file for path in found for file in files_under(path)]
 
 
 def take_inventory(project: Project, used: Used, kept: Mapping[str, str], declared: Collection[Path]) -> Inventory:
@@ -164,9 +164,7 @@ class _Sorter:
                 self._unhashed[name] = Path(path)
         elif os.path.realpath(path) in self._model_files:
             return
-        elif name in self._written:
-            self._found.data.add(name)
-        elif is_code or path in self._declared or looks_like_a_program(Path(path)):
+        elif name not in self._written and (is_code or path in self._declared or looks_like_a_program(path)):
             self._unhashed[name] = Path(path)
         else:
             self._found.data.add(name)

@@ -72,6 +72,11 @@ def walk(root: Path, tops: Iterable[str], is_excluded: Callable[[str], bool], li
     return found
 
 
+def files_under(path: Path) -> list[Path]:
+    """Those of a folder, or else the file itself."""
+    return [each for each in (path, *sorted(path.rglob("*"))) if each.is_file()]
+
+
 def with_models_beside_their_data(layout: Layout) -> Layout:
     """The runtime wants a model and its external data in one real folder, so they are linked together."""
     linked = [name for name, placed in layout.items() if placed.is_linked]

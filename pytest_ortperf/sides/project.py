@@ -12,6 +12,7 @@ from ..errors import OrtPerfError
 from ..host.git import GitError, Repository, git
 from ..host.trees import Tree, Trees
 from ..host.workspace import Workspace
+from ..judge.code_changes import differing
 from ..request import Request
 from ..worker.blobs import own_blob_id
 from ..worker.code.tree import SITES
@@ -63,7 +64,7 @@ class Project:
         if self._trees is None:
             return {}
         tree = self._trees.today(lambda name: self.is_excluded(name) or self.was_made_by_this_run(name))
-        self.untracked = set(self._trees.untracked)
+        self.untracked = self._trees.untracked
         return tree
 
     @functools.cache  # noqa: B019 (a project lives as long as the run)
@@ -103,11 +104,14 @@ class Project:
     @functools.cache  # noqa: B019
     def read(self, name: str, blob: str | None) -> bytes:
         """That version of a file, or nothing if it is not to be had."""
-        with contextlib.suppress(OSError, GitError):
-            if blob and self.tree.get(name) == blob:
+        if not blob:
+            return b""
+        try:
+            if self.tree.get(name) == blob:
                 return (self.root / name).read_bytes()
-            return git(self.root, "cat-file", "blob", blob) if blob else b""
-        return b""
+            return git(self.root, "cat-file", "blob", blob)
+        except (OSError, GitError):
+            return b""
 
     def has_other_pins_than(self, commit: str) -> bool:
         """This is quicker to tell than the whole tree, in which large models would be read."""
@@ -116,13 +120,13 @@ class Project:
 
     def moved_pins(self, then: Mapping[str, str], installed: Mapping[str, str], folder: Path) -> MovedPins:
         """Since that tree, for the tests in `folder`."""
-        if not any(is_a_dependency_file(name) for name, _ in then.items() ^ self.tree.items()):
+        if not any(map(is_a_dependency_file, differing(then, self.tree))):
             return MovedPins()
-        old, new = (
-            {name: self.read(name, blob) for name, blob in tree.items() if is_a_dependency_file(name)}
-            for tree in (then, self.tree)
-        )
-        return moved_pins(old, new, installed, self.name_of(folder.resolve()) or "")
+        old = self.dependency_files(then)
+        return moved_pins(old, self.dependency_files(self.tree), installed, self.name_of(folder.resolve()) or "")
+
+    def dependency_files(self, tree: Mapping[str, str]) -> dict[str, bytes]:
+        return {name: self.read(name, blob) for name, blob in tree.items() if is_a_dependency_file(name)}
 
     def blob_ids(self, files: dict[str, Path]) -> Tree:
         if self._trees:

@@ -11,7 +11,7 @@ from ...judge.plan import Change
 from ...notes import Note
 from ...sides import distributions
 from ...sides.inventory import Inventory
-from ...sides.pins import admits, is_a_dependency_file, pins_in
+from ...sides.pins import admits, pins_in
 from ...worker import messages as m
 from ...worker.greeting import is_a_runtime
 from .past import Code, Past
@@ -121,7 +121,7 @@ class OldDependencies:
         if is_a_runtime(name) and not at:
             return fetch.fetch_runtime(name, version, python, hello)
         tree = self._past.code.tree if isinstance(self._past.code, Code) else today.project.tree
-        files = {file: today.project.read(file, blob) for file, blob in tree.items() if is_a_dependency_file(file)}
+        files = today.project.dependency_files(tree)
         pins = [pin for file, content in files.items() for pin in pins_in(file, content).get(name, ())]
         record = today.installation.records.get(name)
         if not (pins or record):
@@ -133,12 +133,14 @@ class OldDependencies:
             if not any("@ " in pin and admits(pin, f"0 @ {commit}") for pin in pins):
                 raise OrtPerfError(f"the old commit's dependency files do not name {commit[:7]}, so it is not fetched")
             return fetch.fetch_commit(name, origin["url"], commit, origin.get("subdirectory"), python, hello)
+        recorded = self._past.entry.contents if self._past.entry else {}
+        has_a_moved_pin = name in self._past.pins.older
         known: dict[str, str | None] = {}
-        if name in self._past.state.contents and name not in self._past.pins.older:
-            known[version] = self._past.state.contents[name]
+        if name in recorded and not has_a_moved_pin:
+            known[version] = recorded[name]
         if record and (digest := fetch.code_digest(record)):
             known[distributions.version_of(record)] = digest
-        if not known and name in self._past.pins.older:  # The old commit's own files would have it installed.
-            known[version] = self._past.state.contents.get(name)
+        if has_a_moved_pin and not known:  # The old commit's own files would have it installed.
+            known[version] = recorded.get(name)
         wanted = fetch.Wanted(version, known, sources_named_in(today.project.root, today.project.tree))
         return fetch.fetch_distribution(name, wanted, python, hello)

@@ -150,23 +150,21 @@ def _looks_like_a_test(path: str, today: Today) -> bool:
 def _rebuilt(start: Tree, landed: str | None, head: str, state: State, entry: CodeEntry, today: Today) -> Rebuilt:
     """`landed` is the commit that brought the entry."""
     project = today.project
-    todays_tree = project.tree
     landing = project.tree_at(landed or head)
     if landed is None:  # The entry is not committed yet, and neither are the files that will come with it.
-        landing = {path: todays_tree[path] for path in project.untracked} | landing
+        landing = {path: project.tree[path] for path in project.untracked} | landing
     edited = today.by_own_names(entry.edited)
     recorded = {name: blob for name, blob in {**edited, **state.tree}.items() if not project.is_excluded(name)}
-
-    def at_hand(path: str, blob: str) -> bool:
-        return project.trees.held(path, blob) or todays_tree.get(path) == blob
 
     def is_code(path: str) -> bool:
         return path.endswith(".py") and not _looks_like_a_test(path, today)
 
-    missing = [path for path, blob in recorded.items() if blob and not at_hand(path, blob)]
-    if missing:
-        project.trees.search_history(missing)
-    return rebuilt(start, recorded, landing, at_hand, is_code, state.used)
+    others = {path: blob for path, blob in recorded.items() if blob and blob != project.tree.get(path)}
+    unread = [path for path, blob in others.items() if not project.trees.held(path, blob)]
+    if unread:
+        project.trees.search_history(unread)
+    missing = [path for path in unread if not project.trees.held(path, others[path])]
+    return rebuilt(start, recorded, landing, missing, is_code, state.used)
 
 
 def _despite_lost_files(past: Past, lost: list[str], entry: CodeEntry, before: str, today: Today, steps: int) -> Past:
@@ -217,7 +215,6 @@ def _state(entry: CodeEntry, today: Today) -> State:
         systems={name.partition(", ")[0] for name in current if ", " in name},
         lacked=installed.keys() - versions.keys() - {canonical(name) for each in others for name in each.distributions},
         known_elsewhere={blob for each in others for blob in each.untracked.values()},
-        contents=entry.contents,
     )
 
 
