@@ -3,7 +3,8 @@
 import functools
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections import UserDict
+from collections.abc import Callable, Iterable
 from importlib.metadata import Distribution
 from pathlib import Path
 from typing import Any
@@ -50,20 +51,11 @@ def version_of(record: Path) -> str:
     return f"{version} @ {mark}" if mark else version
 
 
-class InstalledVersions(Mapping[str, str]):
-    """The versions of those records, by name. Each is read when it is asked for, since few are."""
-
-    def __init__(self, records: Mapping[str, Path]) -> None:
-        self._records = records
+class InstalledVersions(UserDict[str, Any]):
+    """It is made of records by name, and gives their versions. Each is read when it is asked for, since few are."""
 
     def __getitem__(self, name: str) -> str:
-        return version_of(self._records[name])
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._records)
-
-    def __len__(self) -> int:
-        return len(self._records)
+        return version_of(self.data[name])
 
 
 @functools.cache

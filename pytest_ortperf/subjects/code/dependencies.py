@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from ...backends import fetch
 from ...backends.indexes import sources_named_in
@@ -38,7 +39,7 @@ class OldDependencies:
         for name in sorted((change.key for change in self._older(changes)), key=is_a_runtime):
             self._request.progress(f"fetching {name}")
             key = (OldDependencies, name, self._wanted[name], self._today.installation)
-            found = self._today.suite.space.once(key, lambda name=name: self._try_to_fetch(name))  # type: ignore[misc]
+            found = self._today.suite.space.once(key, partial(self._try_to_fetch, name))
             if isinstance(found, str):
                 folders.append(found)
             else:
@@ -63,10 +64,9 @@ class OldDependencies:
 
     def matters(self, change: Change, old: Inventory, ran: m.Used) -> bool:
         """A pin may be of something that neither side imports, and so may the runtime."""
-        entry = self._past.entry
-        recorded = set(map(distributions.canonical, entry.distributions)) if entry else set()
-        looked_for = set(map(distributions.canonical, ran.missed))
-        return change.key in recorded.union(old.records, self._today.used.records, looked_for)
+        recorded = self._past.entry.distributions if self._past.entry else ()
+        names = [*recorded, *old.records, *self._today.used.records, *ran.missed]
+        return change.key in map(distributions.canonical, names)
 
     def uncovered(self, change: Change, old: Inventory, ran: m.Used) -> Change | None:
         """The change with why the pair does not show it, or None if it does."""

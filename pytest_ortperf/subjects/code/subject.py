@@ -47,7 +47,6 @@ class CodeSubject:
         self._today = Today(target, request, space)
         self._project = self._today.project
         self._models = UntrackedModels(self._today, space)
-        self._pasts: dict[str, past.Past] = {}  # by an entry's fingerprint
         self._changed_files: list[str] = []  # since the old side that was paired last
         self.against_name = None
         if against:
@@ -189,9 +188,7 @@ class CodeSubject:
         return {self._project.stored_name(name): by_name[name] for name in names}
 
     def _past(self, entry: CodeEntry) -> past.Past:
-        if entry.fingerprint not in self._pasts:
-            self._pasts[entry.fingerprint] = past.as_recorded(entry, self._today)
-        return self._pasts[entry.fingerprint]
+        return self._space.once((self, entry.fingerprint), lambda: past.as_recorded(entry, self._today))
 
     def _base(self, entry: CodeEntry | None) -> past.Past:
         assert self._request.base
