@@ -389,3 +389,13 @@ def test_the_journal_gives_back_what_a_child_noted(tmp_path_factory, records):
     for record in records:
         child.note(*record)
     assert Journal(folder, reader=os.getpid()).read() == list(dict.fromkeys(records))
+
+
+def test_a_large_data_set_does_not_crowd_a_dependency_or_a_session_out_of_the_journal(tmp_path):
+    journal = Journal(str(tmp_path), reader=os.getpid())
+    for number in range(60_000):
+        journal.note("read", f"/images/{number}.png")
+    later = [("code", "/site-packages/acme/__init__.py"), ("session", "/models/net.onnx", "1")]
+    for record in later:
+        journal.note(*record)
+    assert journal.read()[-2:] == later and len(journal.read()) < 60_000

@@ -8,7 +8,9 @@ from __future__ import annotations
 import os
 
 _END = b"\0\n"
-_MOST_RECORDS = 50_000  # of one process. A program may open a new file in every call.
+# A program may add a record of these kinds in every call, so they end when a process has that many records.
+_ENDLESS_KINDS = ("read", "written", "ran", "connect")
+_MOST_RECORDS = 50_000
 
 
 class Journal:
@@ -25,7 +27,7 @@ class Journal:
         return os.getpid() != self._reader
 
     def note(self, *fields: str) -> None:
-        if fields in self._records or len(self._records) > _MOST_RECORDS:
+        if fields in self._records or (len(self._records) > _MOST_RECORDS and fields[0] in _ENDLESS_KINDS):
             return
         self._records[fields] = None
         if not self.in_a_child:
