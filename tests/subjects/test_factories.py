@@ -135,3 +135,20 @@ def test_a_pipeline_s_failure_names_what_its_model_is_fed(tmp_path):
         "m.onnx",
         "  MatMul",
     ]
+
+
+def test_a_session_s_config_entries_are_recorded_though_its_options_are_gone(project):
+    project.save(models.tiny(), "model.onnx")
+    project.tests(
+        """
+        import onnxruntime
+        def service():
+            options = onnxruntime.SessionOptions()
+            options.add_session_config_entry("session.disable_prepacking", "1")
+            onnxruntime.InferenceSession("model.onnx", options)
+            return int
+        def test_service(ortperf): ortperf.pipeline(service)
+        """
+    )
+    project.update()
+    assert project.entries()[0]["sessions"]["model.onnx"]["session.disable_prepacking"] == "1"
