@@ -3,20 +3,21 @@
 import functools
 import hashlib
 import json
-import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections import UserDict
+from collections.abc import Callable, Iterable
 from importlib.metadata import Distribution
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlparse
 from urllib.request import url2pathname
 
+from packaging.utils import canonicalize_name
+
 from ..backends.fetch import code_digest
 from ..worker.code.tree import SITES
 
-
-def canonical(name: str) -> str:
-    return re.sub(r"[-_.]+", "-", name).lower()
+# One name has many spellings, such as Foo_Bar and foo-bar.
+canonical: Callable[[str], str] = canonicalize_name
 
 
 def records_in(site: Path) -> list[Path]:
@@ -50,20 +51,11 @@ def version_of(record: Path) -> str:
     return f"{version} @ {mark}" if mark else version
 
 
-class InstalledVersions(Mapping[str, str]):
-    """The versions of those records, by name. Each is read when it is asked for, since few are."""
-
-    def __init__(self, records: Mapping[str, Path]) -> None:
-        self._records = records
+class InstalledVersions(UserDict[str, Any]):
+    """It is made of records by name, and gives their versions. Each is read when it is asked for, since few are."""
 
     def __getitem__(self, name: str) -> str:
-        return version_of(self._records[name])
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._records)
-
-    def __len__(self) -> int:
-        return len(self._records)
+        return version_of(self.data[name])
 
 
 @functools.cache

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from ...backends import fetch
 from ...backends.indexes import sources_named_in
@@ -11,7 +12,7 @@ from ...judge.plan import Change
 from ...notes import Note
 from ...sides import distributions
 from ...sides.inventory import Inventory
-from ...sides.pins import admits, is_a_dependency_file, pins_in
+from ...sides.pins import admits, pins_in
 from ...worker import messages as m
 from ...worker.greeting import is_a_runtime
 from .past import Code, Past
@@ -38,7 +39,7 @@ class OldDependencies:
         for name in sorted((change.key for change in self._older(changes)), key=is_a_runtime):
             self._request.progress(f"fetching {name}")
             key = (OldDependencies, name, self._wanted[name], self._today.installation)
-            found = self._today.suite.space.once(key, lambda name=name: self._try_to_fetch(name))  # type: ignore[misc]
+            found = self._today.suite.space.once(key, partial(self._try_to_fetch, name))
             if isinstance(found, str):
                 folders.append(found)
             else:
@@ -63,10 +64,9 @@ class OldDependencies:
 
     def matters(self, change: Change, old: Inventory, ran: m.Used) -> bool:
         """A pin may be of something that neither side imports, and so may the runtime."""
-        entry = self._past.entry
-        recorded = set(map(distributions.canonical, entry.distributions)) if entry else set()
-        looked_for = set(map(distributions.canonical, ran.missed))
-        return change.key in recorded.union(old.records, self._today.used.records, looked_for)
+        recorded = self._past.entry.distributions if self._past.entry else ()
+        names = [*recorded, *old.records, *self._today.used.records, *ran.missed]
+        return change.key in map(distributions.canonical, names)
 
     def uncovered(self, change: Change, old: Inventory, ran: m.Used) -> Change | None:
         """The change with why the pair does not show it, or None if it does."""
@@ -121,7 +121,7 @@ class OldDependencies:
         if is_a_runtime(name) and not at:
             return fetch.fetch_runtime(name, version, python, hello)
         tree = self._past.code.tree if isinstance(self._past.code, Code) else today.project.tree
-        files = {file: today.project.read(file, blob) for file, blob in tree.items() if is_a_dependency_file(file)}
+        files = today.project.dependency_files(tree)
         pins = [pin for file, content in files.items() for pin in pins_in(file, content).get(name, ())]
         record = today.installation.records.get(name)
         if not (pins or record):
@@ -133,12 +133,14 @@ class OldDependencies:
             if not any("@ " in pin and admits(pin, f"0 @ {commit}") for pin in pins):
                 raise OrtPerfError(f"the old commit's dependency files do not name {commit[:7]}, so it is not fetched")
             return fetch.fetch_commit(name, origin["url"], commit, origin.get("subdirectory"), python, hello)
+        recorded = self._past.entry.contents if self._past.entry else {}
+        has_a_moved_pin = name in self._past.pins.older
         known: dict[str, str | None] = {}
-        if name in self._past.state.contents and name not in self._past.pins.older:
-            known[version] = self._past.state.contents[name]
+        if name in recorded and not has_a_moved_pin:
+            known[version] = recorded[name]
         if record and (digest := fetch.code_digest(record)):
             known[distributions.version_of(record)] = digest
-        if not known and name in self._past.pins.older:  # The old commit's own files would have it installed.
-            known[version] = self._past.state.contents.get(name)
+        if has_a_moved_pin and not known:  # The old commit's own files would have it installed.
+            known[version] = recorded.get(name)
         wanted = fetch.Wanted(version, known, sources_named_in(today.project.root, today.project.tree))
         return fetch.fetch_distribution(name, wanted, python, hello)

@@ -8,7 +8,9 @@ from __future__ import annotations
 import os
 
 _END = b"\0\n"
-_MOST_RECORDS = 50_000  # of one process. A program may open a new file in every call.
+# A program may add a record of these kinds in every call, so they end when a process has that many records.
+_ENDLESS_KINDS = ("read", "written", "ran", "connect")
+_MOST_RECORDS = 50_000
 
 
 class Journal:
@@ -20,11 +22,15 @@ class Journal:
         self._records: dict[tuple[str, ...], None] = {}
         self._read_bytes = 0
 
+    @property
+    def in_a_child(self) -> bool:
+        return os.getpid() != self._reader
+
     def note(self, *fields: str) -> None:
-        if fields in self._records or len(self._records) > _MOST_RECORDS:
+        if fields in self._records or (len(self._records) > _MOST_RECORDS and fields[0] in _ENDLESS_KINDS):
             return
         self._records[fields] = None
-        if os.getpid() == self._reader:
+        if not self.in_a_child:
             return
         try:
             descriptor = os.open(self.path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0))
