@@ -17,21 +17,28 @@ from .lookup import look_up
 class JudgedAnswers:
     agreement: dict[str, Agreement] = field(default_factory=dict)
     checks: list[Check] = field(default_factory=list)
-    notes: list[Note] = field(default_factory=list)
     unchecked: list[Note] = field(default_factory=list)
     other_work: bool = False  # The answers differ in shape or length.
-    score: float | None = None
 
 
 def judge_answers(
     subject: Subject, comparison: Comparison, now: Measurement, request: Request, space: Workspace, *, validated: bool
 ) -> JudgedAnswers:
-    """Hold the answers to `min_cosine` and `min_top1`, and to `validate` unless the subject has `validated` itself."""
+    """Hold the answers to `min_cosine` and `min_top1`, and to `validate` unless the subject has `validated` itself.
+
+    What is only worth a note is added to the comparison.
+    """
     settings = now.job.settings
     limits = agreement.limits_on_answers(settings)
     if settings.validate is not None and not validated:
         limits.append("validate")
-    judged = _by_shapes_alone(comparison)
+    judged = JudgedAnswers()
+    # Every pair tells the shapes of its first answers, even where their values cannot be compared.
+    if comparison.pairs:
+        pair = comparison.pairs[0]
+        if changed := agreement.other_shapes(pair.before.output_shapes, pair.after.output_shapes):
+            comparison.notes.append(Note("other_work", shapes=changed))
+            judged.other_work = True
     try:
         answers = _answers(subject, comparison, now, request, space, needed=bool(limits))
     except Unavailable as error:
@@ -46,7 +53,7 @@ def judge_answers(
                 Note("random_under_limits" if answers.random else "outputs_not_compared", limits=limits)
             )
         elif answers.random:
-            judged.notes.append(Note("random_outputs"))
+            comparison.notes.append(Note("random_outputs"))
         return judged
 
     judged.agreement = found
@@ -56,7 +63,7 @@ def judge_answers(
     if unjudged := [name for name in limits if checks[name] is None]:
         judged.unchecked.append(Note("no_rows_of_scores", limits=unjudged))
     judged.other_work |= any(each.resized for each in found.values())
-    judged.notes += subject.agreement_notes(found, comparison.after or now.job)
+    comparison.notes += subject.agreement_notes(found, comparison.after or now.job)
     return judged
 
 
@@ -78,12 +85,3 @@ def _answers(
     if makes_its_own_inputs and not agreement.is_same(answers.agreement) and not agrees_with_itself(today, space):
         return Answers(random=True)
     return answers
-
-
-def _by_shapes_alone(comparison: Comparison) -> JudgedAnswers:
-    """Every pair tells the shapes of its first answers, even where their values cannot be compared."""
-    if not comparison.pairs:
-        return JudgedAnswers()
-    pair = comparison.pairs[0]
-    changed = agreement.other_shapes(pair.before.output_shapes, pair.after.output_shapes)
-    return JudgedAnswers(notes=[Note("other_work", shapes=changed)] if changed else [], other_work=bool(changed))

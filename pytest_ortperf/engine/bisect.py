@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
+from functools import cache
 
 from ..errors import OrtPerfError
 from ..host.workspace import Workspace, workspace
@@ -13,7 +14,7 @@ from ..notes import Note, Text
 from ..request import Request
 from ..results import Result
 from ..subjects import Given
-from ..subjects.protocol import Comparison, Subject
+from ..subjects.protocol import Comparison
 from .comparison import against_another_job
 from .gate import judged
 
@@ -51,9 +52,10 @@ def find_the_release(
     if version_key(good) >= version_key(bad):
         raise OrtPerfError(f"--good {good} must be older than --bad {bad}.")
     with workspace(request.progress) as space:
-        releases = _Releases(given.open(request, space), request, space)
+        subject = given.open(request, space)
+        releases = _Releases(subject.job(), request, space)
         say(Note("comparing_releases", good=good, bad=bad))
-        whole = releases.compare(good, bad)
+        whole, _, _ = releases.compare(good, bad)
         regression = next((check for check in whole.checks if check.verdict == "regressed"), None)
         if regression is None:
             return whole, ""
@@ -62,7 +64,7 @@ def find_the_release(
         def is_bad(release: str) -> bool:
             say(Note("trying_release", release=release))
             try:
-                result = releases.compare(good, release)
+                result, _, _ = releases.compare(good, release)
             except OrtPerfError as error:
                 say(Note("skipped_release", release=release, why=error))
                 raise
@@ -76,7 +78,8 @@ def find_the_release(
         last_good, first_bad = search.run(is_bad)
         unknown = _between(last_good, first_bad, search.skipped)
         found = Note("release_or_skipped", release=first_bad, skipped=unknown) if unknown else first_bad
-        return releases.explain(last_good, first_bad), found
+        explained, _ = subject.explained(*releases.compare(last_good, first_bad))
+        return explained, found
 
 
 def _between(older: str, newer: str, releases: Iterable[str]) -> list[str]:
@@ -85,32 +88,24 @@ def _between(older: str, newer: str, releases: Iterable[str]) -> list[str]:
 
 
 class _Releases:
-    """Compares one subject under two releases of the runtime, and no two of them twice."""
+    """Compares one job under two releases of the runtime, and no two of them twice."""
 
-    def __init__(self, subject: Subject, request: Request, space: Workspace) -> None:
-        self._subject = subject
+    def __init__(self, job: Job, request: Request, space: Workspace) -> None:
+        self._job = job
         self._request = request
         self._space = space
-        self._job = subject.job()
-        with start_workers([self._job], space) as (worker,):
+        with start_workers([job], space) as (worker,):
             self._installed = worker.hello
-        self._compared: dict[tuple[str, str], tuple[Result, Measurement, Comparison]] = {}
+        self.compare = cache(self._compare)
 
     def published(self) -> list[str]:
         return self._job.backend.releases(self._installed.package)
 
-    def compare(self, old: str, new: str) -> Result:
-        if (old, new) not in self._compared:
-            before = self._under(old)
-            now = measure(self._under(new), self._space)
-            comparison = against_another_job(before, now, self._space, f"under {old}")
-            self._compared[old, new] = judged(now.seen, [], comparison, self._request), now, comparison
-        return self._compared[old, new][0]
-
-    def explain(self, old: str, new: str) -> Result:
-        self.compare(old, new)
-        result, _ = self._subject.explained(*self._compared[old, new])
-        return result
+    def _compare(self, old: str, new: str) -> tuple[Result, Measurement, Comparison]:
+        before = self._under(old)
+        now = measure(self._under(new), self._space)
+        comparison = against_another_job(before, now, self._space, f"under {old}")
+        return judged(now.seen, [], comparison, self._request), now, comparison
 
     def _under(self, release: str) -> Job:
         backend = self._job.backend.backend_with(self._installed.package, release, self._installed)

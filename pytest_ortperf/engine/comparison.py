@@ -1,7 +1,7 @@
 """Holding a measurement against another job: in pairs, or one after the other if both do not fit."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, partial
 
 from ..host.system import HOST
@@ -20,51 +20,33 @@ from ..subjects.protocol import Comparison, OldSide
 from .stored import unpaired_memory_checks
 
 
-@dataclass(frozen=True)
-class _PairJudge:
-    """Takes pairs with one old side until they can be judged."""
-
-    old_side: OldSide
-    via: str  # what stands for the old side, in words
-    for_an_update: bool  # The ratios go into the baseline, and so must be precise.
-    space: Workspace
-
-    def compare(self, pairing: Pairing, how: str = "") -> tuple[Paired, list[Check]]:
-        def findings(pairs: Sequence[Pair]) -> list[paired.Finding]:
-            return paired.findings(pairs, pairing.after.settings, self.old_side.offsets)
-
-        need = paired.need_for_an_update if self.for_an_update else paired.need_for_a_verdict
-        pairing = replace(pairing, needs_no_past=lambda pairs: paired.needs_no_past(findings(pairs)))
-        taken = take_pairs(pairing, self.space, lambda pairs: need(findings(pairs)))
-        return taken, checks_of(findings(taken.pairs), self.old_side.than, self.via, how)
-
-    def worse_on_one_thread(self, pairing: Pairing, pair: Pair) -> list[Check]:
-        """More threads would hide more work, and a busy machine blurs what they gain, so the rest is judged alone."""
-        alike = replace(pairing, before=pairing.before.on_one_thread(), after=pairing.after.on_one_thread())
-        if alike.before.does_the_same_as(alike.after):
-            return []
-        _, checks = self.compare(alike, "on one thread")
-        timed = {timing.part.quantity for timing in pair.timings}
-        return [check for check in checks if check.metric in timed and check.verdict in ("regressed", "inconclusive")]
-
-
 def in_pairs(
     old_side: OldSide, now: Measurement, space: Workspace, reference: Reference, via: str, for_an_update: bool = False
 ) -> Comparison:
+    """`via` says what stands for the old side. An update's ratios go into the baseline, and so must be precise."""
+    need = paired.need_for_an_update if for_an_update else paired.need_for_a_verdict
+
+    def judge(pairing: Pairing, how: str = "") -> tuple[Paired, list[Check]]:
+        findings = partial(paired.findings, settings=pairing.after.settings, offsets=old_side.offsets)
+        pairing = replace(pairing, needs_no_past=lambda pairs: paired.needs_no_past(findings(pairs)))
+        taken = take_pairs(pairing, space, lambda pairs: need(findings(pairs)))
+        return taken, checks_of(findings(taken.pairs), old_side.than, via, how)
+
     today = old_side.today or now.job
-    judge = _PairJudge(old_side, via, for_an_update, space)
     pairing = now.pairing(replace(old_side.job, settings=today.settings), today)
-    first, checks = judge.compare(
-        replace(pairing, compare_answers=old_side.compare_answers, check_start=old_side.check_start)
-    )
+    first, checks = judge(replace(pairing, compare_answers=old_side.compare_answers, check_start=old_side.check_start))
     last = first
     for settings in today.scenario.also_paired():
         pairing = now.pairing(replace(old_side.job, settings=settings), replace(today, settings=settings))
-        last, more = judge.compare(pairing)
+        last, more = judge(pairing)
         known = {check.metric for check in checks}
         checks += [check for check in more if check.metric not in known]
     if not last.pairs[0].same_threads:
-        checks = judge.worse_on_one_thread(pairing, last.pairs[0]) + checks
+        # More threads would hide more work, and a busy machine blurs what they gain, so the rest is judged alone.
+        alike = replace(pairing, before=pairing.before.on_one_thread(), after=pairing.after.on_one_thread())
+        if not alike.before.does_the_same_as(alike.after):
+            _, on_one_thread = judge(alike, "on one thread")
+            checks = _worse_times(on_one_thread, last.pairs[0]) + checks
 
     repeats = last.pairs[-1].repeats
     comparison = Comparison(
@@ -90,6 +72,11 @@ def in_pairs(
     return comparison
 
 
+def _worse_times(checks: list[Check], pair: Pair) -> list[Check]:
+    timed = {timing.part.quantity for timing in pair.timings}
+    return [check for check in checks if check.metric in timed and check.verdict in ("regressed", "inconclusive")]
+
+
 def _coarse_view(pairs: Sequence[Pair], tolerance: float) -> list[Note]:
     least = max((each.least_tolerance for each in series_of(pairs) if each.view is View.ELAPSED), default=0)
     return [Note("coarse_view", least=least)] if least > tolerance else []
@@ -105,9 +92,11 @@ def against_another_job(
         checks = stored.part_checks(then.figures.parts, now.figures.parts, before.settings, than)
         checks += stored.time_checks(then.seen, now.seen, before.settings, than)
         checks += unpaired_memory_checks(then.seen, partial(steady_ram, before, space), now, space, than)
-        comparison = Comparison("model", checks=checks, unchecked=[Note("one_after_the_other", why=crowded)])
+        unchecked = [Note("one_after_the_other", why=crowded)]
+        comparison = Comparison("model", checks=checks, unchecked=unchecked, after=today)
     else:
         comparison = in_pairs(OldSide(before, than, today, compare_answers=True), now, space, "model", via="")
+    comparison.against = before
     if now.seen.cpu_nodes is not None:
         comparison.checks += stored.placement_checks(other_alone().seen.cpu_nodes, now.seen.cpu_nodes, than)
     return comparison

@@ -1,7 +1,7 @@
 """One measurement, from its subject to its verdict."""
 
 import contextlib
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import msgspec
 
@@ -11,28 +11,19 @@ from ..host.spawn import interpreter
 from ..host.workspace import Workspace
 from ..judge.verdict import any_fails, without_gains, worst, worst_of_each
 from ..measure.figures import spread
-from ..measure.job import Job
 from ..measure.measurement import Measurement, measure, measure_or_leave_to_a_pair, remeasure
 from ..measure.pairs import TodayRefused
+from ..measure.score import measure_score
 from ..notes import Notes
 from ..request import Outcome, Request
 from ..results import Check, Observation, Result
 from ..subjects.protocol import Comparison, Subject, TwinnedSubject
-from .answers import JudgedAnswers, judge_answers
+from .answers import judge_answers
 from .base import against_base
 from .comparison import against_another_job
 from .recording import record
 from .reference import against_baseline
 from .score import judge_score
-
-
-@dataclass
-class _Compared:
-    now: Measurement  # with its figures
-    comparison: Comparison
-    # With `against=`: the other side, and today's job on the same work.
-    other: Job | None = None
-    today: Job | None = None
 
 
 def run_gate(subject: Subject, request: Request, space: Workspace) -> Outcome:
@@ -48,25 +39,27 @@ def run_gate(subject: Subject, request: Request, space: Workspace) -> Outcome:
 
 
 def _run_once(subject: Subject, request: Request, space: Workspace) -> Outcome:
-    compared = _compare(subject, _measure_today(subject, request, space), request, space)
-    now = compared.now
-    comparison = compared.comparison
-    validation = (
-        subject.validate(compared.today or now.job, compared.other) if isinstance(subject, TwinnedSubject) else []
-    )
+    now, comparison = _compare(subject, _measure_today(subject, request, space), request, space)
+    validation = subject.validate(now, comparison) if isinstance(subject, TwinnedSubject) else []
     checks = now.limit_checks + validation
-    scored = judge_score(subject, comparison, compared.other, now, request, space)
+    score = measure_score(now.job, space) if now.job.settings.score else None
 
     update = None
     if request.baseline and request.update and not any_fails(checks):
-        update, comparison = record(subject, now, scored.score, request, space)
+        update, comparison = record(subject, now, score, request, space)
     answers = judge_answers(subject, comparison, now, request, space, validated=bool(validation))
     if any_fails(answers.checks):
         update = None
-    _add_to(comparison, answers, scored, is_update=request.update)
+    unchecked = answers.unchecked + judge_score(score, subject, comparison, now, request, space)
+    if request.update:  # An update accepts what cannot be compared.
+        comparison.notes += unchecked
+    else:
+        comparison.unchecked += unchecked
+    if answers.other_work:
+        comparison.checks = without_gains(comparison.checks)
 
     result = judged(now.seen, checks + answers.checks, comparison, request)
-    result = msgspec.structs.replace(result, agreement=answers.agreement, score=scored.score)
+    result = msgspec.structs.replace(result, agreement=answers.agreement, score=score)
     result, trace = subject.explained(_with_paired_latencies(result, comparison), now, comparison)
     return Outcome(result, update, trace)
 
@@ -95,44 +88,34 @@ def judged(seen: Observation, checks: list[Check], comparison: Comparison, reque
     )
 
 
-def _compare(subject: Subject, first: Measurement, request: Request, space: Workspace) -> _Compared:
+def _compare(
+    subject: Subject, first: Measurement, request: Request, space: Workspace
+) -> tuple[Measurement, Comparison]:
+    """The measurement comes back with its figures."""
     if subject.against_name:
-        return _against_what_was_given(subject, subject.against_name, first, request, space)
+        comparison = _against_what_was_given(subject, subject.against_name, first, request, space)
+        return remeasure(first.completed(comparison.todays_figures, space), space), comparison
     if not request.baseline or request.update:  # An update compares as it records.
-        return _Compared(remeasure(first, space), Comparison())
+        return remeasure(first, space), Comparison()
     against = against_base if request.base else against_baseline
-    return _Compared(*against(subject, first, request, space))
+    return against(subject, first, request, space)
 
 
 def _against_what_was_given(
     subject: Subject, name: str, first: Measurement, request: Request, space: Workspace
-) -> _Compared:
+) -> Comparison:
     try:
         other, today = subject.against(first.job)
         if request.reference_python:
             python = interpreter(request.reference_python, request.folders)
             other = replace(other, backend=other.backend.under_interpreter(python))
-        comparison = against_another_job(other, first, space, name, today)
+        return against_another_job(other, first, space, name, today)
     except TodayRefused:
         raise
     except OrtPerfError as error:
         if isinstance(error, Refusal):
             subject.recover(error)
         raise OrtPerfError(f"while comparing with {name}: {error}") from None
-    now = remeasure(first.completed(comparison.todays_figures, space), space)
-    return _Compared(now, comparison, other, today)
-
-
-def _add_to(comparison: Comparison, answers: JudgedAnswers, scored: JudgedAnswers, is_update: bool) -> None:
-    comparison.checks += scored.checks
-    comparison.notes += answers.notes + scored.notes
-    unchecked = answers.unchecked + scored.unchecked
-    if is_update:  # An update accepts what cannot be compared.
-        comparison.notes += unchecked
-    else:
-        comparison.unchecked += unchecked
-    if answers.other_work:
-        comparison.checks = without_gains(comparison.checks)
 
 
 def _with_paired_latencies(result: Result, comparison: Comparison) -> Result:

@@ -1,6 +1,7 @@
 """Carrying out the plan for a baseline entry: pairs, then stored figures."""
 
 from dataclasses import replace
+from functools import partial
 
 from ..backends.fetch import NotForThisMachine
 from ..backends.protocol import Backend, Refusal
@@ -8,17 +9,19 @@ from ..baseline.schema import MeasuredEntry, ModelEntry
 from ..errors import OrtPerfError
 from ..host.spawn import interpreter
 from ..host.workspace import Workspace
-from ..judge import stored
-from ..judge.plan import AvailableReferences, Change, Plan, after_pairs, plan, uncovered_notes
+from ..judge import plan, stored
+from ..judge.plan import AvailableReferences, Change, Source
 from ..measure.measurement import Measurement, remeasure
 from ..notes import Note
 from ..request import Request
-from ..results import Check
+from ..results import Check, Reference
 from ..sides.pins import admits
 from ..subjects.protocol import Comparison, OldSide, Subject, Unavailable
 from .comparison import in_pairs
 from .lookup import look_up
 from .stored import THAN, beside_pairs, covers_the_same_processes, on_other_values
+
+_REFERENCES: dict[Source, Reference] = {"same model": "twin", "twin": "twin", "old model from git": "model"}
 
 
 def unrecorded(request: Request, why: str | None = None) -> Comparison:
@@ -79,38 +82,41 @@ def carry_out(
     request: Request,
     space: Workspace,
 ) -> Comparison:
-    """Whether an old side is to be had shows only on trying, so each that is not leads to a new plan."""
+    """Pair it with the best old side that is to be had, and list what that leaves uncovered."""
+    if other_work := plan.other_work(changes):
+        return Comparison(checks=[Check("baseline", "stale", note=Note("other_inputs", changes=other_work[:3]))])
     available = _available_references(subject, entry, changes, now, request, space)
-    chosen = plan(changes, available)
     old_runtime = next((change.key for change in changes if change.kind == "runtime"), None)
-    comparison = None
-    while chosen.source and comparison is None:
-        source = chosen.source
+    comparison = Comparison("stored" if changes or available.stored_only or available.old_runtime else "unchanged")
+    unpaired = changes
+    obstacles = []
+    for source in plan.sources_to_try(changes, available):
         try:
             backend = _old_backend(old_runtime, now, request, space) if available.old_runtime else now.job.backend
-            chosen, comparison = _paired(subject, entry, chosen, available, now, backend, request, space)
+            comparison = subject.paired(source, entry, now, backend, partial(_pair, source, now, request, space))
         except Unavailable as obstacle:
-            available = replace(available, obstacles={**available.obstacles, source: obstacle})
-            chosen = plan(changes, available)
+            obstacles.append(obstacle)
+            continue
         except NotForThisMachine as error:
             if request.base:
                 raise
-            others = carry_out(
-                subject, entry, [each for each in changes if each.kind != "runtime"], now, request, space
-            )
-            return replace(others, notes=[*others.notes, Note("not_for_this_machine", release=error)])
-    if chosen.stale:
-        note = Note("other_inputs", changes=[change.text for change in chosen.stale[:3]])
-        return Comparison(checks=[Check("baseline", "stale", note=note)])
+            others = [change for change in changes if change.kind != "runtime"]
+            comparison = carry_out(subject, entry, others, now, request, space)
+            comparison.notes.append(Note("not_for_this_machine", release=error))
+            return comparison
+        unpaired = plan.beyond_pairs(changes, available, comparison.left)
+        if obstacles:
+            comparison.notes.append(Note("weaker_reference", source=source, reasons=obstacles))
+        break
 
-    comparison = comparison or Comparison(chosen.reference)
+    comparison.unchecked += plan.uncovered_notes(unpaired, available, obstacles)
+    comparison.covered = bool(comparison.pairs) and comparison.exact and not unpaired
+    if not comparison.covered and not request.base:  # Stored figures will judge too, and are of a run alone.
+        comparison.todays_figures = None
     changes = changes if comparison.all_changes is None else comparison.all_changes
-    comparison.content_changed = any(change.kind in ("content", "untracked") for change in changes)
+    comparison.content_changed = plan.has_other_content(changes)
     named = [change.text for change in changes if change.kind != "content"]
     comparison.changes = list(dict.fromkeys(comparison.changes + named))
-    if chosen.source and chosen.reasons:
-        comparison.notes.append(Note("weaker_reference", source=chosen.source, reasons=chosen.reasons))
-    comparison.unchecked += uncovered_notes(chosen, available)
     recorded = old_runtime or (entry.runtime.release if isinstance(entry, ModelEntry) else None)
     if recorded and comparison.pairs and request.reference_python:
         _check_the_old_runtime(comparison, recorded, today=now.hello.release)
@@ -152,34 +158,14 @@ def _available_references(
     )
 
 
-def _paired(
-    subject: Subject,
-    entry: MeasuredEntry | None,
-    chosen: Plan,
-    available: AvailableReferences,
-    now: Measurement,
-    backend: Backend,
-    request: Request,
-    space: Workspace,
-) -> tuple[Plan, Comparison]:
-    """The plan comes back with what the pairs turned out to leave uncovered."""
-    assert chosen.source
-    via = "" if chosen.reference == "commit" else chosen.source
-
-    def pair(old_side: OldSide) -> Comparison:
-        try:
-            return in_pairs(old_side, now, space, chosen.reference, via, request.update)
-        except (Refusal, Unavailable):
-            raise
-        except OrtPerfError as error:
-            raise OrtPerfError(f"while pairing with the {chosen.source}: {error}") from None
-
-    comparison = subject.paired(chosen.source, entry, now, backend, pair)
-    chosen = after_pairs(chosen, available, comparison.left)
-    comparison.covered = bool(comparison.pairs) and comparison.exact and not chosen.beyond_pairs
-    if not comparison.covered and not request.base:  # Stored figures will judge too, and are of a run alone.
-        comparison.todays_figures = None
-    return chosen, comparison
+def _pair(source: Source, now: Measurement, request: Request, space: Workspace, old_side: OldSide) -> Comparison:
+    reference = _REFERENCES.get(source, "commit")
+    try:
+        return in_pairs(old_side, now, space, reference, "" if reference == "commit" else source, request.update)
+    except (Refusal, Unavailable):
+        raise
+    except OrtPerfError as error:
+        raise OrtPerfError(f"while pairing with the {source}: {error}") from None
 
 
 def _old_backend(release: str | None, now: Measurement, request: Request, space: Workspace) -> Backend:

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from ..results import Check
 from .stats import Interval
 
@@ -40,13 +42,4 @@ def _interval_of(check: Check) -> Interval:
 def _weighted_by_time(parts: Sequence[Check]) -> Interval:
     """Each part counts by what it cost on the old side."""
     weights = [check.against or 1e-9 for check in parts]
-    intervals = [_interval_of(check) for check in parts]
-
-    def mean(values: Sequence[float]) -> float:
-        return sum(weight * value for weight, value in zip(weights, values)) / sum(weights)
-
-    return Interval(
-        estimate=mean([interval.estimate for interval in intervals]),
-        low=mean([interval.low for interval in intervals]),
-        high=mean([interval.high for interval in intervals]),
-    )
+    return Interval(*np.average(list(map(_interval_of, parts)), axis=0, weights=weights).tolist())

@@ -18,18 +18,11 @@ def limit_checks(metrics: Metrics, settings: Settings, on_device: bool, busy: fl
         if value is None:
             why = _why_unknown(metric, settings, on_device)
             checks.append(Check(name, "error", note=Note("unmeasured_limit", limit=limit, why=why)))
-        else:
-            checks.append(_held_to(metric, value, limit, busy))
+            continue
+        ratio = round(limit / max(value, 1e-9) if metric.higher_is_better else value / limit, 4)
+        verdict: Verdict = "over-limit" if metric.breaks(value, limit) else "pass"
+        checks.append(Check(name, verdict, ratio=ratio, value=value, against=limit, note=Note("limit", busy=busy)))
     return checks
-
-
-def _held_to(metric: Metric, value: float, limit: float, busy: float) -> Check:
-    assert metric.limit
-    ratio = limit / max(value, 1e-9) if metric.higher_is_better else value / limit
-    verdict: Verdict = "over-limit" if metric.breaks(value, limit) else "pass"
-    return Check(
-        metric.limit, verdict, ratio=round(ratio, 4), value=value, against=limit, note=Note("limit", busy=busy)
-    )
 
 
 def steady_step(readings: Sequence[float]) -> float:

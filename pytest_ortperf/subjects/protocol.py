@@ -34,6 +34,7 @@ class Comparison:
     gaps: list[Note] = field(default_factory=list)  # what an update has accepted without comparing it
     before: Job | None = None  # the two sides, as they were paired
     after: Job | None = None
+    against: Job | None = None  # what `against=` gave, even if it could not be paired
     pairs: list[Pair] = field(default_factory=list)
     observed_before: Observed | None = None
     todays_figures: OwnFigures | None = None  # from the first pair, if today's side has not run alone
@@ -138,7 +139,7 @@ class Subject(Protocol):
 class TwinnedSubject(Subject, Protocol):
     """A subject that can run without a test, and whose old side may be a twin."""
 
-    def validate(self, job: Job, against: Job | None) -> list[Check]: ...
+    def validate(self, now: Measurement, comparison: Comparison) -> list[Check]: ...
 
     def with_real_weights(self, paired: Job | None, entry: Any, now: Measurement) -> tuple[Job, Job]:
         """The old side, never a twin, and today's job on the same work. Raises Unavailable."""

@@ -15,7 +15,8 @@ from hypothesis import strategies as st
 from scripted import World
 
 from pytest_ortperf.errors import OrtPerfError
-from pytest_ortperf.judge.plan import AvailableReferences, Change, plan, uncovered_notes
+from pytest_ortperf.judge import plan
+from pytest_ortperf.judge.plan import AvailableReferences, Change
 from pytest_ortperf.judge.verdict import failing_flag
 from pytest_ortperf.report.wording import say
 from pytest_ortperf.subjects.model import proof
@@ -39,23 +40,22 @@ def test_in_every_plan_each_change_is_paired_or_stale_or_listed():
     for kinds, missing, *flags in itertools.product(subsets(KINDS), subsets(SOURCES), *[(False, True)] * 4):
         crowded, old_runtime, stored_only, figures_suffice = flags
         changes = [Change(kind, f"<{kind}>") for kind in kinds]
-        obstacles, no_room = dict.fromkeys(missing, "gone"), "full" if crowded else None
-        available = AvailableReferences(SOURCES[1:], obstacles, no_room, old_runtime)
-        available = replace(
-            available, old_dependencies=old_runtime, stored_only=stored_only, figures_suffice=figures_suffice
-        )
-        chosen = plan(changes, available)
-        listed = " ".join(map(say, uncovered_notes(chosen, available)))
-        assert bool(chosen.stale) == ("workload" in kinds)
-        assert chosen.source not in missing and not (chosen.source and (crowded or stored_only))
-        for change in () if chosen.stale else changes:
+        available = AvailableReferences(SOURCES[1:], "full" if crowded else None, old_runtime, old_runtime)
+        available = replace(available, stored_only=stored_only, figures_suffice=figures_suffice)
+        source = next((each for each in plan.sources_to_try(changes, available) if each not in missing), None)
+        left = [change for change in changes if change.kind == "dependency" and not old_runtime]
+        unpaired = plan.beyond_pairs(changes, available, left) if source else changes
+        listed = " ".join(map(say, plan.uncovered_notes(unpaired, available, ["gone"])))
+        assert bool(plan.other_work(changes)) == ("workload" in kinds)
+        assert not (source and (crowded or stored_only))
+        for change in () if plan.other_work(changes) else changes:
             shown = {
-                "content": chosen.source in SOURCES[1:],
+                "content": source in SOURCES[1:],
                 "options": True,
                 "runtime": old_runtime,
                 "dependency": old_runtime,
             }
-            paired = chosen.source is not None and shown.get(change.kind, False)
+            paired = source is not None and shown.get(change.kind, False)
             assert (change.text in listed) == (not paired and not figures_suffice)
 
 

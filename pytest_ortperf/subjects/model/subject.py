@@ -191,13 +191,16 @@ class ModelSubject:
     def draft(self, old: ModelEntry | None, now: Measurement, comparison: Comparison, is_in_git: bool = True) -> Draft:
         return draft_entry(self.identity(now), old, now, comparison, self._old_models, self._space, is_in_git)
 
-    def validate(self, job: Job, against: Job | None) -> list[Check]:
+    def validate(self, now: Measurement, comparison: Comparison) -> list[Check]:
+        job = now.job
         if job.settings.validate is None:
             return []
         self._space.progress("validation")
-        actual = fetch_outputs(job, self._space)
-        expected = fetch_outputs(against or _unoptimised_on_the_cpu(job), self._space)
-        than = "the model it is compared with" if against else "the CPU provider without optimisation"
+        today, other, than = job, _unoptimised_on_the_cpu(job), "the CPU provider without optimisation"
+        if comparison.against and comparison.after:
+            today, other, than = comparison.after, comparison.against, "the model it is compared with"
+        actual = fetch_outputs(today, self._space)
+        expected = fetch_outputs(other, self._space)
         return [validation_check(compare([(expected, actual)], job.settings.validate), than)]
 
     def with_real_weights(self, paired: Job | None, entry: ModelEntry | None, now: Measurement) -> tuple[Job, Job]:
