@@ -17,7 +17,7 @@ from ..notes import Note
 from ..redaction import without_secrets
 from ..request import Request
 from ..samples import Pair, SteadyRam
-from ..subjects.protocol import Comparison, Subject
+from ..subjects.protocol import Comparison, Subject, is_the_same_work
 from .lookup import look_up
 from .reference import carry_out
 from .stored import STORED, stored_memory_checks, stored_time_checks
@@ -33,12 +33,14 @@ def record(
     found = look_up(subject, now, request)
     old = found.entry
     compared = None
-    if old and (changes := subject.changes(old, now)) and not _is_same(old, subject.identity(now)):
+    if old and (changes := subject.changes(old, now)) and not is_the_same_work(old, subject.identity(now)):
         compared = _compared(subject, old, changes, now, request, space)
     draft = subject.draft(old, now, compared or Comparison())
 
     entry = draft.entry
-    unchanged = old if old and _is_same(old, entry) else None  # the old entry, if it still describes the subject
+    unchanged = (
+        old if old and is_the_same_work(old, entry) else None
+    )  # the old entry, if it still describes the subject
     comparison = Comparison("unchanged" if unchanged else "none", "pass" if old else "new")
     if old:
         entry = msgspec.structs.replace(entry, **{name: getattr(old, name) for name in _CARRIED})
@@ -68,10 +70,6 @@ def record(
     machines = dict(old.machines) if old and found.contested else {}
     machines[machine] = figures
     return Update(msgspec.structs.replace(entry, machines=machines), dict(draft.twins), former), comparison
-
-
-def _is_same(old: MeasuredEntry, new: MeasuredEntry) -> bool:
-    return old.fingerprint == new.fingerprint and old.runtime == new.runtime
 
 
 def _passes(comparison: Comparison) -> bool:

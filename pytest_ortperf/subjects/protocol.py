@@ -93,6 +93,10 @@ class Draft:
     pairs: Sequence[Pair] = ()  # that it took, with today's side after
 
 
+def is_the_same_work(old: MeasuredEntry, new: MeasuredEntry) -> bool:
+    return old.fingerprint == new.fingerprint and old.runtime == new.runtime
+
+
 class Subject(Protocol):
     itself: Source
     old_sources: Sequence[Source]  # the best first

@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from scripted import World
 
 from pytest_ortperf.errors import OrtPerfError
+from pytest_ortperf.host.workspace import workspace
 from pytest_ortperf.judge import plan
 from pytest_ortperf.judge.plan import AvailableReferences, Change
 from pytest_ortperf.judge.verdict import failing_flag
@@ -367,3 +368,32 @@ def test_a_twin_is_exact_only_while_the_test_asks_for_that(world, monkeypatch):
         world.update(twin=twin)
         assert world.entry.twin_kind == kind
     assert made == [True, False, True]
+
+
+@pytest.mark.parametrize("twin_cost", [1, 2], ids=["faithful", "unfaithful"])
+@pytest.mark.parametrize(
+    ("other", "proofs"),
+    [
+        ({}, 1),
+        ({"max_ram_mb": 900, "model": "copy.onnx"}, 1),
+        ({"model": "retrained.onnx"}, 2),
+        ({"inputs": rows(8)}, 2),
+        ({"inputs": rows(4, value=2)}, 2),
+        ({"threads": 2}, 2),
+        ({"tolerance": "2%"}, 2),
+        ({"twin": "exact"}, 2),
+    ],
+)
+def test_tests_that_do_the_same_work_share_one_proof(world, monkeypatch, twin_cost, other, proofs):
+    proved, take_pairs = [], proof.take_pairs
+    monkeypatch.setattr(proof, "take_pairs", lambda *given: proved.append(given) or take_pairs(*given))
+    world.fault = slow_twins([twin_cost])
+    for name, seed in (("model.onnx", 0), ("copy.onnx", 0), ("retrained.onnx", 1)):
+        world.save(4, seed, name)
+    with workspace() as of_the_run:
+        for test, more in (("first", {}), ("second", other)):
+            request = {"update": True, "test": test, "lasting": lambda: of_the_run}
+            update = world.outcome(request=request, **{"inputs": rows(4)} | more).update
+            assert update.entry.test == test
+            assert len(update.twins) == bool(update.entry.twin_known) == (twin_cost == 1)
+    assert len(proved) == proofs

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from ...baseline.git import model_in
-from ...host.git import GitError, Repository, git
+from ...host.git import GitError, Repository
 from ...host.trees import Tree, Trees
 from ...judge.tests import keywords_given
 from ...notes import Note
@@ -49,11 +49,12 @@ def model_at_base(ref: str, model: Model, request: Request) -> AtBase | None:
     commit = repository.merge_base(ref)
     then = trees.at(commit)
     model_path, *external_paths = paths
+    old_test = _as_it_was(Path(request.test_file).resolve(), repository, commit)
     old_path = model_path
     notes = []
     is_in_a_submodule = any(model_path.startswith(f"{submodule}/") for submodule in then)
     if model_path not in then and not is_in_a_submodule:
-        former = _former_path(model_path, then, today, repository, commit, request)
+        former = _former_path(model_path, then, today, repository, commit, request.test, old_test)
         if former is None:
             return None
         old_path = former
@@ -65,24 +66,25 @@ def model_at_base(ref: str, model: Model, request: Request) -> AtBase | None:
         location = PurePosixPath(path).relative_to(PurePosixPath(model_path).parent)
         old_paths.append((PurePosixPath(old_path).parent / location).as_posix())
     same = all(then.get(old) == today[new] for old, new in zip(old_paths, paths))
-    other_setup = _had_another_setup(repository, commit, request)
+    other_setup = _had_another_setup(old_test, repository, commit, request)
     return AtBase(trees=trees, commit=commit, path=old_path, same=same, has_another_setup=other_setup, notes=notes)
 
 
 def _former_path(
-    path: str, then: Tree, today: Tree, repository: Repository, commit: str, request: Request
+    path: str, then: Tree, today: Tree, repository: Repository, commit: str, test: str, old_test: bytes
 ) -> str | None:
     """Guess which of the merge base's models the one at `path` replaces. Returns None if it seems to be new.
 
     One with the same content is certain. Next comes one whose name the change has taken out of the code, and then one
-    that the change has deleted.
+    that the change has deleted. `old_test` is the file of the test, as it was at that commit.
     """
     old_models = [old for old in then if old.endswith(PurePosixPath(path).suffix)]
     for old in old_models:
         if then[old] == today[path]:
             return old
 
-    had_the_test = _had_the_test(repository, commit, request)
+    function = test.partition("[")[0].rpartition("::")[2]
+    had_the_test = re.search(rf"\b{re.escape(function)}\b", old_test.decode(errors="replace"))
     no_longer_named = []
     if had_the_test:
         removed_words = _words_removed_since(commit, repository)
@@ -94,23 +96,15 @@ def _former_path(
         return max(candidates, key=lambda old: difflib.SequenceMatcher(None, old, path).ratio())
 
     # An old test that has no parameters cannot be new, so it must have measured some other model.
-    is_parametrized = "[" in request.test
+    is_parametrized = "[" in test
     if had_the_test and old_models and not is_parametrized:
         raise Unavailable(Note("former_model_unknown", commit=commit, path=path, models=old_models))
     return None
 
 
-def _had_the_test(repository: Repository, commit: str, request: Request) -> bool:
-    """Whether the test function's name occurs in that commit's version of its file."""
-    function = request.test.partition("[")[0].rpartition("::")[2]
-    source = _as_it_was(Path(request.test_file).resolve(), repository, commit).decode(errors="replace")
-    return re.search(rf"\b{re.escape(function)}\b", source) is not None
-
-
-def _had_another_setup(repository: Repository, commit: str, request: Request) -> bool:
+def _had_another_setup(old_test: bytes, repository: Repository, commit: str, request: Request) -> bool:
     names = request.test.partition("[")[0].split("::")[1:]
     test_file = Path(request.test_file).resolve()
-    old_test = _as_it_was(test_file, repository, commit)
     given_then = keywords_given(old_test, names, _SETUP)
     if given_then is None:
         return False
@@ -133,18 +127,14 @@ def _as_it_was(path: Path, repository: Repository, commit: str) -> bytes:
 
 def _words_removed_since(commit: str, repository: Repository) -> set[str]:
     """Return the words that are on a removed line of the code or its configuration, and on no added line."""
-    diff = git(repository.root, "diff-index", "-p", "-U0", commit, "--", *_FILES_THAT_NAME_MODELS)
-    removed: set[str] = set()
-    added: set[str] = set()
-    for line in diff.splitlines():
-        if line.startswith((b"--", b"++")):  # These lines name the files.
-            continue
-        words = re.findall(r"[\w.-]+", line.decode(errors="replace"))
-        if line.startswith(b"-"):
-            removed.update(words)
-        elif line.startswith(b"+"):
-            added.update(words)
-    return removed - added
+    diff = repository.words("diff-index", "-p", "-U0", commit, "--", *_FILES_THAT_NAME_MODELS)
+
+    def words_after(sign: str) -> set[str]:
+        # The lines that start with the sign twice name the files.
+        lines = [line for line in diff if line.startswith(sign) and not line.startswith(2 * sign)]
+        return set(re.findall(r"[\w.-]+", "\n".join(lines)))
+
+    return words_after("-") - words_after("+")
 
 
 def _words_that_tell_apart(old_path: str, new_path: str) -> set[str]:

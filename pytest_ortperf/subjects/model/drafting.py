@@ -1,5 +1,7 @@
 """Drafting a model's entry for the baseline, with its twin."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Literal
 
 import msgspec
@@ -8,44 +10,45 @@ from ...baseline.file import twin_name
 from ...baseline.schema import ModelEntry, ModelRecord, OperatorShare
 from ...errors import OrtPerfError
 from ...host.workspace import Workspace
+from ...judge import twins
 from ...measure.measurement import Measurement
 from ...notes import Note
+from ...request import Request
 from ...samples import Pair
 from ...twins.archive import NoTwin
 from ...twins.refill import work_depends_on_weights
 from ...worker.blobs import own_blob_id
 from ...workload.denormals import count_denormals
-from ..protocol import Comparison, Draft
-from .identity import values_digest
+from ..protocol import Draft, is_the_same_work
+from .identity import identity_of, values_digest
 from .job import ModelJob, model_job
 from .notes import notes_since
-from .old_models import TURNED_OFF, OldModels, holds_for_the_inputs
+from .old_models import TURNED_OFF, holds_for_the_inputs, stored_twin
 from .profiling import operator_shares
 from .proof import Twin, faithful_twin, narrowed
 
 
 def draft_entry(
-    today: ModelEntry,
     old: ModelEntry | None,
     now: Measurement,
-    comparison: Comparison,
-    old_models: OldModels,
+    pairs_with_old_twin: Sequence[Pair],
+    request: Request,
     space: Workspace,
     is_in_git: bool,
 ) -> Draft:
     """The entry to store, with a twin or with the reason why there is none.
 
     An unchanged model keeps its twin, which is measured again only if its cost is not yet known well enough. Any other
-    model gets one that pairs have proved to cost the same. `today` has only what identifies the measurement, and
-    `comparison` is the one with `old`, if anything changed.
+    model gets one that pairs have proved to cost the same.
     """
     job = model_job(now.job)
-    old_twin = _reusable_twin(old, job, old_models)
+    entry = identity_of(now, request)
+    old_twin = _reusable_twin(old, job, request)
     notes: list[Note] = []
-    if old and old.fingerprint == today.fingerprint and old.runtime == today.runtime:
+    if old and is_the_same_work(old, entry):
         entry = old
     else:
-        entry, notes = _described(today, old, now, space)
+        entry, notes = _described(entry, old, now, space)
     is_unchanged = entry is old
     former_reason = entry.no_twin
     entry = msgspec.structs.replace(
@@ -53,22 +56,34 @@ def draft_entry(
     )
     if not job.settings.twin:
         return Draft(msgspec.structs.replace(entry, no_twin=TURNED_OFF), notes=notes)
-    try:
-        if is_unchanged and old_twin:
-            twin = narrowed(old_twin, now, space)
-        else:
-            twin = faithful_twin(now, old_twin, _pairs_with_the_twin(comparison, old_models), space)
-    except NoTwin as error:
-        note = Note("twin_not_stored", why=error)
+
+    def twin_or_why_not() -> Twin | str:
+        try:
+            if is_unchanged and old_twin:
+                return narrowed(old_twin, now, space)
+            return faithful_twin(now, old_twin, pairs_with_old_twin, space)
+        except NoTwin as error:
+            return str(error)
+
+    # Tests that do the same work share one proof. Their limits and scores have no part in it.
+    values = values_digest(job)
+    settings = replace(job.settings, inputs=None, limits={}, score=None)
+    work = (entry.fingerprint, values, settings, job.setup, job.backend, request.variables)
+    past = old_twin and (old_twin.data, repr(old_twin.known), is_unchanged)
+    twin = space.of_the_run.once((Twin, repr(work), past), twin_or_why_not)
+    if isinstance(twin, str):
+        note = Note("twin_not_stored", why=twin)
         notes.append(Note("git_in_place_of_a_twin", why=note) if is_in_git else note)
         # The same refusal with another figure would only churn the file.
-        reason = str(error) if former_reason in (None, TURNED_OFF) else former_reason
+        reason = twin if former_reason in (None, TURNED_OFF) else former_reason
         return Draft(msgspec.structs.replace(entry, no_twin=reason), notes=notes)
 
+    if not (twin.notes or twins.is_narrow(twin.known, job.settings)):
+        notes.append(Note("wide_margin", margin=twins.time_margin(twin.known)))
     name = twin_name(twin.data)
     entry = msgspec.structs.replace(entry, twin=name, twin_known=dict(twin.known), twin_kind=_twin_kind(job))
     if work_depends_on_weights(twin.data, job.model):
-        entry = msgspec.structs.replace(entry, twin_values=values_digest(job))
+        entry = msgspec.structs.replace(entry, twin_values=values)
     is_new = not old_twin or twin.data != old_twin.data
     return Draft(entry, {name: twin.data}, twin_is_new=is_new, notes=notes + twin.notes, pairs=twin.pairs)
 
@@ -77,11 +92,11 @@ def _twin_kind(job: ModelJob) -> Literal["coarse", "exact"]:
     return "exact" if job.settings.twin == "exact" else "coarse"
 
 
-def _reusable_twin(old: ModelEntry | None, job: ModelJob, old_models: OldModels) -> Twin | None:
+def _reusable_twin(old: ModelEntry | None, job: ModelJob, request: Request) -> Twin | None:
     if old is None or old.twin_kind != _twin_kind(job):
         return None
     try:
-        data = old_models.stored_twin(old)
+        data = stored_twin(old, request)
         return Twin(data, old.twin_known) if data and holds_for_the_inputs(data, old, job) else None
     except OrtPerfError:  # An update replaces a damaged twin.
         return None
@@ -100,23 +115,11 @@ def _described(
         denormals=count_denormals(job.model),
         file_bytes=job.file_bytes(),
     )
-    entry = msgspec.structs.replace(entry, model=model)
     notes = notes_since(old.model, job) if old else []
+    shares = {}
     try:
-        entry = msgspec.structs.replace(entry, operators=_operators(job.only([now.figures.dearest_feed]), space))
+        shares = operator_shares(job.only([now.figures.dearest_feed]), space)
     except OrtPerfError as error:
         notes.append(Note("operators_not_recorded", why=error))
-    return entry, notes
-
-
-def _operators(job: ModelJob, space: Workspace) -> dict[str, OperatorShare]:
-    return {kind: OperatorShare(nodes, round(share, 3)) for kind, (nodes, share) in operator_shares(job, space).items()}
-
-
-def _pairs_with_the_twin(comparison: Comparison, old_models: OldModels) -> list[Pair]:
-    """Those that the comparison took count towards the twin's proof, if the two sides differed in nothing else."""
-    before = comparison.before
-    after = comparison.after
-    if not (before and after and old_models.is_the_twin(model_job(before).model)):
-        return []
-    return comparison.pairs if before.setup == after.setup and before.backend == after.backend else []
+    operators = {kind: OperatorShare(nodes, round(share, 3)) for kind, (nodes, share) in shares.items()}
+    return msgspec.structs.replace(entry, model=model, operators=operators), notes

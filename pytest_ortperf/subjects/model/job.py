@@ -27,7 +27,7 @@ from ...worker import messages as m
 from ...workload import advice, recurrence, sizes
 from ...workload.inputs import Workload, build_workload, given_feeds
 from ...workload.model import Model, open_model
-from ...workload.signature import from_runtime
+from ...workload.signature import Port, Signature, from_runtime
 from .tracing import take_traces
 
 _LEAK_SEEDS = 3
@@ -50,6 +50,11 @@ class ModelJob(Job):
     @property
     def generates(self) -> bool:
         return bool(self.settings.generate)
+
+    @property
+    def signature(self) -> Signature:
+        assert self.model.signature
+        return self.model.signature
 
     def load(self) -> m.Load:
         setup = self.setup
@@ -161,9 +166,8 @@ class ModelJob(Job):
         return next(steps, "Check the providers and options, and the model with onnx.checker.")
 
     def check_outputs(self, shapes: Mapping[str, Any]) -> None:
-        assert self.model.signature
         advice.check_cache(self.workload, shapes)
-        recurrence.check_feedback(self.workload, self.model.signature, shapes)
+        recurrence.check_feedback(self.workload, self.signature, shapes)
 
     def nodes_by_provider(self, space: Workspace) -> dict[str, int]:
         (path,) = take_traces([self.only([0])], self.model.node_count, space)
@@ -173,9 +177,8 @@ class ModelJob(Job):
 
     def fed(self, settings: Settings, space: Workspace) -> "ModelJob":
         """The same job, with the inputs that `settings` give."""
-        signature = self.model.signature
+        signature = self.signature
         facts = self.model.facts
-        assert signature
         workload = build_workload(signature, facts, settings, self.folders, space.machine.free_memory())
         workload = recurrence.with_feedback(workload, signature, settings.feedback)
         if settings.generate:
@@ -204,7 +207,7 @@ def on_the_same_work(model: Model, today: ModelJob, space: Workspace) -> tuple[M
     old = replace(today, model=replace(model, facts=model.facts.within(facts)))
     if facts != today.model.facts:
         today = replace(today, model=replace(today.model, facts=facts)).fed(today.settings, space)
-    if today.model.signature and model.signature.inputs == today.model.signature.inputs:
+    if model.signature.inputs == today.signature.inputs:
         return replace(old, workload=today.workload), today, []
     try:
         old = _fed_like(old, today, space)
@@ -216,9 +219,8 @@ def on_the_same_work(model: Model, today: ModelJob, space: Workspace) -> tuple[M
 
 def _fed_like(old: ModelJob, today: ModelJob, space: Workspace) -> ModelJob:
     """Give the old model today's work. It may name its inputs and dimensions otherwise, or take other types."""
-    assert old.model.signature
-    ports = {port.name: port for port in old.model.signature.inputs}
-    renamed = _renamed_inputs(today, old)
+    ports = {port.name: port for port in old.signature.inputs}
+    renamed = _renamed_inputs(today.signature.inputs, old.signature.inputs)
 
     def under_old_names(by_name: Mapping[str, Any]) -> dict[str, Any]:
         translated = {renamed.get(name, name): value for name, value in by_name.items()}
@@ -237,19 +239,18 @@ def _fed_like(old: ModelJob, today: ModelJob, space: Workspace) -> ModelJob:
         today.settings,
         inputs=tuple(under_old_names(feed) for feed in given_feeds(today.settings, old.folders)),
         shapes=shapes,
-        dims={name: size for name, size in dims.items() if name in old.model.signature.dim_names},
+        dims={name: size for name, size in dims.items() if name in old.signature.dim_names},
     )
     return old.fed(settings, space)
 
 
-def _renamed_inputs(today: ModelJob, old: ModelJob) -> dict[str, str]:
+def _renamed_inputs(today: Sequence[Port], old: Sequence[Port]) -> dict[str, str]:
     """The old names by today's. Inputs that only one of the models has are matched by type, in their order."""
-    assert today.model.signature and old.model.signature
-    todays_names = {port.name for port in today.model.signature.inputs}
-    old_names = {port.name for port in old.model.signature.inputs}
-    unmatched = [port for port in old.model.signature.inputs if port.name not in todays_names]
+    todays_names = {port.name for port in today}
+    old_names = {port.name for port in old}
+    unmatched = [port for port in old if port.name not in todays_names]
     renamed = {}
-    for port in today.model.signature.inputs:
+    for port in today:
         alike = [other for other in unmatched if (other.element, other.container) == (port.element, port.container)]
         if alike and port.name not in old_names:
             renamed[port.name] = alike[0].name

@@ -8,14 +8,15 @@ from ...host.workspace import Workspace
 from ...judge.plan import Source
 from ...notes import Note
 from ...request import Request
+from ...samples import Pair
 from ...twins.archive import NoTwin
 from ...twins.refill import refill, work_depends_on_weights
 from ...workload.model import Model
-from ..protocol import Unavailable
+from ..protocol import Comparison, Unavailable
 from .base import AtBase
 from .features import feature_reader
 from .identity import values_digest
-from .job import ModelJob
+from .job import ModelJob, model_job
 
 TURNED_OFF = "twin=False"
 
@@ -38,12 +39,14 @@ class OldModels:
                 self._made[source] = self._from_git(source, entry, today)
         return self._made[source]
 
-    def is_the_twin(self, model: Model) -> bool:
-        return "twin" in self._made and model.path == self._made["twin"].path
-
-    def stored_twin(self, entry: ModelEntry) -> bytes | None:
-        baseline = self._request.baseline
-        return baseline.twin(entry.twin) if entry.twin and baseline else None
+    def pairs_with_the_twin(self, comparison: Comparison) -> list[Pair]:
+        """Those that the comparison took count towards the twin's proof, if the two sides differed in nothing else."""
+        before = comparison.before
+        after = comparison.after
+        twin = self._made.get("twin")
+        if not (before and after and twin and model_job(before).model.path == twin.path):
+            return []
+        return comparison.pairs if before.setup == after.setup and before.backend == after.backend else []
 
     def _from_git(self, source: Source, entry: ModelEntry | None, today: ModelJob) -> Model:
         folder = self._space.new_folder()
@@ -70,12 +73,16 @@ class OldModels:
             raise NoTwin(TURNED_OFF)
         if not entry.twin:
             raise NoTwin(entry.no_twin or "none was recorded")
-        twin = self.stored_twin(entry)
+        twin = stored_twin(entry, self._request)
         if twin is None:
             raise NoTwin(f"the file {entry.twin} is missing")
         if not holds_for_the_inputs(twin, entry, today):
             raise NoTwin("its work depends on its values, and it was proved on other inputs; seed random ones")
         return twin
+
+
+def stored_twin(entry: ModelEntry, request: Request) -> bytes | None:
+    return request.baseline.twin(entry.twin) if entry.twin and request.baseline else None
 
 
 def holds_for_the_inputs(twin: bytes, entry: ModelEntry, job: ModelJob) -> bool:

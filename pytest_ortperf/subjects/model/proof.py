@@ -37,6 +37,9 @@ _CONVERSIONS = ("QuantizeLinear", "DequantizeLinear", "Transpose", "ReorderInput
 class Unfaithful(NoTwin):
     """The twin was shown to differ from its model. Any other fault may be gone at the next update."""
 
+    def __str__(self) -> str:
+        return f"the twin was not faithful: {self.args[0]}"
+
 
 @dataclass(frozen=True)
 class Twin:
@@ -63,15 +66,13 @@ def faithful_twin(now: Measurement, old: Twin | None, pairs_with_old: Sequence[P
 
     if old and _have_same_structure(old.data, new, job):
         try:
-            return _with_note_on_a_wide_margin(_prove(old.data, now, space, pairs_with_old), now)
+            return _prove(old.data, now, space, pairs_with_old)
         except Unfaithful:
             if old.data == new:  # Otherwise the new twin gets its chance below.
                 raise
         except NoTwin as fault:
             return replace(old, notes=[Note("old_twin_kept", why=fault)])
-    if needs_no_proof:
-        return Twin(new)
-    return _with_note_on_a_wide_margin(_prove(new, now, space), now)
+    return Twin(new) if needs_no_proof else _prove(new, now, space)
 
 
 def narrowed(twin: Twin, now: Measurement, space: Workspace) -> Twin:
@@ -84,13 +85,7 @@ def narrowed(twin: Twin, now: Measurement, space: Workspace) -> Twin:
         raise
     except NoTwin as fault:
         return replace(twin, notes=[Note("margin_not_narrowed", why=fault)])
-    return _with_note_on_a_wide_margin(replace(proved, known=twins.combined(twin.known, proved.known)), now)
-
-
-def _with_note_on_a_wide_margin(twin: Twin, now: Measurement) -> Twin:
-    if twins.is_narrow(twin.known, now.job.settings):
-        return twin
-    return replace(twin, notes=[Note("wide_margin", margin=twins.time_margin(twin.known))])
+    return replace(proved, known=twins.combined(twin.known, proved.known))
 
 
 def _have_same_structure(old: bytes, new: bytes, job: ModelJob) -> bool:
@@ -109,7 +104,7 @@ def _prove(twin: bytes, now: Measurement, space: Workspace, earlier: Sequence[Pa
     except Unfaithful:
         raise
     except Refusal as error:
-        raise _unfaithful(_brief(error, space)) from None
+        raise Unfaithful(_brief(error, space)) from None
     except (OrtPerfError, OSError) as error:
         raise NoTwin(f"it could not be proved faithful ({_brief(error, space)}); the next update tries again") from None
     finally:
@@ -138,12 +133,8 @@ def _pairs_of_a_proof(
     pairing = replace(now.pairing(_with_short_timeout(twin_job, now), job), check_start=_check_start)
     pairs = [*earlier, *take_pairs(pairing, space, need).pairs]
     if flaw := twins.flaw(pairs, job.settings):
-        raise _unfaithful(_how_it_differs(flaw) + _optimised_otherwise(twin_job, job, space))
+        raise Unfaithful(_how_it_differs(flaw) + _optimised_otherwise(twin_job, job, space))
     return pairs
-
-
-def _unfaithful(flaw: str) -> Unfaithful:
-    return Unfaithful(f"the twin was not faithful: {flaw}")
 
 
 def _how_it_differs(series: Series) -> str:
@@ -169,7 +160,7 @@ def _check_start(pair: WorkerGroup, observed: object) -> None:
 
 def _require_same_shapes(of_twin: Mapping[str, Any], of_model: Mapping[str, Any]) -> None:
     if of_twin != of_model:
-        raise _unfaithful("its outputs have other shapes, so the work depends on the weights' values")
+        raise Unfaithful("its outputs have other shapes, so the work depends on the weights' values")
 
 
 def _optimised_otherwise(twin: ModelJob, model: ModelJob, space: Workspace) -> str:

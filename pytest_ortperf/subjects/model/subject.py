@@ -109,22 +109,17 @@ class ModelSubject:
         if entry is None:
             return []
         job = model_job(now.job)
-        notes = self._notes_on_the_twin(entry) if job.settings.twin else []
+        baseline = self._request.baseline
+        notes = []
+        if job.settings.twin and entry.twin and baseline:
+            found = baseline.twin(entry.twin)  # A damaged twin is an error at once, not when it is needed.
+            if baseline.raw_twin(entry.twin) is None:
+                notes.append(Note("twin_only_in_git" if found else "twin_missing", name=entry.twin))
+            if entry.twin_kind is None:
+                notes.append(Note("early_twin"))
         notes += notes_since(entry.model, job)
         if entry.input_sets is None and (len(job.feeds()) > 1 or libraries_of(job)):
             notes.append(Note("entry_predates_libraries"))
-        return notes
-
-    def _notes_on_the_twin(self, entry: ModelEntry) -> list[Note]:
-        baseline = self._request.baseline
-        if not (entry.twin and baseline):
-            return []
-        notes = []
-        found = self._old_models.stored_twin(entry)  # A damaged twin is an error at once, not when it is needed.
-        if baseline.raw_twin(entry.twin) is None:
-            notes.append(Note("twin_only_in_git" if found else "twin_missing", name=entry.twin))
-        if entry.twin_kind is None:
-            notes.append(Note("early_twin"))
         return notes
 
     def values(self, now: Measurement) -> str | None:
@@ -160,9 +155,9 @@ class ModelSubject:
     ) -> Comparison:
         try:
             return in_pairs(self.old_side(source, entry, now, backend))
+        except TodayRefused:
+            raise
         except Refusal as error:
-            if isinstance(error, TodayRefused):
-                raise
             raise Unavailable(Note("did_not_run", source=source, why=error)) from None
 
     def old_side(self, source: Source, entry: ModelEntry | None, now: Measurement, backend: Backend) -> OldSide:
@@ -189,7 +184,8 @@ class ModelSubject:
         )
 
     def draft(self, old: ModelEntry | None, now: Measurement, comparison: Comparison, is_in_git: bool = True) -> Draft:
-        return draft_entry(self.identity(now), old, now, comparison, self._old_models, self._space, is_in_git)
+        pairs = self._old_models.pairs_with_the_twin(comparison)
+        return draft_entry(old, now, pairs, self._request, self._space, is_in_git)
 
     def validate(self, now: Measurement, comparison: Comparison) -> list[Check]:
         job = now.job
