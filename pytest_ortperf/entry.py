@@ -13,15 +13,21 @@ from .subjects import Given
 
 
 def assess(request: Request, given: Given) -> Outcome:
-    from .engine.gate import run_gate
+    """Judge it, or tune it if the request asks for that."""
+    from .report.wording import say, worded_outcome
 
-    return _run(run_gate, request, given)
+    if request.tuning:
+        from .tuning.tuner import run_tuner as engine
+    else:
+        from .engine.gate import run_gate as engine
+    try:
+        with request.workspace() as space:
+            return worded_outcome(engine(given.open(request, space), request, space))
+    except OrtPerfError as error:
+        return request.failure(say(error))
 
 
-def tune(request: Request, given: Given) -> Outcome:
-    from .tuning.tuner import run_tuner
-
-    return _run(run_tuner, request, given)
+tune = assess
 
 
 def scale(request: Request, *arguments: Any) -> Outcome:
@@ -38,13 +44,3 @@ def bisect(given: Given, good: str, bad: str, request: Request, show: Callable[[
 
     result, release = find_the_release(given, good, bad, request, lambda note: show(say(note)))
     return worded(result), say(release)
-
-
-def _run(engine: Callable[..., Outcome], request: Request, given: Given) -> Outcome:
-    from .report.wording import say, worded_outcome
-
-    try:
-        with request.workspace() as space:
-            return worded_outcome(engine(given.open(request, space), request, space))
-    except OrtPerfError as error:
-        return request.failure(say(error))

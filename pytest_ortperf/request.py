@@ -45,7 +45,7 @@ class Request:
     outputs: tuple[Path, ...] = ()  # reports and profiles that this run writes
     verbose: bool = False
     accept: str | None = None  # the command that records this measurement
-    is_gone: Callable[[str], bool] = field(default=_is_never_gone)
+    is_gone: Callable[[str], bool] = _is_never_gone
     update: bool = False
     reference_python: str | None = None
     fetch: bool = False
@@ -54,8 +54,8 @@ class Request:
     against_settings: Settings | None = None  # of what it is held against, where those are not its own
     tuning: TuneOptions | None = None  # it is to be tuned, not judged against anything
     # A workspace for what is kept warm from one measurement to the next.
-    lasting: Callable[[], "Workspace | None"] = field(default=_nothing)
-    progress: Callable[[str], None] = field(default=_nothing)
+    lasting: Callable[[], "Workspace | None"] = _nothing
+    progress: Callable[[str], None] = _nothing
     # A changed copy is a new request, so this is set anew for each.
     began: float = field(default_factory=time.monotonic, init=False, compare=False)
 
@@ -68,7 +68,7 @@ class Request:
         return self.baseline.entries.get((self.test, self.name, provider)) if self.baseline else None
 
     def failure(self, error: OrtPerfError | str) -> "Outcome":
-        return Outcome(Result(id=self.id, name=self.name, verdict="error", error=without_secrets(str(error))))
+        return failure(self.id, self.name, str(error))
 
 
 @dataclass(frozen=True)
@@ -80,3 +80,7 @@ class Outcome:
     @property
     def was_interrupted(self) -> bool:
         return bool(self.result.tuning and self.result.tuning.interrupted)
+
+
+def failure(test_id: str, name: str, why: str) -> Outcome:
+    return Outcome(Result(id=test_id, name=name, verdict="error", error=without_secrets(why)))

@@ -20,7 +20,7 @@ from pytest_ortperf import backends, settings
 from pytest_ortperf.backends import fetch
 from pytest_ortperf.baseline.file import read_baseline
 from pytest_ortperf.baseline.merge import store
-from pytest_ortperf.entry import assess, tune
+from pytest_ortperf.entry import assess
 from pytest_ortperf.errors import OrtPerfError
 from pytest_ortperf.host.machine import Machine
 from pytest_ortperf.host.resident import Reading
@@ -127,7 +127,7 @@ class World(Machine):
         invocation = m.Invocation([], str(self.folder), str(self.folder), [], [], [test])
         code = GivenCode(m.Target("factory", "model", test, ["test"], is_read=True))
         asked = replace(asked, **{"accept": "accept", "invocation": invocation, **dict(request)})
-        return (tune if "tuning" in request else assess)(asked, code if model is None else GivenModel(model, against))
+        return assess(asked, code if model is None else GivenModel(model, against))
 
     def gate(self, **given):
         return self.outcome(**given).result

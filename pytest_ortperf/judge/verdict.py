@@ -15,7 +15,7 @@ _WITHIN_A_METRIC: tuple[Verdict, ...] = (*FAILING, *UNDECIDED, "pass", "improved
 
 
 def worst(verdicts: Iterable[Verdict]) -> Verdict:
-    return min([*verdicts, WORST_FIRST[-1]], key=WORST_FIRST.index)
+    return min(verdicts, key=WORST_FIRST.index)
 
 
 def worst_of_each(checks: Iterable[Check]) -> list[Check]:

@@ -22,7 +22,7 @@ from ..report.text import plain
 from ..results import Result
 from ..service.client import ADDRESS_VARIABLE
 from . import handover
-from .collected import CollectedTests, no_longer_exists
+from .collected import CollectedTests
 from .junit import SuiteProperties
 from .nearby import missing_baseline_note
 from .options import Options
@@ -57,38 +57,29 @@ class Controller:
         if config.getoption("xmlpath", None) and config.getini("junit_family") == "xunit2":
             config.pluginmanager.register(SuiteProperties(config))
         self._runs: dict[tuple[str, object], _TestRun] = defaultdict(_TestRun)
-        self._children: dict[str, frozenset[str]] = {}
-        self._reaper: object = None
-        self._cleanup = contextlib.ExitStack()
-        config.add_cleanup(self._cleanup.close)
-        self._recorded = {test for test, _, _ in self.run.baseline.entries}
         self._not_gated: dict[str, str] = {}  # why, by test
-        self._done: set[object] = set()
-        self._total = 0
         self._progress_due = monotonic() + _PROGRESS_SECONDS
         self._interrupted = False
         self._written: list[str] = []
         self._faults: list[str] = []
 
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        self._session = session
+        self._collected: Any = self._config.pluginmanager.get_plugin(CollectedTests.NAME)
+
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_setupnodes(self) -> None:
-        """Workers on this host inherit it, and so share one pair of sides."""
+        """Workers on this host inherit the address, and so share one pair of sides."""
+        from ..host.workspace import reaper_for
+
         os.environ[ADDRESS_VARIABLE] = self._gate
-        self._cleanup.callback(os.environ.pop, ADDRESS_VARIABLE, None)
-
-    def pytest_collection_finish(self, session: pytest.Session) -> None:
-        self._total = len(session.items)
-
-    @pytest.hookimpl(optionalhook=True)
-    def pytest_xdist_node_collection_finished(self, ids: list[str]) -> None:
-        self._total = len(ids)
+        cleanup = contextlib.ExitStack()
+        self._config.add_cleanup(cleanup.close)
+        cleanup.callback(os.environ.pop, ADDRESS_VARIABLE, None)
+        cleanup.enter_context(reaper_for(self.run.lock_folder))
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
-        from ..host.workspace import reaper_for
-
-        if self._reaper is None:
-            self._reaper = self._cleanup.enter_context(reaper_for(self.run.lock_folder))
         spec = node.gateway.spec
         remote = not spec.popen or bool(spec.via)
         node.workerinput["ortperf"] = handover.pack_run(self.run, self._config.rootpath, remote)
@@ -96,7 +87,7 @@ class Controller:
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
         for parent, keys in getattr(node, "workeroutput", {}).get(CollectedTests.NAME, {}).items():
-            self._children[parent] = self._children.get(parent, frozenset()).union(keys)
+            self._collected.children.setdefault(parent, set()).update(keys)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         # With --dist each, every worker runs every test.
@@ -119,13 +110,10 @@ class Controller:
                         writing.write_profile(self._options.profiles, result, outcome.trace)
                 run.results.append(result if self._options.reports else msgspec.structs.replace(result, profile=None))
         if run.finished:
-            self._done.add(key)
             self._show_progress()
-            if not run.results:
-                del self._runs[key]
 
     def _note_what_was_not_gated(self, news: handover.TestNews, report: pytest.TestReport, was_measured: bool) -> None:
-        is_recorded = news.test in self._recorded
+        is_recorded = news.test in self.run.recorded_tests
         if was_measured:
             self._not_gated.pop(news.label, None)
         elif news.left_out:
@@ -142,8 +130,9 @@ class Controller:
             self._progress_due = monotonic() + _PROGRESS_SECONDS
             if self._config.get_terminal_writer().width_of_current_line:
                 reporter.write("\n")
+            done = sum(run.finished for run in self._runs.values())
             reporter.write_line(
-                f"ortperf: {len(self._done)} of {self._total} tests done; {table.headline(self._results())}"
+                f"ortperf: {done} of {self._session.testscollected} tests done; {table.headline(self._results())}"
             )
             reporter.flush()
 
@@ -213,17 +202,13 @@ class Controller:
             self._written.append(f"Not recorded: the measurements of {failed} test(s) that did not pass.")
 
     def _gone_test(self, passed: list[_TestRun]) -> Callable[[Key], bool]:
-        collected = self._config.pluginmanager.get_plugin(CollectedTests.NAME)
-        children = self._children | (collected.children if collected else {})
-        names: dict[tuple[str, str], set[str]] = defaultdict(set)
-        for run in passed:
-            for result in run.results:
-                names[run.test, result.provider].add(result.name)
+        measured = {(run.test, result.name, result.provider) for run in passed for result in run.results}
+        ran_on = {(test, provider) for test, _, provider in measured}
 
         def is_gone(key: Key) -> bool:
-            test, name, provider = key
-            renamed = (test, provider) in names and name not in names[test, provider]
-            return renamed or no_longer_exists(test, self.run.home, children)
+            test, _, provider = key
+            renamed = (test, provider) in ran_on and key not in measured
+            return renamed or self._collected.no_longer_exists(test)
 
         return is_gone
 

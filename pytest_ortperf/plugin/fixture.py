@@ -12,11 +12,11 @@ import msgspec
 import pytest
 
 from .. import settings as declared
-from ..entry import assess, scale, tune
+from ..entry import assess, scale
 from ..errors import OrtPerfError
 from ..files import default_name
 from ..report.text import message
-from ..request import Outcome, Request
+from ..request import Outcome, failure
 from ..results import Result
 from ..service.tasks import outputs_of, run_a_command
 from ..subjects import GivenCode, GivenModel
@@ -47,7 +47,6 @@ class OrtPerf:
         self._outcomes = outcomes
         self._results: dict[str, Result] = {}
         self._from_an_earlier_run: dict[str, Result] = {}  # of the test's body
-        self._engine = tune if line.template.tuning else assess
 
     def __call__(
         self, model: "ModelSource", *, name: str | None = None, against: "ModelSource | None" = None, **settings: Any
@@ -55,7 +54,7 @@ class OrtPerf:
         """Measure `model`, and judge it against its limits and against the baseline or the model `against`."""
         name = default_name(model) if name is None else name
         given = GivenModel(model, against)
-        result = self._run(name, settings, self._engine, given)
+        result = self._run(name, settings, assess, given)
         resolved = self._settings(settings, is_code=False)
         outputs = functools.partial(self._line.ask, outputs_of, given, name=name, settings=resolved, for_a_model=True)
         return msgspec.structs.replace(result, _fetch_outputs=functools.cache(outputs))
@@ -78,8 +77,7 @@ class OrtPerf:
         if not args:  # The sides then need not run the test, nor its fixtures.
             target.factory = self._place_of(factory, name)
             other = other and replace(other, factory=self._place_of(against, name))
-        settings = {key: value for key, value in settings.items() if (key, value is None) != ("threads", True)}
-        return self._run(name, settings, self._engine, GivenCode(target, other))
+        return self._measure(target, settings, other)
 
     def call(self, function: Callable[[], Any], *, name: str | None = None, **settings: Any) -> Result:
         """Measure `function()` as it is called at this place of the test, and judge it against the code as it was."""
@@ -147,13 +145,15 @@ class OrtPerf:
         return Target(form, name, str(item.path), names_within_its_file(item), place_of(item), earlier=earlier, **more)
 
     def _measure(self, target: Target, given: Mapping[str, Any] = {}, other: Target | None = None) -> Result:
-        """Each side runs the test up to this point."""
-        layers = [*(marker.kwargs for marker in own_markers(self._item)), given]
-        threads = [layer["threads"] for layer in layers if "threads" in layer]
-        settings = {key: value for key, value in given.items() if key != "threads"}
-        if threads and threads[-1] is not None:
-            settings["threads"] = threads[-1]
-        return self._run(target.name, settings, self._engine, GivenCode(target, other))
+        """Each side runs the test up to this point. `threads` counts in the call, and in a test's own marker."""
+        settings = dict(given)
+        if target.form != "factory":
+            for marker in reversed(own_markers(self._item)):
+                if "threads" in marker.kwargs:
+                    settings.setdefault("threads", marker.kwargs["threads"])
+        if settings.get("threads") is None:
+            settings.pop("threads", None)
+        return self._run(target.name, settings, assess, GivenCode(target, other))
 
     def _place_of(self, factory: Any, name: str) -> list[str]:
         """Its file, its module and its name in there."""
@@ -175,14 +175,13 @@ class OrtPerf:
         """If a plugin runs it again, it gets the same results."""
         self._from_an_earlier_run = dict(self._results)
 
-    def _fail(self, name: str, why: str) -> NoReturn:
-        outcome = self._failure(name, OrtPerfError(why))
+    def _fail(self, name: Any, why: str) -> NoReturn:
+        self._end_with(failure(self._line.test["id"], _printable(name), why))
+
+    def _end_with(self, outcome: Outcome) -> NoReturn:
+        """There are no figures to return."""
         self._outcomes.append(outcome)
         raise pytest.fail.Exception(message(outcome.result), pytrace=False) from None
-
-    def _failure(self, name: Any, error: OrtPerfError) -> Outcome:
-        request: Request = replace(self._line.template, id=self._line.test["id"], name=_printable(name))
-        return request.failure(error)
 
     def _settings(self, given: Mapping[str, Any], is_code: bool) -> declared.Settings:
         parsed = declared.parse(given, "ortperf()")
@@ -190,14 +189,14 @@ class OrtPerf:
         return replace(settings, score=settings.score and self._line.callback(settings.score))
 
     def _run(self, name: Any, given: Mapping[str, Any], engine: Callable[..., Outcome], *arguments: Any) -> Result:
+        if not isinstance(name, str) or not name:
+            self._fail(name, f"name={name!r} is not valid: expected some text.")
+        if name in self._from_an_earlier_run:
+            return self._from_an_earlier_run.pop(name)
+        if name in self._results:
+            self._fail(name, "this test has two measurements of that name. Tell them apart with name=.")
+        is_code = isinstance(arguments[0], GivenCode)
         try:
-            if not isinstance(name, str) or not name:
-                raise OrtPerfError(f"name={name!r} is not valid: expected some text.")
-            if name in self._from_an_earlier_run:
-                return self._from_an_earlier_run.pop(name)
-            if name in self._results:
-                raise OrtPerfError("this test has two measurements of that name. Tell them apart with name=.")
-            is_code = isinstance(arguments[0], GivenCode)
             settings = self._settings(given, is_code)
             if is_code and arguments[0].target.is_auto:
                 settings = replace(settings, floor_ms=_AUTO_FLOOR_MS)
@@ -206,10 +205,10 @@ class OrtPerf:
                 engine, *arguments, name=_printable(name), settings=settings, for_a_model=not is_code, **changes
             )
         except OrtPerfError as error:
-            outcome = self._failure(name, error)
+            self._fail(name, str(error))
+        if outcome.result.error:
+            self._end_with(outcome)
         self._outcomes.append(outcome)
-        if outcome.result.error:  # There are no figures to return.
-            pytest.fail(message(outcome.result), pytrace=False)
         self._results[name] = outcome.result
         return outcome.result
 

@@ -1,15 +1,16 @@
 """What passes between the controller and the processes that run tests. They need share no disk."""
 
 import os
+import pickle
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from json import dumps, loads
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
-from ..baseline.file import Baseline, dump, parse
+from ..baseline.file import Baseline
 from ..request import Outcome
 
 
@@ -20,6 +21,10 @@ class RunFacts:
     baseline: Baseline
     home: Path  # the baseline's folder, which test names are relative to
     run_id: str
+
+    @cached_property
+    def recorded_tests(self) -> set[str]:
+        return {test for test, _, _ in self.baseline.entries}
 
     @property
     def lock_folder(self) -> Path:
@@ -33,27 +38,18 @@ def relative(path: Path, start: Path) -> str:
         return path.as_posix()
 
 
-def pack_run(run: RunFacts, root: Path, remote: bool) -> dict[str, Any]:
+def pack_run(run: RunFacts, root: Path, remote: bool) -> bytes:
+    """It is pickled, since a worker runs whatever its controller sends in any case. A remote one gets no path."""
     baseline = run.baseline
-    twins: str | dict[str, bytes] = str(baseline.twins)
     if remote:
         found = {name: baseline.raw_twin(name) or baseline.twin_from_git(name) for name in baseline.twin_names}
-        twins = {name: data for name, data in found.items() if data is not None}
-    return {
-        "entries": dump(baseline.entries.values()),
-        "contested": dump(baseline.contested.values()),
-        "exists": baseline.exists,
-        "twins": twins,
-        "home": relative(run.home, root),
-        "run_id": run.run_id,
-    }
+        baseline = replace(baseline, twins={name: data for name, data in found.items() if data is not None})
+    return pickle.dumps((baseline, relative(run.home, root), run.run_id))
 
 
-def unpack_run(packed: dict[str, Any], root: Path) -> RunFacts:
-    twins = Path(packed["twins"]) if isinstance(packed["twins"], str) else packed["twins"]
-    entries, contested = (parse(packed[key], "the baseline") for key in ("entries", "contested"))
-    baseline = Baseline(entries, packed["exists"], twins, contested)
-    return RunFacts(baseline, Path(os.path.abspath(root / packed["home"])), packed["run_id"])
+def unpack_run(packed: bytes, root: Path) -> RunFacts:
+    baseline, home, run_id = pickle.loads(packed)
+    return RunFacts(baseline, Path(os.path.abspath(root / home)), run_id)
 
 
 class TestNews(msgspec.Struct):

@@ -1,11 +1,10 @@
 """One test's way to the gate. All that needs the disk or the environment is done before the test can patch those."""
 
-import contextlib
 import glob
 import os
 import sys
 import types
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +16,7 @@ from ..service.client import Gate
 from ..worker.code.tree import is_installed
 from ..worker.messages import Invocation
 from . import handover
-from .collected import key_of, place_if_its_id_is_unfit
+from .collected import has_an_unfit_id, key_of
 from .options import Options
 from .rerun import update_command
 
@@ -37,6 +36,7 @@ def template_of(
     """What all requests of a run have in common. `path` is sys.path as it was before any conftest.py."""
     here = config.invocation_params.dir
     library = os.path.dirname(os.path.dirname(os.__file__))
+    scripts = os.path.dirname(sys.executable)
     paths = [os.path.abspath(here / entry) for entry in path]
     invocation = Invocation(
         arguments=list(map(str, config.invocation_params.args)),
@@ -45,7 +45,7 @@ def template_of(
         paths=[
             entry
             for entry in paths
-            if not (is_installed(entry + os.sep) or entry.startswith(library) or _holds_scripts(entry))
+            if not (is_installed(entry + os.sep) or entry.startswith(library) or entry == scripts)
         ],
         plugins=_plugins_from_an_index(config),
         files=list(files),
@@ -75,19 +75,17 @@ class Line:
     def __init__(
         self,
         gate: Gate,
-        template: Request,
         item: pytest.Item,
         options: Options,
         home: Path,
         be_alone: Callable[[], None],
     ) -> None:
         config = item.config
-        self.template = template
         self.callback = gate.callback
         self._gate = gate
         self._item = item
         self._be_alone = be_alone
-        has_a_plain_id = "@" not in item.nodeid and not place_if_its_id_is_unfit(item)  # xdist adds a group after an @.
+        has_a_plain_id = "@" not in item.nodeid and not has_an_unfit_id(item)  # xdist adds a group after an @.
         self.test: dict[str, Any] = {
             "id": item.nodeid if has_a_plain_id else key_of(item, config.rootpath),
             "folders": (item.path.parent, config.rootpath),
@@ -99,28 +97,19 @@ class Line:
 
     def ask(self, function: Callable[..., Any], *arguments: Any, for_a_model: bool = False, **changes: Any) -> Any:
         if for_a_model:
-            changed = dict(os.environ.items() - self._gate.variables.items())
-            changes["variables"] = {key: changed[key] for key in changed if not key.startswith(_NOT_FOR_A_MODEL)}
-        with self._without_a_timeout():
-            self._be_alone()
-            return self._gate.ask(function, *arguments, **self.test, **changes)
-
-    @contextlib.contextmanager
-    def _without_a_timeout(self) -> Iterator[None]:
-        """pytest-timeout's limit is for the test, and the gate has its own."""
+            changed = os.environ.items() - self._gate.variables.items()
+            changes["variables"] = {key: value for key, value in changed if not key.startswith(_NOT_FOR_A_MODEL)}
+        # pytest-timeout's limit is for the test, and the gate has its own.
         item = self._item
         timer = item.stash.get(TIMER, None)
         if timer:
             item.config.hook.pytest_timeout_cancel_timer(item=item)
         try:
-            yield
+            self._be_alone()
+            return self._gate.ask(function, *arguments, **self.test, **changes)
         finally:
             if timer:
                 item.config.hook.pytest_timeout_set_timer(item=item, settings=timer)
-
-
-def _holds_scripts(folder: str) -> bool:
-    return folder == os.path.dirname(sys.executable)
 
 
 def _plugins_from_an_index(config: pytest.Config) -> list[str]:

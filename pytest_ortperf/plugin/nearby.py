@@ -1,5 +1,6 @@
 """Where a baseline that was not found may be instead."""
 
+import contextlib
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -11,26 +12,21 @@ from .handover import relative
 
 def missing_baseline_note(tried: Path, tests: Iterable[str], here: Path) -> str:
     """`tests` are named relative to the folder of `tried`."""
-    places = []
-    for test in tests:
-        file, _, rest = test.partition("::")
-        places.append((Path(os.path.abspath(tried.parent / file)), rest))
-    folders = [folder for start in [*(file for file, _ in places), tried] for folder in _upwards(start)]
+    wanted = _absolute(tests, tried)
+    files = [Path(test.partition("::")[0]) for test in sorted(wanted)]
+    folders = [folder for start in [*files, tried] for folder in _upwards(start)]
     note = f"no baseline was found at {tried}"
     for folder in dict.fromkeys([*folders, here]):
         for path in sorted(folder.glob("*baseline*.json")):
-            if _holds_one_of(path, places):
-                return f"{note}, but {path} holds these tests. To use it: --ortperf-baseline={relative(path, here)}"
+            with contextlib.suppress(OrtPerfError):
+                if wanted & _absolute([test for test, _, _ in read_baseline(path).entries], path):
+                    return f"{note}, but {path} holds these tests. To use it: --ortperf-baseline={relative(path, here)}"
     return note
 
 
-def _holds_one_of(baseline: Path, places: list[tuple[Path, str]]) -> bool:
-    """Each place is a test's file, and its name in there."""
-    try:
-        recorded = {test for test, _, _ in read_baseline(baseline).entries}
-    except OrtPerfError:
-        return False
-    return any(f"{relative(file, baseline.parent)}::{rest}" in recorded for file, rest in places)
+def _absolute(tests: Iterable[str], baseline: Path) -> set[str]:
+    """A test's name starts with its file, relative to the baseline."""
+    return {os.path.normpath(baseline.parent / test) for test in tests}
 
 
 def _upwards(start: Path) -> Iterable[Path]:

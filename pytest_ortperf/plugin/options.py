@@ -125,10 +125,7 @@ def _refuse_what_does_not_go_together(given: Any) -> None:
 def _switches(given: Any, ini: dict[str, Any]) -> dict[str, bool]:
     """A flag turns a switch on, whatever the ini file says."""
     from_ini = {name: _take_from_ini(ini, name, values.flag) for name in _SWITCHES}
-    if from_ini["fail_unchecked"] is None:
-        from_ini["fail_unchecked"] = True
-    if given.ortperf_no_fail_unchecked:
-        from_ini["fail_unchecked"] = False
+    from_ini["fail_unchecked"] = from_ini["fail_unchecked"] is not False and not given.ortperf_no_fail_unchecked
     return {name: bool(value or getattr(given, f"ortperf_{name}")) for name, value in from_ini.items()}
 
 

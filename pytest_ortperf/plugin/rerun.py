@@ -6,7 +6,7 @@ import pytest
 
 from .. import settings
 from ..worker.system import SYSTEM
-from .collected import key_of, place_if_its_id_is_unfit
+from .collected import has_an_unfit_id, key_of
 from .handover import relative
 
 # They decide what an entry holds.
@@ -64,4 +64,4 @@ def update_command(config: pytest.Config, baseline: Path, item: pytest.Item) -> 
         if value is not None and keywords["dest"].removeprefix("ortperf_") in _RECORDED:
             words.append(flag if "const" in keywords else f"{flag}={value}")
     test = key_of(item, here)
-    return SYSTEM.command_line([*words, test.rpartition("[")[0] if place_if_its_id_is_unfit(item) else test])
+    return SYSTEM.command_line([*words, test.rpartition("[")[0] if has_an_unfit_id(item) else test])

@@ -16,13 +16,14 @@ from ..errors import LeftOut, OrtPerfError
 from ..judge.verdict import failing_flag, is_red
 from ..metrics import COLUMNS
 from ..report.text import message, plain, told_once
-from ..request import Outcome, Request
+from ..request import Outcome
+from ..results import Result
 from ..service.client import Gate
 from ..service.tasks import begin
 from ..worker.code.event_loop import EventLoop, around
 from . import handover
 from .auto import ModelWatch
-from .collected import CollectedTests, key_of, no_longer_exists
+from .collected import CollectedTests, key_of
 from .fixture import OrtPerf
 from .line import TIMER, Line, template_of
 from .marks import closest, is_marked, own_markers, takes
@@ -58,8 +59,6 @@ class Runner:
         self._gate = gate
         self._path = path
         self._told: dict[str, str] = {}
-        self._template: Request
-        self._recorded = {test for test, _, _ in run.baseline.entries}
         self._collected = CollectedTests(config, run.home)
         config.pluginmanager.register(self._collected, CollectedTests.NAME)
         self._watch = ModelWatch(gate.pid) if options.auto else None
@@ -78,19 +77,17 @@ class Runner:
     @pytest.hookimpl(trylast=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         files = list(dict.fromkeys(str(item.path) for item in session.items if self._may_be_gated(item)))
-        is_gone = self._gate.callback(lambda test: no_longer_exists(test, self._run.home, self._collected.children))
-        self._template = template_of(self._config, self._options, self._run, files, self._path, is_gone)
-        self._gate.ask(begin, bool(files), template=self._template)
+        is_gone = self._gate.callback(self._collected.no_longer_exists)
+        template = template_of(self._config, self._options, self._run, files, self._path, is_gone)
+        self._gate.ask(begin, bool(files), template=template)
 
-    @pytest.hookimpl(wrapper=True, optionalhook=True)
-    def pytest_timeout_set_timer(self, item: pytest.Item, settings: Any) -> Generator[None, Any, Any]:
+    @pytest.hookimpl(tryfirst=True, optionalhook=True)
+    def pytest_timeout_set_timer(self, item: pytest.Item, settings: Any) -> None:
         item.stash[TIMER] = settings
-        return (yield)
 
-    @pytest.hookimpl(wrapper=True, optionalhook=True)
-    def pytest_timeout_cancel_timer(self, item: pytest.Item) -> Generator[None, Any, Any]:
+    @pytest.hookimpl(tryfirst=True, optionalhook=True)
+    def pytest_timeout_cancel_timer(self, item: pytest.Item) -> None:
         item.stash[TIMER] = None
-        return (yield)
 
     def fixture_for(self, item: pytest.Item) -> OrtPerf:
         fixture = item.stash[_ATTEMPT].fixture = self._new_fixture(item)
@@ -101,7 +98,7 @@ class Runner:
         return is_marked(item) or is_found_by_itself
 
     def _new_line(self, item: pytest.Item) -> Line:
-        return Line(self._gate, self._template, item, self._options, self._run.home, self._be_alone)
+        return Line(self._gate, item, self._options, self._run.home, self._be_alone)
 
     def _new_fixture(self, item: pytest.Item) -> OrtPerf:
         attempt = item.stash[_ATTEMPT]
@@ -110,21 +107,19 @@ class Runner:
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None, None, None]:
-        needs_a_line = self._may_be_gated(item) or (self._recorded and key_of(item, self._run.home) in self._recorded)
+        recorded = self._run.recorded_tests
+        needs_a_line = self._may_be_gated(item) or (recorded and key_of(item, self._run.home) in recorded)
         attempt = item.stash[_ATTEMPT] = _Attempt(self._new_line(item) if needs_a_line else None, [self._options.suite])
         item.user_properties[:] = [pair for pair in item.user_properties if not str(pair[0]).startswith("ortperf.")]
         if self._watch:
             self._watch.begin_a_test()
-        refusal = None
         try:
             for marker in (mark for node in item.listchain() for mark in own_markers(node)):
                 if marker.args:
                     raise OrtPerfError("@pytest.mark.ortperf takes keywords only, such as p95_ms=50.")
                 attempt.layers.append(settings.parse(marker.kwargs, "@pytest.mark.ortperf"))
         except OrtPerfError as error:
-            refusal = plain(str(error))
-        if refusal:
-            pytest.fail(refusal, pytrace=False)
+            raise pytest.fail.Exception(plain(str(error)), pytrace=False) from None
         with self._despite_a_skip(item):
             yield
 
@@ -137,9 +132,9 @@ class Runner:
                     yield
                 self._measure_the_test_itself(item)
         finally:
-            outcomes = self._collect(item)
-        self._judge(item, outcomes)
-        if attempt.fixture and not outcomes:
+            results = self._collect(item)
+        self._judge(item, results)
+        if attempt.fixture and not results:
             pytest.fail("this test takes the ortperf fixture but measured nothing. Call ortperf(model) in it.", False)
 
     @pytest.hookimpl(wrapper=True)
@@ -181,8 +176,8 @@ class Runner:
             with self._despite_a_skip(item):
                 yield
         finally:
-            outcomes = self._collect(item)
-        self._judge(item, outcomes)
+            results = self._collect(item)
+        self._judge(item, results)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
@@ -209,19 +204,22 @@ class Runner:
                 raise failure from None
             raise
 
-    def _collect(self, item: pytest.Item) -> list[Outcome]:
+    def _collect(self, item: pytest.Item) -> list[Result]:
         attempt = item.stash.get(_ATTEMPT, _Attempt())
         outcomes = list(map(self._under_the_flags, attempt.pending))
         attempt.pending.clear()
         attempt.judged += outcomes
-        for result in (outcome.result for outcome in outcomes):
+        if any(outcome.was_interrupted for outcome in outcomes):  # The test ends first, so that what is known is shown.
+            item.session.shouldstop = "tuning was interrupted"
+        results = [outcome.result for outcome in outcomes]
+        for result in results:
             figures = {name: getattr(result, name) for name in _JUNIT}
             figures |= {f"{c.metric}_ratio": c.ratio for c in reversed(result.checks) if c.tolerance is not None}
             figures["unchecked"] = plain("; ".join(result.unchecked)) or None
             figures["exponent"] = result.scaling.exponent if result.scaling else None
             name = plain(result.name)
             item.user_properties += [(f"ortperf.{name}.{key}", v) for key, v in figures.items() if v is not None]
-        return outcomes
+        return results
 
     def _under_the_flags(self, outcome: Outcome) -> Outcome:
         options = self._options
@@ -231,12 +229,8 @@ class Runner:
             return outcome
         return replace(outcome, result=msgspec.structs.replace(outcome.result, failed_by=flag))
 
-    def _judge(self, item: pytest.Item, outcomes: list[Outcome]) -> None:
-        results = [outcome.result for outcome in outcomes]
+    def _judge(self, item: pytest.Item, results: list[Result]) -> None:
         verbose = self._config.getoption("verbose", 0) > 0
-        for result in results:
-            if result.tuning and result.tuning.interrupted:  # the test ends first, so that what is known is shown
-                item.session.shouldstop = "tuning was interrupted"
         if texts := [message(told_once(result, self._told), verbose) for result in results if is_red(result)]:
             pytest.fail("\n\n".join(texts), pytrace=False)
         for result in results:

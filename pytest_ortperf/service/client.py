@@ -55,9 +55,7 @@ class Gate:
             answer = self._serve_callbacks()
         except (EOFError, OSError):
             raise OrtPerfError("the process that measures has ended, most likely for want of memory.") from None
-        if answer.error:
-            raise answer.error
-        return answer.value
+        return answer.get()
 
     def close(self) -> None:
         self._connection.close()
@@ -84,9 +82,8 @@ class Gate:
                     raise
                 interruption = error
                 self._connection.send_bytes(INTERRUPT)
-        if interruption and (message.error or not isinstance(interruption, KeyboardInterrupt)):
-            raise interruption
-        if interruption and not _was_cut_short(message.value):
+        was_cut_short = isinstance(interruption, KeyboardInterrupt) and getattr(message.value, "was_interrupted", False)
+        if interruption and not was_cut_short:
             raise interruption
         return message
 
@@ -95,10 +92,6 @@ class Gate:
             return _packed(TaskResult(self._functions[callback.number](*arguments)))
         except Exception as error:  # The user's function may raise anything.
             return dumps(TaskResult(error=RaisedByTheUser.of(callback.__name__, error)))
-
-
-def _was_cut_short(outcome: Any) -> bool:
-    return bool(getattr(outcome, "was_interrupted", False))
 
 
 def _start(is_pytest_s_own_process: bool) -> "subprocess.Popen[bytes]":

@@ -19,6 +19,11 @@ class TaskResult:
     value: Any = None
     error: BaseException | None = None
 
+    def get(self) -> Any:
+        if self.error:
+            raise self.error
+        return self.value
+
 
 @dataclass(frozen=True)
 class Callback:

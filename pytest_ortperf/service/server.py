@@ -98,9 +98,7 @@ class GateServer:
                 return TaskResult(self._carry_out(client, data))
             finally:
                 self._current = None
-        except KeyboardInterrupt as interrupt:
-            return TaskResult(error=interrupt)
-        except LeftOut as reason:
+        except (KeyboardInterrupt, LeftOut) as reason:
             return TaskResult(error=reason)
         except OrtPerfError as error:
             return TaskResult(error=OrtPerfError(str(error)))
@@ -124,11 +122,7 @@ class GateServer:
         client.connection.send_bytes(pickle.dumps((callback, arguments)))
         while True:
             with contextlib.suppress(queue.Empty):  # Windows interrupts no wait without an end.
-                answer: TaskResult = pickle.loads(client.answers.get(timeout=1))
-                break
-        if answer.error:
-            raise answer.error
-        return answer.value
+                return pickle.loads(client.answers.get(timeout=1)).get()
 
     def _accept(self, listener: Listener) -> None:
         while True:
