@@ -27,7 +27,10 @@ def in_pairs(
     need = paired.need_for_an_update if for_an_update else paired.need_for_a_verdict
 
     def judge(pairing: Pairing, how: str = "") -> tuple[Paired, list[Check]]:
-        findings = partial(paired.findings, settings=pairing.after.settings, offsets=old_side.offsets)
+        def findings(pairs: Sequence[Pair]) -> list[paired.Finding]:
+            # The offsets are read anew each time, since a user's code learns its own as the first pair starts.
+            return paired.findings(pairs, pairing.after.settings, old_side.offsets)
+
         pairing = replace(pairing, needs_no_past=lambda pairs: paired.needs_no_past(findings(pairs)))
         taken = take_pairs(pairing, space, lambda pairs: need(findings(pairs)))
         return taken, checks_of(findings(taken.pairs), old_side.than, via, how)

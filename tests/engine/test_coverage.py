@@ -1,6 +1,7 @@
 """A pass means that the change was compared. Workers are scripted."""
 
 import itertools
+import math
 import shutil
 import sys
 from dataclasses import replace
@@ -20,7 +21,9 @@ from pytest_ortperf.judge import plan
 from pytest_ortperf.judge.plan import AvailableReferences, Change
 from pytest_ortperf.judge.verdict import failing_flag
 from pytest_ortperf.report.wording import say
+from pytest_ortperf.samples import Offset
 from pytest_ortperf.subjects.model import proof
+from pytest_ortperf.subjects.model.subject import ModelSubject
 from pytest_ortperf.worker import messages
 from pytest_ortperf.workload.model import inspect
 from pytest_ortperf.workload.sizes import MOST_PARTS, parts_of
@@ -397,3 +400,16 @@ def test_tests_that_do_the_same_work_share_one_proof(world, monkeypatch, twin_co
             assert update.entry.test == test
             assert len(update.twins) == bool(update.entry.twin_known) == (twin_cost == 1)
     assert len(proved) == proofs
+
+
+def test_offsets_that_are_learned_as_a_pair_starts_count(world, monkeypatch):
+    def learning(*arguments, old_side=ModelSubject.old_side):
+        side = old_side(*arguments)
+        side.check_start = lambda *_: setattr(side, "offsets", {"infer": Offset(shift=-math.log(2))})
+        return side
+
+    world.record()
+    world.save(20, seed=1)
+    monkeypatch.setattr(ModelSubject, "old_side", learning)
+    (check,) = [check for check in world.gate().checks if check.metric == "infer"]
+    assert (check.verdict, check.ratio) == ("regressed", 2)
