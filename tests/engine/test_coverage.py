@@ -1,6 +1,7 @@
 """A pass means that the change was compared. Workers are scripted."""
 
 import itertools
+import math
 import shutil
 import sys
 from dataclasses import replace
@@ -15,10 +16,14 @@ from hypothesis import strategies as st
 from scripted import World
 
 from pytest_ortperf.errors import OrtPerfError
-from pytest_ortperf.judge.plan import AvailableReferences, Change, plan, uncovered_notes
+from pytest_ortperf.host.workspace import workspace
+from pytest_ortperf.judge import plan
+from pytest_ortperf.judge.plan import AvailableReferences, Change
 from pytest_ortperf.judge.verdict import failing_flag
 from pytest_ortperf.report.wording import say
+from pytest_ortperf.samples import Offset
 from pytest_ortperf.subjects.model import proof
+from pytest_ortperf.subjects.model.subject import ModelSubject
 from pytest_ortperf.worker import messages
 from pytest_ortperf.workload.model import inspect
 from pytest_ortperf.workload.sizes import MOST_PARTS, parts_of
@@ -39,23 +44,22 @@ def test_in_every_plan_each_change_is_paired_or_stale_or_listed():
     for kinds, missing, *flags in itertools.product(subsets(KINDS), subsets(SOURCES), *[(False, True)] * 4):
         crowded, old_runtime, stored_only, figures_suffice = flags
         changes = [Change(kind, f"<{kind}>") for kind in kinds]
-        obstacles, no_room = dict.fromkeys(missing, "gone"), "full" if crowded else None
-        available = AvailableReferences(SOURCES[1:], obstacles, no_room, old_runtime)
-        available = replace(
-            available, old_dependencies=old_runtime, stored_only=stored_only, figures_suffice=figures_suffice
-        )
-        chosen = plan(changes, available)
-        listed = " ".join(map(say, uncovered_notes(chosen, available)))
-        assert bool(chosen.stale) == ("workload" in kinds)
-        assert chosen.source not in missing and not (chosen.source and (crowded or stored_only))
-        for change in () if chosen.stale else changes:
+        available = AvailableReferences(SOURCES[1:], "full" if crowded else None, old_runtime, old_runtime)
+        available = replace(available, stored_only=stored_only, figures_suffice=figures_suffice)
+        source = next((each for each in plan.sources_to_try(changes, available) if each not in missing), None)
+        left = [change for change in changes if change.kind == "dependency" and not old_runtime]
+        unpaired = plan.beyond_pairs(changes, available, left) if source else changes
+        listed = " ".join(map(say, plan.uncovered_notes(unpaired, available, ["gone"])))
+        assert bool(plan.other_work(changes)) == ("workload" in kinds)
+        assert not (source and (crowded or stored_only))
+        for change in () if plan.other_work(changes) else changes:
             shown = {
-                "content": chosen.source in SOURCES[1:],
+                "content": source in SOURCES[1:],
                 "options": True,
                 "runtime": old_runtime,
                 "dependency": old_runtime,
             }
-            paired = chosen.source is not None and shown.get(change.kind, False)
+            paired = source is not None and shown.get(change.kind, False)
             assert (change.text in listed) == (not paired and not figures_suffice)
 
 
@@ -367,3 +371,45 @@ def test_a_twin_is_exact_only_while_the_test_asks_for_that(world, monkeypatch):
         world.update(twin=twin)
         assert world.entry.twin_kind == kind
     assert made == [True, False, True]
+
+
+@pytest.mark.parametrize("twin_cost", [1, 2], ids=["faithful", "unfaithful"])
+@pytest.mark.parametrize(
+    ("other", "proofs"),
+    [
+        ({}, 1),
+        ({"max_ram_mb": 900, "model": "copy.onnx"}, 1),
+        ({"model": "retrained.onnx"}, 2),
+        ({"inputs": rows(8)}, 2),
+        ({"inputs": rows(4, value=2)}, 2),
+        ({"threads": 2}, 2),
+        ({"tolerance": "2%"}, 2),
+        ({"twin": "exact"}, 2),
+    ],
+)
+def test_tests_that_do_the_same_work_share_one_proof(world, monkeypatch, twin_cost, other, proofs):
+    proved, take_pairs = [], proof.take_pairs
+    monkeypatch.setattr(proof, "take_pairs", lambda *given: proved.append(given) or take_pairs(*given))
+    world.fault = slow_twins([twin_cost])
+    for name, seed in (("model.onnx", 0), ("copy.onnx", 0), ("retrained.onnx", 1)):
+        world.save(4, seed, name)
+    with workspace() as of_the_run:
+        for test, more in (("first", {}), ("second", other)):
+            request = {"update": True, "test": test, "lasting": lambda: of_the_run}
+            update = world.outcome(request=request, **{"inputs": rows(4)} | more).update
+            assert update.entry.test == test
+            assert len(update.twins) == bool(update.entry.twin_known) == (twin_cost == 1)
+    assert len(proved) == proofs
+
+
+def test_offsets_that_are_learned_as_a_pair_starts_count(world, monkeypatch):
+    def learning(*arguments, old_side=ModelSubject.old_side):
+        side = old_side(*arguments)
+        side.check_start = lambda *_: setattr(side, "offsets", {"infer": Offset(shift=-math.log(2))})
+        return side
+
+    world.record()
+    world.save(20, seed=1)
+    monkeypatch.setattr(ModelSubject, "old_side", learning)
+    (check,) = [check for check in world.gate().checks if check.metric == "infer"]
+    assert (check.verdict, check.ratio) == ("regressed", 2)
