@@ -27,9 +27,6 @@ def assess(request: Request, given: Given) -> Outcome:
         return request.failure(say(error))
 
 
-tune = assess
-
-
 def scale(request: Request, *arguments: Any) -> Outcome:
     from .growth.scaling import assess_scaling
     from .report.wording import worded_outcome

@@ -253,7 +253,7 @@ class Observation(Metrics, frozen=True, kw_only=True):
     runtime: str = ""
     machine: str = ""
     unworded: Notes = msgspec.field(default_factory=Notes)  # It is empty once report/ has put it into words.
-    latencies: dict[str, list[float]] = {}
+    quantiles_ms: list[float] = []  # of the latencies, evenly spaced
     timeline: list[tuple[float, float, str]] = []
 
 

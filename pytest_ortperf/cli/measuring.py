@@ -93,14 +93,13 @@ def _under_other_flags(given: argparse.Namespace, flags: str) -> _Candidate:
 
 def _measure(given: argparse.Namespace, candidates: Sequence[_Candidate], old: str | None = None) -> list[Result]:
     """Measure, and write the files that were asked for. A fault of one candidate among several is its own row."""
-    from ..entry import assess, tune
+    from ..entry import assess
 
     are_several = len(candidates) > 1
     results = []
     for model, request in candidates:
         request = replace(request, keep_trace=bool(given.profile), always_explain=bool(old) and not are_several)
-        engine = tune if request.tuning else assess
-        outcome = engine(request, GivenModel(model, old))
+        outcome = assess(request, GivenModel(model, old))
         if given.profile and outcome.trace:
             writing.write_profile(Path(given.profile), outcome.result, outcome.trace)
         failed_by = failing_flag(outcome.result, strict=False, fail_unchecked=given.fail_unchecked)

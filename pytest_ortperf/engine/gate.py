@@ -10,7 +10,6 @@ from ..errors import OrtPerfError, StartOver
 from ..host.spawn import interpreter
 from ..host.workspace import Workspace
 from ..judge.verdict import any_fails, without_gains, worst, worst_of_each
-from ..measure.figures import spread
 from ..measure.measurement import Measurement, measure, measure_or_leave_to_a_pair, remeasure
 from ..measure.pairs import TodayRefused
 from ..measure.score import measure_score
@@ -60,7 +59,7 @@ def _run_once(subject: Subject, request: Request, space: Workspace) -> Outcome:
 
     result = judged(now.seen, checks + answers.checks, comparison, request)
     result = msgspec.structs.replace(result, agreement=answers.agreement, score=score)
-    result, trace = subject.explained(_with_paired_latencies(result, comparison), now, comparison)
+    result, trace = subject.explained(result, now, comparison)
     return Outcome(result, update, trace)
 
 
@@ -116,17 +115,6 @@ def _against_what_was_given(
         if isinstance(error, Refusal):
             subject.recover(error)
         raise OrtPerfError(f"while comparing with {name}: {error}") from None
-
-
-def _with_paired_latencies(result: Result, comparison: Comparison) -> Result:
-    if not comparison.pairs:
-        return result
-    latencies = {
-        "after": spread([ms for pair in comparison.pairs for ms in pair.after.latencies]),
-        "alone": result.latencies["after"],
-        "before": spread([ms for pair in comparison.pairs for ms in pair.before.latencies]),
-    }
-    return msgspec.structs.replace(result, latencies=latencies)
 
 
 def _measure_today(subject: Subject, request: Request, space: Workspace) -> Measurement:

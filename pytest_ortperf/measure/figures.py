@@ -25,7 +25,7 @@ class OwnFigures:
     worker: Worker  # It has ended, but keeps what it reported.
     observed: Observed
     metrics: Metrics
-    latencies: list[float]
+    quantiles_ms: list[float]
     busy: float  # the share of the machine that other work took
     feed_ms: list[float]  # of each feed's best call
     parts: list[PartTime]
@@ -83,7 +83,7 @@ def figures_of(
         worker=worker,
         observed=observed,
         metrics=Metrics(**values, runs=len(latencies)),
-        latencies=spread(latencies),
+        quantiles_ms=_quantiles(latencies),
         busy=busy,
         feed_ms=feed_ms,
         parts=parts,
@@ -97,9 +97,8 @@ def percentile(ordered: Any, rank: float) -> float:
     return float(ordered[max(0, math.ceil(rank * len(ordered) / 100) - 1)])
 
 
-def spread(ms: Any) -> list[float]:
-    """Evenly spaced quantiles that stand for the whole distribution."""
-    ordered = np.sort(ms)
+def _quantiles(ordered: Any) -> list[float]:
+    """They are evenly spaced, and stand for the whole distribution."""
     count = min(len(ordered), _LATENCY_POINTS)
     return [float(f"{percentile(ordered, 100 * (index + 0.5) / count):.4g}") for index in range(count)]
 

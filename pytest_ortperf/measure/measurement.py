@@ -170,7 +170,7 @@ def _measured(job: Job, figures: OwnFigures, rest: Observation, space: Workspace
     """`rest` has what the figures do not tell."""
     worker = figures.worker
     known = {name: value for name, value in msgspec.structs.asdict(figures.metrics).items() if value is not None}
-    seen = msgspec.structs.replace(rest, **known, latencies={"after": figures.latencies})
+    seen = msgspec.structs.replace(rest, **known, quantiles_ms=figures.quantiles_ms)
     if watch := worker.watch:
         seen = msgspec.structs.replace(
             seen, memory=watch.ram, vram=watch.vram, idle_mb=watch.idle_mb, timeline=watch.timeline

@@ -105,9 +105,7 @@ def _on_this_machine(result: Result) -> str:
     tables = [text_table([row[1:] for row in rows], "words") for rows in table.figures([result])]
     if not tables:
         return ""
-    # Where there is a "before", "after" is from the pairs, whose sides share a CPU.
-    alone = result.latencies.get("alone" if "before" in result.latencies else "after", [])
-    drawn = charts.latencies(alone) + charts.memory(result.timeline)
+    drawn = charts.latencies(result.quantiles_ms) + charts.memory(result.timeline)
     return f'<p class="muted">{table.ABOUT_FIGURES}</p>{"".join(tables)}<div class="charts">{drawn}</div>'
 
 

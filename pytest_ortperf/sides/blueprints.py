@@ -1,7 +1,6 @@
 """From a tree and the versions that go with it, to all that a side of that tree is made from."""
 
 import contextlib
-import functools
 import os
 import shutil
 from collections.abc import Collection, Mapping
@@ -56,9 +55,8 @@ class Blueprints:
         self.left_behind: list[str] = []  # what git does not keep, and the last blueprint had no room for
         self.has_spared_a_copy = False
 
-    @functools.cache  # noqa: B019 (it lives as long as the run)
     def installation(self, python: str) -> Installation:
-        return Installation.of(python)
+        return self._space.once((Installation, python), lambda: Installation.of(python))
 
     def new_side(self) -> Side:
         """All lie equally deep, since each folder on the way to a file takes time."""
@@ -90,7 +88,8 @@ class Blueprints:
 
     def _built(self, origin: Origin) -> tuple[Mirror, Layout]:
         """The environment that the build has left, and what it has made. Each tree is built once."""
-        found = self._build(replace(origin, required=(), own_versions=()))
+        origin = replace(origin, required=(), own_versions=())
+        found = self._space.once((BuildFailed, origin), lambda: self._build(origin))
         if isinstance(found, str):
             raise BuildFailed(found)
         return found
@@ -101,11 +100,11 @@ class Blueprints:
         mirror = Mirror(installation, str(self._project.root), "", package_paths, origin.fetched, origin.left_out)
         others = self._other_environments(installation)
         sites = {site.resolve() for each in (installation, *others.values()) for site in each.sites}
-        tracked = self._tracked(origin.files, may_link=self.is_fenced and not self.copies_all)
-        layout = self._git_folder(origin.commit) | tracked
+        may_link = self.is_fenced and not self.copies_all
+        tracked = self._space.once((Placed, origin.files, may_link), lambda: self._tracked(origin.files, may_link))
+        layout = self._space.once((self, origin.commit), lambda: self._git_folder(origin.commit)) | tracked
         return Blueprint(layout, mirror, others, sorted({self._project.root, *sites}) if self.is_fenced else ())
 
-    @functools.cache  # noqa: B019
     def _tracked(self, tree: frozenset[tuple[str, str]], may_link: bool) -> Layout:
         """The work tree has what has not changed, with its filters applied, and git may not even have fetched that."""
         project = self._project
@@ -128,7 +127,6 @@ class Blueprints:
             found |= {name: Placed(str(store / name), is_new=True) for name in older}
         return found
 
-    @functools.cache  # noqa: B019
     def _git_folder(self, commit: str | None) -> Layout:
         if commit is None:
             return {}
@@ -198,7 +196,6 @@ class Blueprints:
                     found[place] = self.installation(python)
         return found
 
-    @functools.cache  # noqa: B019
     def _build(self, origin: Origin) -> tuple[Mirror, Layout] | str:
         """Or why it failed. A clean checkout is tried first, since a build trusts what an earlier one has left."""
         clean = self._of_the_tree(origin)

@@ -151,7 +151,7 @@ def test_bisect_finds_the_release_that_made_where_slower(project, monkeypatch, t
 def test_against_compares_with_another_model_even_with_two_threads():
     result = measure(models.dense(10), models.dense(1), threads=2)
     assert (result.verdict, result.reference) == ("regressed", "model")
-    assert set(result.latencies) == {"before", "after", "alone"}
+    assert result.quantiles_ms[0] <= result.p50_ms * 1.01 and result.quantiles_ms == sorted(result.quantiles_ms)
 
 
 def test_models_that_do_not_fit_together_run_one_after_the_other(monkeypatch):

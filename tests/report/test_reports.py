@@ -28,7 +28,7 @@ SLOW = Result(
     runs=30,
     checks=[Check("infer", "regressed", "is 12.3% slower", 1.123, 1.11, 1.136, 5.0, 4.5, 0.05)],
     memory={"load": PhaseMemory(10, 9), "compile": PhaseMemory(30, 20), "infer": PhaseMemory(25, 25)},
-    latencies={"before": [4.4, 4.5, 4.6], "after": [4.9, 5.0, 5.2], "alone": [120, 123.4, 130]},
+    quantiles_ms=[120, 123.4, 130],
     timeline=[(0, 0, "load"), (0.1, 30, "compile"), (0.2, 25, "infer")],
     operator_changes=[OperatorChange("Conv", 9, 10, 4.0, 4.5)],
 )
