@@ -4,12 +4,15 @@ import enum
 import statistics
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
-import msgspec
+from msgspec.structs import replace
 
-from ..metrics import LIMITS, METRICS, QUANTITIES
+from ..metrics import LIMITS, QUANTITIES
 from ..results import Check, OperatorChange
 from ..samples import Pair
+
+Change = TypeVar("Change", bound=OperatorChange)
 
 _WORTH_A_ROW = 0.1  # of the change
 # A row stands out if it moved by this share of its own cost. Less counts where its work is known to differ.
@@ -40,9 +43,7 @@ def resource_of(metric: str) -> Resource | None:
         return Resource.STARTUP
     if metric in ("ram", "serving_ram", "vram", "max_ram_mb", "max_total_ram_mb", "max_vram_mb", "max_leak_mb"):
         return Resource.MEMORY
-    if metric in (*_TIMES_OF_A_CALL, "cpu", "cpu_nodes"):
-        return Resource.CALL
-    if metric in LIMITS and METRICS[LIMITS[metric]].unit in ("ms", "tokens/s", "calls/s", "%"):
+    if metric in (*_TIMES_OF_A_CALL, "cpu", "cpu_nodes", *LIMITS) and metric != "max_size_mb":
         return Resource.CALL
     return None
 
@@ -137,7 +138,7 @@ def apportion(
     if not change:
         return []
     rows = _rows_that_moved(profiled, touched, measured)
-    return largest_rows(_stretched_to(change, rows), change, most)
+    return largest_rows(stretched_to(change, rows), change, most)
 
 
 def largest_rows(rows: Sequence[OperatorChange], change: float, most: int) -> list[OperatorChange]:
@@ -178,7 +179,7 @@ def _rows_that_moved(
     rows = []
     outstanding = []
     for raw in profiled:
-        row = msgspec.structs.replace(raw, ms_before=raw.ms_before * old_scale, ms_after=raw.ms_after * new_scale)
+        row = replace(raw, ms_before=raw.ms_before * old_scale, ms_after=raw.ms_after * new_scale)
         rows.append(row)
         if row.type in touched:
             stands_out = abs(_own_change(row)) > _NOISE_IF_TOUCHED
@@ -201,7 +202,7 @@ def _own_change(row: OperatorChange) -> float:
     return row.added_ms / max(min(row.ms_before, row.ms_after), 1e-9)
 
 
-def _stretched_to(change: float, rows: Sequence[OperatorChange]) -> list[OperatorChange]:
+def stretched_to(change: float, rows: Sequence[Change]) -> list[Change]:
     """Stretch the rows that moved the same way as the whole, until all add up to it."""
     along = sum(row.added_ms for row in rows if row.added_ms / change > 0)
     against = summed("", rows).added_ms - along
@@ -212,9 +213,9 @@ def _stretched_to(change: float, rows: Sequence[OperatorChange]) -> list[Operato
             continue
         step = row.added_ms * (change - against) / along
         if change > 0:
-            stretched.append(msgspec.structs.replace(row, ms_after=row.ms_before + step))
+            stretched.append(replace(row, ms_after=row.ms_before + step))
         else:
-            stretched.append(msgspec.structs.replace(row, ms_before=row.ms_after - step))
+            stretched.append(replace(row, ms_before=row.ms_after - step))
     return stretched
 
 

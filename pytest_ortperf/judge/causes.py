@@ -1,14 +1,15 @@
 """The rule for naming a cause: a difference is one only if the measured cost moved where that difference is."""
 
 import enum
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from .differences import Difference
 
 # A place is whatever a profile can tell apart, such as the added nodes of one operator, or a line of code.
 Place = Hashable
-Shares = Mapping[Place, float]  # Each place has its share of the measured change, which is 1 in all.
+Shares = Mapping[Any, float]  # Each place has its share of the measured change, which is 1 in all.
 
 # Two profiles of the same work can differ by a tenth of a small change, and no cause is better than a wrong one.
 LEAST_SHARE = 0.3
@@ -50,7 +51,7 @@ def find_causes(suspects: Sequence[Suspect], shares: Shares | None) -> list[Caus
         candidates = [suspect for suspect in suspects if suspect.rank is rank]
         while candidates:
             unexplained = 1 - sum(cause.share for cause in causes)
-            claims = [Cause(suspect, min(unexplained, _share_of(suspect, unclaimed))) for suspect in candidates]
+            claims = [Cause(suspect, min(unexplained, share_of(suspect.places, unclaimed))) for suspect in candidates]
             # Among equal claims, the earlier suspect wins.
             best = max(claims, key=lambda claim: round(claim.share, 1))
             candidates.remove(best.suspect)
@@ -61,7 +62,7 @@ def find_causes(suspects: Sequence[Suspect], shares: Shares | None) -> list[Caus
     return sorted(causes, key=lambda cause: -cause.share)
 
 
-def _share_of(suspect: Suspect, shares: Shares) -> float:
-    if suspect.places is None:
+def share_of(places: Iterable[Place] | None, shares: Shares) -> float:
+    if places is None:
         return 1
-    return sum(shares.get(place, 0) for place in suspect.places)
+    return sum(shares.get(place, 0) for place in places)

@@ -8,10 +8,10 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
-from ..results import Check
+from ..results import Check, OperatorChange
 from ..worker.messages import Sample, Site
-from .attribution import Resource, added, mean
-from .causes import LEAST_SHARE, Place
+from .attribution import Resource, added, mean, stretched_to
+from .causes import LEAST_SHARE
 from .statements import ChangedLines, SourceFile, Statement
 
 Key = TypeVar("Key", bound=Hashable)
@@ -44,11 +44,8 @@ class CostByRound:
     after: list[float] = field(default_factory=list)
     counts: list[float] = field(default_factory=lambda: [0, 0])  # of a model's runs or sessions, before and after
     path: Sequence[Site] = ()  # of today's dearest sample, innermost first
-
-    @property
-    def line(self) -> Site | None:
-        """The project's line that the cost mostly comes from."""
-        return next((site for site in self.path if site.kind == "line"), None)
+    line: Site | None = None  # the innermost of the project on that path
+    text: str = ""  # of that line
 
     @property
     def mean_before(self) -> float:
@@ -75,6 +72,14 @@ class CostByRound:
             return True
         error = statistics.stdev(by_round) / math.sqrt(len(by_round))
         return step > max(_STANDARD_ERRORS * error, _LEAST_OWN_CHANGE * smaller)
+
+
+class RowChange(OperatorChange, frozen=True):
+    """What a row cost before and after, as its part of the measured change."""
+
+    row: Row
+    cost: CostByRound  # as it was profiled
+    operators: list[OperatorChange] = []  # of a model
 
 
 class CodeProfile:
@@ -105,14 +110,7 @@ class CodeProfile:
         return Row("function", site.name, function) if function else Row("module", site.name)
 
     def statement_of(self, sample: Sample) -> Statement | None:
-        """The innermost changed statement on its path, or else the innermost one that bears on a line of it."""
-        sites = [site for site in reversed(sample.path) if site.kind == "line"]
-        for site in sites:
-            if statement := self.changes.statement_at(site.name, site.number):
-                return statement
-        found = [self.changes.statement_behind(site.name, site.number) for site in sites]
-        found += [self.changes.statement_before(site.name, site.number) for site in sample.path[-1:]]
-        return next(filter(None, found), None)
+        return self.changes.statement_on(sample.path)
 
     def place_of(self, sample: Sample) -> CodePlace:
         row = self.row_of(sample)
@@ -127,33 +125,28 @@ def by_row(before: CodeProfile, after: CodeProfile) -> dict[Row, CostByRound]:
     return _grouped(before, after, CodeProfile.row_of)
 
 
-def moved_rows(
-    series: Mapping[Row, CostByRound], measured: Check, resource: Resource
-) -> dict[Row, tuple[float, float]]:
-    """The cost before and after of each row that moved by more than noise.
+def moved_rows(series: Mapping[Row, CostByRound], measured: Check, resource: Resource) -> list[RowChange]:
+    """The rows that moved by more than noise.
 
     Times are stretched until they add up to the measured change. If the profiles saw too little of it, the rest gets
-    a row of its own, and is not laid on those that they did see.
+    a last row, and is not laid on those that they did see.
     """
     change = added(measured)
-    moved = {row: each for row, each in series.items() if each.has_moved and abs(each.growth) >= _TRIFLE * change}
-    gained = sum(each.growth for each in moved.values() if each.growth > 0)
-    lost = -sum(each.growth for each in moved.values() if each.growth < 0)
-    is_seen = gained - lost >= LEAST_SHARE * change > 0
     scale = 1.0
     if resource is Resource.CALL:  # Sampling slows a call down.
-        scale = (measured.against or 0) / (sum(each.mean_before for each in series.values()) or 1)
-    stretch = (change + lost * scale) / gained if is_seen and resource is not Resource.MEMORY else min(scale, 1)
-    rows = {}
-    for row, each in moved.items():
-        old = each.mean_before * scale
-        rows[row] = old, old + each.growth * (stretch if each.growth > 0 else scale)
-    if not is_seen:
-        rows[Row("unseen")] = 0, max(0, change - sum(new - old for old, new in rows.values()))
-    return rows
+        scale = (measured.against or 0) / (sum(cost.mean_before for cost in series.values()) or 1)
+    rows = []
+    for row, cost in series.items():
+        if cost.has_moved and abs(cost.growth) >= _TRIFLE * change:
+            old = cost.mean_before * scale
+            rows.append(RowChange(row.kind, 0, 0, old, old + cost.growth * min(scale, 1), row, cost))
+    if sum(each.cost.growth for each in rows) >= LEAST_SHARE * change > 0:
+        return rows if resource is Resource.MEMORY else stretched_to(change, rows)
+    unseen = max(0, change - sum(each.added_ms for each in rows))
+    return [*rows, RowChange("unseen", 0, 0, 0, unseen, Row("unseen"), CostByRound())]
 
 
-def code_shares(before: CodeProfile, after: CodeProfile, measured_change: float) -> dict[Place, float]:
+def code_shares(before: CodeProfile, after: CodeProfile, measured_change: float) -> dict[CodePlace, float]:
     """Only what the profiles saw grow gets a share, so no change is charged with a cost that they missed."""
     series = _grouped(before, after, CodeProfile.place_of)
     _net_out_moves(series)
@@ -183,6 +176,8 @@ def _grouped(
         each.after = _summed(each.after, sample.amounts)
         each.counts[1] += sample.count
         each.path = sample.path[::-1]
+        each.line = next((site for site in each.path if site.kind == "line"), None)
+        each.text = after.sources[each.line.name].text_of(each.line.number) if each.line else ""
     return dict(series)
 
 

@@ -1,18 +1,16 @@
 """What can differ between the two sides of a comparison. Any of these may be a cause; report/causes.py words them."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
 
+from ..results import Record
 from ..worker.messages import Site
 
 
-@dataclass(frozen=True)
-class Difference:
+class Difference(Record, frozen=True):
     pass
 
 
-@dataclass(frozen=True)
-class Count:
+class Count(Record, frozen=True):
     """How many nodes of one type each side has."""
 
     type: str
@@ -24,8 +22,7 @@ class Count:
         return self.after - self.before
 
 
-@dataclass(frozen=True)
-class Size:
+class Size(Record, frozen=True):
     """A number of things. It also stands for a list or a text that is too long, or too private, to show."""
 
     count: int
@@ -35,8 +32,7 @@ class Size:
 Value = str | Size | None  # None is an attribute that is not set.
 
 
-@dataclass(frozen=True)
-class NewValue:
+class NewValue(Record, frozen=True):
     """One property of a node, such as an attribute, on both sides."""
 
     name: str
@@ -44,103 +40,84 @@ class NewValue:
     after: Value
 
 
-@dataclass(frozen=True)
-class Edit:
+class Edit(Record, frozen=True):
     """Nodes of one type that were all changed in the same way."""
 
-    values: Sequence[NewValue]
-    nodes: Sequence[tuple[str, str]]  # the old and the new name of each
+    values: tuple[NewValue, ...]
+    nodes: tuple[tuple[str, str], ...]  # the old and the new name of each
     changes_element_type: bool = False
 
 
-@dataclass(frozen=True)
-class NodesEdited(Difference):
+class NodesEdited(Difference, frozen=True):
     type: str
     edits: Sequence[Edit]
 
 
-@dataclass(frozen=True)
-class NodeCounts(Difference):
+class NodeCounts(Difference, frozen=True):
     counts: Sequence[Count]
 
 
-@dataclass(frozen=True)
-class MoreOutputs(Difference):
+class MoreOutputs(Difference, frozen=True):
     names: Sequence[str]
     operators: frozenset[str]  # that run only for their sake
 
 
-@dataclass(frozen=True)
-class WeightsAsInputs(Difference):
+class WeightsAsInputs(Difference, frozen=True):
     """Weights that are also inputs of the graph can be overridden, so the runtime cannot take them as constants."""
 
-    count: int
+    count: int  # It is negative if they are inputs no longer.
     readers: frozenset[str]
-    are_inputs_now: bool
 
 
-@dataclass(frozen=True)
-class WeightsInSubgraphs(Difference):
+class WeightsInSubgraphs(Difference, frozen=True):
     moved_bytes: int  # It is negative if they moved out.
     readers: frozenset[str]
 
 
-@dataclass(frozen=True)
-class DenormalWeights(Difference):
+class DenormalWeights(Difference, frozen=True):
     count: int
 
 
-@dataclass(frozen=True)
-class InputDeclared(Difference):
-    name: str
+class OtherDeclaration(Difference, frozen=True):
+    """The opset, or the type and shape of an input."""
+
+    what: str
     before: str
     after: str
 
 
-@dataclass(frozen=True)
-class OtherOpset(Difference):
-    before: int
-    after: int
-
-
-@dataclass(frozen=True)
-class OtherFeed(Difference):
+class OtherFeed(Difference, frozen=True):
     input: str
     before: Sequence[str]  # the shapes that it was seen with
     after: Sequence[str]
 
 
-@dataclass(frozen=True)
-class OtherSetup(Difference):
+class OtherSetup(Difference, frozen=True):
     """The runtime, the providers or the session's options."""
 
     changes: Sequence[str]
 
 
-@dataclass(frozen=True)
-class OtherKernels(Difference):
+class OtherKernels(Difference, frozen=True):
     """The runtime made other nodes of the graph: it fused others, or added conversions."""
 
     counts: Sequence[Count]
 
 
-@dataclass(frozen=True)
-class OtherWork(Difference):
+class OtherWork(Difference, frozen=True):
     """Nodes that were not changed get tensors of other shapes, or run more often."""
 
     type: str
 
 
-@dataclass(frozen=True)
-class InModel(Difference):
+class InModel(Difference, frozen=True):
     """A difference in one of the models that the user's code runs."""
 
     model: str
     difference: Difference
 
 
-@dataclass(frozen=True)
-class OtherRunCount(Difference):
+class OtherRunCount(Difference, frozen=True):
     """How often a call runs a model."""
 
     model: str
@@ -148,8 +125,7 @@ class OtherRunCount(Difference):
     after: float
 
 
-@dataclass(frozen=True)
-class MoreSessions(Difference):
+class MoreSessions(Difference, frozen=True):
     """How many sessions of a model the code creates: in each call, or else during start-up."""
 
     model: str
@@ -159,28 +135,34 @@ class MoreSessions(Difference):
     line: Site | None  # that creates them
 
 
-@dataclass(frozen=True)
-class MoreProcesses(Difference):
+class MoreProcesses(Difference, frozen=True):
     name: str
     before: int
     after: int
 
 
-@dataclass(frozen=True)
-class ProcessGrew(Difference):
+class ProcessGrew(Difference, frozen=True):
     """A child process costs more, and no profile sees into it."""
 
     name: str
     is_memory: bool
 
 
-@dataclass(frozen=True)
-class CodeChanged(Difference):
+class CodeChanged(Difference, frozen=True):
     file: str
     function: str  # It is "" at the top of a module.
     line: int
     text: str  # of that line
     was_removed: bool  # The line is then one of the old file.
+
+
+def innermost(difference: Difference) -> Difference:
+    return difference.difference if isinstance(difference, InModel) else difference
+
+
+def that_differ(counts: Iterable[Count]) -> list[Count]:
+    """The largest step comes first."""
+    return sorted((count for count in counts if count.added), key=lambda count: -abs(count.added))
 
 
 def changed_values(

@@ -4,14 +4,14 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from . import differences as d
-from .causes import Place, Rank, Shares, Suspect, find_causes
-from .graph_differences import Outline
-from .model_growth import LOADING, ModelSide, OperatorPlace, Way
-from .profiles import NodeRun, is_conversion, is_fused, may_come_from, reshaped_types
+from .causes import Place, Rank, Shares, Suspect, find_causes, share_of
+from .model_growth import LOADING, ModelChange, ModelSide, OperatorPlace, Way
+from .profiles import is_conversion, is_fused, may_come_from, reshaped_types
 
 Listed = TypeVar("Listed")
 
@@ -20,56 +20,44 @@ _UNDECIDED = d.Difference()  # It claims the cost that two differences could hav
 _ANY_WORK = (Way.OTHER_WORK, Way.SAME_WORK)
 
 
-def model_causes(
-    differences: Sequence[d.Difference], before: ModelSide, after: ModelSide, shares: Shares | None
-) -> list[d.Difference]:
-    """The causes among `differences`, or else what the profiles show. Each lists only its parts that cost."""
-    places = _Places(before, after, is_fed_otherwise=any(isinstance(each, d.OtherFeed) for each in differences))
-    suspects = [places.suspect(difference) for difference in differences] + places.symptoms()
-    if any(isinstance(each, d.OtherSetup) for each in differences):
-        suspects = _without_contested_places(suspects)
+def model_causes(model: ModelChange, shares: Shares | None) -> list[d.Difference]:
+    """The causes among its differences, or else what the profiles show. Each lists only its parts that cost."""
+    places = _Places(model)
+    suspects = [places.suspect(difference) for difference in model.differences]
+    if any(isinstance(each, d.OtherSetup) for each in model.differences):
+        suspects = places.without_contested(suspects)
+    if model.has_profiles:
+        suspects += places.symptoms()
     found = [cause.suspect.difference for cause in find_causes(suspects, shares)]
     return [places.narrowed(difference, shares or {}) for difference in found if difference is not _UNDECIDED]
 
 
-def _without_contested_places(suspects: Sequence[Suspect]) -> list[Suspect]:
-    """If edited nodes take longer for the same shapes under a new setup, either may be why. So neither is named."""
-    contested: set[Place] = set()
-    remaining = []
-    for suspect in suspects:
-        if suspect.rank is Rank.LOCAL and suspect.places:
-            of_operators = [place for place in suspect.places if isinstance(place, OperatorPlace)]
-            same_work = {place for place in of_operators if place.way is Way.SAME_WORK}
-            contested |= same_work
-            suspect = replace(suspect, places=suspect.places - same_work)
-        remaining.append(suspect)
-    return [*remaining, Suspect(_UNDECIDED, frozenset(contested))] if contested else remaining
-
-
 def is_a_symptom(difference: d.Difference) -> bool:
     """Whether it was only seen in a profile. Nobody makes such a difference by hand."""
-    return isinstance(difference, d.OtherKernels | d.OtherWork | d.ProcessGrew)
+    return isinstance(d.innermost(difference), d.OtherKernels | d.OtherWork | d.ProcessGrew)
 
 
-def touched_types(differences: Sequence[d.Difference], before: ModelSide, after: ModelSide) -> set[str]:
+def touched_types(model: ModelChange) -> set[str]:
     """The operators that were edited, or that are seen to do other work."""
-    touched = {difference.type for difference in differences if isinstance(difference, d.NodesEdited)}
-    if before.nodes and after.nodes:
-        shared = {node.work for node in before.nodes} & {node.work for node in after.nodes}
-        touched.update(node.type for node in (*before.nodes, *after.nodes) if node.work not in shared)
+    touched = {difference.type for difference in model.differences if isinstance(difference, d.NodesEdited)}
+    if model.has_profiles:
+        other_work = {node.work for node in model.before.nodes} ^ {node.work for node in model.after.nodes}
+        touched.update(type for type, *_ in other_work)
     return touched
 
 
 class _Places:
-    def __init__(self, before: ModelSide, after: ModelSide, is_fed_otherwise: bool) -> None:
-        self._before = before
-        self._after = after
-        self._outlines = [side.outline for side in (before, after) if side.outline]
+    def __init__(self, model: ModelChange) -> None:
+        self._model = model
+        before = model.before
+        after = model.after
+        self._graph_nodes = [node for side in (before, after) if side.outline for node in side.outline.nodes]
         old = Counter(node.type for node in before.nodes)
         new = Counter(node.type for node in after.nodes)
         self._kernels = {type: d.Count(type, old[type], new[type]) for type in old + new}
         # The model's inputs have the type "".
-        self._types = {"", *self._kernels, *(node.type for outline in self._outlines for node in outline.nodes)}
+        self._types = {"", *self._kernels, *(node.type for node in self._graph_nodes)}
+        is_fed_otherwise = any(isinstance(each, d.OtherFeed) for each in model.differences)
         self._reshaped = {} if is_fed_otherwise else reshaped_types(before.nodes, after.nodes)
 
     def suspect(self, difference: d.Difference) -> Suspect:
@@ -86,7 +74,7 @@ class _Places:
             case d.OtherFeed():
                 return Suspect(difference, _at(self._types, [Way.OTHER_WORK]))
             case d.DenormalWeights():
-                readers = frozenset().union(*(outline.readers_of(outline.weights) for outline in self._outlines))
+                readers = frozenset(node.type for node in self._graph_nodes if node.weight_types)
                 return Suspect(difference, self._of(readers, [Way.SAME_WORK]))
             case d.WeightsInSubgraphs(_, readers):
                 return Suspect(difference, self._of(readers, _ANY_WORK) | {LOADING}, Rank.GLOBAL)
@@ -95,10 +83,20 @@ class _Places:
         # An opset or a declared shape has no cost of its own. It acts through the kernels that the runtime picks.
         return Suspect(difference, frozenset())
 
+    def without_contested(self, suspects: Sequence[Suspect]) -> list[Suspect]:
+        """If edited nodes take longer for the same shapes under a new setup, either may be why. So neither is named."""
+        same_work = _at(self._types, [Way.SAME_WORK])
+        contested = frozenset[Place]()
+        remaining = []
+        for suspect in suspects:
+            if suspect.rank is Rank.LOCAL and suspect.places:
+                contested |= suspect.places & same_work
+                suspect = Suspect(suspect.difference, suspect.places - same_work)
+            remaining.append(suspect)
+        return [*remaining, Suspect(_UNDECIDED, contested)] if contested else remaining
+
     def symptoms(self) -> list[Suspect]:
         """What the profiles alone can show."""
-        if not (self._before.nodes and self._after.nodes):
-            return []
         counts = [count for count in self._kernels.values() if count.added]
         changed_types = [count.type for count in counts]
         suspects = [Suspect(d.OtherKernels(counts), _at(changed_types, [Way.MORE_NODES]), Rank.SYMPTOM)]
@@ -107,15 +105,12 @@ class _Places:
         return suspects
 
     def narrowed(self, difference: d.Difference, shares: Shares) -> d.Difference:
-        def share_of(places: Iterable[Place]) -> float:
-            return sum(shares.get(place, 0) for place in places)
-
         match difference:
             case d.NodeCounts(counts):
-                by_count = {count: share_of(self._of_count(count)) for count in counts}
+                by_count = {count: share_of(self._of_count(count), shares) for count in counts}
                 return d.NodeCounts(_dearest(by_count))
             case d.OtherKernels(counts):
-                by_count = {count: share_of(_at([count.type], [Way.MORE_NODES])) for count in counts}
+                by_count = {count: share_of(_at([count.type], [Way.MORE_NODES]), shares) for count in counts}
                 dearest = _dearest(by_count)
                 fusions = [count for count in counts if is_fused(count.type) and count not in dearest]
                 return d.OtherKernels(dearest + fusions)
@@ -128,11 +123,12 @@ class _Places:
         return _at([type for type in self._types if may_come_from(type, operators)], ways)
 
     def _of_count(self, count: d.Count) -> frozenset[Place]:
+        within = self._within(count.type)
         types = []
         for type in self._types:
             # If the graph has fewer of them and the runtime runs more, then those are not the graph's doing.
             is_contrary = type in self._kernels and self._kernels[type].added * count.added < 0
-            if may_come_from(type, self._within(count.type)) and not is_contrary:
+            if may_come_from(type, within) and not is_contrary:
                 types.append(type)
         return _at(types, [Way.MORE_NODES]) | self._downstream_of(count.type)
 
@@ -144,49 +140,50 @@ class _Places:
             places |= _at(filter(is_conversion, self._types), [Way.MORE_NODES])
         return places
 
-    def _within(self, operator: str) -> frozenset[str]:
-        return frozenset([operator]).union(*(outline.types_within(operator) for outline in self._outlines))
+    def _within(self, operator: str) -> set[str]:
+        """That type, and those of the nodes that its nodes run."""
+        return {operator}.union(*(node.types_within for node in self._graph_nodes if node.type == operator))
 
     def _downstream_of(self, operator: str) -> frozenset[Place]:
-        makers = [maker for maker in self._reshaped if maker and may_come_from(maker, [operator])]
+        makers = [maker for maker in self._reshaped if may_come_from(maker, [operator])]
         return _at([type for maker in makers for type in self._reshaped[maker]], [Way.OTHER_WORK])
 
     def _dearest_edits(self, edited: d.NodesEdited) -> Sequence[d.Edit]:
         """Where the profiles show the edited nodes, leave out the edits whose nodes took no longer."""
         edits = edited.edits
-        old_ms = _ms_by_node(edited.type, self._before.nodes, self._before.outline)
-        new_ms = _ms_by_node(edited.type, self._after.nodes, self._after.outline)
+        old_ms = _ms_by_node(edited.type, self._model.before)
+        new_ms = _ms_by_node(edited.type, self._model.after)
         if not all(old in old_ms and new in new_ms for edit in edits for old, new in edit.nodes):
             return edits
-        added_ms = [sum(new_ms[new] - old_ms[old] for old, new in edit.nodes) for edit in edits]
-        total = sum(added_ms)
+        added_ms = {edit: sum(new_ms[new] - old_ms[old] for old, new in edit.nodes) for edit in edits}
+        total = sum(added_ms.values())
         if total <= 0:
             return edits
-        dearest = [edits[index] for index in _dearest({index: ms / total for index, ms in enumerate(added_ms)})]
+        dearest = _dearest(added_ms, total)
         # What the other nodes underwent too, at no cost, is not the reason either.
         harmless = {value for edit in edits if edit not in dearest for value in edit.values}
         return [
-            replace(edit, values=[value for value in edit.values if value not in harmless] or edit.values)
+            replace(edit, values=tuple(value for value in edit.values if value not in harmless) or edit.values)
             for edit in dearest
         ]
 
 
-def _ms_by_node(type: str, kernels: Sequence[NodeRun], outline: Outline | None) -> dict[str, float]:
+def _ms_by_node(type: str, side: ModelSide) -> dict[str, float]:
     """The time of a graph's nodes of one type, as far as the names of the runtime's kernels lead back to them."""
-    producers = {output: node for node in outline.nodes for output in node.outputs} if outline else {}
+    producers = side.outline.producers() if side.outline else {}
     times = {}
-    for kernel in kernels:
+    for kernel in side.nodes:
         if not may_come_from(kernel.type, [type]):
             continue
         # A fused kernel is named after its first node, or after the last tensor of the nodes that it took in.
-        names = [kernel.name, kernel.name.removeprefix("fused "), *re.findall(r"(.*)/\w+Fusion", kernel.name)]
-        node = producers.get(kernel.name.removesuffix("_nchwc")) if kernel.name.endswith("_nchwc") else None
+        names = [kernel.node, kernel.node.removeprefix("fused "), *re.findall(r"(.*)/\w+Fusion", kernel.node)]
+        node = producers.get(kernel.node.removesuffix("_nchwc")) if kernel.node.endswith("_nchwc") else None
         while node and node.type != type:
             node = next((producers[name] for name in node.inputs if name in producers), None)
         if node:
             names = [node.name]
         for name in names:
-            times[name] = kernel.ms
+            times[name] = kernel.time_ms
     return times
 
 
@@ -194,7 +191,7 @@ def _at(types: Iterable[str], ways: Iterable[Way]) -> frozenset[Place]:
     return frozenset(OperatorPlace(type, way) for type, way in itertools.product(types, ways))
 
 
-def _dearest(shares: Mapping[Listed, float]) -> list[Listed]:
+def _dearest(shares: Mapping[Listed, float], whole: float = 1) -> list[Listed]:
     """The dearest part, and then the others that are worth listing."""
     parts = sorted(shares, key=lambda part: -shares[part])
-    return parts[:1] + [part for part in parts[1:] if shares[part] >= _WORTH_LISTING]
+    return parts[:1] + [part for part in parts[1:] if shares[part] >= _WORTH_LISTING * whole]

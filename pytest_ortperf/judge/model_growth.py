@@ -3,15 +3,16 @@
 import enum
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ..results import Check, PeakTensors
 from ..units import MB
 from .attribution import PhaseGrowth, added, mean, scales
 from .causes import Place
+from .differences import Difference
 from .graph_differences import Outline
-from .profiles import NodeRun
+from .profiles import NodeRun, total_ms
 
 # Loading holds several copies of each weight, so an estimate may fall this far short of what it explains.
 _LEAST_ESTIMATE = 0.1
@@ -43,7 +44,7 @@ class Item(NamedTuple):
     cost: float
 
 
-@dataclass(frozen=True)
+@dataclass
 class ModelSide:
     """What is known of one side. Any of it may be missing."""
 
@@ -52,8 +53,21 @@ class ModelSide:
     peak: PeakTensors | None = None
 
 
+@dataclass
+class ModelChange:
+    """The two sides of one model, and what differs between them."""
+
+    differences: list[Difference] = field(default_factory=list)
+    before: ModelSide = field(default_factory=ModelSide)
+    after: ModelSide = field(default_factory=ModelSide)
+
+    @property
+    def has_profiles(self) -> bool:
+        return bool(self.before.nodes and self.after.nodes)
+
+
 def time_shares(before: ModelSide, after: ModelSide, measured: Check) -> dict[Place, float]:
-    old_scale, new_scale = scales(_total_ms(before), _total_ms(after), measured)
+    old_scale, new_scale = scales(total_ms(before.nodes), total_ms(after.nodes), measured)
     growth = split_growth(_times(before, old_scale), _times(after, new_scale))
     return {place: ms / added(measured) for place, ms in growth.items()}
 
@@ -115,7 +129,7 @@ def _as_shares(estimate: dict[OperatorPlace, float], measured_part: float, measu
 
 
 def _times(side: ModelSide, scale: float) -> list[Item]:
-    return [Item(node.type, node.work, node.ms * scale) for node in side.nodes]
+    return [Item(node.type, node.work, node.time_ms * scale) for node in side.nodes]
 
 
 def _weights(side: ModelSide, cost_of_a_byte: float, cost_of_a_node: float = 0) -> list[Item]:
@@ -133,7 +147,3 @@ def _costs_by_work(items: Iterable[Item]) -> dict[str, dict[Hashable, list[float
     for item in items:
         costs[item.type][item.work].append(item.cost)
     return costs
-
-
-def _total_ms(side: ModelSide) -> float:
-    return sum(node.ms for node in side.nodes)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from ..results import Operator, OperatorChange
 from .attribution import summed
-from .differences import Count
+from .differences import Count, that_differ
 
 Totals = Mapping[str, tuple[int, float]]  # nodes and ms, by operator type
 
@@ -41,21 +41,14 @@ _FUSED = re.compile(
 _CONVERSION = re.compile(r"Cast|Transpose|Memcpy\w*|Reorder\w+|(De)?[qQ]uantizeLinear|DynamicQuantizeLinear")
 
 
-@dataclass(frozen=True)
-class NodeRun:
-    """What a node of the optimised graph did in one call."""
+class NodeRun(Operator, frozen=True):
+    """What a node of the optimised graph did in one call. Its share is worked out only for a result's profile."""
 
-    name: str
-    type: str
-    ms: float
-    calls: float = 1
     inputs: tuple[str, ...] = ()  # the type and shape of each
     outputs: tuple[str, ...] = ()
-    provider: str = ""
-    shapes: str = ""  # of its first inputs, as they are shown
 
     @property
-    def work(self) -> tuple[object, ...]:
+    def work(self) -> tuple[str, object, object, float]:
         """It is equal for nodes that should cost the same."""
         return self.type, self.inputs, self.outputs, self.calls
 
@@ -132,8 +125,7 @@ def netted(changes: Sequence[OperatorChange]) -> list[OperatorChange]:
 
 def other_counts(changes: Sequence[OperatorChange]) -> list[Count]:
     """The types of which the runtime ran more or fewer nodes, the largest step first."""
-    counts = [Count(change.type, change.nodes_before, change.nodes_after) for change in changes]
-    return sorted((count for count in counts if count.added), key=lambda count: -abs(count.added))
+    return that_differ(Count(change.type, change.nodes_before, change.nodes_after) for change in changes)
 
 
 def lost_fusions(counts: Sequence[Count]) -> list[Count]:
@@ -145,40 +137,29 @@ def lost_fusions(counts: Sequence[Count]) -> list[Count]:
     return []
 
 
-def added_conversions(counts: Sequence[Count]) -> list[Count]:
-    return [count for count in counts if count.added > 0 and is_conversion(count.type)]
-
-
 def moved_nodes(before: Sequence[Operator], after: Sequence[Operator]) -> Counter[tuple[str, str]]:
     """Count, by type and provider, the nodes that run where no node of their type ran before."""
-    all_providers = {operator.provider for operator in before}
     providers = defaultdict(set)
     for operator in before:
         providers[operator.type].add(operator.provider)
-    moved = Counter[tuple[str, str]]()
-    for operator in after:
-        if before and operator.provider not in providers.get(operator.type, all_providers):
-            moved[operator.type, operator.provider] += 1
-    return moved
+    all_providers = {operator.provider for operator in before}
+    moved = [operator for operator in after if operator.provider not in providers.get(operator.type, all_providers)]
+    return Counter((operator.type, operator.provider) for operator in moved)
 
 
-def reshaped_types(before: Sequence[NodeRun], after: Sequence[NodeRun]) -> dict[str | None, set[str]]:
+def reshaped_types(before: Sequence[NodeRun], after: Sequence[NodeRun]) -> dict[str, set[str]]:
     """Find the types whose nodes get tensors of new shapes, by the type of the node that first made such a tensor.
 
-    A larger Resize costs little itself, and makes each Conv after it dearer. Under None are those that get new shapes
-    straight from the model's inputs or weights.
+    A larger Resize costs little itself, and makes each Conv after it dearer.
     """
-    old_inputs: dict[str, set[str]] = defaultdict(set)
-    for node in before:
-        old_inputs[node.type].update(node.inputs)
+    old_types = {node.type for node in before}
+    old_inputs = {(node.type, shape) for node in before for shape in node.inputs}
     makers: dict[str, str] = {}  # by shape
-    reshaped: dict[str | None, set[str]] = defaultdict(set)
+    reshaped = defaultdict(set)
     for node in after:
-        new_shapes = []
-        if node.type in old_inputs:
-            new_shapes = [shape for shape in node.inputs if shape not in old_inputs[node.type]]
+        new_shapes = [shape for shape in node.inputs if node.type in old_types and (node.type, shape) not in old_inputs]
         maker = next((makers[shape] for shape in new_shapes if shape in makers), None)
-        if new_shapes:
+        if maker:
             reshaped[maker].add(node.type)
         for shape in node.outputs:
             makers.setdefault(shape, maker or node.type)
@@ -191,8 +172,8 @@ def node_growth(before: Sequence[Operator], after: Sequence[Operator], row: Oper
     new = [operator for operator in after if operator.type in types_in(row)]
     if not new or row.added_ms <= 0:
         return None
-    old_scale = row.ms_before / (_total_ms(old) or 1)
-    new_scale = row.ms_after / (_total_ms(new) or 1)
+    old_scale = row.ms_before / (total_ms(old) or 1)
+    new_scale = row.ms_after / (total_ms(new) or 1)
 
     new_groups = defaultdict(list)
     for operator in new:
@@ -204,7 +185,7 @@ def node_growth(before: Sequence[Operator], after: Sequence[Operator], row: Oper
         old_groups[key].append(operator)
 
     def added_ms(shapes: str) -> float:
-        return _total_ms(new_groups[shapes]) * new_scale - _total_ms(old_groups[shapes]) * old_scale
+        return total_ms(new_groups[shapes]) * new_scale - total_ms(old_groups[shapes]) * old_scale
 
     shapes = max(new_groups, key=added_ms)
     old_ms = {operator.node: operator.time_ms * old_scale for operator in old}
@@ -216,5 +197,5 @@ def node_growth(before: Sequence[Operator], after: Sequence[Operator], row: Oper
     )
 
 
-def _total_ms(operators: Sequence[Operator]) -> float:
+def total_ms(operators: Sequence[Operator]) -> float:
     return sum(operator.time_ms for operator in operators)

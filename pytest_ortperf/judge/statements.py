@@ -7,7 +7,9 @@ import ast
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
+from typing import Any
 
+from ..worker.messages import Site
 from .matching import without_an_equal
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
@@ -60,16 +62,14 @@ class SourceFile:
                 self.functions[own_function] = lines
                 code = (own_function, code[-1])
             parts = [each for part in head for each in ast.walk(part)]
-            names = list(_names_in(parts))
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                names += [(each.asname or each.name.partition(".")[0], True) for each in node.names]
+            sets, reads = _names_in(parts)
             yield Statement(
                 file=file,
                 function=own_function,
                 lines=lines,
                 code=code,
-                sets=frozenset(name for name, is_set in names if is_set),
-                reads=frozenset(name for name, is_set in names if not is_set),
+                sets=sets,
+                reads=reads,
                 is_a_shortcut=isinstance(node, ast.If | ast.Try) and any(isinstance(each, _EXITS) for each in inner),
                 is_a_definition=isinstance(node, _DEFINITIONS),
                 calls=any(isinstance(each, ast.Call) for each in parts),
@@ -83,33 +83,34 @@ class ChangedLines:
 
     def __init__(self, sources: Mapping[str, SourceFile], other: Mapping[str, SourceFile]) -> None:
         self._sources = sources
-        self._changed: list[Statement] = []
+        self.changed: list[Statement] = []
         self._only_there: list[Statement] = []
         for file, source in sources.items():
             other_source = other.get(file) or SourceFile(file, "")
             if source is not other_source:
-                self._changed += _only_in(source, other_source)
+                self.changed += _only_in(source, other_source)
                 self._only_there += _only_in(other_source, source)
         self._statements = [each for source in sources.values() for each in source.statements]
-        outermost_first = sorted(self._changed, key=lambda statement: -len(statement.lines))
-        self._direct = {(each.file, line): each for each in outermost_first for line in each.lines}
+        self.direct: dict[Site, Statement] = {}
+        # A change also bears on the lines that read a name which it sets, and on those that it could skip.
         self._indirect = dict(self._lines_that_depend_on_a_change())
-        unseen = [change for change in self._changed if change.has_an_operator and not change.calls]
-        self._late = {(stop.file, stop.lines.start): change for change in unseen for stop in self._stops_after(change)}
+        # No sample can stop a thread in `[0] * n`, so the cost of such a change shows only at the next call.
+        self._late: dict[Site, Statement] = {}
+        for change in sorted(self.changed, key=lambda statement: -len(statement.lines)):
+            for line in change.lines:
+                self.direct[Site("line", change.file, line)] = change
+        for change in self.changed:
+            if change.has_an_operator and not change.calls:
+                for stop in self._stops_after(change):
+                    self._late[Site("line", stop.file, stop.lines.start)] = change
 
-    def statement_at(self, file: str, line: int) -> Statement | None:
-        return self._direct.get((file, line))
-
-    def statement_behind(self, file: str, line: int) -> Statement | None:
-        """One that sets a name which that line reads, or a shortcut by which its function could skip the line."""
-        return self._indirect.get((file, line))
-
-    def statement_before(self, file: str, line: int) -> Statement | None:
-        """One whose cost would be seen only at that line. No sample can stop a thread in `[0] * n`, but a call can."""
-        return self._late.get((file, line))
-
-    def is_on_this_side(self, statement: Statement) -> bool:
-        return statement in self._changed
+    def statement_on(self, path: Sequence[Site]) -> Statement | None:
+        """The innermost changed statement on a sample's path, or else the innermost one that bears on a line of it."""
+        for statements, sites in ((self.direct, path), (self._indirect, path), (self._late, path[-1:])):
+            for site in reversed(sites):
+                if site in statements:
+                    return statements[site]
+        return None
 
     def _stops_after(self, change: Statement) -> Iterator[Statement]:
         """The rest of its function up to the next call. If there is none, the statements that call the function."""
@@ -122,15 +123,15 @@ class ChangedLines:
         name = change.function.removesuffix(".__init__").rpartition(".")[2]
         yield from (statement for statement in self._statements if statement.reads & {name, f".{name}"})
 
-    def _lines_that_depend_on_a_change(self) -> Iterator[tuple[tuple[str, int], Statement]]:
-        for change in [*self._only_there, *self._changed]:
+    def _lines_that_depend_on_a_change(self) -> Iterator[tuple[Site, Statement]]:
+        for change in [*self._only_there, *self.changed]:
             readers = [each for each in self._statements if _reads_from(each, change)] if change.sets else []
             for statement in [change, *readers]:
                 lines = range(0) if statement is change else statement.lines
                 if statement.is_a_shortcut:
                     lines = self._sources[statement.file].functions.get(statement.function, lines)
                 for line in lines:
-                    yield (statement.file, line), change
+                    yield Site("line", statement.file, line), change
 
 
 def _reads_from(reader: Statement, writer: Statement) -> bool:
@@ -167,20 +168,23 @@ def _head_of(node: ast.AST) -> list[ast.AST]:
 
 
 def _lines_of(node: ast.AST) -> range:
-    located = [each for each in ast.walk(node) if hasattr(each, "lineno")]
-    first = min(getattr(each, "lineno") for each in located)  # noqa: B009
-    return range(first, max(getattr(each, "end_lineno") or first for each in located) + 1)  # noqa: B009
+    """A definition starts at its decorators, and a case of a match has no lines of its own."""
+    located: list[Any] = [each for each in ast.walk(node) if hasattr(each, "lineno")]
+    return range(min(each.lineno for each in located), max(each.end_lineno for each in located) + 1)
 
 
-def _names_in(parts: Sequence[ast.AST]) -> Iterator[tuple[str, bool]]:
-    """Each name, and whether it is set. Storing into an item counts as setting its container."""
-    containers = {each.value for each in parts if isinstance(each, ast.Subscript) and _is_set(each)}
+def _names_in(parts: Sequence[ast.AST]) -> tuple[frozenset[str], frozenset[str]]:
+    """The names that are set, and those that are read. Storing into an item counts as setting its container."""
+    containers = {each.value for each in parts if isinstance(each, ast.Subscript) and isinstance(each.ctx, ast.Store)}
+    sets = set()
+    reads = set()
     for node in parts:
-        if isinstance(node, ast.Name):
-            yield node.id, _is_set(node) or node in containers
-        elif isinstance(node, ast.Attribute):
-            yield f".{node.attr}", _is_set(node) or node in containers
-
-
-def _is_set(node: ast.Name | ast.Attribute | ast.Subscript) -> bool:
-    return isinstance(node.ctx, ast.Store)
+        if isinstance(node, ast.alias):
+            sets.add(node.asname or node.name.partition(".")[0])
+        elif isinstance(node, ast.Name | ast.Attribute):
+            name = node.id if isinstance(node, ast.Name) else f".{node.attr}"
+            if isinstance(node.ctx, ast.Store) or node in containers:
+                sets.add(name)
+            else:
+                reads.add(name)
+    return frozenset(sets), frozenset(reads)

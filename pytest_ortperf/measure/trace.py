@@ -7,10 +7,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from ..errors import OrtPerfError
-from ..judge.profiles import NodeRun
+from ..judge.profiles import NodeRun, total_ms
 from ..results import Operator
 from ..settings.runtime import OPENVINO
 
@@ -29,18 +29,13 @@ class Execution:
     type: str
     provider: str
     start: int
-    end: int
+    whole_us: float
     own_us: float  # without the nodes of its subgraphs
     facts: dict[str, Any]  # These stay as the profiler wrote them, since only a few of thousands are ever read.
     nested: bool = False
 
-    @property
-    def inputs(self) -> Shapes:
-        return [pair for item in self.facts.get("input_type_shape", ()) for pair in item.items()]
-
-    @property
-    def outputs(self) -> Shapes:
-        return [pair for item in self.facts.get("output_type_shape", ()) for pair in item.items()]
+    def tensors(self, side: Literal["input", "output"]) -> Shapes:
+        return [pair for item in self.facts.get(f"{side}_type_shape", ()) for pair in item.items()]
 
     @property
     def arena(self) -> tuple[int, int] | None:
@@ -88,14 +83,15 @@ def node_runs(runs: Sequence[list[Execution]]) -> list[NodeRun]:
     for key, of_one_node in executions.items():
         first = of_one_node[0]
         node = NodeRun(
-            name=first.node,
+            node=first.node,
             type=first.type,
-            ms=_undisturbed(ms_by_run[key]),
+            time_ms=_undisturbed(ms_by_run[key]),
+            share=0,
             calls=round(len(of_one_node) / len(settled), 2),
-            inputs=_described(first.inputs),
-            outputs=_described(first.outputs),
+            inputs=_described(first.tensors("input")),
+            outputs=_described(first.tensors("output")),
             provider=first.provider,
-            shapes=" ".join(_shape_text(shape) for _, shape in first.inputs[:2]),
+            shapes=" ".join(_shape_text(shape) for _, shape in first.tensors("input")[:2]),
         )
         found.append(node)
     return found
@@ -103,13 +99,14 @@ def node_runs(runs: Sequence[list[Execution]]) -> list[NodeRun]:
 
 def operators(nodes: Sequence[NodeRun]) -> list[Operator]:
     """The rows of a profile, the dearest first."""
-    total = sum(node.ms for node in nodes) or 1.0
-    return [
-        Operator(
-            node.name, node.type, node.provider, node.calls, round(node.ms, 5), round(node.ms / total, 5), node.shapes
+    total = total_ms(nodes) or 1
+    rows = []
+    for node in sorted(nodes, key=lambda node: -node.time_ms):
+        share = round(node.time_ms / total, 5)
+        rows.append(
+            Operator(node.node, node.type, node.provider, node.calls, round(node.time_ms, 5), share, node.shapes)
         )
-        for node in sorted(nodes, key=lambda node: -node.ms)
-    ]
+    return rows
 
 
 def merge_openvino(nodes: Sequence[NodeRun], events: Sequence[Event], folder: Path) -> list[NodeRun] | None:
@@ -122,7 +119,7 @@ def merge_openvino(nodes: Sequence[NodeRun], events: Sequence[Event], folder: Pa
         times[name, type].append(ms)
     if not times:
         return None
-    layers = [NodeRun(name, type, _undisturbed(ms), provider=OPENVINO) for (name, type), ms in times.items()]
+    layers = [NodeRun(name, type, OPENVINO, 1, _undisturbed(ms), 0) for (name, type), ms in times.items()]
     return layers + [node for node in nodes if node.provider != OPENVINO]
 
 
@@ -163,7 +160,7 @@ def _execution_of(event: Event) -> Execution:
         type="Partition" if is_partition else facts["op_name"],
         provider=facts["provider"],
         start=event["ts"],
-        end=event["ts"] + event["dur"],
+        whole_us=event["dur"],
         own_us=event["dur"],
         facts=facts,
     )
@@ -176,4 +173,4 @@ def _take_out_its_subgraph(outer: Execution, earlier: Sequence[Execution]) -> No
             break
         if not inner.nested:
             inner.nested = True
-            outer.own_us = max(0, outer.own_us - (inner.end - inner.start))
+            outer.own_us = max(0, outer.own_us - inner.whole_us)

@@ -27,19 +27,17 @@ def describe(difference: d.Difference) -> str:
             return _edits(type, edits)
         case d.MoreOutputs(names):
             return f"the graph has more outputs: {listed(names, _MOST)}"
-        case d.WeightsAsInputs(count, are_inputs_now=True):
+        case d.WeightsAsInputs(count) if count > 0:
             why = "so the runtime can no longer fold, fuse or pack them"
             return f"{plural(count, 'weight')} became inputs of the graph, {why}"
         case d.WeightsAsInputs(count):
-            return f"{plural(count, 'weight')} are no longer inputs of the graph"
+            return f"{plural(-count, 'weight')} are no longer inputs of the graph"
         case d.WeightsInSubgraphs(moved_bytes):
             return f"{size(abs(moved_bytes))} of weights moved {'into' if moved_bytes > 0 else 'out of'} a subgraph"
         case d.DenormalWeights(count):
             return f"{count:,} of its weights are now denormal"
-        case d.InputDeclared(name, before, after):
-            return f"the input {name} is {after}, and was {before}"
-        case d.OtherOpset(before, after):
-            return f"the opset is {after}, and was {before}"
+        case d.OtherDeclaration(what, before, after):
+            return f"{what} is {after}, and was {before}"
         case d.OtherFeed():
             return f"it {_is_fed(difference)}"
         case d.OtherSetup(changes):

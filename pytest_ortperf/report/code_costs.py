@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from msgspec.structs import replace
 
 from ..judge.attribution import Resource
-from ..judge.code_growth import CodeProfile, CostByRound, Row
+from ..judge.code_growth import CostByRound, Row, RowChange
 from ..results import OperatorChange
 from ..units import listed
 from . import operators
@@ -41,54 +41,45 @@ def name_of(row: Row, resource: Resource) -> str:
     return "outside the project's code"
 
 
-def place_of(row: Row, series: CostByRound, profile: CodeProfile) -> str:
+def place_of(row: Row, cost: CostByRound) -> str:
     """The line that a row's cost mostly comes from."""
-    line = series.line
+    line = cost.line
     if line is None or row.kind == "run":
         return ""
     if row.kind == "line":
         return f"line {line.number}"
     if row.kind in ("function", "module"):
-        return f"line {line.number}: {shortened(profile.sources[line.name].text_of(line.number))}"
+        return f"line {line.number}: {shortened(cost.text)}"
     return f"{line.name}:{line.number}"
 
 
-def change_table(
-    resource: Resource,
-    changes: Sequence[OperatorChange],
-    rows: Mapping[str, Row],
-    series: Mapping[Row, CostByRound],
-    after: CodeProfile,
-    nested: Mapping[str, Sequence[OperatorChange]],
-) -> list[str]:
-    """`rows` and the `nested` operators of a model are by a change's type. The change that sums the rest has no row."""
-    shown = []
+def change_table(resource: Resource, changes: Sequence[OperatorChange]) -> list[str]:
+    shown: list[OperatorChange] = []
     remarks = []
     for change in changes:
-        row = rows.get(change.type)
-        shown.append(replace(change, type=name_of(row, resource)) if row else change)
-        remarks.append(place_of(row, series[row], after) if row and row in series else "")
-        beneath = nested.get(change.type, ())
-        shown += [replace(each, type=f"  {each.type}") for each in beneath]
-        remarks += operators.node_counts(beneath)
+        if isinstance(change, RowChange):
+            shown.append(replace(change, type=name_of(change.row, resource)))
+            shown += [replace(each, type=f"  {each.type}") for each in change.operators]
+            remarks += [place_of(change.row, change.cost), *operators.node_counts(change.operators)]
+        else:  # It sums up the rest.
+            shown.append(change)
+            remarks.append("")
     return operators.change_table(_TITLES[resource], shown, remarks, _unit(resource))
 
 
-def as_profiled(
-    resource: Resource, series: Mapping[Row, CostByRound], after: CodeProfile, most: int, with_the_old: bool
-) -> list[str]:
+def as_profiled(resource: Resource, series: Mapping[Row, CostByRound], most: int, with_the_old: bool) -> list[str]:
     """The largest costs as the profiles found them, noise included."""
-    sizes = {row: max(each.mean_before if with_the_old else 0, each.mean_after) for row, each in series.items()}
+    headers = ["old profile", "new profile"] if with_the_old else ["profiled"]
+    means = {
+        row: [cost.mean_before, cost.mean_after] if with_the_old else [cost.mean_after] for row, cost in series.items()
+    }
+    sizes = {row: max(means[row]) for row in means}
     rows = []
     for row in sorted(sizes, key=lambda row: -sizes[row])[:most]:
         if sizes[row] > _WORTH_A_ROW * max(sizes.values()):
-            means = [series[row].mean_before, series[row].mean_after] if with_the_old else [series[row].mean_after]
-            figures = [operators.amount(mean, _unit(resource)) for mean in means]
-            rows.append([name_of(row, resource), *figures, place_of(row, series[row], after)])
-    headers = (
-        [_TITLES[resource], "old profile", "new profile", ""] if with_the_old else [_TITLES[resource], "profiled", ""]
-    )
-    return with_headers(rows, headers, left=(0, len(headers) - 1))
+            figures = [operators.amount(mean, _unit(resource)) for mean in means[row]]
+            rows.append([name_of(row, resource), *figures, place_of(row, series[row])])
+    return with_headers(rows, [_TITLES[resource], *headers, ""], left=(0, len(headers) + 1))
 
 
 def what_changed(files: Sequence[str], others: Sequence[str]) -> list[str]:

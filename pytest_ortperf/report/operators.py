@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from ..judge.attribution import PhaseGrowth, Resource
-from ..judge.profiles import NodeGrowth, added_conversions, lost_fusions, other_counts, totals
+from ..judge.profiles import NodeGrowth, is_conversion, lost_fusions, other_counts, total_ms, totals
 from ..results import Operator, OperatorChange, PeakTensors
 from ..settings.runtime import short_name
 from ..units import number, plural, rounded, size, with_unit
@@ -51,7 +51,7 @@ def kernel_changes(changes: Sequence[OperatorChange]) -> list[str]:
     lines = []
     if lost := lost_fusions(counts):
         lines.append(f"fusions lost: {causes.node_counts(lost)}")
-    if added := added_conversions(counts):
+    if added := [count for count in counts if count.added > 0 and is_conversion(count.type)]:
         lines.append(f"conversions and copies added: {causes.node_counts(added)}")
     return lines
 
@@ -77,7 +77,7 @@ def phase_growth(growth: PhaseGrowth, resource: Resource) -> str:
 
 
 def top_operators(operators: Sequence[Operator], most: int) -> list[str]:
-    whole = sum(operator.time_ms for operator in operators) or 1
+    whole = total_ms(operators) or 1
     dearest = list(totals(operators).items())[:most]
     rows = [[type, str(nodes), amount(ms, "ms"), f"{ms / whole:.0%}"] for type, (nodes, ms) in dearest]
     return with_headers(rows, ["operator", "nodes", "profiled time", "share"])

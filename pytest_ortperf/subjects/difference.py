@@ -6,9 +6,11 @@ from pathlib import Path
 from ..errors import OrtPerfError
 from ..judge import profiles
 from ..judge.attribution import apportion
-from ..judge.graph_differences import Outline
+from ..judge.graph_differences import graph_differences
+from ..judge.model_causes import touched_types
+from ..judge.model_growth import ModelChange
 from ..notes import Note
-from ..results import Check, Operator, OperatorChange
+from ..results import Check, OperatorChange
 from ..workload.model import parse_skeleton
 from .outline import outlines_of
 
@@ -17,20 +19,21 @@ MANY = 20  # rows under -v
 MOST_CAUSES = 3
 
 
-def read_outlines(before: Path, after: Path) -> tuple[Outline, Outline] | None:
-    """None if one is not a graph that we can read, such as an .ort file."""
+def compare_graphs(model: ModelChange, before: Path, after: Path) -> None:
+    """Add the outlines of its two files, and their differences. A file that we cannot read, such as .ort, adds none."""
     try:
-        models = [parse_skeleton(before), parse_skeleton(after)]
+        graphs = [parse_skeleton(before), parse_skeleton(after)]
     except (OrtPerfError, OSError):
-        return None
-    old, new = outlines_of(models, [before.parent, after.parent])
-    return old, new
+        return
+    old, new = outlines_of(graphs, [before.parent, after.parent])
+    model.before.outline = old
+    model.after.outline = new
+    model.differences += graph_differences(old, new)
 
 
-def operator_rows(changes: Sequence[OperatorChange], touched: set[str], measured: Check | None) -> list[OperatorChange]:
-    """The operators that account for the measured change. `touched` has the types that are known to work otherwise."""
-    if measured is None:
-        return []
+def operator_rows(changes: Sequence[OperatorChange], model: ModelChange, measured: Check) -> list[OperatorChange]:
+    """The operators that account for the measured change."""
+    touched = touched_types(model)
     rows = profiles.netted(changes)
     touched_rows = [
         row.type
@@ -41,8 +44,12 @@ def operator_rows(changes: Sequence[OperatorChange], touched: set[str], measured
     return apportion(rows, touched_rows, measured, FEW)
 
 
-def remarks_on(rows: Sequence[OperatorChange], before: Sequence[Operator], after: Sequence[Operator]) -> list[Note]:
+def remarks_on(rows: Sequence[OperatorChange], model: ModelChange) -> list[Note]:
     """The nodes that grew most, and those that changed provider."""
+    if not model.has_profiles:
+        return []
+    before = model.before.nodes
+    after = model.after.nodes
     notes = []
     if rows and (growth := profiles.node_growth(before, after, rows[0])):
         notes.append(Note("node_that_grew", growth=growth))

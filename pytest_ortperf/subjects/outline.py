@@ -4,7 +4,6 @@ Learned values are left out: retraining changes them, and a twin has made-up one
 """
 
 import math
-import struct
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -12,7 +11,7 @@ from typing import Any
 
 from ..judge.differences import Size, Value
 from ..judge.graph_differences import NodeOutline, Outline
-from ..workload import proto
+from ..workload import proto, tensors
 from ..workload.learned import LearnedValues
 
 Property = tuple[str, Value]
@@ -20,11 +19,11 @@ Property = tuple[str, Value]
 _MOST_VALUES = 8
 # Their small float inputs steer the work. Elsewhere such a constant is a weight.
 _STEERED_BY_FLOATS = ("Resize", "Upsample", "Pow", "Range", "NonMaxSuppression")
-_STRUCT_CODES = {"int64": "q", "float": "f"}
 # The specification gives these defaults in words, so its schemas lack them.
 _DEFAULT_FOR_EACH_AXIS = {"strides": 1, "dilations": 1, "pads": 0, "output_padding": 0}
 _BYTES_OF_A_LISTED_VALUE = 8
 _PARTS_OF_A_FOREST = ("nodes_", "class_", "target_", "leaf_", "tree_roots", "membership_values")
+_PARTS_OF_AN_SVM = ("support_vectors", "coefficients", "vectors_per_class", "n_supports")
 
 
 def outlines_of(models: Sequence[proto.ModelProto], folders: Sequence[Path]) -> list[Outline]:
@@ -74,6 +73,7 @@ def _opset(model: proto.ModelProto, domain: str) -> int:
 class _Outliner:
     def __init__(self, model: proto.ModelProto, folder: Path, ignored: set[tuple[str, str, bytes]]) -> None:
         self._model = model
+        self._folder = folder
         self._ignored = ignored
         self._learned = LearnedValues(model, folder)
         self._constants = {name: tensor for name, tensor in proto.tensors(model) if name}
@@ -87,53 +87,58 @@ class _Outliner:
         inner_names = {tensor.name for each in subgraphs for tensor in each.initializer}
         inner_names |= {name for each in subgraphs for node in each.node for name in node.output}
         nodes = [node for node in proto.nodes(self._model) if node.op_type != "Constant"]
+        declared = {f"the input {port.name}": _declared(port) for port in graph.input if port.name not in weights}
+        declared["the opset"] = str(_opset(self._model, ""))
         return Outline(
             nodes=[self._node(node, index) for index, node in enumerate(nodes)],
-            inputs={port.name: _declared(port.type.tensor_type) for port in graph.input},
+            declared=declared,
             outputs=[port.name for port in graph.output],
             weights=weights,
+            input_weights=frozenset(port.name for port in graph.input if port.name in weights),
             subgraph_weights=frozenset(inner_names & weights.keys()),
-            opset=_opset(self._model, ""),
         )
 
     def _node(self, node: proto.NodeProto, index: int) -> NodeOutline:
-        inner = list(self._nodes_run_by(node, frozenset()))
+        run_by_it = self._nodes_run_by(node)
         constants = [self._constants[name] for name in node.input if name in self._constants]
         listed_values = sum(len(each.ints) + len(each.floats) + len(each.strings) for each in node.attribute)
         weight_bytes = sum(self._uncounted.pop(name, 0) for name in node.input)
         weight_bytes += sum(len(each.s) for each in node.attribute) + listed_values * _BYTES_OF_A_LISTED_VALUE
         return NodeOutline(
-            type=str(node.op_type),
-            name=str(node.name) or f"{node.op_type}_{index}",  # The profiler names it so.
+            type=node.op_type,
+            name=node.name or f"{node.op_type}_{index}",  # The profiler names it so.
             properties=(*self._attributes(node), *self._constant_inputs(node)),
-            inputs=tuple(name for each in (node, *inner) for name in each.input if name),
+            inputs=tuple(name for each in run_by_it for name in each.input if name),
             outputs=tuple(node.output),
             weight_bytes=weight_bytes,
             weight_types=frozenset(proto.type_name(tensor.data_type) for tensor in constants),
-            inner_types=frozenset(each.op_type for each in inner),
+            types_within=frozenset(each.op_type for each in run_by_it),
         )
 
-    def _nodes_run_by(self, node: proto.NodeProto, callers: frozenset[tuple[str, str]]) -> Iterator[proto.NodeProto]:
-        inner = [each for graph in proto.subgraphs(node) for each in graph.node]
-        key = (node.domain, node.op_type)
-        if key in self._functions and key not in callers:
-            inner += self._functions[key].node
-        for each in inner:
-            yield each
-            yield from self._nodes_run_by(each, callers | {key})
+    def _nodes_run_by(self, node: proto.NodeProto) -> list[proto.NodeProto]:
+        """Itself, and the nodes in its subgraphs and in the functions that it calls."""
+        found = [node]
+        not_yet_called = dict(self._functions)
+        for each in found:
+            for graph in proto.subgraphs(each):
+                found += graph.node
+            if function := not_yet_called.pop((each.domain, each.op_type), None):
+                found += function.node
+        return found
 
     def _attributes(self, node: proto.NodeProto) -> Iterator[Property]:
-        attributes = {str(each.name): each for each in node.attribute}
+        attributes = proto.attributes_of(node)
+        summed_up: tuple[str, ...] = ()
         if node.op_type.startswith("TreeEnsemble"):
             yield from _forest(attributes)
-            attributes = {name: each for name, each in attributes.items() if not name.startswith(_PARTS_OF_A_FOREST)}
+            summed_up = _PARTS_OF_A_FOREST
         if "support_vectors" in attributes:
-            yield from _support_vectors(attributes)
-            counted = ("support_vectors", "coefficients", "vectors_per_class", "n_supports")
-            attributes = {name: each for name, each in attributes.items() if name not in counted}
+            yield "the number of support vectors", Size(_support_vectors(attributes))
+            summed_up = _PARTS_OF_AN_SVM
         for name, attribute in sorted(attributes.items()):
-            value = _value(attribute, is_learned=self._learned.in_attribute(node, attribute))
-            if value and (node.op_type, name, attribute.SerializeToString()) not in self._ignored:
+            if name.startswith(summed_up) or (node.op_type, name, attribute.SerializeToString()) in self._ignored:
+                continue
+            if value := _value(attribute, is_learned=self._learned.in_attribute(node, attribute)):
                 yield name, value
 
     def _constant_inputs(self, node: proto.NodeProto) -> Iterator[Property]:
@@ -143,11 +148,13 @@ class _Outliner:
             if name not in self._constants:
                 continue
             tensor = self._constants[name]
-            is_small = math.prod(tensor.dims) <= _MOST_VALUES
-            if is_small and not self._learned.in_tensor(name, tensor) and (values := _steering(tensor, node.op_type)):
-                yield f"input {position}", values
+            element = proto.type_name(tensor.data_type)
+            may_steer = element == "int64" or (element == "float" and node.op_type in _STEERED_BY_FLOATS)
+            if may_steer and 0 < math.prod(tensor.dims) <= _MOST_VALUES and not self._learned.in_tensor(name, tensor):
+                values = tensors.read_stored(tensor, self._folder).tolist()
+                yield f"input {position}", _listed(values) if tensor.dims else _text(values[0])
             else:
-                weights.append(proto.type_name(tensor.data_type) + _listed(tensor.dims))
+                weights.append(element + _listed(tensor.dims))
         if weights:
             yield "the weights", " ".join(weights)
 
@@ -165,11 +172,10 @@ def _forest(attributes: dict[str, Any]) -> Iterator[Property]:
         yield "the number of leaves in a tree", Size(round(branches / trees) + 1)
 
 
-def _support_vectors(attributes: dict[str, Any]) -> Iterator[Property]:
+def _support_vectors(attributes: dict[str, Any]) -> int:
     if "vectors_per_class" in attributes:
-        yield "the number of support vectors", Size(sum(attributes["vectors_per_class"].ints))
-    elif "n_supports" in attributes:
-        yield "the number of support vectors", Size(attributes["n_supports"].i)
+        return sum(attributes["vectors_per_class"].ints)
+    return attributes["n_supports"].i if "n_supports" in attributes else 0
 
 
 def _value(attribute: Any, is_learned: bool) -> Value:
@@ -187,20 +193,8 @@ def _value(attribute: Any, is_learned: bool) -> Value:
     return None
 
 
-def _steering(tensor: proto.TensorProto, reader: str) -> str:
-    """The values of a small constant, if they can steer the node that reads it."""
-    element = proto.type_name(tensor.data_type)
-    if not (element == "int64" or (element == "float" and reader in _STEERED_BY_FLOATS)):
-        return ""
-    code = _STRUCT_CODES[element]
-    count = len(tensor.raw_data) // struct.calcsize(code)
-    values = struct.unpack_from(f"<{count}{code}", tensor.raw_data) or tensor.int64_data or tensor.float_data
-    if not 0 < len(values) <= _MOST_VALUES:
-        return ""
-    return _listed(values) if tensor.dims else _text(values[0])
-
-
-def _declared(tensor: Any) -> str:
+def _declared(port: Any) -> str:
+    tensor = port.type.tensor_type
     dims = [dim.dim_param or dim.dim_value or "?" for dim in tensor.shape.dim]
     return proto.type_name(tensor.elem_type) + _listed(dims)
 

@@ -12,8 +12,9 @@ from hypothesis import strategies as st
 import pytest_ortperf
 from pytest_ortperf.judge import differences as d
 from pytest_ortperf.judge.attribution import Resource, pointed_to_first, resource_of, was_first_run
-from pytest_ortperf.judge.code_causes import CodeFacts, ModelInCode, code_causes
+from pytest_ortperf.judge.code_causes import CodeFacts, code_causes
 from pytest_ortperf.judge.code_growth import CodeProfile, CostByRound, Row, by_row, moved_rows
+from pytest_ortperf.judge.model_growth import ModelChange
 from pytest_ortperf.judge.statements import ChangedLines, SourceFile
 from pytest_ortperf.report.causes import describe
 from pytest_ortperf.report.code_costs import what_changed
@@ -122,7 +123,7 @@ def test_work_that_only_moved_to_a_new_function_is_no_cause():
 
 
 def test_a_model_s_option_is_named_only_if_that_model_grew_and_then_before_the_line_that_runs_it():
-    facts = {"models": {"m.onnx": ModelInCode([d.OtherSetup(["enable_profiling default to True"])])}}
+    facts = {"models": {"m.onnx": ModelChange([d.OtherSetup(["enable_profiling default to True"])])}}
     today = APP.replace("run(z)", "run(z)[:]")
     before = [sample(2, *RUNNING, count=1), sample(1, *CLEANING)]
     assert causes(today, before, [sample(4, *RUNNING, count=1), sample(1, *CLEANING)], **facts) == [
@@ -136,7 +137,7 @@ def test_a_model_s_option_is_named_only_if_that_model_grew_and_then_before_the_l
 
 @pytest.mark.parametrize("resource", [Resource.MEMORY, Resource.STARTUP])
 def test_the_shapes_that_are_fed_are_named_when_only_memory_or_start_up_grew(resource):
-    models = {"m.onnx": ModelInCode([d.OtherFeed("ids", ["8x300"], ["64x300"])])}
+    models = {"m.onnx": ModelChange([d.OtherFeed("ids", ["8x300"], ["64x300"])])}
     found = causes(APP, [sample(5, *RUNNING, count=8)], [sample(40, *RUNNING, count=1)], resource, models=models)
     assert found == ["m.onnx is fed ids of 64x300, and was fed 8x300"]
 
@@ -161,8 +162,8 @@ def test_an_untouched_function_gets_no_part_of_a_slowdown(seen_ms, rows):
     before, after = [sample(10, "model.run")], [sample(10.3, "model.run"), sample(seen_ms, *CLEANING)]
     measured = Check("infer", "regressed", "", value=20, against=10)
     moved = moved_rows(by_row(*profiles(APP, before, APP, after)), measured, Resource.CALL)
-    assert Row("function", "app.py", "answer") not in moved
-    assert {row.kind: new - old for row, (old, new) in moved.items()} == pytest.approx(rows)
+    assert Row("function", "app.py", "answer") not in [change.row for change in moved]
+    assert {change.row.kind: change.added_ms for change in moved} == pytest.approx(rows)
 
 
 def test_a_cost_that_varies_or_was_met_once_has_not_moved_but_a_rare_one_has():
@@ -179,7 +180,7 @@ def test_the_files_that_the_rows_point_to_lead_a_long_list():
 
 def changed_lines(before, after):
     changes = ChangedLines({"a.py": SourceFile("a.py", after)}, {"a.py": SourceFile("a.py", before)})
-    return [line for line in range(1, after.count("\n") + 2) if changes.statement_at("a.py", line)]
+    return [line for line in range(1, after.count("\n") + 2) if changes.direct.get(Site("line", "a.py", line))]
 
 
 @pytest.mark.parametrize(

@@ -14,14 +14,14 @@ from pytest_ortperf.judge import differences as d
 from pytest_ortperf.judge.attribution import PhaseGrowth, apportion, change_to_explain, exceeds_its_tolerance
 from pytest_ortperf.judge.causes import LEAST_SHARE, Rank, Suspect, find_causes
 from pytest_ortperf.judge.graph_differences import graph_differences
-from pytest_ortperf.judge.model_causes import model_causes, touched_types
-from pytest_ortperf.judge.model_growth import Item, ModelSide, memory_shares, split_growth, time_shares
+from pytest_ortperf.judge.model_causes import model_causes
+from pytest_ortperf.judge.model_growth import Item, ModelChange, ModelSide, memory_shares, split_growth, time_shares
 from pytest_ortperf.judge.profiles import NodeRun, operator_changes, totals
 from pytest_ortperf.notes import Note
 from pytest_ortperf.report.causes import describe
 from pytest_ortperf.report.operators import kernel_changes
 from pytest_ortperf.report.wording import lines_of, say
-from pytest_ortperf.results import Check, Operator, OperatorChange
+from pytest_ortperf.results import Check, OperatorChange
 from pytest_ortperf.subjects.budget import budget_seconds
 from pytest_ortperf.subjects.difference import operator_rows, remarks_on
 from pytest_ortperf.subjects.outline import outlines_of
@@ -115,12 +115,12 @@ def branching(inside, width=256):
 
 def test_weights_that_moved_into_a_subgraph_explain_memory_only_if_loading_grew():
     pair = outlines(branching(False), branching(True))
-    found, sides = graph_differences(*pair), [ModelSide(outline) for outline in pair]
+    found, sides = list(graph_differences(*pair)), [ModelSide(outline) for outline in pair]
 
     def causes(load_mb):
         phases = [PhaseGrowth("load", 10, load_mb), PhaseGrowth("infer", 10, 20)]
         shares = memory_shares(*sides, measured(10, 20, metric="ram"), phases)
-        return list(map(describe, model_causes(found, *sides, shares)))
+        return list(map(describe, model_causes(ModelChange(found, *sides), shares)))
 
     assert causes(load_mb=20) == ["256.0 KB of weights moved into a subgraph"]
     assert causes(load_mb=10) == []
@@ -128,17 +128,17 @@ def test_weights_that_moved_into_a_subgraph_explain_memory_only_if_loading_grew(
 
 
 def run(type, ms, inputs="a", outputs="a", name=""):
-    return NodeRun(name, type, ms, 1, tuple(inputs.split()), tuple(outputs.split()))
+    return NodeRun(name, type, "CPU", 1, ms, 0, inputs, tuple(inputs.split()), tuple(outputs.split()))
 
 
 def causes(found, before, after):
     sides = ModelSide(nodes=before), ModelSide(nodes=after)
-    check = measured(sum(each.ms for each in before), sum(each.ms for each in after))
-    return list(map(describe, model_causes(found, *sides, time_shares(*sides, check))))
+    check = measured(sum(each.time_ms for each in before), sum(each.time_ms for each in after))
+    return list(map(describe, model_causes(ModelChange(found, *sides), time_shares(*sides, check))))
 
 
 def edited(type, *nodes):
-    return d.NodesEdited(type, [d.Edit([d.NewValue(name, "1", "2")], [(name, name)]) for name in nodes or ["size"]])
+    return d.NodesEdited(type, [d.Edit((d.NewValue(name, "1", "2"),), ((name, name),)) for name in nodes or ["size"]])
 
 
 def test_of_added_nodes_only_those_that_cost_are_named():
@@ -148,7 +148,12 @@ def test_of_added_nodes_only_those_that_cost_are_named():
 
 
 def test_a_harmless_edit_beside_added_nodes_of_its_type_is_no_cause():
-    found = [edited("Conv"), d.NodeCounts([d.Count("Conv", 2, 3)]), d.OtherSetup(["a 1 to 2"]), d.OtherOpset(13, 17)]
+    found = [
+        edited("Conv"),
+        d.NodeCounts([d.Count("Conv", 2, 3)]),
+        d.OtherSetup(["a 1 to 2"]),
+        d.OtherDeclaration("the opset", "13", "17"),
+    ]
     after = [run("FusedConv", 5.2), run("FusedConv", 5.1), run("FusedConv", 5.1)]
     assert causes(found, [run("FusedConv", 5)] * 2, after) == ["the graph has other nodes: Conv 2 to 3"]
 
@@ -171,7 +176,7 @@ def test_a_fused_kernel_leads_back_to_its_node_and_what_all_nodes_underwent_is_l
         ModelSide(outline, [run("Conv", 1, name="r_nchwc"), run("Conv", ms, name="y_nchwc")])
         for outline, ms in zip(pair, (1, 4))
     ]
-    (cause,) = model_causes(graph_differences(*pair), *sides, time_shares(*sides, measured(2, 5)))
+    (cause,) = model_causes(ModelChange(list(graph_differences(*pair)), *sides), time_shares(*sides, measured(2, 5)))
     assert describe(cause) == "in 1 Conv node, the weights went from float[8,8,3,3] to float[8,8,7,7]"
 
 
@@ -205,7 +210,7 @@ def test_if_an_edit_and_an_option_could_both_have_slowed_the_same_work_neither_i
 
 def test_a_difference_where_no_time_moved_is_no_cause_even_for_want_of_another():
     before, after = ([run("Gather", 0.01), run("MatMul", ms)] for ms in (2, 4))
-    assert causes([edited("Gather"), d.OtherOpset(13, 17)], before, after) == []
+    assert causes([edited("Gather"), d.OtherDeclaration("the opset", "13", "17")], before, after) == []
 
 
 def test_without_a_profile_a_setup_is_named_only_if_nothing_else_changed():
@@ -220,7 +225,7 @@ def test_without_a_profile_a_setup_is_named_only_if_nothing_else_changed():
     st.dictionaries(st.integers(0, 5), st.floats(-2, 2)),
 )
 def test_no_cause_is_named_without_growth_at_its_place_and_none_is_counted_twice(suspects, shares):
-    found = find_causes([Suspect(d.OtherOpset(at, at), *each) for at, each in enumerate(suspects)], shares)
+    found = find_causes([Suspect(d.DenormalWeights(at), *each) for at, each in enumerate(suspects)], shares)
     assert sum(cause.share for cause in found) <= 1 + 1e-9
     for cause in found:
         places = cause.suspect.places
@@ -251,13 +256,13 @@ def test_rows_add_up_to_the_measured_change_whatever_the_profiles_say(profiled, 
 
 
 def profile(*rows):
-    return [Operator(name, kind, "CPU", 1, ms, 0, shapes) for name, kind, ms, shapes in rows]
+    return [run(kind, ms, shapes, name=name) for name, kind, ms, shapes in rows]
 
 
 def rows_and_remarks(before, after, check):
-    sides = [ModelSide(nodes=[run(o.type, o.time_ms, o.shapes) for o in side]) for side in (before, after)]
-    rows = operator_rows(operator_changes(totals(before), totals(after)), touched_types([], *sides), check)
-    return rows, lines_of(remarks_on(rows, before, after))
+    model = ModelChange([], ModelSide(nodes=before), ModelSide(nodes=after))
+    rows = operator_rows(operator_changes(totals(before), totals(after)), model, check)
+    return rows, lines_of(remarks_on(rows, model))
 
 
 def test_a_row_that_noise_could_explain_is_left_out():

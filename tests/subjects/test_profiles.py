@@ -108,7 +108,7 @@ def test_added_conversions_and_moved_nodes_are_named():
 
 def test_openvino_layers_replace_their_partition(tmp_path):
     """The counters are fakes: no OpenVINO build at hand gives any."""
-    nodes = [NodeRun("p", "Partition", 9, provider="OpenVINOExecutionProvider"), NodeRun("n", "Pad", 1, provider="CPU")]
+    nodes = [NodeRun("p", "Partition", "OpenVINOExecutionProvider", 1, 9, 0), NodeRun("n", "Pad", "CPU", 1, 1, 0)]
     assert merge_openvino(nodes, [], tmp_path) is None
     event = {
         "cat": "Kernel",

@@ -20,22 +20,21 @@ from ...host.workspace import Workspace
 from ...judge import attribution, profiles
 from ...judge import differences as d
 from ...judge.attribution import Resource, mean
-from ...judge.code_causes import CodeFacts, ModelInCode, code_causes
-from ...judge.code_growth import CodeProfile, CostByRound, Row, by_row, moved_rows
-from ...judge.graph_differences import feed_differences, graph_differences
+from ...judge.code_causes import CodeFacts, code_causes
+from ...judge.code_growth import CodeProfile, CostByRound, Row, RowChange, by_row, moved_rows
+from ...judge.graph_differences import feed_differences
 from ...judge.hints import deployment_hints
-from ...judge.model_causes import touched_types
-from ...judge.model_growth import ModelSide
+from ...judge.model_growth import ModelChange, ModelSide
 from ...judge.statements import SourceFile
 from ...measure import trace
 from ...measure.job import Observed
 from ...measure.measurement import Measurement
 from ...notes import Note
 from ...request import Request
-from ...results import Check, Operator, OperatorChange, Profile, Result
+from ...results import Check, OperatorChange, Profile, Result
 from ...worker import messages as m
 from ..budget import TimeAllowed
-from ..difference import FEW, MANY, MOST_CAUSES, operator_rows, read_outlines, remarks_on
+from ..difference import FEW, MANY, MOST_CAUSES, compare_graphs, operator_rows, remarks_on
 from ..protocol import Comparison
 from .job import CodeJob, code_job
 from .profiling import ProfilePlan, SideProfile, take_profiles
@@ -104,7 +103,12 @@ def explained(
     if request.keep_trace:
         events = [event for path in today.traces for event in trace.read_events(path)]
         packed = zlib.compress(json.dumps(events).encode(), 1)
-    return msgspec.structs.replace(result, profile=_joined(today.operators)), packed
+    nodes = [
+        msgspec.structs.replace(node, node=f"{model}: {node.node}")
+        for model, of_the_model in today.nodes.items()
+        for node in of_the_model
+    ]
+    return msgspec.structs.replace(result, profile=Profile(trace.operators(nodes))), packed
 
 
 def _kind_of_profile(check: Check) -> str:
@@ -157,17 +161,19 @@ class _CodeExplainer:
                 resource = Resource.STARTUP
             after, before = _code_profiles(sides, check, resource, self.changed_files)
             series = by_row(before, after)
-            notes.details.append(_as_profiled(resource, series, after, MANY, with_the_old=len(sides) > 1))
+            notes.details.append(
+                Note("code_profile", resource=resource, series=series, most=MANY, with_the_old=len(sides) > 1)
+            )
             if len(sides) == 1 or check.verdict != "regressed":
-                tables.append(_as_profiled(resource, series, after, FEW, with_the_old=False))
+                tables.append(Note("code_profile", resource=resource, series=series, most=FEW, with_the_old=False))
                 tables += _operators_of_the_dearest(series, sides[0]) if resource is Resource.CALL else []
             elif not (resource is Resource.CALL and (hints or check.metric == "cpu")):
                 facts = self._facts(sides[1], sides[0])
                 # Those of time come first, since its profile is the most exact.
                 found = found or code_causes(before, after, resource, attribution.added(check), facts)
                 moved = moved_rows(series, check, resource)
-                table = self._change_table(moved, check, resource, series, after, sides, facts)
-                if Row("unseen") in moved:
+                table = self._change_table(moved, check, resource, facts)
+                if any(change.row.kind == "unseen" for change in moved):
                     vague_tables += table
                 else:
                     tables += table
@@ -180,80 +186,57 @@ class _CodeExplainer:
         """The files that the causes and the rows point to come first, so that a long list cannot hide them."""
         pointed_to = [cause.file for cause in found if isinstance(cause, d.CodeChanged)]
         files = attribution.pointed_to_first(self.changed_files, pointed_to + self.names_in_rows)
-        options = []
-        if self.comparison.observed_before:
-            options = session_changes(*map(sessions_of, (self.comparison.observed_before, self.now.figures.observed)))
-        inner = [cause.difference if isinstance(cause, d.InModel) else cause for cause in found]
-        is_setup_named = any(isinstance(cause, d.OtherSetup) for cause in inner)
-        others = [] if is_setup_named else list(dict.fromkeys(self.comparison.changes + options))
-        return Note("changed_code", files=files, others=others)
+        others = self.comparison.changes + session_changes(*self._session_options())
+        is_setup_named = any(isinstance(d.innermost(cause), d.OtherSetup) for cause in found)
+        return Note("changed_code", files=files, others=[] if is_setup_named else list(dict.fromkeys(others)))
+
+    def _session_options(self) -> tuple[SessionOptions, SessionOptions]:
+        return _options_by_model(self.comparison.observed_before), _options_by_model(self.now.figures.observed)
 
     def _facts(self, old: SideProfile, new: SideProfile) -> CodeFacts:
         runtimes = {side.runtime for pair in self.comparison.pairs[:1] for side in (pair.before, pair.after)}
         other_runtime = self.comparison.changes[:1] if len(runtimes) > 1 else []
-        options = [_options_by_model(side) for side in (self.comparison.observed_before, self.now.figures.observed)]
+        old_options, new_options = self._session_options()
         models = {}
-        for model in options[0].keys() & options[1].keys():
-            setup = other_runtime + d.changed_values(options[0][model], options[1][model], "default")
-            models[model] = _model_in_code(model, old, new, setup)
+        for model in old_options.keys() & new_options.keys():
+            setup = other_runtime + d.changed_values(old_options[model], new_options[model], "default")
+            models[model] = _model_change(model, old, new, setup)
         processes = {name: (old.processes[name], count) for name, count in new.processes.items()}
         return CodeFacts(models, processes, self.comparison.changes, self.changed_files)
 
     def _change_table(
-        self,
-        moved: Mapping[Row, tuple[float, float]],
-        check: Check,
-        resource: Resource,
-        series: Mapping[Row, CostByRound],
-        after: CodeProfile,
-        sides: Sequence[SideProfile],
-        facts: CodeFacts,
+        self, moved: Sequence[RowChange], check: Check, resource: Resource, facts: CodeFacts
     ) -> list[Note]:
         """The rows that account for the change. Beneath the first model among them are its operators."""
-        largest = max(moved, key=lambda row: moved[row][1] - moved[row][0], default=None)
-        if resource is Resource.STARTUP and largest in self.rows_shown:
+        largest = max(moved, key=lambda change: change.added_ms)
+        if resource is Resource.STARTUP and largest.row in self.rows_shown:
             return []  # The first call is part of start-up, and its table has been shown.
         if resource is Resource.CALL:
-            self.rows_shown += moved
-        rows = {repr(row): row for row in moved}
-        changes = [OperatorChange(key, 0, 0, *moved[row]) for key, row in rows.items()]
-        changes = attribution.largest_rows(changes, attribution.added(check), FEW)
-        nested = {}
+            self.rows_shown += [change.row for change in moved]
+        changes = attribution.largest_rows(moved, attribution.added(check), FEW)
         below: list[Note] = []
         for change in changes:
-            row = rows.get(change.type)
-            if row is None or row not in series or change.added_ms <= 0:
+            if not isinstance(change, RowChange) or change.added_ms <= 0:
                 continue
             # The name of a process holds that of its script.
-            self.names_in_rows += [name for site in series[row].path for name in (site.name, *site.name.split())]
-            is_a_model = row.kind == "run" and row.name in facts.models
-            if is_a_model and resource is Resource.CALL and not self.result.operator_changes:
-                new, old = (side.operators.get(row.name, []) for side in sides)
-                operators = nested[change.type] = _operator_rows(old, new, change, series[row], facts.models[row.name])
-                self.result.operator_changes.extend(operators)
-                below = remarks_on(operators, old, new)
-        table = Note(
-            "code_table", resource=resource, changes=changes, rows=rows, series=series, after=after, nested=nested
-        )
-        return [table, *below]
+            self.names_in_rows += [name for site in change.cost.path for name in (site.name, *site.name.split())]
+            model = facts.models.get(change.row.name) if change.row.kind == "run" else None
+            if model and resource is Resource.CALL and not self.result.operator_changes:
+                change.operators.extend(_operator_rows(change, model))
+                self.result.operator_changes.extend(change.operators)
+                below = remarks_on(change.operators, model)
+        return [Note("code_table", resource=resource, changes=changes), *below]
 
 
-def _as_profiled(
-    resource: Resource, series: Mapping[Row, CostByRound], after: CodeProfile, most: int, with_the_old: bool
-) -> Note:
-    return Note("code_profile", resource=resource, series=series, after=after, most=most, with_the_old=with_the_old)
-
-
-def _operator_rows(
-    old: Sequence[Operator], new: Sequence[Operator], change: OperatorChange, series: CostByRound, model: ModelInCode
-) -> list[OperatorChange]:
+def _operator_rows(change: RowChange, model: ModelChange) -> list[OperatorChange]:
     """None are shown if the nodes themselves took no longer, as when the time goes to the runtime's logging."""
-    changes = profiles.operator_changes(profiles.totals(old), profiles.totals(new))
-    whole = attribution.summed("", changes)
-    if not old or whole.ms_after * series.counts[1] < _SLOWER_NODES * whole.ms_before * series.counts[0]:
+    old = model.before.nodes
+    new = model.after.nodes
+    old_runs, new_runs = change.cost.counts
+    if not old or profiles.total_ms(new) * new_runs < _SLOWER_NODES * profiles.total_ms(old) * old_runs:
         return []
     measured = Check("infer", "regressed", value=change.ms_after, against=change.ms_before)
-    return operator_rows(changes, touched_types(model.differences, model.before, model.after), measured)
+    return operator_rows(profiles.operator_changes(profiles.totals(old), profiles.totals(new)), model, measured)
 
 
 def _total(samples: Sequence[m.Sample]) -> float:
@@ -293,18 +276,18 @@ def _options_by_model(observed: Observed | None) -> dict[str, dict[str, str]]:
     return {use.label: without_folders(use.settings) for use in uses}
 
 
-def _model_in_code(model: str, old: SideProfile, new: SideProfile, setup: Sequence[str]) -> ModelInCode:
-    before = ModelSide(nodes=old.nodes.get(model, ()))
-    after = ModelSide(nodes=new.nodes.get(model, ()))
-    differences = feed_differences(old.costs.feeds.get(model, {}), new.costs.feeds.get(model, {}))
+def _model_change(name: str, old: SideProfile, new: SideProfile, setup: Sequence[str]) -> ModelChange:
+    model = ModelChange(
+        differences=feed_differences(old.costs.feeds.get(name, {}), new.costs.feeds.get(name, {})),
+        before=ModelSide(nodes=old.nodes.get(name, ())),
+        after=ModelSide(nodes=new.nodes.get(name, ())),
+    )
     if setup:
-        differences.append(d.OtherSetup(setup))
-    files = [side.model_files[model] for side in (old, new) if model in side.model_files]
-    if len(files) == 2 and not _have_the_same_content(*files) and (outlines := read_outlines(*files)):
-        differences += graph_differences(*outlines)
-        before = replace(before, outline=outlines[0])
-        after = replace(after, outline=outlines[1])
-    return ModelInCode(differences, before, after)
+        model.differences.append(d.OtherSetup(setup))
+    files = [side.model_files[name] for side in (old, new) if name in side.model_files]
+    if len(files) == 2 and not _have_the_same_content(*files):
+        compare_graphs(model, *files)
+    return model
 
 
 def _have_the_same_content(first: Path, second: Path) -> bool:
@@ -315,21 +298,8 @@ def _have_the_same_content(first: Path, second: Path) -> bool:
 
 def _operators_of_the_dearest(series: Mapping[Row, CostByRound], side: SideProfile) -> list[Note]:
     """Those of the dearest model, if it accounts for much."""
-    amounts = {row: each.mean_after for row, each in series.items()}
-    for row in sorted(amounts, key=lambda row: -amounts[row]):
-        if row.kind == "run" and row.name in side.operators and amounts[row] > max(amounts.values()) / 2:
-            return [
-                Note("in_model", model=row.name),
-                Note("top_operators", operators=side.operators[row.name], most=FEW),
-            ]
+    most = max((cost.mean_after for cost in series.values()), default=0)
+    for row in sorted(series, key=lambda row: -series[row].mean_after):
+        if row.kind == "run" and row.name in side.nodes and series[row].mean_after > most / 2:
+            return [Note("in_model", model=row.name), Note("top_operators", operators=side.nodes[row.name], most=FEW)]
     return []
-
-
-def _joined(by_model: Mapping[str, list[Operator]]) -> Profile:
-    whole = sum(operator.time_ms for listed in by_model.values() for operator in listed) or 1
-    rows = [
-        msgspec.structs.replace(operator, node=f"{model}: {operator.node}", share=round(operator.time_ms / whole, 5))
-        for model, listed in by_model.items()
-        for operator in listed
-    ]
-    return Profile(sorted(rows, key=lambda operator: -operator.time_ms))

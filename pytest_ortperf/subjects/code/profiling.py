@@ -12,7 +12,6 @@ from ...judge.profiles import NodeRun
 from ...measure import trace
 from ...measure.job import NO_SPINNING
 from ...measure.workers import WorkerGroup, start_workers
-from ...results import Operator
 from ...worker import messages as m
 from .children import ChildWatch, watching
 from .job import CodeJob
@@ -35,8 +34,7 @@ class SideProfile:
     costs: m.Costs
     tree: Path
     traces: list[Path]
-    operators: dict[str, list[Operator]]  # by model, as the next two are
-    nodes: dict[str, list[NodeRun]]
+    nodes: dict[str, list[NodeRun]]  # by model, as the next one is
     model_files: dict[str, Path]
     processes: Counter[str]  # how many of each name ran at once
 
@@ -90,7 +88,6 @@ def _side_profile(costs: m.Costs, used: m.Used, watch: ChildWatch) -> SideProfil
         costs=costs,
         tree=Path(used.tree),
         traces=list(traces.values()),
-        operators={model: trace.operators(each) for model, each in nodes.items()},
         nodes=nodes,
         model_files={use.label: Path(use.model) for use in used.sessions if use.model},
         processes=watch.most_at_once,

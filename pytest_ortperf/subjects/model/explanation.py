@@ -1,5 +1,7 @@
 """Profiling a model that failed, or whose profile was asked for, and putting the findings into its result."""
 
+import contextlib
+import math
 import zlib
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,10 +15,10 @@ from ...judge import attribution, model_growth, profiles
 from ...judge import differences as d
 from ...judge.attribution import PhaseGrowth, Resource
 from ...judge.causes import Shares
-from ...judge.graph_differences import feed_differences, graph_differences
+from ...judge.graph_differences import feed_differences
 from ...judge.hints import deployment_hints
-from ...judge.model_causes import is_a_symptom, model_causes, touched_types
-from ...judge.model_growth import ModelSide
+from ...judge.model_causes import is_a_symptom, model_causes
+from ...judge.model_growth import ModelChange
 from ...measure.allocator import STEADY_MEMORY
 from ...measure.measurement import Measurement
 from ...measure.solo import steady_ram
@@ -27,7 +29,7 @@ from ...results import Check, Profile, Result
 from ...units import size
 from ...workload.denormals import count_denormals
 from ..budget import TimeAllowed
-from ..difference import FEW, MANY, MOST_CAUSES, operator_rows, read_outlines, remarks_on
+from ..difference import FEW, MANY, MOST_CAUSES, compare_graphs, operator_rows, remarks_on
 from ..protocol import Comparison
 from .job import ModelJob, model_job
 from .profiling import ModelProfile, take_profiles
@@ -49,12 +51,10 @@ def explained(
     explainer = _ModelExplainer(result, failures, measurement, comparison, request, space)
     with budget.attempt():
         explainer.find_differences()
-    if is_wanted and not failures:  # The profile is what was asked for, so its failure is an error.
-        explainer.profile(with_peak=True)
-    else:
-        with budget.attempt():
-            has_memory_failed = Resource.MEMORY in explainer.failed
-            explainer.profile(with_peak=is_wanted or has_memory_failed, deadline=None if is_wanted else budget.deadline)
+    # If the profile is all that was asked for, it is an error if that cannot be had.
+    with contextlib.nullcontext() if is_wanted and not failures else budget.attempt():
+        with_peak = is_wanted or Resource.MEMORY in explainer.failed
+        explainer.profile(with_peak, deadline=math.inf if is_wanted else budget.deadline)
     with budget.attempt():
         explainer.explain()
     with budget.attempt():
@@ -95,48 +95,47 @@ class _ModelExplainer:
         self._old_job = model_job(comparison.before) if comparison.before and self._compares else None
         entry = request.entry(result.provider)
         self._entry = entry if isinstance(entry, ModelEntry) and comparison.reference != "none" else None
-        self._differences: list[d.Difference] = []
-        self._before = ModelSide()
-        self._after = ModelSide()
-        self._old: ModelProfile | None = None
+        self._model = ModelChange()
         self.today: ModelProfile | None = None
 
     def find_differences(self) -> None:
         old, new = self._old_job, self._job
+        differences = self._model.differences
         changes = list(self._comparison.changes)
         if old:
             changes += replay.differences(replay.portable(old.setup), replay.portable(new.setup)).values()
         if changes:
-            self._differences.append(d.OtherSetup(list(dict.fromkeys(changes))))
+            differences.append(d.OtherSetup(list(dict.fromkeys(changes))))
         if old is None:
             return
-        self._differences += feed_differences(_shapes_fed(old), _shapes_fed(new))
-        if old.model.path != new.model.path and (outlines := read_outlines(old.model.path, new.model.path)):
-            self._before = ModelSide(outlines[0])
-            self._after = ModelSide(outlines[1])
-            self._differences += graph_differences(*outlines)
+        differences += feed_differences(_shapes_fed(old), _shapes_fed(new))
+        if old.model.path != new.model.path:
+            compare_graphs(self._model, old.model.path, new.model.path)
+        if self._model.after.outline:
             denormals = count_denormals(new.model)
             if denormals and denormals > 2 * count_denormals(old.model):
-                self._differences.append(d.DenormalWeights(denormals))
+                differences.append(d.DenormalWeights(denormals))
 
-    def profile(self, with_peak: bool, deadline: float | None = None) -> None:
-        jobs = [job for job in (self._job, self._old_job) if job]
-        if deadline:
-            jobs = [replace(job, deadline=deadline) for job in jobs]
+    def profile(self, with_peak: bool, deadline: float) -> None:
+        jobs = [replace(job, deadline=deadline) for job in (self._job, self._old_job) if job]
         feed = self._feed_to_blame()
         taken = take_profiles([job.only([feed]) for job in jobs], self._space, peak=with_peak)
-        self.today = taken[0]
-        self._after = replace(self._after, nodes=self.today.nodes, peak=self.today.profile.peak)
-        if self._old_job:
-            self._old = taken[1]
-            self._before = replace(self._before, nodes=self._old.nodes, peak=self._old.profile.peak)
+        for side, profiled in zip((self._model.after, self._model.before), taken):
+            side.nodes = profiled.nodes
+            side.peak = profiled.profile.peak
+        today = self.today = taken[0]
         feed_count = len(self._job.feeds())
         if feed_count > 1:
             what = "token" if self._job.generates else "input"
-            self.today.notes.append(Note("profiled_feed", what=what, number=feed + 1, count=feed_count))
-        if with_peak:
-            for other in {self._job.largest_feed(), self._measurement.figures.dearest_feed} - {feed}:
-                self._keep_the_higher_peak(self.today, jobs[0].only([other]))
+            today.notes.append(Note("profiled_feed", what=what, number=feed + 1, count=feed_count))
+        if not with_peak:
+            return
+        # Another input may have a higher peak.
+        for other in {self._job.largest_feed(), self._measurement.figures.dearest_feed} - {feed}:
+            (profiled,) = take_profiles([jobs[0].only([other])], self._space, peak=True)
+            peaks = filter(None, [today.profile.peak, profiled.profile.peak])
+            highest = max(peaks, key=lambda peak: peak.activation_bytes, default=None)
+            today.profile = Profile(today.profile.operators, highest)
 
     def explain(self) -> None:
         result = self._result
@@ -175,12 +174,6 @@ class _ModelExplainer:
         # In a generation it is the latest token that got worse.
         return max(feeds, default=0 if ("first_token_ms", "") in worse else parts[-1].feeds[-1])
 
-    def _keep_the_higher_peak(self, today: ModelProfile, job: ModelJob) -> None:
-        (other,) = take_profiles([job], self._space, peak=True)
-        peaks = filter(None, [today.profile.peak, other.profile.peak])
-        highest = max(peaks, key=lambda peak: peak.activation_bytes, default=None)
-        self.today = replace(today, profile=msgspec.structs.replace(today.profile, peak=highest))
-
     def _explain_the_limits(self, profile: Profile) -> None:
         metrics = {check.metric for check in self._failures}
         if metrics and metrics <= {"load_ms", "compile_ms"}:  # The time of inference says nothing about these.
@@ -199,11 +192,11 @@ class _ModelExplainer:
         found = self._causes(call_change)
         notes += [Note("cause", difference=cause) for cause in found[:MOST_CAUSES]]
         if all(map(is_a_symptom, found)):
-            notes.append(Note("changed", differences=self._differences))
+            notes.append(Note("changed", differences=self._model.differences))
         if self._failures:
-            self._notes.details.append(Note("changed", differences=self._differences, most=MANY))
+            self._notes.details.append(Note("changed", differences=self._model.differences, most=MANY))
         if self.today:
-            notes += self._operator_notes(self.today.profile, call_change)
+            notes += self._operator_notes(call_change)
         for resource in (Resource.STARTUP, Resource.MEMORY):
             phase = attribution.phase_that_grew(self._phases(resource), resource)
             if phase and attribution.regression_of(resource, self._failures):
@@ -219,18 +212,19 @@ class _ModelExplainer:
         for resource in Resource:
             if measured := attribution.regression_of(resource, self._failures):
                 shares = self._shares(resource, call_change if resource is Resource.CALL else measured)
-                if found := model_causes(self._differences, self._before, self._after, shares):
+                if found := model_causes(self._model, shares):
                     return found
         return []
 
     def _shares(self, resource: Resource, measured: Check | None) -> Shares | None:
         if measured is None or attribution.added(measured) <= 0:
             return None
-        if resource is Resource.MEMORY:
-            return model_growth.memory_shares(self._before, self._after, measured, self._phases(resource))
-        if resource is Resource.STARTUP:
-            return model_growth.startup_shares(self._before, self._after, measured, self._phases(resource))
-        return model_growth.time_shares(self._before, self._after, measured) if self._old else None
+        before = self._model.before
+        after = self._model.after
+        if resource is Resource.CALL:
+            return model_growth.time_shares(before, after, measured) if self._model.has_profiles else None
+        shares_of = model_growth.memory_shares if resource is Resource.MEMORY else model_growth.startup_shares
+        return shares_of(before, after, measured, self._phases(resource))
 
     def _phases(self, resource: Resource) -> list[PhaseGrowth]:
         if self._comparison.pairs or resource is Resource.MEMORY:
@@ -243,20 +237,18 @@ class _ModelExplainer:
             for phase in ("load", "compile", "first_run")
         ]
 
-    def _operator_notes(self, today: Profile, measured: Check | None) -> list[Note]:
-        if self._old:
-            old_totals = profiles.totals(self._old.profile.operators)
+    def _operator_notes(self, measured: Check | None) -> list[Note]:
+        if self._model.has_profiles:
+            old_totals = profiles.totals(self._model.before.nodes)
         elif self._entry and self._entry.operators:  # The baseline's shares stand for the old profile.
             old_totals = {type: (each.nodes, each.share) for type, each in self._entry.operators.items()}
         else:
             return []
-        changes = profiles.operator_changes(old_totals, profiles.totals(today.operators))
-        rows = operator_rows(changes, touched_types(self._differences, self._before, self._after), measured)
+        changes = profiles.operator_changes(old_totals, profiles.totals(self._model.after.nodes))
+        rows = operator_rows(changes, self._model, measured) if measured else []
         self._result.operator_changes.extend(rows)
         self._notes.details.append(Note("operator_shares", changes=changes, most=MANY))
-        notes = [Note("operator_table", rows=rows)]
-        if self._old:
-            notes += remarks_on(rows, self._old.profile.operators, today.operators)
+        notes = [Note("operator_table", rows=rows), *remarks_on(rows, self._model)]
         if sum(row.added_ms for row in rows) > 0:
             notes.append(Note("kernel_changes", changes=changes))
         return notes

@@ -3,8 +3,10 @@
 import itertools
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from dataclasses import dataclass
+from typing import Literal
+
+from msgspec.structs import replace
 
 from ...measure.trace import Execution
 from ...results import PeakTensors, Tensor
@@ -15,32 +17,17 @@ _VIEWS = {"Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"}
 # They overwrite an input that nothing reads later.
 _IN_PLACE = {"Cast", "Celu", "Clip", "Elu", "HardSigmoid", "LeakyRelu", "Relu", "Selu", "Sigmoid", "Softplus", "Tanh"}
 
-TensorKind = Literal["weight", "activation", "input"]
 
-
-class _Step(NamedTuple):
-    node: proto.NodeProto
-    execution: Execution
-
-
-class _Tenant(NamedTuple):
-    """A tensor that lives in a buffer from one step on."""
-
-    since: int
-    name: str
-    producer: str
-    shape: list[int]
-    operator: str = ""
+_Step = tuple[proto.NodeProto, Execution]
 
 
 @dataclass(eq=False)
 class _Buffer:
-    kind: TensorKind
-    element: str
+    """The memory of an activation, which views and in-place results take over."""
+
+    tenants: dict[int, Tensor]  # by the step from which each lives in it
     bytes: int
-    first_step: int
     last_step: int
-    tenants: list[_Tenant] = field(default_factory=list)
 
 
 def find_peak(
@@ -49,35 +36,23 @@ def find_peak(
     steps = list(_steps(model.graph, run))
     if not steps:
         return None
-    buffers = _buffers(model, steps, fed)
-    in_use = _bytes_by_step(buffers, len(steps))
-    most = max(in_use)
-    moment = in_use.index(most)
+    buffers = _buffers(model.graph, steps)
+    moment = _fullest_step(buffers, len(steps))
+    _, fullest = steps[moment]
 
-    tensors = []
+    tensors = _weights_and_inputs(model, fed)
     for buffer in buffers:
-        if buffer.first_step <= moment <= buffer.last_step:
-            tenant = [tenant for tenant in buffer.tenants if tenant.since <= moment][-1]
-            share = round(buffer.bytes / (most or 1), 5)
-            tensors.append(
-                Tensor(
-                    tenant.name,
-                    buffer.kind,
-                    tenant.producer,
-                    tenant.shape,
-                    buffer.element,
-                    buffer.bytes,
-                    share,
-                    tenant.operator,
-                )
-            )
+        so_far = [tensor for since, tensor in buffer.tenants.items() if since <= moment <= buffer.last_step]
+        tensors += so_far[-1:]
+    tensors.sort(key=lambda tensor: -tensor.bytes)
+    whole = sum(tensor.bytes for tensor in tensors)
     weight_bytes = sum(tensor.bytes for tensor in tensors if tensor.kind == "weight")
     arenas = [execution.arena for execution in run if execution.arena]
     return PeakTensors(
-        node=steps[moment].execution.node,
-        tensors=sorted(tensors, key=lambda tensor: -tensor.bytes),
+        node=fullest.node,
+        tensors=[replace(tensor, share=round(tensor.bytes / (whole or 1), 5)) for tensor in tensors],
         weight_bytes=weight_bytes,
-        activation_bytes=most - weight_bytes,
+        activation_bytes=whole - weight_bytes,
         arena_in_use_bytes=max((used for used, _ in arenas), default=None),
         arena_held_bytes=max((held for _, held in arenas), default=None),
     )
@@ -94,64 +69,59 @@ def _steps(graph: proto.GraphProto, run: Sequence[Execution]) -> Iterator[_Step]
         if execution.nested:
             continue
         if execution.node in named:
-            yield _Step(named[execution.node], execution)
+            yield named[execution.node], execution
         elif unnamed[execution.type]:
-            yield _Step(unnamed[execution.type].popleft(), execution)
+            yield unnamed[execution.type].popleft(), execution
 
 
-def _bytes_by_step(buffers: Sequence[_Buffer], step_count: int) -> list[int]:
+def _fullest_step(buffers: Sequence[_Buffer], step_count: int) -> int:
     growth = [0] * (step_count + 2)
     for buffer in buffers:
-        growth[buffer.first_step] += buffer.bytes
+        growth[min(buffer.tenants)] += buffer.bytes
         growth[buffer.last_step + 1] -= buffer.bytes
-    return list(itertools.accumulate(growth[:step_count]))
+    in_use = list(itertools.accumulate(growth))
+    return in_use.index(max(in_use))
 
 
-def _buffers(model: proto.ModelProto, steps: Sequence[_Step], fed: Mapping[str, tuple[int, ...]]) -> list[_Buffer]:
-    results = {output.name for output in model.graph.output}
-    last_read = {name: index for index, step in enumerate(steps) for name in _reads(step.node)}
+def _buffers(graph: proto.GraphProto, steps: Sequence[_Step]) -> list[_Buffer]:
+    results = {output.name for output in graph.output}
+    last_read = {name: index for index, (node, _) in enumerate(steps) for name in _reads(node)}
     last_read |= dict.fromkeys(results, len(steps))
-    buffer_of = _permanent_buffers(model, fed, len(steps))
+    buffer_of: dict[str, _Buffer] = {}
 
     for index, (node, execution) in enumerate(steps):
-        for name, (profiled_type, shape) in zip(filter(None, node.output), execution.outputs):
+        for name, (profiled_type, shape) in zip(filter(None, node.output), execution.tensors("output")):
             element = "float16" if profiled_type == "MLFloat16" else profiled_type.lower().removesuffix("_t")
             size = proto.byte_count(element, shape)
             buffer = buffer_of.get(node.input[0]) if node.input else None
-            if buffer is None or name in results or not _can_reuse(buffer, node.op_type, index, size):
-                buffer = _Buffer("activation", element, size, first_step=index, last_step=index)
+            is_a_view = node.op_type in _VIEWS
+            overwrites = node.op_type in _IN_PLACE and buffer and buffer.last_step == index and buffer.bytes == size
+            if name in results or not (is_a_view or overwrites):
+                buffer = _Buffer({}, size, last_step=index)
+            if buffer is None:  # A view of a weight or of an input takes no memory of its own.
+                continue
+            producer = f"{execution.node} ({execution.type})"
+            buffer.tenants[index] = Tensor(name, "activation", producer, shape, element, size, 0, execution.type)
             buffer.last_step = max(buffer.last_step, last_read.get(name, index))
-            if buffer.kind == "activation":
-                buffer.tenants.append(
-                    _Tenant(index, name, f"{execution.node} ({execution.type})", shape, execution.type)
-                )
             buffer_of[name] = buffer
     return list(dict.fromkeys(buffer_of.values()))
 
 
-def _permanent_buffers(
-    model: proto.ModelProto, fed: Mapping[str, tuple[int, ...]], last_step: int
-) -> dict[str, _Buffer]:
-    """Those of the weights and the inputs, by name."""
+def _weights_and_inputs(model: proto.ModelProto, fed: Mapping[str, tuple[int, ...]]) -> list[Tensor]:
+    """These are alive throughout. An input that is fed takes the place of a weight of the same name."""
+    tensors = {}
 
-    def permanent(kind: TensorKind, name: str, type_code: int, shape: list[int]) -> _Buffer:
+    def add(kind: Literal["weight", "input"], name: str, type_code: int, shape: Sequence[int]) -> None:
         element = proto.type_name(type_code)
-        return _Buffer(kind, element, proto.byte_count(element, shape), 0, last_step, [_Tenant(0, name, "", shape)])
+        tensors[name] = Tensor(name, kind, "", list(shape), element, proto.byte_count(element, shape), 0)
 
-    buffers = {}
     for name, tensor in proto.tensors(model):
         if name:
-            buffers[name] = permanent("weight", name, tensor.data_type, list(tensor.dims))
+            add("weight", name, tensor.data_type, tensor.dims)
     for port in model.graph.input:
         if port.name in fed:
-            buffers[port.name] = permanent("input", port.name, port.type.tensor_type.elem_type, list(fed[port.name]))
-    return buffers
-
-
-def _can_reuse(buffer: _Buffer, operator: str, step: int, size: int) -> bool:
-    """Whether an output of that size goes into the buffer of the node's first input."""
-    is_free_after = buffer.kind == "activation" and buffer.last_step == step
-    return operator in _VIEWS or (operator in _IN_PLACE and is_free_after and buffer.bytes == size)
+            add("input", port.name, port.type.tensor_type.elem_type, fed[port.name])
+    return list(tensors.values())
 
 
 def _reads(node: proto.NodeProto) -> Iterator[str]:

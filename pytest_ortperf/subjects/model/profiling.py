@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...host.workspace import Workspace
-from ...judge.profiles import NodeRun, totals
+from ...judge.profiles import NodeRun, total_ms, totals
 from ...measure import trace
 from ...notes import Note
 from ...results import Profile
@@ -19,7 +19,7 @@ from .tracing import OPTIMISED_GRAPH, take_traces
 _LAST_TOKENS = 6
 
 
-@dataclass(frozen=True)
+@dataclass
 class ModelProfile:
     profile: Profile
     nodes: list[NodeRun]
@@ -35,9 +35,8 @@ def take_profiles(jobs: Sequence[ModelJob], space: Workspace, *, peak: bool) -> 
 def operator_shares(job: ModelJob, space: Workspace) -> dict[str, tuple[int, float]]:
     """By type, the dearest first: its nodes, and their share of the time."""
     (profiled,) = take_profiles([job], space, peak=False)
-    by_type = totals(profiled.profile.operators)
-    whole = sum(ms for _, ms in by_type.values()) or 1
-    return {kind: (nodes, ms / whole) for kind, (nodes, ms) in by_type.items()}
+    whole = total_ms(profiled.nodes) or 1
+    return {kind: (nodes, ms / whole) for kind, (nodes, ms) in totals(profiled.nodes).items()}
 
 
 def _profile_of(job: ModelJob, path: Path, wants_peak: bool) -> ModelProfile:
