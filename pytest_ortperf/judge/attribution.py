@@ -153,11 +153,6 @@ def largest_rows(rows: Sequence[OperatorChange], change: float, most: int) -> li
     return named
 
 
-def scales(profiled_before: float, profiled_after: float, measured: Check) -> tuple[float, float]:
-    """Each profile ran at a speed of its own. These factors bring the two to the measured figures."""
-    return (measured.against or 0) / (profiled_before or 1), (measured.value or 0) / (profiled_after or 1)
-
-
 def summed(name: str, rows: Sequence[OperatorChange]) -> OperatorChange:
     return OperatorChange(
         type=name,
@@ -175,7 +170,9 @@ def _rows_that_moved(
     change = added(measured)
     is_decided = measured.verdict in ("regressed", "improved")
     whole = summed("", profiled)
-    old_scale, new_scale = scales(whole.ms_before, whole.ms_after, measured)
+    # Each profile ran at a speed of its own.
+    old_scale = (measured.against or 0) / (whole.ms_before or 1)
+    new_scale = (measured.value or 0) / (whole.ms_after or 1)
     rows = []
     outstanding = []
     for raw in profiled:

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from ..results import Check, PeakTensors
 from ..units import MB
-from .attribution import PhaseGrowth, added, mean, scales
+from .attribution import PhaseGrowth, added, mean
 from .causes import Place
 from .differences import Difference
 from .graph_differences import Outline
-from .profiles import NodeRun, total_ms
+from .profiles import NodeRun, scaled_to
 
 # Loading holds several copies of each weight, so an estimate may fall this far short of what it explains.
 _LEAST_ESTIMATE = 0.1
@@ -67,8 +67,7 @@ class ModelChange:
 
 
 def time_shares(before: ModelSide, after: ModelSide, measured: Check) -> dict[Place, float]:
-    old_scale, new_scale = scales(total_ms(before.nodes), total_ms(after.nodes), measured)
-    growth = split_growth(_times(before, old_scale), _times(after, new_scale))
+    growth = split_growth(_times(before, measured.against), _times(after, measured.value))
     return {place: ms / added(measured) for place, ms in growth.items()}
 
 
@@ -128,8 +127,8 @@ def _as_shares(estimate: dict[OperatorPlace, float], measured_part: float, measu
     return {place: cost / total * measured_part / measured for place, cost in estimate.items()}
 
 
-def _times(side: ModelSide, scale: float) -> list[Item]:
-    return [Item(node.type, node.work, node.time_ms * scale) for node in side.nodes]
+def _times(side: ModelSide, measured_ms: float | None) -> list[Item]:
+    return [Item(node.type, node.work, node.time_ms) for node in scaled_to(measured_ms or 0, side.nodes)]
 
 
 def _weights(side: ModelSide, cost_of_a_byte: float, cost_of_a_node: float = 0) -> list[Item]:

@@ -5,6 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from ..results import Operator, OperatorChange
 from .attribution import summed
 from .differences import Count, that_differ
@@ -166,35 +168,35 @@ def reshaped_types(before: Sequence[NodeRun], after: Sequence[NodeRun]) -> dict[
     return reshaped
 
 
-def node_growth(before: Sequence[Operator], after: Sequence[Operator], row: OperatorChange) -> NodeGrowth | None:
+def node_growth(before: Sequence[NodeRun], after: Sequence[NodeRun], row: OperatorChange) -> NodeGrowth | None:
     """Nodes are matched by the shapes of their inputs, and else by name. Their times are scaled to the row's."""
-    old = [operator for operator in before if operator.type in types_in(row)]
-    new = [operator for operator in after if operator.type in types_in(row)]
+    old = scaled_to(row.ms_before, [node for node in before if node.type in types_in(row)])
+    new = scaled_to(row.ms_after, [node for node in after if node.type in types_in(row)])
     if not new or row.added_ms <= 0:
         return None
-    old_scale = row.ms_before / (total_ms(old) or 1)
-    new_scale = row.ms_after / (total_ms(new) or 1)
+    added_ms = defaultdict[str, float](float)  # by today's shapes
+    for node in new:
+        added_ms[node.shapes] += node.time_ms
+    shapes_today = {node.node: node.shapes for node in new}
+    old_shapes = {}
+    for node in old:
+        if node.shapes in added_ms:
+            added_ms[node.shapes] -= node.time_ms
+        elif node.node in shapes_today:
+            added_ms[shapes_today[node.node]] -= node.time_ms
+            old_shapes[shapes_today[node.node]] = node.shapes
 
-    new_groups = defaultdict(list)
-    for operator in new:
-        new_groups[operator.shapes].append(operator)
-    shapes_today = {operator.node: operator.shapes for operator in new}
-    old_groups = defaultdict(list)
-    for operator in old:
-        key = operator.shapes if operator.shapes in new_groups else shapes_today.get(operator.node)
-        old_groups[key].append(operator)
+    shapes = max(added_ms, key=added_ms.__getitem__)
+    group = [node for node in new if node.shapes == shapes]
+    old_ms = {node.node: node.time_ms for node in old}
+    dearest = max(group, key=lambda node: node.time_ms - old_ms.get(node.node, 0))
+    return NodeGrowth(dearest, len(group) - 1, old_shapes.get(shapes), min(added_ms[shapes], row.added_ms))
 
-    def added_ms(shapes: str) -> float:
-        return total_ms(new_groups[shapes]) * new_scale - total_ms(old_groups[shapes]) * old_scale
 
-    shapes = max(new_groups, key=added_ms)
-    old_ms = {operator.node: operator.time_ms * old_scale for operator in old}
-    return NodeGrowth(
-        node=max(new_groups[shapes], key=lambda operator: operator.time_ms * new_scale - old_ms.get(operator.node, 0)),
-        alike=len(new_groups[shapes]) - 1,
-        old_shapes=next((operator.shapes for operator in old_groups[shapes] if operator.shapes != shapes), None),
-        added_ms=min(added_ms(shapes), row.added_ms),
-    )
+def scaled_to(whole_ms: float, nodes: Sequence[NodeRun]) -> list[NodeRun]:
+    """Each profile ran at a speed of its own. This brings one to a measured figure."""
+    scale = whole_ms / (total_ms(nodes) or 1)
+    return [replace(node, time_ms=node.time_ms * scale) for node in nodes]
 
 
 def total_ms(operators: Sequence[Operator]) -> float:

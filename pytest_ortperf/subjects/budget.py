@@ -1,6 +1,7 @@
 """An explanation is a courtesy: it gets a limited time, and whatever befalls it, the verdict stands."""
 
 import contextlib
+import math
 import time
 from collections.abc import Iterator
 
@@ -19,14 +20,18 @@ def budget_seconds(verdict_seconds: float) -> float:
     return max(_LEAST_SECONDS, verdict_seconds)
 
 
+def wants_a_profile(request: Request) -> bool:
+    return request.settings.profile or request.keep_trace
+
+
 class TimeAllowed:
-    """It starts when the verdict is known, and lasts as long as that took."""
+    """It starts when the verdict is known, and lasts as long as that took. A profile that was asked for lifts it."""
 
     def __init__(self, result: Result, request: Request, space: Workspace) -> None:
         now = time.monotonic()
         self._remarks = result.unworded.remarks
         self._seconds = budget_seconds(now - request.began)
-        self.deadline = now + self._seconds * _SHARE_FOR_WORKERS  # by time.monotonic()
+        self.deadline = math.inf if wants_a_profile(request) else now + self._seconds * _SHARE_FOR_WORKERS
         space.progress(f"{result.verdict}; looking for the cause")
 
     @contextlib.contextmanager

@@ -13,6 +13,7 @@ from ..judge.differences import Size, Value
 from ..judge.graph_differences import NodeOutline, Outline
 from ..workload import proto, tensors
 from ..workload.learned import LearnedValues
+from ..workload.signature import Port, read_signature
 
 Property = tuple[str, Value]
 
@@ -81,20 +82,20 @@ class _Outliner:
         self._uncounted = {name: proto.tensor_bytes(tensor) for name, tensor in self._constants.items()}
 
     def outline(self) -> Outline:
-        graph = self._model.graph
+        signature = read_signature(self._model.graph)
         weights = dict(self._uncounted)
         subgraphs = list(proto.graphs(self._model))[1:]
         inner_names = {tensor.name for each in subgraphs for tensor in each.initializer}
         inner_names |= {name for each in subgraphs for node in each.node for name in node.output}
         nodes = [node for node in proto.nodes(self._model) if node.op_type != "Constant"]
-        declared = {f"the input {port.name}": _declared(port) for port in graph.input if port.name not in weights}
+        declared = {f"the input {port.name}": _declared(port) for port in signature.inputs}
         declared["the opset"] = str(_opset(self._model, ""))
         return Outline(
             nodes=[self._node(node, index) for index, node in enumerate(nodes)],
             declared=declared,
-            outputs=[port.name for port in graph.output],
+            outputs=[port.name for port in signature.outputs],
             weights=weights,
-            input_weights=frozenset(port.name for port in graph.input if port.name in weights),
+            input_weights=frozenset(port.name for port in signature.defaulted),
             subgraph_weights=frozenset(inner_names & weights.keys()),
         )
 
@@ -105,8 +106,8 @@ class _Outliner:
         weight_bytes = sum(self._uncounted.pop(name, 0) for name in node.input)
         weight_bytes += sum(len(each.s) for each in node.attribute) + listed_values * _BYTES_OF_A_LISTED_VALUE
         return NodeOutline(
-            type=node.op_type,
-            name=node.name or f"{node.op_type}_{index}",  # The profiler names it so.
+            type=str(node.op_type),
+            name=str(node.name) or f"{node.op_type}_{index}",  # The profiler names it so.
             properties=(*self._attributes(node), *self._constant_inputs(node)),
             inputs=tuple(name for each in run_by_it for name in each.input if name),
             outputs=tuple(node.output),
@@ -127,7 +128,7 @@ class _Outliner:
         return found
 
     def _attributes(self, node: proto.NodeProto) -> Iterator[Property]:
-        attributes = proto.attributes_of(node)
+        attributes = {str(each.name): each for each in node.attribute}
         summed_up: tuple[str, ...] = ()
         if node.op_type.startswith("TreeEnsemble"):
             yield from _forest(attributes)
@@ -193,10 +194,8 @@ def _value(attribute: Any, is_learned: bool) -> Value:
     return None
 
 
-def _declared(port: Any) -> str:
-    tensor = port.type.tensor_type
-    dims = [dim.dim_param or dim.dim_value or "?" for dim in tensor.shape.dim]
-    return proto.type_name(tensor.elem_type) + _listed(dims)
+def _declared(port: Port) -> str:
+    return port.element + _listed(dim or "?" for dim in port.dims or ())
 
 
 def _listed(values: Iterable[Any]) -> str:

@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from models import node, value
 from onnx import helper
+from project import measure
 
 from pytest_ortperf.judge import differences as d
 from pytest_ortperf.judge.attribution import PhaseGrowth, apportion, change_to_explain, exceeds_its_tolerance
@@ -340,6 +341,12 @@ def test_a_profile_that_overruns_its_budget_is_stopped_and_the_verdict_stands(wo
     assert result.verdict == "regressed" and "the search for a cause was stopped" in result.notes[-1]
     assert "changed: the graph has other nodes: MatMul 20 to 30" in result.explanation
     assert world.gate(profile=True).profile.operators
+
+
+def test_with_a_profile_asked_for_the_look_at_the_allocator_has_no_time_limit_either(monkeypatch):
+    monkeypatch.setattr("pytest_ortperf.subjects.budget.budget_seconds", lambda verdict_seconds: 0)
+    result = measure(models.dense(), max_ram_mb=0.1, profile=True)
+    assert result.verdict == "over-limit" and not any("was stopped" in note for note in result.notes)
 
 
 @pytest.mark.parametrize("wanted", [False, True])

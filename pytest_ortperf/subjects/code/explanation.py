@@ -33,7 +33,7 @@ from ...notes import Note
 from ...request import Request
 from ...results import Check, OperatorChange, Profile, Result
 from ...worker import messages as m
-from ..budget import TimeAllowed
+from ..budget import TimeAllowed, wants_a_profile
 from ..difference import FEW, MANY, MOST_CAUSES, compare_graphs, operator_rows, remarks_on
 from ..protocol import Comparison
 from .job import CodeJob, code_job
@@ -76,7 +76,7 @@ def explained(
 ) -> tuple[Result, bytes | None]:
     """The result with its explanation and profile, and the trace if that is to be kept."""
     failures = attribution.failures_to_explain(result.checks)
-    is_wanted = request.settings.profile or request.keep_trace
+    is_wanted = wants_a_profile(request)
     if not (failures or is_wanted):
         return result, None
 
@@ -84,8 +84,7 @@ def explained(
     to_explain = attribution.one_for_each_resource(failures)
     has_regressed = any(check.verdict == "regressed" for check in failures)
     jobs = [job, code_job(comparison.before)] if comparison.before and has_regressed else [job]
-    if not is_wanted:
-        jobs = [replace(each, deadline=budget.deadline) for each in jobs]
+    jobs = [replace(each, deadline=budget.deadline) for each in jobs]
 
     sides: dict[str, list[SideProfile]] = {}  # by kind: today's, and then any old one
     kinds = ["time"] if is_wanted else []

@@ -1,7 +1,6 @@
 """Profiling a model that failed, or whose profile was asked for, and putting the findings into its result."""
 
 import contextlib
-import math
 import zlib
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,6 +16,7 @@ from ...judge.attribution import PhaseGrowth, Resource
 from ...judge.causes import Shares
 from ...judge.graph_differences import feed_differences
 from ...judge.hints import deployment_hints
+from ...judge.leaves import shape_text
 from ...judge.model_causes import is_a_symptom, model_causes
 from ...judge.model_growth import ModelChange
 from ...measure.allocator import STEADY_MEMORY
@@ -28,7 +28,7 @@ from ...request import Request
 from ...results import Check, Profile, Result
 from ...units import size
 from ...workload.denormals import count_denormals
-from ..budget import TimeAllowed
+from ..budget import TimeAllowed, wants_a_profile
 from ..difference import FEW, MANY, MOST_CAUSES, compare_graphs, operator_rows, remarks_on
 from ..protocol import Comparison
 from .job import ModelJob, model_job
@@ -43,7 +43,7 @@ def explained(
     """The result with its explanation and profile, and the trace if that is to be kept."""
     # A model's leak is in the runtime, where no profile of a call can see it.
     failures = [check for check in attribution.failures_to_explain(result.checks) if check.metric != "max_leak_mb"]
-    is_wanted = request.settings.profile or request.keep_trace
+    is_wanted = wants_a_profile(request)
     if not (failures or is_wanted or request.always_explain):
         return result, None
 
@@ -53,8 +53,7 @@ def explained(
         explainer.find_differences()
     # If the profile is all that was asked for, it is an error if that cannot be had.
     with contextlib.nullcontext() if is_wanted and not failures else budget.attempt():
-        with_peak = is_wanted or Resource.MEMORY in explainer.failed
-        explainer.profile(with_peak, deadline=math.inf if is_wanted else budget.deadline)
+        explainer.profile(budget.deadline, with_peak=is_wanted or Resource.MEMORY in explainer.failed)
     with budget.attempt():
         explainer.explain()
     with budget.attempt():
@@ -116,7 +115,7 @@ class _ModelExplainer:
             if denormals and denormals > 2 * count_denormals(old.model):
                 differences.append(d.DenormalWeights(denormals))
 
-    def profile(self, with_peak: bool, deadline: float) -> None:
+    def profile(self, deadline: float, with_peak: bool) -> None:
         jobs = [replace(job, deadline=deadline) for job in (self._job, self._old_job) if job]
         feed = self._feed_to_blame()
         taken = take_profiles([job.only([feed]) for job in jobs], self._space, peak=with_peak)
@@ -255,4 +254,4 @@ class _ModelExplainer:
 
 
 def _shapes_fed(job: ModelJob) -> dict[str, list[str]]:
-    return {name: ["x".join(map(str, info.shape))] for name, info in job.inputs().items()}
+    return {name: [shape_text(info.shape)] for name, info in job.inputs().items()}

@@ -1,11 +1,11 @@
 """The tensors alive at the moment of highest use, from the optimised graph and a real run's order and shapes."""
 
-import itertools
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
 from msgspec.structs import replace
 
 from ...measure.trace import Execution
@@ -37,7 +37,10 @@ def find_peak(
     if not steps:
         return None
     buffers = _buffers(model.graph, steps)
-    moment = _fullest_step(buffers, len(steps))
+    in_use = np.zeros(len(steps))
+    for buffer in buffers:
+        in_use[min(buffer.tenants) : buffer.last_step + 1] += buffer.bytes
+    moment = int(in_use.argmax())
     _, fullest = steps[moment]
 
     tensors = _weights_and_inputs(model, fed)
@@ -72,15 +75,6 @@ def _steps(graph: proto.GraphProto, run: Sequence[Execution]) -> Iterator[_Step]
             yield named[execution.node], execution
         elif unnamed[execution.type]:
             yield unnamed[execution.type].popleft(), execution
-
-
-def _fullest_step(buffers: Sequence[_Buffer], step_count: int) -> int:
-    growth = [0] * (step_count + 2)
-    for buffer in buffers:
-        growth[min(buffer.tenants)] += buffer.bytes
-        growth[buffer.last_step + 1] -= buffer.bytes
-    in_use = list(itertools.accumulate(growth))
-    return in_use.index(max(in_use))
 
 
 def _buffers(graph: proto.GraphProto, steps: Sequence[_Step]) -> list[_Buffer]:
