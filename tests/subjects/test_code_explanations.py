@@ -371,3 +371,16 @@ def test_native_memory_is_charged_to_its_line_whether_it_is_kept_or_not(tmp_path
     """
     costs = profiled(tmp_path, "memory", "call", app)
     assert [round(mb / 64) for _, mb in sorted(costs.items()) if mb > 16] == [1, 2]
+
+
+@pytest.mark.slow
+def test_if_time_and_memory_both_grew_each_profile_is_read_against_its_own_side_s_files(project):
+    project.write("app.py", "def service():\n    return lambda: sum(range(1000))\n")
+    project.tests("import app\ndef test_service(ortperf): ortperf.pipeline(app.service)")
+    project.commit()
+    project.write("app.py", "def service():\n    return lambda: sum(range(300_000))\nheld = b'x' * 2**26\n")
+    run = project.gate("--ortperf-base=main", "--ortperf-profile=out")
+    assert (
+        run.result["explanation"][0] == "cause: service in app.py changed at line 2: return lambda: sum(range(300_000))"
+    )
+    assert any(line.startswith("memory") for line in run.result["explanation"])

@@ -86,28 +86,35 @@ def explained(
     jobs = [job, code_job(comparison.before)] if comparison.before and has_regressed else [job]
     jobs = [replace(each, deadline=budget.deadline) for each in jobs]
 
-    sides: dict[str, list[SideProfile]] = {}  # by kind: today's, and then any old one
+    explainer = _CodeExplainer(result, now, comparison, changed_files)
+    packed = None
     kinds = ["time"] if is_wanted else []
     for kind in dict.fromkeys([*kinds, *map(_kind_of_profile, to_explain)]):
         # Without a failure the profile is what was asked for, so it is an error if that cannot be had.
         with budget.attempt() if failures else contextlib.nullcontext():
-            sides[kind] = take_profiles(jobs, _plan(kind, now, comparison, to_explain, is_wanted), space)
+            # The next profile makes the sides anew, each in the other's folder. So their files are read before that.
+            sides = take_profiles(jobs, _plan(kind, now, comparison, to_explain, is_wanted), space)
+            if is_wanted and kind == "time":
+                packed = _packed_trace(sides[0]) if request.keep_trace else None
+                result = msgspec.structs.replace(result, profile=_joined_profile(sides[0]))
+            for check in to_explain:
+                if _kind_of_profile(check) == kind:
+                    explainer.explain(check, sides)
     with budget.attempt():
-        _CodeExplainer(result, now, comparison, changed_files).explain(to_explain, sides)
+        explainer.conclude(has_regressed)
+    return result, packed
 
-    if not (is_wanted and "time" in sides):
-        return result, None
-    today = sides["time"][0]
-    packed = None
-    if request.keep_trace:
-        events = [event for path in today.traces for event in trace.read_events(path)]
-        packed = zlib.compress(json.dumps(events).encode(), 1)
-    nodes = [
-        msgspec.structs.replace(node, node=f"{model}: {node.node}")
-        for model, of_the_model in today.nodes.items()
-        for node in of_the_model
-    ]
-    return msgspec.structs.replace(result, profile=Profile(trace.operators(nodes))), packed
+
+def _packed_trace(side: SideProfile) -> bytes:
+    events = [event for path in side.traces for event in trace.read_events(path)]
+    return zlib.compress(json.dumps(events).encode(), 1)
+
+
+def _joined_profile(side: SideProfile) -> Profile:
+    nodes = []
+    for model, own in side.nodes.items():
+        nodes += [msgspec.structs.replace(node, node=f"{model}: {node.node}") for node in own]
+    return Profile(trace.operators(nodes))
 
 
 def _kind_of_profile(check: Check) -> str:
@@ -142,51 +149,56 @@ class _CodeExplainer:
     now: Measurement
     comparison: Comparison
     changed_files: Sequence[str]
+    causes: list[d.Difference] = field(default_factory=list)
+    tables: list[Note] = field(default_factory=list)
+    # Most of their change was not seen, so beside a cause they are only noise.
+    vague_tables: list[Note] = field(default_factory=list)
     rows_shown: list[Row] = field(default_factory=list)
     names_in_rows: list[str] = field(default_factory=list)  # of the files on the way to them
 
-    def explain(self, checks: Sequence[Check], sides_by_kind: Mapping[str, Sequence[SideProfile]]) -> None:
-        found: list[d.Difference] = []
-        hints = deployment_hints(self.result, self.now.job.settings)
-        tables = list(hints)
-        notes = self.result.unworded
-        vague_tables: list[Note] = []  # Most of their change was not seen, so beside a cause they are only noise.
-        for check in checks:
-            sides = sides_by_kind.get(_kind_of_profile(check))
-            resource = attribution.resource_of(check.metric)
-            if not (sides and resource):
-                continue
-            if attribution.was_first_run(check, _total(sides[0].costs.call)):
-                resource = Resource.STARTUP
-            after, before = _code_profiles(sides, check, resource, self.changed_files)
-            series = by_row(before, after)
-            notes.details.append(
-                Note("code_profile", resource=resource, series=series, most=MANY, with_the_old=len(sides) > 1)
-            )
-            if len(sides) == 1 or check.verdict != "regressed":
-                tables.append(Note("code_profile", resource=resource, series=series, most=FEW, with_the_old=False))
-                tables += _operators_of_the_dearest(series, sides[0]) if resource is Resource.CALL else []
-            elif not (resource is Resource.CALL and (hints or check.metric == "cpu")):
-                facts = self._facts(sides[1], sides[0])
-                # Those of time come first, since its profile is the most exact.
-                found = found or code_causes(before, after, resource, attribution.added(check), facts)
-                moved = moved_rows(series, check, resource)
-                table = self._change_table(moved, check, resource, facts)
-                if any(change.row.kind == "unseen" for change in moved):
-                    vague_tables += table
-                else:
-                    tables += table
-        notes.explanation += [Note("cause", difference=cause) for cause in found[:MOST_CAUSES]]
-        if any(check.verdict == "regressed" for check in checks):
-            notes.explanation.append(self._what_changed(found))
-        notes.explanation += tables if found else tables + vague_tables
+    def explain(self, check: Check, sides: Sequence[SideProfile]) -> None:
+        """`sides` has today's profile, and then any old one."""
+        resource = attribution.resource_of(check.metric)
+        assert resource
+        if attribution.was_first_run(check, _total(sides[0].costs.call)):
+            resource = Resource.STARTUP
+        after, before = _code_profiles(sides, check, resource, self.changed_files)
+        series = by_row(before, after)
+        has_the_old = len(sides) > 1
+        details = self.result.unworded.details
+        details.append(Note("code_profile", resource=resource, series=series, most=MANY, with_the_old=has_the_old))
+        if not has_the_old or check.verdict != "regressed":
+            self.tables.append(Note("code_profile", resource=resource, series=series, most=FEW, with_the_old=False))
+            if resource is Resource.CALL:
+                self.tables += _operators_of_the_dearest(series, sides[0])
+            return
+        if resource is Resource.CALL and (self._hints() or check.metric == "cpu"):
+            return
+        facts = self._facts(sides[1], sides[0])
+        # Those of time come first, since its profile is the most exact.
+        self.causes = self.causes or code_causes(before, after, resource, attribution.added(check), facts)
+        moved = moved_rows(series, check, resource)
+        tables = self.vague_tables if any(change.row.kind == "unseen" for change in moved) else self.tables
+        tables += self._change_table(moved, check, resource, facts)
 
-    def _what_changed(self, found: Sequence[d.Difference]) -> Note:
+    def conclude(self, has_regressed: bool) -> None:
+        notes = self.result.unworded.explanation
+        notes += [Note("cause", difference=cause) for cause in self.causes[:MOST_CAUSES]]
+        if has_regressed:
+            notes.append(self._what_changed())
+        notes += self._hints() + self.tables
+        if not self.causes:
+            notes += self.vague_tables
+
+    def _hints(self) -> list[Note]:
+        return deployment_hints(self.result, self.now.job.settings)
+
+    def _what_changed(self) -> Note:
         """The files that the causes and the rows point to come first, so that a long list cannot hide them."""
-        pointed_to = [cause.file for cause in found if isinstance(cause, d.CodeChanged)]
+        pointed_to = [cause.file for cause in self.causes if isinstance(cause, d.CodeChanged)]
         files = attribution.pointed_to_first(self.changed_files, pointed_to + self.names_in_rows)
         others = self.comparison.changes + session_changes(*self._session_options())
-        is_setup_named = any(isinstance(d.innermost(cause), d.OtherSetup) for cause in found)
+        is_setup_named = any(isinstance(d.innermost(cause), d.OtherSetup) for cause in self.causes)
         return Note("changed_code", files=files, others=[] if is_setup_named else list(dict.fromkeys(others)))
 
     def _session_options(self) -> tuple[SessionOptions, SessionOptions]:
