@@ -3,15 +3,16 @@
 import enum
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ..results import Check, PeakTensors
 from ..units import MB
-from .attribution import PhaseGrowth, added, mean, scales
+from .attribution import PhaseGrowth, added, mean
 from .causes import Place
+from .differences import Difference
 from .graph_differences import Outline
-from .profiles import NodeRun
+from .profiles import NodeRun, scaled_to
 
 # Loading holds several copies of each weight, so an estimate may fall this far short of what it explains.
 _LEAST_ESTIMATE = 0.1
@@ -43,7 +44,7 @@ class Item(NamedTuple):
     cost: float
 
 
-@dataclass(frozen=True)
+@dataclass
 class ModelSide:
     """What is known of one side. Any of it may be missing."""
 
@@ -52,9 +53,21 @@ class ModelSide:
     peak: PeakTensors | None = None
 
 
+@dataclass
+class ModelChange:
+    """The two sides of one model, and what differs between them."""
+
+    differences: list[Difference] = field(default_factory=list)
+    before: ModelSide = field(default_factory=ModelSide)
+    after: ModelSide = field(default_factory=ModelSide)
+
+    @property
+    def has_profiles(self) -> bool:
+        return bool(self.before.nodes and self.after.nodes)
+
+
 def time_shares(before: ModelSide, after: ModelSide, measured: Check) -> dict[Place, float]:
-    old_scale, new_scale = scales(_total_ms(before), _total_ms(after), measured)
-    growth = split_growth(_times(before, old_scale), _times(after, new_scale))
+    growth = split_growth(_times(before, measured.against), _times(after, measured.value))
     return {place: ms / added(measured) for place, ms in growth.items()}
 
 
@@ -114,8 +127,8 @@ def _as_shares(estimate: dict[OperatorPlace, float], measured_part: float, measu
     return {place: cost / total * measured_part / measured for place, cost in estimate.items()}
 
 
-def _times(side: ModelSide, scale: float) -> list[Item]:
-    return [Item(node.type, node.work, node.ms * scale) for node in side.nodes]
+def _times(side: ModelSide, measured_ms: float | None) -> list[Item]:
+    return [Item(node.type, node.work, node.time_ms) for node in scaled_to(measured_ms or 0, side.nodes)]
 
 
 def _weights(side: ModelSide, cost_of_a_byte: float, cost_of_a_node: float = 0) -> list[Item]:
@@ -133,7 +146,3 @@ def _costs_by_work(items: Iterable[Item]) -> dict[str, dict[Hashable, list[float
     for item in items:
         costs[item.type][item.work].append(item.cost)
     return costs
-
-
-def _total_ms(side: ModelSide) -> float:
-    return sum(node.ms for node in side.nodes)

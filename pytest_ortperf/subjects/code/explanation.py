@@ -20,22 +20,21 @@ from ...host.workspace import Workspace
 from ...judge import attribution, profiles
 from ...judge import differences as d
 from ...judge.attribution import Resource, mean
-from ...judge.code_causes import CodeFacts, ModelInCode, code_causes
-from ...judge.code_growth import CodeProfile, CostByRound, Row, by_row, moved_rows
-from ...judge.graph_differences import feed_differences, graph_differences
+from ...judge.code_causes import CodeFacts, code_causes
+from ...judge.code_growth import CodeProfile, CostByRound, Row, RowChange, by_row, moved_rows
+from ...judge.graph_differences import feed_differences
 from ...judge.hints import deployment_hints
-from ...judge.model_causes import touched_types
-from ...judge.model_growth import ModelSide
+from ...judge.model_growth import ModelChange, ModelSide
 from ...judge.statements import SourceFile
 from ...measure import trace
 from ...measure.job import Observed
 from ...measure.measurement import Measurement
 from ...notes import Note
 from ...request import Request
-from ...results import Check, Operator, OperatorChange, Profile, Result
+from ...results import Check, OperatorChange, Profile, Result
 from ...worker import messages as m
-from ..budget import TimeAllowed
-from ..difference import FEW, MANY, MOST_CAUSES, operator_rows, read_outlines, remarks_on
+from ..budget import TimeAllowed, wants_a_profile
+from ..difference import FEW, MANY, MOST_CAUSES, compare_graphs, operator_rows, remarks_on
 from ..protocol import Comparison
 from .job import CodeJob, code_job
 from .profiling import ProfilePlan, SideProfile, take_profiles
@@ -77,7 +76,7 @@ def explained(
 ) -> tuple[Result, bytes | None]:
     """The result with its explanation and profile, and the trace if that is to be kept."""
     failures = attribution.failures_to_explain(result.checks)
-    is_wanted = request.settings.profile or request.keep_trace
+    is_wanted = wants_a_profile(request)
     if not (failures or is_wanted):
         return result, None
 
@@ -85,26 +84,37 @@ def explained(
     to_explain = attribution.one_for_each_resource(failures)
     has_regressed = any(check.verdict == "regressed" for check in failures)
     jobs = [job, code_job(comparison.before)] if comparison.before and has_regressed else [job]
-    if not is_wanted:
-        jobs = [replace(each, deadline=budget.deadline) for each in jobs]
+    jobs = [replace(each, deadline=budget.deadline) for each in jobs]
 
-    sides: dict[str, list[SideProfile]] = {}  # by kind: today's, and then any old one
+    explainer = _CodeExplainer(result, now, comparison, changed_files)
+    packed = None
     kinds = ["time"] if is_wanted else []
     for kind in dict.fromkeys([*kinds, *map(_kind_of_profile, to_explain)]):
         # Without a failure the profile is what was asked for, so it is an error if that cannot be had.
         with budget.attempt() if failures else contextlib.nullcontext():
-            sides[kind] = take_profiles(jobs, _plan(kind, now, comparison, to_explain, is_wanted), space)
+            # The next profile makes the sides anew, each in the other's folder. So their files are read before that.
+            sides = take_profiles(jobs, _plan(kind, now, comparison, to_explain, is_wanted), space)
+            if is_wanted and kind == "time":
+                packed = _packed_trace(sides[0]) if request.keep_trace else None
+                result = msgspec.structs.replace(result, profile=_joined_profile(sides[0]))
+            for check in to_explain:
+                if _kind_of_profile(check) == kind:
+                    explainer.explain(check, sides)
     with budget.attempt():
-        _CodeExplainer(result, now, comparison, changed_files).explain(to_explain, sides)
+        explainer.conclude(has_regressed)
+    return result, packed
 
-    if not (is_wanted and "time" in sides):
-        return result, None
-    today = sides["time"][0]
-    packed = None
-    if request.keep_trace:
-        events = [event for path in today.traces for event in trace.read_events(path)]
-        packed = zlib.compress(json.dumps(events).encode(), 1)
-    return msgspec.structs.replace(result, profile=_joined(today.operators)), packed
+
+def _packed_trace(side: SideProfile) -> bytes:
+    events = [event for path in side.traces for event in trace.read_events(path)]
+    return zlib.compress(json.dumps(events).encode(), 1)
+
+
+def _joined_profile(side: SideProfile) -> Profile:
+    nodes = []
+    for model, own in side.nodes.items():
+        nodes += [msgspec.structs.replace(node, node=f"{model}: {node.node}") for node in own]
+    return Profile(trace.operators(nodes))
 
 
 def _kind_of_profile(check: Check) -> str:
@@ -139,121 +149,105 @@ class _CodeExplainer:
     now: Measurement
     comparison: Comparison
     changed_files: Sequence[str]
+    causes: list[d.Difference] = field(default_factory=list)
+    tables: list[Note] = field(default_factory=list)
+    # Most of their change was not seen, so beside a cause they are only noise.
+    vague_tables: list[Note] = field(default_factory=list)
     rows_shown: list[Row] = field(default_factory=list)
     names_in_rows: list[str] = field(default_factory=list)  # of the files on the way to them
 
-    def explain(self, checks: Sequence[Check], sides_by_kind: Mapping[str, Sequence[SideProfile]]) -> None:
-        found: list[d.Difference] = []
-        hints = deployment_hints(self.result, self.now.job.settings)
-        tables = list(hints)
-        notes = self.result.unworded
-        vague_tables: list[Note] = []  # Most of their change was not seen, so beside a cause they are only noise.
-        for check in checks:
-            sides = sides_by_kind.get(_kind_of_profile(check))
-            resource = attribution.resource_of(check.metric)
-            if not (sides and resource):
-                continue
-            if attribution.was_first_run(check, _total(sides[0].costs.call)):
-                resource = Resource.STARTUP
-            after, before = _code_profiles(sides, check, resource, self.changed_files)
-            series = by_row(before, after)
-            notes.details.append(_as_profiled(resource, series, after, MANY, with_the_old=len(sides) > 1))
-            if len(sides) == 1 or check.verdict != "regressed":
-                tables.append(_as_profiled(resource, series, after, FEW, with_the_old=False))
-                tables += _operators_of_the_dearest(series, sides[0]) if resource is Resource.CALL else []
-            elif not (resource is Resource.CALL and (hints or check.metric == "cpu")):
-                facts = self._facts(sides[1], sides[0])
-                # Those of time come first, since its profile is the most exact.
-                found = found or code_causes(before, after, resource, attribution.added(check), facts)
-                moved = moved_rows(series, check, resource)
-                table = self._change_table(moved, check, resource, series, after, sides, facts)
-                if Row("unseen") in moved:
-                    vague_tables += table
-                else:
-                    tables += table
-        notes.explanation += [Note("cause", difference=cause) for cause in found[:MOST_CAUSES]]
-        if any(check.verdict == "regressed" for check in checks):
-            notes.explanation.append(self._what_changed(found))
-        notes.explanation += tables if found else tables + vague_tables
+    def explain(self, check: Check, sides: Sequence[SideProfile]) -> None:
+        """`sides` has today's profile, and then any old one."""
+        resource = attribution.resource_of(check.metric)
+        assert resource
+        if attribution.was_first_run(check, _total(sides[0].costs.call)):
+            resource = Resource.STARTUP
+        after, before = _code_profiles(sides, check, resource, self.changed_files)
+        series = by_row(before, after)
+        has_the_old = len(sides) > 1
+        details = self.result.unworded.details
+        details.append(Note("code_profile", resource=resource, series=series, most=MANY, with_the_old=has_the_old))
+        if not has_the_old or check.verdict != "regressed":
+            self.tables.append(Note("code_profile", resource=resource, series=series, most=FEW, with_the_old=False))
+            if resource is Resource.CALL:
+                self.tables += _operators_of_the_dearest(series, sides[0])
+            return
+        if resource is Resource.CALL and (self._hints() or check.metric == "cpu"):
+            return
+        facts = self._facts(sides[1], sides[0])
+        # Those of time come first, since its profile is the most exact.
+        self.causes = self.causes or code_causes(before, after, resource, attribution.added(check), facts)
+        moved = moved_rows(series, check, resource)
+        tables = self.vague_tables if any(change.row.kind == "unseen" for change in moved) else self.tables
+        tables += self._change_table(moved, check, resource, facts)
 
-    def _what_changed(self, found: Sequence[d.Difference]) -> Note:
+    def conclude(self, has_regressed: bool) -> None:
+        notes = self.result.unworded.explanation
+        notes += [Note("cause", difference=cause) for cause in self.causes[:MOST_CAUSES]]
+        if has_regressed:
+            notes.append(self._what_changed())
+        notes += self._hints() + self.tables
+        if not self.causes:
+            notes += self.vague_tables
+
+    def _hints(self) -> list[Note]:
+        return deployment_hints(self.result, self.now.job.settings)
+
+    def _what_changed(self) -> Note:
         """The files that the causes and the rows point to come first, so that a long list cannot hide them."""
-        pointed_to = [cause.file for cause in found if isinstance(cause, d.CodeChanged)]
+        pointed_to = [cause.file for cause in self.causes if isinstance(cause, d.CodeChanged)]
         files = attribution.pointed_to_first(self.changed_files, pointed_to + self.names_in_rows)
-        options = []
-        if self.comparison.observed_before:
-            options = session_changes(*map(sessions_of, (self.comparison.observed_before, self.now.figures.observed)))
-        inner = [cause.difference if isinstance(cause, d.InModel) else cause for cause in found]
-        is_setup_named = any(isinstance(cause, d.OtherSetup) for cause in inner)
-        others = [] if is_setup_named else list(dict.fromkeys(self.comparison.changes + options))
-        return Note("changed_code", files=files, others=others)
+        others = self.comparison.changes + session_changes(*self._session_options())
+        is_setup_named = any(isinstance(d.innermost(cause), d.OtherSetup) for cause in self.causes)
+        return Note("changed_code", files=files, others=[] if is_setup_named else list(dict.fromkeys(others)))
+
+    def _session_options(self) -> tuple[SessionOptions, SessionOptions]:
+        return _options_by_model(self.comparison.observed_before), _options_by_model(self.now.figures.observed)
 
     def _facts(self, old: SideProfile, new: SideProfile) -> CodeFacts:
         runtimes = {side.runtime for pair in self.comparison.pairs[:1] for side in (pair.before, pair.after)}
         other_runtime = self.comparison.changes[:1] if len(runtimes) > 1 else []
-        options = [_options_by_model(side) for side in (self.comparison.observed_before, self.now.figures.observed)]
+        old_options, new_options = self._session_options()
         models = {}
-        for model in options[0].keys() & options[1].keys():
-            setup = other_runtime + d.changed_values(options[0][model], options[1][model], "default")
-            models[model] = _model_in_code(model, old, new, setup)
+        for model in old_options.keys() & new_options.keys():
+            setup = other_runtime + d.changed_values(old_options[model], new_options[model], "default")
+            models[model] = _model_change(model, old, new, setup)
         processes = {name: (old.processes[name], count) for name, count in new.processes.items()}
         return CodeFacts(models, processes, self.comparison.changes, self.changed_files)
 
     def _change_table(
-        self,
-        moved: Mapping[Row, tuple[float, float]],
-        check: Check,
-        resource: Resource,
-        series: Mapping[Row, CostByRound],
-        after: CodeProfile,
-        sides: Sequence[SideProfile],
-        facts: CodeFacts,
+        self, moved: Sequence[RowChange], check: Check, resource: Resource, facts: CodeFacts
     ) -> list[Note]:
         """The rows that account for the change. Beneath the first model among them are its operators."""
-        largest = max(moved, key=lambda row: moved[row][1] - moved[row][0], default=None)
-        if resource is Resource.STARTUP and largest in self.rows_shown:
+        largest = max(moved, key=lambda change: change.added_ms)
+        if resource is Resource.STARTUP and largest.row in self.rows_shown:
             return []  # The first call is part of start-up, and its table has been shown.
         if resource is Resource.CALL:
-            self.rows_shown += moved
-        rows = {repr(row): row for row in moved}
-        changes = [OperatorChange(key, 0, 0, *moved[row]) for key, row in rows.items()]
-        changes = attribution.largest_rows(changes, attribution.added(check), FEW)
-        nested = {}
+            self.rows_shown += [change.row for change in moved]
+        changes = attribution.largest_rows(moved, attribution.added(check), FEW)
         below: list[Note] = []
         for change in changes:
-            row = rows.get(change.type)
-            if row is None or row not in series or change.added_ms <= 0:
+            if not isinstance(change, RowChange) or change.added_ms <= 0:
                 continue
             # The name of a process holds that of its script.
-            self.names_in_rows += [name for site in series[row].path for name in (site.name, *site.name.split())]
-            is_a_model = row.kind == "run" and row.name in facts.models
-            if is_a_model and resource is Resource.CALL and not self.result.operator_changes:
-                new, old = (side.operators.get(row.name, []) for side in sides)
-                operators = nested[change.type] = _operator_rows(old, new, change, series[row], facts.models[row.name])
-                self.result.operator_changes.extend(operators)
-                below = remarks_on(operators, old, new)
-        table = Note(
-            "code_table", resource=resource, changes=changes, rows=rows, series=series, after=after, nested=nested
-        )
-        return [table, *below]
+            self.names_in_rows += [name for site in change.cost.path for name in (site.name, *site.name.split())]
+            model = facts.models.get(change.row.name) if change.row.kind == "run" else None
+            if model and resource is Resource.CALL and not self.result.operator_changes:
+                change.operators.extend(_operator_rows(change, model))
+                self.result.operator_changes.extend(change.operators)
+                below = remarks_on(change.operators, model)
+        return [Note("code_table", resource=resource, changes=changes), *below]
 
 
-def _as_profiled(
-    resource: Resource, series: Mapping[Row, CostByRound], after: CodeProfile, most: int, with_the_old: bool
-) -> Note:
-    return Note("code_profile", resource=resource, series=series, after=after, most=most, with_the_old=with_the_old)
-
-
-def _operator_rows(
-    old: Sequence[Operator], new: Sequence[Operator], change: OperatorChange, series: CostByRound, model: ModelInCode
-) -> list[OperatorChange]:
+def _operator_rows(change: RowChange, model: ModelChange) -> list[OperatorChange]:
     """None are shown if the nodes themselves took no longer, as when the time goes to the runtime's logging."""
-    changes = profiles.operator_changes(profiles.totals(old), profiles.totals(new))
-    whole = attribution.summed("", changes)
-    if not old or whole.ms_after * series.counts[1] < _SLOWER_NODES * whole.ms_before * series.counts[0]:
+    old = model.before.nodes
+    new = model.after.nodes
+    old_runs, new_runs = change.cost.counts
+    if not old or profiles.total_ms(new) * new_runs < _SLOWER_NODES * profiles.total_ms(old) * old_runs:
         return []
     measured = Check("infer", "regressed", value=change.ms_after, against=change.ms_before)
-    return operator_rows(changes, touched_types(model.differences, model.before, model.after), measured)
+    return operator_rows(profiles.operator_changes(profiles.totals(old), profiles.totals(new)), model, measured)
 
 
 def _total(samples: Sequence[m.Sample]) -> float:
@@ -293,18 +287,18 @@ def _options_by_model(observed: Observed | None) -> dict[str, dict[str, str]]:
     return {use.label: without_folders(use.settings) for use in uses}
 
 
-def _model_in_code(model: str, old: SideProfile, new: SideProfile, setup: Sequence[str]) -> ModelInCode:
-    before = ModelSide(nodes=old.nodes.get(model, ()))
-    after = ModelSide(nodes=new.nodes.get(model, ()))
-    differences = feed_differences(old.costs.feeds.get(model, {}), new.costs.feeds.get(model, {}))
+def _model_change(name: str, old: SideProfile, new: SideProfile, setup: Sequence[str]) -> ModelChange:
+    model = ModelChange(
+        differences=feed_differences(old.costs.feeds.get(name, {}), new.costs.feeds.get(name, {})),
+        before=ModelSide(nodes=old.nodes.get(name, ())),
+        after=ModelSide(nodes=new.nodes.get(name, ())),
+    )
     if setup:
-        differences.append(d.OtherSetup(setup))
-    files = [side.model_files[model] for side in (old, new) if model in side.model_files]
-    if len(files) == 2 and not _have_the_same_content(*files) and (outlines := read_outlines(*files)):
-        differences += graph_differences(*outlines)
-        before = replace(before, outline=outlines[0])
-        after = replace(after, outline=outlines[1])
-    return ModelInCode(differences, before, after)
+        model.differences.append(d.OtherSetup(setup))
+    files = [side.model_files[name] for side in (old, new) if name in side.model_files]
+    if len(files) == 2 and not _have_the_same_content(*files):
+        compare_graphs(model, *files)
+    return model
 
 
 def _have_the_same_content(first: Path, second: Path) -> bool:
@@ -315,21 +309,8 @@ def _have_the_same_content(first: Path, second: Path) -> bool:
 
 def _operators_of_the_dearest(series: Mapping[Row, CostByRound], side: SideProfile) -> list[Note]:
     """Those of the dearest model, if it accounts for much."""
-    amounts = {row: each.mean_after for row, each in series.items()}
-    for row in sorted(amounts, key=lambda row: -amounts[row]):
-        if row.kind == "run" and row.name in side.operators and amounts[row] > max(amounts.values()) / 2:
-            return [
-                Note("in_model", model=row.name),
-                Note("top_operators", operators=side.operators[row.name], most=FEW),
-            ]
+    most = max((cost.mean_after for cost in series.values()), default=0)
+    for row in sorted(series, key=lambda row: -series[row].mean_after):
+        if row.kind == "run" and row.name in side.nodes and series[row].mean_after > most / 2:
+            return [Note("in_model", model=row.name), Note("top_operators", operators=side.nodes[row.name], most=FEW)]
     return []
-
-
-def _joined(by_model: Mapping[str, list[Operator]]) -> Profile:
-    whole = sum(operator.time_ms for listed in by_model.values() for operator in listed) or 1
-    rows = [
-        msgspec.structs.replace(operator, node=f"{model}: {operator.node}", share=round(operator.time_ms / whole, 5))
-        for model, listed in by_model.items()
-        for operator in listed
-    ]
-    return Profile(sorted(rows, key=lambda operator: -operator.time_ms))
