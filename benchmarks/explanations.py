@@ -1,4 +1,4 @@
-"""Whether explanations name the true cause, how long they take, and whether their rows add up.
+"""Whether explanations name the true cause, and whether their rows add up.
 
 `causes` runs the changes of planted.py, some of which need scikit-learn, skl2onnx, torch and onnxscript.
 `rows` compares real models with changed and with retrained copies of themselves.
@@ -7,7 +7,6 @@
 import argparse
 import itertools
 import json
-import os
 import re
 import subprocess
 import sys
@@ -21,42 +20,6 @@ import planted
 
 REAL_MODELS = ("minilm", "minilm_q8", "ocr_det", "ocr_rec")
 UNOPTIMISED = "--option graph_optimization_level=off"
-# This is pytest, with a stopwatch around each measurement's verdict and its explanation.
-TIMED_PYTEST = """
-import json, sys, time, pytest
-from pytest_ortperf.engine import gate
-from pytest_ortperf.subjects.budget import TimeAllowed
-
-times, run_gate, start_budget = {}, gate.run_gate, TimeAllowed.__init__
-
-def timed_gate(subject, request, space):
-    outcome = run_gate(subject, request, space)
-    now = time.monotonic()
-    decided = times.get("decided", now)
-    with open(sys.argv[1], "w") as file:
-        json.dump([decided - request.began, now - decided], file)
-    return outcome
-
-def timed_budget(*arguments):
-    times["decided"] = time.monotonic()
-    start_budget(*arguments)
-
-gate.run_gate, TimeAllowed.__init__ = timed_gate, timed_budget
-pytest.main(sys.argv[2:])
-"""
-
-
-def timed_gate(folder, *arguments):
-    """The result, and the seconds that its verdict and its explanation took."""
-    with tempfile.TemporaryDirectory() as scratch:
-        times, report = Path(scratch, "times.json"), Path(scratch, "report.json")
-        flags = ["-q", "-p", "pytest_ortperf.plugin", "-p", "no:cacheprovider", f"--ortperf-report={report}"]
-        command = [sys.executable, "-c", TIMED_PYTEST, times, *flags, "--ortperf", *arguments]
-        environment = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
-        done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
-        if not times.exists():
-            return {"verdict": "error", "explanation": [done.stdout + done.stderr], "notes": []}, 0, 0
-        return json.loads(report.read_text())["results"][0], *json.loads(times.read_text())
 
 
 def run_model_change(folder, change):
@@ -66,7 +29,7 @@ def run_model_change(folder, change):
     common.commit(folder)  # A model that gets no twin comes from git.
     common.write_tests(folder, change.new_settings or change.settings)
     onnx.save(change.new(), folder / "model.onnx")
-    return timed_gate(folder, "test_gate.py")
+    return common.gate(folder, "test_gate.py")
 
 
 def run_code_change(folder, change):
@@ -82,27 +45,24 @@ def run_code_change(folder, change):
         assert old in files[name]
         files[name] = files[name].replace(old, new)
     write(files, change.layers)
-    return timed_gate(folder, "--ortperf-base=main", f"test_app.py::test_{change.test}")
+    return common.gate(folder, "--ortperf-base=main", f"test_app.py::test_{change.test}")
 
 
 def causes(given):
     changes = {name: change for name, change in (planted.MODELS | planted.CODE).items() if re.search(given.only, name)}
     counts = Counter()
-    most_of_budget = 0
     for name, change in list(changes.items())[given.skip :][: given.count]:
         with tempfile.TemporaryDirectory() as scratch:
             run = run_model_change if name in planted.MODELS else run_code_change
-            result, verdict_seconds, seconds = run(Path(scratch), change)
+            seconds, (result,) = run(Path(scratch), change)
         lines = result["explanation"]
         named = bool(lines and lines[0].startswith("cause: ") and re.search(change.cause, lines[0]))
         true = f"{change.cause}|{change.also_true}"
         has_false_cause = any(line.startswith("cause: ") and not re.search(true, line) for line in lines)
         counts.update(changes=1, named=named, false=has_false_cause)
-        most_of_budget = max(most_of_budget, seconds / max(5, verdict_seconds))
         outcome = "FALSE CAUSE" if has_false_cause else "named" if named else "NOT NAMED"
-        times = f"verdict {verdict_seconds:.1f} s, explanation {seconds:.1f} s"
         print(
-            f"{name}: {result['verdict']}, {outcome}; {times}",
+            f"{name}: {result['verdict']}, {outcome}; {seconds:.1f} s",
             *lines,
             *result["notes"],
             *filter(None, [result.get("error")]),
@@ -112,7 +72,6 @@ def causes(given):
     print(
         f"{counts['named']} of {counts['changes']} are named in the first line, and {counts['false']} get a false cause"
     )
-    print(f"the slowest explanation took {most_of_budget:.0%} of its budget")
 
 
 def compare(name, folder, *candidate):
