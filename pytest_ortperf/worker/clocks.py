@@ -6,7 +6,7 @@ import contextlib
 import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _COARSE_NS = 50_000
 # A thread may wait for a CPU this many times as long as the busiest one, for each moment of work, and still count.
 _PLAUSIBLE_WAIT = 8
-# Threads that have ended take their scheduler statistics with them. Beyond this share of the work, too much is missing.
+# Threads may end unnoticed, and their statistics go with them. Beyond this share of the work, too much is missing.
 _MOST_UNSEEN = 0.1
 # They are short, and so may have waited this many times as long as the others for each moment of work.
 _UNSEEN_WAIT = 3
@@ -59,8 +59,8 @@ class Untimed:
 
 UNTIMED = Untimed()
 _stopped_at: list[int] = []
-# What children that have ended ran and waited for a CPU, as far as they were asked before they went.
-_ended_children = [0, 0]
+_last_seen: dict[int, tuple[int, int]] = {}  # by thread, how long it has run and has waited for a CPU
+_ended = [0, 0]  # The same of all threads that have ended, as they were last seen.
 _ENDED = 0  # They count as one thread, with this number.
 
 
@@ -101,10 +101,7 @@ class Stopwatch:
         if not FINE:
             self.ticked_ms = taken.cpu_ms
             return Taken(taken.wall_ms, taken.wall_ms, untimed_ms=taken.untimed_ms)
-        spent = []
-        for thread, (ran, queued) in end.threads.items():
-            ran_before, queued_before = start.threads.get(thread, (0, 0))
-            spent.append((ran - ran_before, queued - queued_before))
+        spent = spent_between(start.threads, end.threads)
         queued = sum(queued for _, queued in spent) - (end.untimed_queued - start.untimed_queued)
         has_blocked = end.blocks > start.blocks  # Otherwise the time that is missing went to the hypervisor.
         waited, taken.served = waiting_of(spent, cpu, wall - cpu - queued if has_blocked else 0)
@@ -158,9 +155,34 @@ def wait_for_child(child: Popen[bytes]) -> int:
     code = child.wait()
     spent = SYSTEM.own_usage()[1] - reaped_before
     if ran > spent / 2:  # Its main thread then stands for the others.
-        _ended_children[0] += spent
-        _ended_children[1] += queued * spent // max(ran, 1)
+        _last_seen[child.pid] = spent, queued * spent // max(ran, 1)
     return code
+
+
+def note_before_they_end(threads: Iterable[int]) -> None:
+    """The scheduler's statistics of a thread go with it. These threads are of this process."""
+    _last_seen.update(_schedules_of(os.getpid(), threads))
+
+
+def watch_python_s_threads() -> None:
+    """Each notes its own statistics as the last thing that it does."""
+    run = threading.Thread._bootstrap_inner  # type: ignore[attr-defined]
+
+    def run_and_note(thread: threading.Thread) -> None:
+        run(thread)
+        note_before_they_end([threading.get_native_id()])
+
+    threading.Thread._bootstrap_inner = run_and_note  # type: ignore[attr-defined]
+
+
+def spent_between(start: dict[int, tuple[int, int]], end: dict[int, tuple[int, int]]) -> list[tuple[int, int]]:
+    """What each thread ran and queued. One that has ended meanwhile has added all of its life to those that ended."""
+    spent = {thread: list(times) for thread, times in end.items()}
+    for thread, (ran, queued) in start.items():
+        times = spent[thread if thread in spent else _ENDED]
+        times[0] -= ran
+        times[1] -= queued
+    return [(ran, queued) for ran, queued in spent.values()]
 
 
 def waiting_of(threads: list[tuple[int, int]], cpu: int, missing: int) -> tuple[float, float | None]:
@@ -230,9 +252,21 @@ def _read_the_tree() -> tuple[int, dict[int, tuple[int, int]]]:
     if not SYSTEM.sees_threads:
         return 0, {}
     descendants = SYSTEM.descendants_of(os.getpid())
-    threads = {_ENDED: (_ended_children[0], _ended_children[1])}
+    threads: dict[int, tuple[int, int]] = {}
     for pid in (os.getpid(), *descendants):
-        for thread in SYSTEM.threads_of(pid):
-            with contextlib.suppress(OSError, ValueError):  # It has ended meanwhile.
-                threads[thread] = SYSTEM.schedule_of(pid, thread)
+        threads |= _schedules_of(pid, SYSTEM.threads_of(pid))
+    for thread in _last_seen.copy().keys() - threads.keys():
+        ran, queued = _last_seen.pop(thread, (0, 0))
+        _ended[0] += ran
+        _ended[1] += queued
+    _last_seen.update(threads)
+    threads[_ENDED] = _ended[0], _ended[1]
     return sum(map(SYSTEM.cpu_ns_of, descendants)), threads
+
+
+def _schedules_of(pid: int, threads: Iterable[int]) -> dict[int, tuple[int, int]]:
+    found = {}
+    for thread in threads:
+        with contextlib.suppress(OSError, ValueError):  # It has ended meanwhile.
+            found[thread] = SYSTEM.schedule_of(pid, thread)
+    return found

@@ -15,7 +15,7 @@ from pytest_ortperf.measure.pairs import goes_on
 from pytest_ortperf.metrics import METRICS, Metric, Metrics
 from pytest_ortperf.samples import Clock, Pair, Part, Ratio, SideFigures, Timing
 from pytest_ortperf.settings import Settings
-from pytest_ortperf.worker.clocks import share_served, waiting_of
+from pytest_ortperf.worker.clocks import share_served, spent_between, waiting_of
 
 BOUND = math.log(1.05)
 LUCK = 0.011
@@ -327,6 +327,12 @@ def test_a_thread_that_only_yields_is_no_parallel_work(third, served):
 def test_what_ended_threads_queued_for_a_cpu_is_not_the_code_s_waiting(threads, cpu, missing, waited, is_known):
     found, served = waiting_of(threads, cpu, missing)
     assert (found, served is not None) == (pytest.approx(waited), is_known)
+
+
+def test_of_a_thread_that_has_ended_only_what_it_spent_since_the_start_counts():
+    start = {0: (1000, 1000), 7: (50, 5), 8: (200, 20)}
+    end = {0: (1000 + 230 + 4, 1000 + 26 + 1), 7: (60, 7)}  # Thread 8 has ended, and another has come and gone.
+    assert spent_between(start, end) == [(34, 7), (10, 2)]
 
 
 @pytest.mark.parametrize(("before_mb", "verdict"), [(0, "pass"), (3, "pass"), (5, "improved")])

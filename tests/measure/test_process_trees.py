@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 
 import factories
@@ -16,6 +17,7 @@ from project import verdicts
 from subjects.test_factories import measure
 
 from pytest_ortperf.host.system import HOST
+from pytest_ortperf.worker import clocks
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads the kernel's statistics")
 MB = 2**20
@@ -42,6 +44,22 @@ def test_pages_that_forked_children_share_count_once():
         for member in family:
             member.kill()
     assert len(family) == 3 and 200 * MB < reading.resident < 250 * MB
+
+
+@pytest.mark.skipif(not (clocks.FINE and clocks.SYSTEM.sees_threads), reason="needs the scheduler's statistics")
+def test_a_thread_that_has_ended_is_still_seen(monkeypatch):
+    def served():
+        watch = clocks.Stopwatch()
+        thread = threading.Thread(target=sum, args=(range(3_000_000),))
+        thread.start()
+        thread.join()
+        assert eventually(lambda: not os.path.exists(f"/proc/self/task/{thread.native_id}"))
+        return watch.read().served
+
+    assert served() is None
+    monkeypatch.setattr(threading.Thread, "_bootstrap_inner", threading.Thread._bootstrap_inner)
+    clocks.watch_python_s_threads()
+    assert served() is not None
 
 
 def test_a_session_that_a_forked_child_makes_is_measured(tmp_path):

@@ -5,6 +5,7 @@ import sys
 import textwrap
 from pathlib import Path
 
+import models
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -384,3 +385,28 @@ def test_if_time_and_memory_both_grew_each_profile_is_read_against_its_own_side_
         run.result["explanation"][0] == "cause: service in app.py changed at line 2: return lambda: sum(range(300_000))"
     )
     assert any(line.startswith("memory") for line in run.result["explanation"])
+
+
+OWN_SESSION = """
+import time, numpy as np, onnxruntime as ort
+def serve():
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = 2
+    ort.InferenceSession("model.onnx", options).run(None, {"v0": np.ones((2048, 256), "f")})
+def wait():
+    pass
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the scheduler's statistics")
+def test_a_new_sleep_is_told_from_load_beside_a_session_that_ends_within_the_call(project):
+    project.save(models.dense(10, rows=2048))
+    project.write("app.py", OWN_SESSION)
+    project.tests("import app\n@pytest.mark.ortperf\ndef test_it():\n    app.serve()\n    app.wait()")
+    project.commit()
+    project.replace("app.py", "    pass", "    time.sleep(0.25)")
+    result = project.gate("--ortperf-base=main").result
+    (check,) = (check for check in result["checks"] if check["metric"] == "infer")
+    assert check["verdict"] == "regressed" and "wall time," not in check["message"]
+    assert result["explanation"][0] == "cause: wait in app.py changed at line 8: time.sleep(0.25)"

@@ -15,7 +15,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import messages as m
-from ..clocks import Stopwatch, untimed
+from ..clocks import Stopwatch, untimed, watch_python_s_threads
 from ..system import SYSTEM
 from .bytecode import cache_bytecode, time_the_project_s_imports
 from .event_loop import EventLoop
@@ -55,6 +55,7 @@ class SideProcess:
         on_import("numpy", self._import_the_runtime)
         on_import("onnxruntime", self._import_and_watch_the_runtime)
         self._watch_children()
+        watch_python_s_threads()
         self._file = ""
         for name in ("collect", "get_objects", "get_referrers"):  # Our own `gc` is a copy, which keeps the usual ones.
             setattr(sys.modules["gc"], name, _thawing(getattr(gc, name)))

@@ -181,6 +181,7 @@ class TimeProfiler(Profiler):
         self._sampled_at = time.perf_counter_ns()
         self._reported_at = self._sampled_at
         self._sampler_ns = 0
+        self._pools_ns = 0  # what other threads worked while the main one was in a session
         self._sampler = 0  # To the sampler, which may report before it has been named, this means itself.
         self._sampler = keep_sampling(self._sample)
 
@@ -219,8 +220,12 @@ class TimeProfiler(Profiler):
         try:
             yield
         finally:
-            self._worked[_unless_untimed(path)] += (clocks.cpu_ns() - all_ns) // max(1, len(self._inside))
-            self._owed[thread] -= own_thread_ns() - own_ns
+            all_ns = clocks.cpu_ns() - all_ns
+            own_ns = own_thread_ns() - own_ns
+            self._worked[_unless_untimed(path)] += all_ns // max(1, len(self._inside))
+            self._owed[thread] -= own_ns
+            if thread == threading.main_thread().ident:
+                self._pools_ns += all_ns - own_ns
             self._inside.pop(thread, None)
 
     def _note_a_collection(self, phase: str, info: Any) -> None:
@@ -244,6 +249,7 @@ class TimeProfiler(Profiler):
         list(self._read_reports())
         self._watch = clocks.Stopwatch()
         self._take_the_work()
+        self._pools_ns = 0
         self._waited = Counter()
         self._counts = Counter()
 
@@ -259,6 +265,9 @@ class TimeProfiler(Profiler):
             own_ms = taken.cpu_ms - taken.children_ms
             spent[(("threads", "", 0),)] = int(own_ms * _NS_IN_A_MS) - spent.total()
             by_others = ((taken.cpu_ms - taken.calling_thread_ms) * _NS_IN_A_MS - spent[(OURS,)]) / (taken.served or 1)
+            # A session's pool explains only the waiting within sessions.
+            in_sessions = sum(ns for path, ns in waited.items() if path and path[-1][0] in ("create", "run"))
+            by_others -= max(0, self._pools_ns / (taken.served or 1) - in_sessions)
         if taken.children_ms:
             time.sleep(2 * _REPORT_INTERVAL)
 

@@ -13,9 +13,10 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ..clocks import untimed
+from ..clocks import note_before_they_end, untimed
 from ..messages import SessionUse
 from ..options import keep_engines_in, set_options, with_engines_in
+from ..system import SYSTEM
 from .capture import Capture, digest_if_it_may_vanish
 from .journal import Journal
 from .tree import OwnFiles
@@ -75,8 +76,11 @@ class Sessions:
             self._adjust(session, use, options)
             rest = with_engines_in(self._spec.engines, rest)
             keywords = {key: with_engines_in(self._spec.engines, value) for key, value in keywords.items()}
+            older_threads = SYSTEM.threads_of(os.getpid())
             with self._in_session("create", use):
                 create(session, path_or_bytes, options, *rest, **keywords)
+            its_pool = set(SYSTEM.threads_of(os.getpid())).difference(older_threads)
+            weakref.finalize(session, note_before_they_end, its_pool)
             if self._profiler:  # The code may use these options again.
                 options.enable_profiling = "enable_profiling" in use.settings
             use.settings["providers"] = " ".join(session.get_providers())
