@@ -63,6 +63,11 @@ def keywords_given(
     return set(map(ast.dump, _with_what_they_need(given, values)))
 
 
+def depends_on_names(given: Collection[str]) -> bool:
+    """Whether what keywords_given has found is more than plain values, which no other file can change."""
+    return any("Name(" in dumped for dumped in given)
+
+
 def _with_what_they_need(nodes: Sequence[ast.AST], statements: Sequence[ast.stmt]) -> list[ast.AST]:
     chosen = list(nodes)
     wanted: set[str] = set()

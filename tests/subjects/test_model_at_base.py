@@ -81,3 +81,33 @@ def test_a_model_that_git_ignores_has_no_old_side(change):
     with pytest.raises(Unavailable) as raised:
         change.old_side_of("v2.onnx")
     assert "not kept in git" in say(raised.value)
+
+
+SETUP_FILES = {
+    "test_it.py": "import setup\ndef test_it(ortperf, options): ortperf('v1.onnx', threads=setup.N, options=options)",
+    "conftest.py": "import json\ndef options(): return json.load(open('options.json'))",
+    "setup.py": "from defaults import THREADS\nN = THREADS\nLABELS = open('labels.txt').read()",
+    "defaults.py": "THREADS = 1\nOTHER = 1",
+    "options.json": '{"enable_mem_pattern": 1}',
+    "labels.txt": "1",
+}
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "counts"),
+    [
+        ("options.json", "1", "0", True),
+        ("defaults.py", "THREADS = 1", "THREADS = 2", True),
+        ("defaults.py", "OTHER = 1", "OTHER = 2", False),
+        ("labels.txt", "1", "2", False),
+        ("labels.txt", "1", "1", False),
+    ],
+)
+def test_a_setup_is_followed_through_unchanged_modules_and_into_data_files(change, file, old, new, counts):
+    git(change.folder, "checkout", "main")
+    for name, text in SETUP_FILES.items():
+        (change.folder / name).write_text(text)
+    git(change.folder, "add", ".")
+    git(change.folder, "commit", "-m", "setup")
+    (change.folder / file).write_text(SETUP_FILES[file].replace(old, new))
+    assert change.old_side_of("v1.onnx").has_another_setup == counts

@@ -1,14 +1,16 @@
 """Finding what a model was at the merge base, where it may have had another path."""
 
 import difflib
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from ...baseline.git import model_in
-from ...host.git import GitError, Repository
+from ...host.git import GitError, Repository, git
 from ...host.trees import Tree, Trees
-from ...judge.tests import keywords_given
+from ...judge.code_changes import is_a_model
+from ...judge.tests import depends_on_names, keywords_given
 from ...notes import Note
 from ...request import Request
 from ...workload.model import Model
@@ -109,12 +111,24 @@ def _had_another_setup(old_test: bytes, repository: Repository, commit: str, req
     if given_then is None:
         return False
     new_test = test_file.read_bytes()
-    if not given_then:  # No value of it can stand in another file, so those need not be read.
+    if not depends_on_names(given_then):  # No other file need be read.
         return given_then != keywords_given(new_test, names, _SETUP)
-    changed = repository.lines("diff-index", "-z", "--name-only", "--diff-filter=M", commit, "--", "*.py")
-    others = [repository.root / name for name in changed if repository.root / name != test_file]
+    changed = repository.lines("diff-index", "-z", "--name-only", "--diff-filter=M", commit)
+    others = [path for path in _modules_around(changed, repository) if path != test_file]
     then = keywords_given(old_test, names, _SETUP, [_as_it_was(path, repository, commit) for path in others])
-    return then != keywords_given(new_test, names, _SETUP, [path.read_bytes() for path in others])
+    today = keywords_given(new_test, names, _SETUP, [path.read_bytes() for path in others])
+    data_files = [PurePosixPath(name).name for name in changed if not (name.endswith(".py") or is_a_model(name))]
+    return then != today or any(file in statement for file in data_files for statement in today or ())
+
+
+def _modules_around(changed: list[str], repository: Repository) -> list[Path]:
+    """The changed Python files, and those that name a changed file. A value may pass through them."""
+    words = [PurePosixPath(name).name.removesuffix(".py") for name in changed]
+    if not words:
+        return []
+    naming = git(repository.root, "grep", "-lzwF", "-f", "-", "--", "*.py", given=os.fsencode("\n".join(words)))
+    names = {*changed, *os.fsdecode(naming).split("\0")}
+    return [repository.root / name for name in sorted(names) if name.endswith(".py")]
 
 
 def _as_it_was(path: Path, repository: Repository, commit: str) -> bytes:
