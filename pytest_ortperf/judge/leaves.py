@@ -113,11 +113,11 @@ def _are_scores(value: Any) -> bool:
 
 
 def _shared_fields(records: Sequence[Any]) -> list[Any]:
-    """The keys, or the positions, that all these dicts or tuples have. Empty if they are not alike."""
+    """The keys, or the positions, that all these records have. Empty if they differ. A worker sends a tuple as a list."""
     first = records[0]
     if isinstance(first, Mapping) and all(isinstance(r, Mapping) and r.keys() == first.keys() for r in records):
         return list(first)
-    if isinstance(first, tuple) and all(isinstance(r, tuple) and len(r) == len(first) for r in records):
+    if all(isinstance(record, list | tuple) and len(record) == len(first) for record in records):
         return list(range(len(first)))
     return []
 

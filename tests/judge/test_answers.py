@@ -11,6 +11,7 @@ from project import verdicts
 from pytest_ortperf.judge import accuracy, agreement, comparator
 from pytest_ortperf.report.wording import say
 from pytest_ortperf.settings import Settings
+from pytest_ortperf.worker.code.answers import plain
 
 values = (
     st.none() | st.booleans() | st.integers() | st.floats(-1e30, 1e30) | st.text(max_size=3) | st.binary(max_size=3)
@@ -70,6 +71,12 @@ def test_any_answer_agrees_with_itself_and_can_be_held_against_any_other(one, ot
 def test_nested_answers(old, new, said, resized):
     found = compared(old, new)
     assert (agreement.in_brief(found), found["y"].resized) == (said, resized)
+
+
+def test_labels_with_scores_are_a_table_as_a_worker_sends_them():
+    old, new = [("cat", 0.9), ("dog", 0.1)], [("cat", 0.1), ("dog", 0.9)]
+    found = compared(plain(old), plain(new))
+    assert found == compared(old, new) and found["y"].cosine < 0.5
 
 
 def test_validate_names_the_wrong_value_wherever_it_is():
