@@ -113,7 +113,7 @@ def _are_scores(value: Any) -> bool:
 
 
 def _shared_fields(records: Sequence[Any]) -> list[Any]:
-    """The keys, or the positions, that all these records have. Empty if they differ. A worker sends a tuple as a list."""
+    """The keys or positions that all these records have, or none. A worker sends a tuple as a list."""
     first = records[0]
     if isinstance(first, Mapping) and all(isinstance(r, Mapping) and r.keys() == first.keys() for r in records):
         return list(first)
