@@ -3,27 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from .messages import Taken
+from .scheduling import read_the_tree, spent_between, waiting_of
 from .system import SYSTEM
 
-if TYPE_CHECKING:
-    from subprocess import Popen
-
 _COARSE_NS = 50_000
-# A thread may wait for a CPU this many times as long as the busiest one, for each moment of work, and still count.
-_PLAUSIBLE_WAIT = 8
-# Threads may end unnoticed, and their statistics go with them. Beyond this share of the work, too much is missing.
-_MOST_UNSEEN = 0.1
-# They are short, and so may have waited this many times as long as the others for each moment of work.
-_UNSEEN_WAIT = 3
 
 
 def _measure_cpu_tick_ns() -> int:
@@ -59,9 +49,6 @@ class Untimed:
 
 UNTIMED = Untimed()
 _stopped_at: list[int] = []
-_last_seen: dict[int, tuple[int, int]] = {}  # by thread, how long it has run and has waited for a CPU
-_ended = [0, 0]  # The same of all threads that have ended, as they were last seen.
-_ENDED = 0  # They count as one thread, with this number.
 
 
 @dataclass
@@ -145,86 +132,14 @@ def _switch_the_clocks() -> None:
     UNTIMED.wall += time.perf_counter_ns() - wall
 
 
-def wait_for_child(child: Popen[bytes]) -> int:
-    """Its exit code. A child's wait for a CPU can be read only between its end and its reaping."""
-    if not SYSTEM.sees_threads:
-        return child.wait()
-    os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOWAIT)
-    ran, queued = SYSTEM.schedule_of(child.pid, child.pid)
-    reaped_before = SYSTEM.own_usage()[1]
-    code = child.wait()
-    spent = SYSTEM.own_usage()[1] - reaped_before
-    if ran > spent / 2:  # Its main thread then stands for the others.
-        _last_seen[child.pid] = spent, queued * spent // max(ran, 1)
-    return code
-
-
-def note_before_they_end(threads: Iterable[int]) -> None:
-    """The scheduler's statistics of a thread go with it. These threads are of this process."""
-    _last_seen.update(_schedules_of(os.getpid(), threads))
-
-
-def watch_python_s_threads() -> None:
-    """Each notes its own statistics as the last thing that it does."""
-    run = threading.Thread._bootstrap_inner  # type: ignore[attr-defined]
-
-    def run_and_note(thread: threading.Thread) -> None:
-        run(thread)
-        note_before_they_end([threading.get_native_id()])
-
-    threading.Thread._bootstrap_inner = run_and_note  # type: ignore[attr-defined]
-
-
-def spent_between(start: dict[int, tuple[int, int]], end: dict[int, tuple[int, int]]) -> list[tuple[int, int]]:
-    """What each thread ran and queued. One that has ended meanwhile has added all of its life to those that ended."""
-    spent = {thread: list(times) for thread, times in end.items()}
-    for thread, (ran, queued) in start.items():
-        times = spent[thread if thread in spent else _ENDED]
-        times[0] -= ran
-        times[1] -= queued
-    return [(ran, queued) for ran, queued in spent.values()]
-
-
-def waiting_of(threads: list[tuple[int, int]], cpu: int, missing: int) -> tuple[float, float | None]:
-    """How long the code waited, and its share_served() if that is known.
-
-    `missing` is the wall time in which none of `threads` ran or wanted to. Threads that have ended waited for a CPU in
-    some of it, which is the machine's load and not the code's cost.
-    """
-    unseen = max(0, cpu - sum(ran for ran, _ in threads))
-    served = share_served(threads)
-    if served is None or unseen > _MOST_UNSEEN * cpu:
-        return 0, None
-    unseen_queued = _UNSEEN_WAIT * unseen * (1 / served - 1)
-    waited = max(0, missing - unseen_queued)
-    return waited, served if unseen_queued <= _MOST_UNSEEN * (cpu + waited) else None
-
-
-def share_served(threads: list[tuple[int, int]]) -> float | None:
-    """Of the time in which threads wanted a CPU, the share in which they had one. Each is given as (ran, queued).
-
-    An idle thread that yields in a loop, as OpenCV's do, waits all the time on a busy machine and has no work. So a
-    wait counts the less, the further it is out of proportion to the busiest thread's.
-    """
-    busiest_ran, busiest_queued = max(threads, default=(0, 0))
-    if busiest_ran <= 0:
-        return None
-    waited = 0.0
-    for ran, queued in threads:
-        plausible = _PLAUSIBLE_WAIT * ran * (busiest_ran + busiest_queued) / busiest_ran
-        waited += queued if queued <= plausible else plausible**2 / queued
-    total = sum(ran for ran, _ in threads)
-    return total / (total + waited)
-
-
 def _read(starting: bool) -> _Reading:
     """The slow readings lie outside the quick ones, so that they do not count as the subject's time."""
     if starting:
-        descendants, threads = _read_the_tree()
+        descendants, threads = read_the_tree()
     blocks, reaped, faults = SYSTEM.own_usage()
     wall, own, calling_thread = _read_quickly()
     if not starting:
-        descendants, threads = _read_the_tree()
+        descendants, threads = read_the_tree()
     return _Reading(
         wall=wall - UNTIMED.wall,
         own=own - UNTIMED.own,
@@ -244,29 +159,5 @@ def _read_quickly() -> tuple[int, int, int]:
 
 def _read_totals() -> tuple[int, int]:
     """The CPU time of all descendants, and the time in which threads have waited for a CPU."""
-    living, threads = _read_the_tree()
+    living, threads = read_the_tree()
     return living + SYSTEM.own_usage()[1], sum(queued for _, queued in threads.values())
-
-
-def _read_the_tree() -> tuple[int, dict[int, tuple[int, int]]]:
-    if not SYSTEM.sees_threads:
-        return 0, {}
-    descendants = SYSTEM.descendants_of(os.getpid())
-    threads: dict[int, tuple[int, int]] = {}
-    for pid in (os.getpid(), *descendants):
-        threads |= _schedules_of(pid, SYSTEM.threads_of(pid))
-    for thread in _last_seen.copy().keys() - threads.keys():
-        ran, queued = _last_seen.pop(thread, (0, 0))
-        _ended[0] += ran
-        _ended[1] += queued
-    _last_seen.update(threads)
-    threads[_ENDED] = _ended[0], _ended[1]
-    return sum(map(SYSTEM.cpu_ns_of, descendants)), threads
-
-
-def _schedules_of(pid: int, threads: Iterable[int]) -> dict[int, tuple[int, int]]:
-    found = {}
-    for thread in threads:
-        with contextlib.suppress(OSError, ValueError):  # It has ended meanwhile.
-            found[thread] = SYSTEM.schedule_of(pid, thread)
-    return found

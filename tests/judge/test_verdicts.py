@@ -15,7 +15,7 @@ from pytest_ortperf.measure.pairs import goes_on
 from pytest_ortperf.metrics import METRICS, Metric, Metrics
 from pytest_ortperf.samples import Clock, Pair, Part, Ratio, SideFigures, Timing
 from pytest_ortperf.settings import Settings
-from pytest_ortperf.worker.clocks import share_served, spent_between, waiting_of
+from pytest_ortperf.worker.scheduling import share_served, spent_between, waiting_of
 
 BOUND = math.log(1.05)
 LUCK = 0.011

@@ -17,7 +17,7 @@ from project import verdicts
 from subjects.test_factories import measure
 
 from pytest_ortperf.host.system import HOST
-from pytest_ortperf.worker import clocks
+from pytest_ortperf.worker import clocks, scheduling
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads the kernel's statistics")
 MB = 2**20
@@ -58,8 +58,25 @@ def test_a_thread_that_has_ended_is_still_seen(monkeypatch):
 
     assert served() is None
     monkeypatch.setattr(threading.Thread, "_bootstrap_inner", threading.Thread._bootstrap_inner)
-    clocks.watch_python_s_threads()
+    scheduling.watch_python_s_threads()
     assert served() is not None
+
+
+def test_the_wait_for_a_session_s_threads_to_end_is_not_the_code_s_waiting():
+    class SlowToEnd:
+        def __del__(self):
+            time.sleep(0.2)
+
+    class Session:
+        def __init__(self):
+            self.native = SlowToEnd()
+            self.watch = scheduling.PoolWatch(self, [])
+
+    session = Session()
+    watch = clocks.Stopwatch()
+    del session
+    taken = watch.read()
+    assert taken.waited_ms < taken.wall_ms - 150
 
 
 def test_a_session_that_a_forked_child_makes_is_measured(tmp_path):

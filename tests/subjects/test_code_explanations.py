@@ -1,5 +1,6 @@
 """The causes of a change in a user's code: from fixed samples and sources, and from the real profiler."""
 
+import os
 import subprocess
 import sys
 import textwrap
@@ -260,7 +261,9 @@ def profiled(tmp_path, kind, field, app, calls=2, first=""):
                 costs[text or site.kind] = costs.get(text or site.kind, 0) + sum(sample.amounts) / len(sample.amounts)
         print(costs)
     """
-    done = subprocess.run([sys.executable, "-c", textwrap.dedent(script)], capture_output=True, text=True, cwd="/")
+    command = [sys.executable, "-c", textwrap.dedent(script)]
+    as_on_a_side = os.environ | {"OPENBLAS_NUM_THREADS": "1"}  # Otherwise numpy's threads spin as it is imported.
+    done = subprocess.run(command, capture_output=True, text=True, cwd="/", env=as_on_a_side)
     assert (done.returncode, done.stderr) == (0, "")
     return eval(done.stdout)
 

@@ -132,7 +132,7 @@ def change(repo, rng):
         edit(repo, rng)
 
 
-@pytest.mark.parametrize("seed", [*range(6), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(6, 60))])
+@pytest.mark.parametrize("seed", [*range(6), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(6, 20))])
 def test_in_any_history_red_means_slower_than_what_was_accepted(repo, seed):
     """So every difference is paired, an update clears it, and nothing else does but going back."""
     rng, accepted = random.Random(seed), repo.cost

@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import IO, Any
 
-from ..clocks import wait_for_child
+from ..scheduling import wait_for_child
 from ..system import SYSTEM
 
 _SHOWN_LINES = 4

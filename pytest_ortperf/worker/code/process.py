@@ -15,7 +15,8 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import messages as m
-from ..clocks import Stopwatch, untimed, watch_python_s_threads
+from ..clocks import Stopwatch, untimed
+from ..scheduling import watch_python_s_threads
 from ..system import SYSTEM
 from .bytecode import cache_bytecode, time_the_project_s_imports
 from .event_loop import EventLoop

@@ -13,9 +13,10 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ..clocks import note_before_they_end, untimed
+from ..clocks import untimed
 from ..messages import SessionUse
 from ..options import keep_engines_in, set_options, with_engines_in
+from ..scheduling import PoolWatch
 from ..system import SYSTEM
 from .capture import Capture, digest_if_it_may_vanish
 from .journal import Journal
@@ -79,8 +80,7 @@ class Sessions:
             older_threads = SYSTEM.threads_of(os.getpid())
             with self._in_session("create", use):
                 create(session, path_or_bytes, options, *rest, **keywords)
-            its_pool = set(SYSTEM.threads_of(os.getpid())).difference(older_threads)
-            weakref.finalize(session, note_before_they_end, its_pool)
+            session._ortperf_pool = PoolWatch(session, older_threads)
             if self._profiler:  # The code may use these options again.
                 options.enable_profiling = "enable_profiling" in use.settings
             use.settings["providers"] = " ".join(session.get_providers())
