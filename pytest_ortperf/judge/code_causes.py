@@ -23,6 +23,10 @@ class CodeFacts:
     setup: Sequence[str] = ()  # the runtime, dependencies and the like
     files: Sequence[str] = ()
 
+    @property
+    def has_more_processes(self) -> bool:
+        return any(0 < before < after for before, after in self.processes.values())
+
 
 def code_causes(
     before: CodeProfile, after: CodeProfile, resource: Resource, measured_change: float, facts: CodeFacts
@@ -64,7 +68,9 @@ def _differences_at(row: Row, series: CostByRound, resource: Resource, facts: Co
         one = Check("", "regressed", value=series.mean_after / (after or 1), against=series.mean_before / (before or 1))
         if added(one) * max(after, 1) >= LEAST_SHARE * series.growth > 0:
             for cause in model_causes(model, _shares_within(model, row, resource, one)):
-                yield d.InModel(row.name, cause)
+                # Processes compete for the caches, so more of them slow a model as a new option may.
+                if not (isinstance(cause, d.OtherSetup) and facts.has_more_processes):
+                    yield d.InModel(row.name, cause)
 
 
 def _count_explains(series: CostByRound, before: float, after: float) -> bool:

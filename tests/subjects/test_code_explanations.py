@@ -132,6 +132,8 @@ def test_a_model_s_option_is_named_only_if_that_model_grew_and_then_before_the_l
         "m.onnx: the setup changed: enable_profiling default to True"
     ]
     assert causes(today, before, [sample(2, *RUNNING, count=1), sample(3, *CLEANING)], **facts) == []
+    slower = [sample(4, *RUNNING, count=1), sample(1, *CLEANING)]
+    assert causes(today, before, slower, processes={"worker": (1, 3)}, **facts) == []
     assert causes(today, before, [sample(4, *RUNNING, count=2), sample(1, *CLEANING)], **facts) == [
         "the runs of m.onnx in a call went from 1 to 2"
     ]
