@@ -133,7 +133,7 @@ def test_a_model_s_option_is_named_only_if_that_model_grew_and_then_before_the_l
     ]
     assert causes(today, before, [sample(2, *RUNNING, count=1), sample(3, *CLEANING)], **facts) == []
     slower = [sample(4, *RUNNING, count=1), sample(1, *CLEANING)]
-    assert causes(today, before, slower, processes={"worker": (1, 3)}, **facts) == []
+    assert causes(APP, before, slower, processes={"worker": (1, 3)}, **facts) == []
     assert causes(today, before, [sample(4, *RUNNING, count=2), sample(1, *CLEANING)], **facts) == [
         "the runs of m.onnx in a call went from 1 to 2"
     ]
@@ -370,13 +370,26 @@ def test_a_wait_is_charged_to_its_line(tmp_path, first):
 @pytest.mark.skipif(sys.platform != "linux", reason="needs the high-water mark")
 def test_native_memory_is_charged_to_its_line_whether_it_is_kept_or_not(tmp_path):
     app = """
-        import mmap
-        kept = mmap.mmap(-1, 2**26, flags=mmap.MAP_PRIVATE | mmap.MAP_POPULATE)
+        import mmap, time
+        FILLED = mmap.MAP_PRIVATE | mmap.MAP_POPULATE
+        kept = mmap.mmap(-1, 2**26, flags=FILLED), time.sleep(0.2)  # Only a sample can find a line.
         def call():
-            mmap.mmap(-1, 2**27, flags=mmap.MAP_PRIVATE | mmap.MAP_POPULATE).close()
+            mmap.mmap(-1, 2**27, flags=FILLED), time.sleep(0.2)
     """
     costs = profiled(tmp_path, "memory", "call", app)
     assert [round(mb / 64) for _, mb in sorted(costs.items()) if mb > 16] == [1, 2]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs the high-water mark")
+def test_memory_of_start_up_that_no_sample_saw_is_not_charged_to_a_line_of_the_call(tmp_path):
+    app = """
+        import time
+        kept = b"x" * 2**25
+        def call():
+            time.sleep(0.2)
+    """
+    rare_samples = "import time; sleep = time.sleep; time.sleep = lambda seconds: sleep(0.2)"
+    assert profiled(tmp_path, "memory", "call", app, first=rare_samples).get("time.sleep(0.2)", 0) < 8
 
 
 @pytest.mark.slow

@@ -308,6 +308,11 @@ class MemoryProfiler(Profiler):
         self._traced_calls = 0
         keep_sampling(self._sample)
 
+    def pause(self) -> None:
+        """What no sample has seen of start-up must not go to the first line of a call."""
+        super().pause()
+        self._charge(self._outer)
+
     def run(self, call: Callable[[], Any], calls: int) -> None:
         self._rounds += 1
         if self._rounds == 1:
