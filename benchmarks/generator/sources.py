@@ -257,7 +257,7 @@ class Sources:
         """A harmless change retrains it."""
         if not (self.draw.route == "model" or self.draw.has_an_ignored_model):
             return family_model("chain", 1).SerializeToString()
-        family, depth = ("weights", 4) if self.draw.change == "memory" else ("conv", 16)
+        family, depth = ("weights", 4) if self.draw.change == "memory" else ("conv", 64)
         seed = int(self._change == "harmless")
         return family_model(family, depth * self._factor("model", "ignored"), seed).SerializeToString()
 
