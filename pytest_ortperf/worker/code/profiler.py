@@ -358,7 +358,10 @@ class MemoryProfiler(Profiler):
     def _sample(self) -> dict[threading.Thread, int]:
         laps = self._threads.lap()
         busiest = max(laps, key=laps.__getitem__)
-        self._charge(self._path_of(busiest))
+        if self._rounds > 1:  # Reading a stack keeps its variables alive, and tracemalloc would count them as kept.
+            self._charge(self._inside.get(busiest.ident, (OURS,)))
+        else:
+            self._charge(self._path_of(busiest))
         return laps
 
     @contextlib.contextmanager
