@@ -38,9 +38,8 @@ def record(
     draft = subject.draft(old, now, compared or Comparison())
 
     entry = draft.entry
-    unchanged = (
-        old if old and is_the_same_work(old, entry) else None
-    )  # the old entry, if it still describes the subject
+    # This is the old entry, if it still describes the subject.
+    unchanged = old if old and is_the_same_work(old, entry) else None
     comparison = Comparison("unchanged" if unchanged else "none", "pass" if old else "new")
     if old:
         entry = msgspec.structs.replace(entry, **{name: getattr(old, name) for name in _CARRIED})

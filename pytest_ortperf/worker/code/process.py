@@ -22,7 +22,7 @@ from .bytecode import cache_bytecode, time_the_project_s_imports
 from .event_loop import EventLoop
 from .imports import ImportGraph, files_of_modules, is_plain
 from .journal import Journal
-from .profiler import profiler_for
+from .profilers import profiler_for
 from .sessions import Sessions
 from .tree import OwnFiles, is_installed
 from .usage import native_runtimes, usage_of

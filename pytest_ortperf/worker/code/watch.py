@@ -53,7 +53,7 @@ def start_in_a_child() -> None:
     sys.addaudithook(FileWatch(spec, journal).audit)
     profiler = None
     if spec.profile:
-        from .profiler import profile_a_child
+        from .profilers import profile_a_child
 
         profiler = profile_a_child(spec.profile, tree, folder)
 
