@@ -11,6 +11,7 @@ import models
 import msgspec
 import onnx
 import pytest
+from filelock import FileLock, Timeout
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -142,6 +143,24 @@ def test_updates_at_once_lose_nothing(tmp_path):
         list(pool.map(lambda at: store(tmp_path / "b.json", [Update(entry(test=str(at)))]), range(24)))
     assert len(read_baseline(tmp_path / "b.json").entries) == 24
     assert [path.name for path in tmp_path.iterdir()] == ["b.json"]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="Windows cannot remove a file that is open")
+def test_an_update_that_ends_leaves_the_lock_of_the_next_one_alone(tmp_path, monkeypatch):
+    next_update = FileLock(tmp_path / ".b.json.lock")
+    unlink = Path.unlink
+
+    def let_the_next_one_in(path, missing_ok=False):
+        unlink(path, missing_ok)
+        if path.name == ".b.json.lock" and not next_update.is_locked:
+            next_update.acquire(blocking=False)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "unlink", let_the_next_one_in)
+        store(tmp_path / "b.json", [Update(entry())])
+    with pytest.raises(Timeout):
+        FileLock(next_update.lock_file).acquire(blocking=False)
+    next_update.release()
 
 
 @pytest.mark.parametrize("writes_before_the_fault", [0, 1])
