@@ -35,6 +35,10 @@ from pytest_ortperf.worker import messages as m
 MB = 2**20
 
 
+def rows(*counts, value=1.0):
+    return [{"v0": np.full((count, 16), value, "f")} for count in counts]
+
+
 class World(Machine):
     """The machine, and a project on it. Tests change its attributes between runs."""
 

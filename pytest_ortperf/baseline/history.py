@@ -140,10 +140,10 @@ def _with_the_trend(step: Step, then: Trend, now: Trend, new: MeasuredEntry) -> 
     """A trend is the product of all that was accepted, so the quotient of two covers every update of a commit."""
     ratios = {}
     margins = {}
-    for name, total in now.ratios.items():
-        if name in new.accepted or total != then.ratios.get(name):
-            ratios[name] = total / then.ratios.get(name, 1)
-            margins[name] = math.sqrt(abs(now.margins.get(name, 0) ** 2 - then.margins.get(name, 0) ** 2))
+    for name, (ratio, margin) in now.since(then).items():
+        if name in new.accepted or now.ratios[name] != then.ratios.get(name):
+            ratios[name] = ratio
+            margins[name] = margin
     gap = ""
     if now.gaps > then.gaps:
         gap = new.not_compared or "one of this commit's updates was not compared"

@@ -105,6 +105,14 @@ class Trend(Stored, frozen=True):
     ratios: dict[str, Factor] = {}
     margins: dict[str, Figure] = {}  # half the 95% interval of each ratio's logarithm
 
+    def since(self, then: "Trend") -> dict[str, tuple[float, float]]:
+        """The ratio and the margin of all that was accepted after `then`, by name."""
+        found = {}
+        for name, total in self.ratios.items():
+            variance = abs(self.margins.get(name, 0) ** 2 - then.margins.get(name, 0) ** 2)
+            found[name] = total / then.ratios.get(name, 1), variance**0.5
+        return found
+
 
 class Measured(Keyed, frozen=True, kw_only=True):
     """An entry with figures. These fields are from format 2, and tell of the last update that changed it."""

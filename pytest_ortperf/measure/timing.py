@@ -129,6 +129,8 @@ class PairTimer:
             self._work.take_until_sure(figure, self.luck, start_seconds, self._space)
         if not self._free:
             self.other_cores = meter.other_cores(self._work.cpu_ms() - warm_up_ms)
+        if self.clock is Clock.CPU and self._has_waited(self._work):  # The warm-up has not shown it.
+            self.clock = Clock.CPU_AND_WAITING
 
     def timings(self) -> list[Timing]:
         found = []
@@ -160,10 +162,14 @@ class PairTimer:
             or (waits_unseen and turns.cpu_ms() < sum(taken.wall_ms for taken in spent) / 2)
         ):
             self.clock = Clock.WALL
-        elif self._sees_every_thread and sum(each.waited_ms for each in spent) > _WAITING_THAT_SHOWS * turns.cpu_ms():
+        elif self._has_waited(turns):
             self.clock = Clock.CPU_AND_WAITING
         else:
             self.clock = Clock.CPU
+
+    def _has_waited(self, turns: Turns) -> bool:
+        waited_ms = sum(calls.ran.taken.waited_ms for calls in turns.all_calls())
+        return self._sees_every_thread and waited_ms > _WAITING_THAT_SHOWS * turns.cpu_ms()
 
     def _may_overlap(self, pinned: bool) -> bool:
         """Whether the two sides can run at once on their CPU, and each be told its own time."""

@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from ..errors import OrtPerfError
 from ..host.system import HOST
 from ..host.workspace import Workspace
-from ..worker.code.tree import is_a_python_environment
+from ..worker.code.tree import MODEL_SUFFIXES, is_a_python_environment
 from . import layout as files
 from .build import run_build
 from .environment import Mirror
@@ -212,7 +212,7 @@ class Blueprints:
 
 
 def _is_dear(path: str) -> bool:
-    return path.endswith(files.MODEL_SUFFIXES) or (os.path.isfile(path) and os.path.getsize(path) > files.LARGE_BYTES)
+    return path.endswith(MODEL_SUFFIXES) or (os.path.isfile(path) and os.path.getsize(path) > files.LARGE_BYTES)
 
 
 def _inputs_of_a_build(ignored: Layout) -> Layout:

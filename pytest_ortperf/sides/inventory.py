@@ -12,12 +12,12 @@ from pathlib import Path
 from ..errors import OrtPerfError
 from ..host.trees import Tree
 from ..worker.blobs import own_blob_id
-from ..worker.code.tree import SITES
+from ..worker.code.tree import MODEL_SUFFIXES, SITES
 from ..worker.messages import SessionUse, Used
 from ..workload.model import inspect
 from . import distributions
 from .installation import GENERATED
-from .layout import MODEL_SUFFIXES, files_under, looks_like_a_program
+from .layout import files_under, looks_like_a_program
 from .project import Project
 
 # The test runner is no part of what users ship.

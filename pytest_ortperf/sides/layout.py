@@ -11,9 +11,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..host.links import is_a_link
-from ..worker.code.tree import is_a_python_environment
+from ..worker.code.tree import MODEL_SUFFIXES, is_a_python_environment
 
-MODEL_SUFFIXES = (".onnx", ".ort")
 _PROGRAM_SUFFIXES = (".py", ".js", ".mjs", ".cjs", ".jar", ".class", ".sh", ".pyd", ".dll", ".exe")
 # ELF, Mach-O, WebAssembly and scripts begin with these.
 _PROGRAM_MARKS = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe", b"\0asm", b"#!/")

@@ -37,17 +37,17 @@ def _heights(graph: Any) -> list[int]:
         height = max((below.get(name, 0) for name in node.output), default=0) + (node.op_type in _LAYERS)
         heights.append(height)
         in_bodies = max((max(_heights(body), default=0) for body in _bodies(node)), default=0)
-        for name in _reads(node):
+        for name in reads_of(node):
             below[name] = max(below.get(name, 0), height + in_bodies)
     return heights[::-1]
 
 
-def _reads(node: Any) -> Iterator[str]:
+def reads_of(node: Any) -> Iterator[str]:
     """A body may read any value of the graphs around it."""
     yield from node.input
     for body in _bodies(node):
         for inner in body.node:
-            yield from _reads(inner)
+            yield from reads_of(inner)
 
 
 def _bodies(node: Any) -> list[Any]:

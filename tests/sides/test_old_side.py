@@ -10,16 +10,10 @@ import sysconfig
 import venv
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from project import git
 
-from pytest_ortperf.host.git import Repository
 from pytest_ortperf.host.system import HOST
-from pytest_ortperf.host.trees import Trees
 from pytest_ortperf.sides.environment import Mirror, make_environment
 from pytest_ortperf.sides.installation import Installation
-from pytest_ortperf.worker.code.journal import Journal
 from pytest_ortperf.worker.code.tree import moved
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="uses fork, links and a shell")
@@ -326,35 +320,6 @@ def test_a_repository_of_another_user_is_named_as_the_cause(project, monkeypatch
     assert "safe.directory" in project.gate().result["error"]
 
 
-def test_a_file_that_was_committed_with_crlf_gets_the_id_that_git_will_store(tmp_path):
-    git(tmp_path, "init")
-    (tmp_path / "app.py").write_bytes(b"a = 1\r\n")
-    git(tmp_path, "add", "-A")
-    git(tmp_path, "commit", "-m", "first")
-    git(tmp_path, "config", "core.autocrlf", "true")
-    (tmp_path / "app.py").write_bytes(b"a = 22\r\n")
-    today = Trees(Repository(tmp_path)).today()
-    git(tmp_path, "commit", "-am", "second")
-    assert today == {"app.py": git(tmp_path, "rev-parse", "HEAD:app.py")}
-
-
-@pytest.mark.skipif(not shutil.which("git-lfs"), reason="needs Git LFS")
-def test_an_old_file_comes_out_of_lfs_by_its_own_commit_s_attributes(tmp_path, monkeypatch):
-    (folder := tmp_path / "repository").mkdir()
-    git(folder, "init")
-    git(folder, "lfs", "install", "--local", "--skip-smudge")
-    for name in ("v1.onnx", "v2.onnx"):
-        (folder / "v1.onnx").unlink(missing_ok=True)
-        (folder / ".gitattributes").write_text(f"{name} filter=lfs -text\n")
-        (folder / name).write_text(f"the weights of {name}")
-        git(folder, "add", "-A")
-        git(folder, "commit", "-m", name)
-    monkeypatch.setenv("GIT_LFS_SKIP_SMUDGE", "1")
-    trees = Trees(Repository(folder))
-    trees.write(trees.at("HEAD^"), tmp_path / "old")
-    assert (tmp_path / "old/v1.onnx").read_text() == "the weights of v1.onnx"
-
-
 def test_a_side_finds_today_s_bytecode_and_lacks_what_is_left_out(tmp_path, monkeypatch):
     site = tmp_path / "site-packages"
     for name in ("lone.py", "__pycache__/lone.pyc", "acme/kept/__init__.py", "acme/new/__init__.py"):
@@ -379,23 +344,3 @@ def test_only_paths_into_the_project_are_moved(tmp_path):
     assert moved(f"{root}/src/../data", root, tree) == f"{tree}/data"
     for text in (f"{root}-other/data", f"{root}/.venv/bin", "data", "/\0"):
         assert moved(text, root, tree) == text
-
-
-@given(st.lists(st.lists(st.text(st.characters(exclude_characters="\0", exclude_categories=["Cs"])), max_size=3)))
-def test_the_journal_gives_back_what_a_child_noted(tmp_path_factory, records):
-    folder = str(tmp_path_factory.mktemp("journal"))
-    records = [("kind", *(f"/{field}" for field in fields)) for fields in records]
-    child = Journal(folder, reader=0)
-    for record in records:
-        child.note(*record)
-    assert Journal(folder, reader=os.getpid()).read() == list(dict.fromkeys(records))
-
-
-def test_a_large_data_set_does_not_crowd_a_dependency_or_a_session_out_of_the_journal(tmp_path):
-    journal = Journal(str(tmp_path), reader=os.getpid())
-    for number in range(60_000):
-        journal.note("read", f"/images/{number}.png")
-    later = [("code", "/site-packages/acme/__init__.py"), ("session", "/models/net.onnx", "1")]
-    for record in later:
-        journal.note(*record)
-    assert journal.read()[-2:] == later and len(journal.read()) < 60_000

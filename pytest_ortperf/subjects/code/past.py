@@ -172,7 +172,9 @@ def _despite_lost_files(past: Past, lost: list[str], entry: CodeEntry, before: s
     earlier = _earlier(entry, before, today.project) if steps else None
     code = as_recorded(earlier, today, steps - 1).code if earlier else None
     if earlier and isinstance(code, Code):
-        offsets = joined(code.offsets, _accepted_between(earlier.trend or Trend(), entry.trend or Trend()))
+        accepted = (entry.trend or Trend()).since(earlier.trend or Trend())
+        later = {name: Offset(math.log(ratio), margin) for name, (ratio, margin) in accepted.items()}
+        offsets = joined(code.offsets, later)
         note = Note("earlier_commit", files=lost, commit=code.commit)
         return replace(past, code=replace(code, offsets=offsets), notes=[note])
     is_shallow = today.project.trees.repository.shallow
@@ -229,11 +231,3 @@ def _earlier(entry: CodeEntry, commit: str, project: Project) -> CodeEntry | Non
         return None
     rest = [(e.runtime, e.distributions, e.untracked, e.threads, (e.trend or Trend()).gaps) for e in (found, entry)]
     return found if rest[0] == rest[1] else None
-
-
-def _accepted_between(then: Trend, now: Trend) -> dict[str, Offset]:
-    found = {}
-    for name, ratio in now.ratios.items():
-        variance = abs(now.margins.get(name, 0) ** 2 - then.margins.get(name, 0) ** 2)
-        found[name] = Offset(math.log(ratio / then.ratios.get(name, 1)), math.sqrt(variance))
-    return found

@@ -114,9 +114,11 @@ def _had_another_setup(old_test: bytes, repository: Repository, commit: str, req
     if not depends_on_names(given_then):  # No other file need be read.
         return given_then != keywords_given(new_test, names, _SETUP)
     changed = repository.lines("diff-index", "-z", "--name-only", "--diff-filter=M", commit)
-    others = [path for path in _modules_around(changed, repository) if path != test_file]
-    then = keywords_given(old_test, names, _SETUP, [_as_it_was(path, repository, commit) for path in others])
-    today = keywords_given(new_test, names, _SETUP, [path.read_bytes() for path in others])
+    new_modules = {path: path.read_bytes() for path in _modules_around(changed, repository) if path != test_file}
+    edited = new_modules.keys() & {repository.root / name for name in changed}
+    old_modules = new_modules | {path: _as_it_was(path, repository, commit) for path in edited}
+    then = keywords_given(old_test, names, _SETUP, list(old_modules.values()))
+    today = keywords_given(new_test, names, _SETUP, list(new_modules.values()))
     data_files = [PurePosixPath(name).name for name in changed if not (name.endswith(".py") or is_a_model(name))]
     return then != today or any(file in statement for file in data_files for statement in today or ())
 

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from ...measure.trace import Execution
 from ...results import PeakTensors, Tensor
+from ...worker.last_layers import reads_of
 from ...workload import proto
 
 # Their output is their input's buffer.
@@ -79,7 +80,7 @@ def _steps(graph: proto.GraphProto, run: Sequence[Execution]) -> Iterator[_Step]
 
 def _buffers(graph: proto.GraphProto, steps: Sequence[_Step]) -> list[_Buffer]:
     results = {output.name for output in graph.output}
-    last_read = {name: index for index, (node, _) in enumerate(steps) for name in _reads(node)}
+    last_read = {name: index for index, (node, _) in enumerate(steps) for name in reads_of(node)}
     last_read |= dict.fromkeys(results, len(steps))
     buffer_of: dict[str, _Buffer] = {}
 
@@ -116,10 +117,3 @@ def _weights_and_inputs(model: proto.ModelProto, fed: Mapping[str, tuple[int, ..
         if port.name in fed:
             add("input", port.name, port.type.tensor_type.elem_type, fed[port.name])
     return list(tensors.values())
-
-
-def _reads(node: proto.NodeProto) -> Iterator[str]:
-    yield from node.input
-    for graph in proto.subgraphs(node):
-        for inner in graph.node:
-            yield from _reads(inner)

@@ -7,8 +7,10 @@ from __future__ import annotations
 
 import os
 
+from .tree import MODEL_SUFFIXES
+
 _END = b"\0\n"
-# A program may add a record of these kinds in every call, so they end when a process has that many records.
+# A program may add a record of these kinds in every call, so they end at that many records, except for models.
 _ENDLESS_KINDS = ("read", "written", "ran", "connect")
 _MOST_RECORDS = 50_000
 
@@ -27,7 +29,8 @@ class Journal:
         return os.getpid() != self._reader
 
     def note(self, *fields: str) -> None:
-        if fields in self._records or (len(self._records) > _MOST_RECORDS and fields[0] in _ENDLESS_KINDS):
+        is_endless = fields[0] in _ENDLESS_KINDS and not fields[-1].endswith(MODEL_SUFFIXES)
+        if fields in self._records or (is_endless and len(self._records) > _MOST_RECORDS):
             return
         self._records[fields] = None
         if not self.in_a_child:

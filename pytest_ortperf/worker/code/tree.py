@@ -6,6 +6,7 @@ import os
 import sys
 
 _WORKER = os.path.dirname(os.path.dirname(__file__))
+MODEL_SUFFIXES = (".onnx", ".ort")
 SITES = ("site-packages", "dist-packages")
 _SITES_IN_A_PATH = [f"{os.sep}{name}{os.sep}" for name in SITES]
 

@@ -12,7 +12,7 @@ import types
 
 from .bytecode import cache_bytecode
 from .journal import Journal
-from .tree import OwnFiles, is_installed, moved
+from .tree import MODEL_SUFFIXES, OwnFiles, is_installed, moved
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -35,7 +35,6 @@ _CHANGING = {
     "shutil.rmtree": ((0,), False),
 }
 _SPAWNING = ("subprocess.Popen", "os.system", "os.posix_spawn")
-_MODELS = (".onnx", ".ort")
 _LIBRARY = os.path.dirname(os.__file__)
 _NAMESPACE_DEPTH = 3  # Several distributions can share folders down to this depth, as in google/cloud/storage.
 
@@ -111,7 +110,7 @@ class FileWatch:
         if is_installed(path):
             if "-info" not in path and not writes:
                 self.note_installed(path, self._is_for_the_project)
-        elif path.startswith(self._folders) or path.endswith(_MODELS):
+        elif path.startswith(self._folders) or path.endswith(MODEL_SUFFIXES):
             self._journal.note("written" if writes else "read", path)
 
     def _runs(self, file: str) -> None:
