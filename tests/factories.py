@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import multiprocessing
 import os
+import queue
 import subprocess
 import sys
 import tempfile
@@ -22,6 +23,33 @@ def sleeping(seconds=0.0, every=1):
 
 def not_sleeping(*_):
     return sleeping()
+
+
+def waiting_beside_a_pool(model, way):
+    """It fails if the side's clock takes its sleep for the pool's work, or that work for its waiting."""
+    import onnxruntime
+    from ortperf_worker.clocks import Stopwatch
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 2
+    if way == "parallel":
+        options.execution_mode = onnxruntime.ExecutionMode.ORT_PARALLEL
+    session = onnxruntime.InferenceSession(model, options)
+    feed = {"v0": np.ones((2048, 256), "f")}
+    answers = queue.SimpleQueue()
+    watch = Stopwatch()
+    began = time.process_time()
+    while time.process_time() < began + 0.6:
+        if way == "async":
+            session.run_async(None, feed, lambda outputs, _, error: answers.put(error), None)
+            assert not answers.get()
+        else:
+            session.run(None, feed)
+    if way == "sleep":
+        time.sleep(0.2)
+    taken = watch.read()
+    assert taken.waited_ms > 150 if way == "sleep" else taken.waited_ms < 300, taken
+    return lambda session=session: None  # A session that ends in its own callback would hang.
 
 
 def two_models(first, second):

@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 from .messages import Taken
-from .scheduling import read_the_tree, spent_between, waiting_of
+from .scheduling import held_up_ns, read_the_tree, spent_between, waiting_of
 from .system import SYSTEM
 
 _COARSE_NS = 50_000
@@ -43,7 +43,7 @@ class Untimed:
     own: int = 0
     calling_thread: int = 0
     descendants: int = 0
-    queued: int = 0
+    held_up: int = 0
     is_entered: bool = False
 
 
@@ -57,11 +57,11 @@ class _Reading:
     own: int  # CPU time of this process
     calling_thread: int
     descendants: int
-    blocks: int  # how often a thread of this process has given up its CPU to wait
+    blocks: int  # how often the calling thread has given up its CPU to wait
     faults: int
     threads: dict[int, tuple[int, int]]
     untimed_wall: int
-    untimed_queued: int
+    held_up: int  # by the wait for a CPU
 
 
 class Stopwatch:
@@ -89,9 +89,9 @@ class Stopwatch:
             self.ticked_ms = taken.cpu_ms
             return Taken(taken.wall_ms, taken.wall_ms, untimed_ms=taken.untimed_ms)
         spent = spent_between(start.threads, end.threads)
-        queued = sum(queued for _, queued in spent) - (end.untimed_queued - start.untimed_queued)
+        held_up = end.held_up - start.held_up
         has_blocked = end.blocks > start.blocks  # Otherwise the time that is missing went to the hypervisor.
-        waited, taken.served = waiting_of(spent, cpu, wall - cpu - queued if has_blocked else 0)
+        waited, taken.served = waiting_of(spent, cpu, wall - cpu - held_up if has_blocked else 0)
         taken.waited_ms = waited / 1e6
         return taken
 
@@ -123,10 +123,10 @@ def _switch_the_clocks() -> None:
     if UNTIMED.is_entered:
         _stopped_at[:] = *_read_quickly(), *_read_totals()
         return
-    wall, own, calling_thread, descendants, queued = _stopped_at
-    descendants_now, queued_now = _read_totals()
+    wall, own, calling_thread, descendants, held_up = _stopped_at
+    descendants_now, held_up_now = _read_totals()
     UNTIMED.descendants += descendants_now - descendants
-    UNTIMED.queued += max(0, queued_now - queued)
+    UNTIMED.held_up += held_up_now - held_up
     UNTIMED.calling_thread += time.thread_time_ns() - calling_thread
     UNTIMED.own += time.process_time_ns() - own
     UNTIMED.wall += time.perf_counter_ns() - wall
@@ -149,7 +149,7 @@ def _read(starting: bool) -> _Reading:
         faults=faults,
         threads=threads,
         untimed_wall=UNTIMED.wall,
-        untimed_queued=UNTIMED.queued,
+        held_up=held_up_ns(threads) - UNTIMED.held_up,
     )
 
 
@@ -158,6 +158,6 @@ def _read_quickly() -> tuple[int, int, int]:
 
 
 def _read_totals() -> tuple[int, int]:
-    """The CPU time of all descendants, and the time in which threads have waited for a CPU."""
+    """The CPU time of all descendants, and the wall time that the wait for a CPU has added."""
     living, threads = read_the_tree()
-    return living + SYSTEM.own_usage()[1], sum(queued for _, queued in threads.values())
+    return living + SYSTEM.own_usage()[1], held_up_ns(threads)

@@ -25,6 +25,9 @@ _UNSEEN_WAIT = 3
 _last_seen: dict[int, tuple[int, int]] = {}  # by thread, how long it has run and has waited for a CPU
 _ended = [0, 0]  # The same of all threads that have ended, as they were last seen.
 _ENDED = 0  # They count as one thread, with this number.
+# These threads of sessions work only while their caller is awake, so their time hides none of its waiting.
+_helpers: set[int] = set()
+_helped = [0]  # how long they have run and have waited for a CPU
 
 
 def read_the_tree() -> tuple[int, dict[int, tuple[int, int]]]:
@@ -39,9 +42,20 @@ def read_the_tree() -> tuple[int, dict[int, tuple[int, int]]]:
         ran, queued = _last_seen.pop(thread, (0, 0))
         _ended[0] += ran
         _ended[1] += queued
-    _last_seen.update(threads)
+    _note(threads)
     threads[_ENDED] = _ended[0], _ended[1]
     return sum(map(SYSTEM.cpu_ns_of, descendants)), threads
+
+
+def held_up_ns(threads: dict[int, tuple[int, int]]) -> int:
+    """The wall time that the wait for a CPU has added so far, less what helpers have saved by working in parallel."""
+    return sum(queued for _, queued in threads.values()) - _helped[0]
+
+
+def _note(threads: dict[int, tuple[int, int]]) -> None:
+    for thread in _helpers & threads.keys():
+        _helped[0] += sum(threads[thread]) - sum(_last_seen.get(thread, ()))
+    _last_seen.update(threads)
 
 
 def _schedules_of(pid: int, threads: Iterable[int]) -> dict[int, tuple[int, int]]:
@@ -68,7 +82,7 @@ def wait_for_child(child: Popen[bytes]) -> int:
 
 def _note_before_they_end(threads: Iterable[int]) -> None:
     """The scheduler's statistics of a thread go with it. These threads are of this process."""
-    _last_seen.update(_schedules_of(os.getpid(), threads))
+    _note(_schedules_of(os.getpid(), threads))
 
 
 class PoolWatch:
@@ -79,8 +93,19 @@ class PoolWatch:
         self._idle_before: int | None = None
         weakref.finalize(session, self._before_the_end).atexit = False
 
+    def count_as_helpers(self) -> None:
+        """On the CPU provider, the thread that calls a session spins until its pools have done their work."""
+        of_python = {thread.native_id for thread in threading.enumerate()}
+        if None not in of_python:  # One that is just starting could be taken for the session's.
+            _helpers.update(self._threads - of_python)
+
+    def count_as_workers(self) -> None:
+        """Their caller may sleep while they work."""
+        _helpers.difference_update(self._threads)
+
     def _before_the_end(self) -> None:
         _note_before_they_end(self._threads)
+        self.count_as_workers()
         self._idle_before = _idle_ns()
 
     def __del__(self) -> None:

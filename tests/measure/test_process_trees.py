@@ -79,6 +79,13 @@ def test_the_wait_for_a_session_s_threads_to_end_is_not_the_code_s_waiting():
     assert taken.waited_ms < taken.wall_ms - 150
 
 
+@pytest.mark.skipif(not (clocks.FINE and clocks.SYSTEM.sees_threads), reason="needs the scheduler's statistics")
+@pytest.mark.parametrize("way", ["sleep", "parallel", "async"])
+def test_a_session_s_pool_neither_hides_a_sleep_nor_passes_for_one(way):
+    result = measure(factories.waiting_beside_a_pool, models.dense(8, rows="n").SerializeToString(), way)
+    assert (result.verdict, result.error) == ("pass", None)
+
+
 def test_a_session_that_a_forked_child_makes_is_measured(tmp_path):
     onnx.save(models.dense(2, rows="n"), tmp_path / "m.onnx")
     result = measure(factories.session_in_a_child, tmp_path / "m.onnx")

@@ -26,6 +26,7 @@ _ATTRIBUTES = """intra_op_num_threads inter_op_num_threads graph_optimization_le
     enable_cpu_mem_arena enable_mem_pattern enable_mem_reuse use_deterministic_compute enable_profiling""".split()  # noqa: SIM905
 RUN_METHODS = ("run", "run_with_iobinding", "run_with_ort_values", "run_async", "run_with_ortvaluevector")
 _MOST_SHAPES = 64
+_ON_THE_CPU = {"CPUExecutionProvider", "AzureExecutionProvider"}  # The second takes no ordinary node.
 # Nobody can ask a child for its profile, so it ends that itself after this many runs.
 _PROFILED_RUNS_IN_A_CHILD = 4
 
@@ -81,6 +82,8 @@ class Sessions:
             with self._in_session("create", use):
                 create(session, path_or_bytes, options, *rest, **keywords)
             session._ortperf_pool = PoolWatch(session, older_threads)
+            if _ON_THE_CPU.issuperset(session.get_providers()):
+                session._ortperf_pool.count_as_helpers()
             if self._profiler:  # The code may use these options again.
                 options.enable_profiling = "enable_profiling" in use.settings
             use.settings["providers"] = " ".join(session.get_providers())
@@ -94,14 +97,16 @@ class Sessions:
         ort.SessionOptions.add_session_config_entry = add_entry
         for method in RUN_METHODS:
             if hasattr(ort.InferenceSession, method):
-                setattr(ort.InferenceSession, method, self._watched(getattr(ort.InferenceSession, method)))
+                setattr(ort.InferenceSession, method, self._watched(method, getattr(ort.InferenceSession, method)))
 
-    def _watched(self, run: Any) -> Any:
+    def _watched(self, method: str, run: Any) -> Any:
         def watched(session: Any, *arguments: Any, **keywords: Any) -> Any:
             self.runs += 1
             use = getattr(session, "_ortperf_use", None)  # A plugin may have made it before we watched.
             if use is None:
                 return run(session, *arguments, **keywords)
+            if method == "run_async":
+                session._ortperf_pool.count_as_workers()
             if session._ortperf_test != self.test:
                 self._note_session(session)
             if self._is_timing or self.shapes is not None:

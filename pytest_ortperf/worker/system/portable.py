@@ -56,12 +56,13 @@ class Portable:
         return shlex.join(words)
 
     def own_usage(self) -> tuple[int, int, int]:
-        """How often this process has blocked, the CPU nanoseconds of its reaped children, and its page faults."""
+        """How often this thread has blocked, the CPU nanoseconds of reaped children, and the process's page faults."""
         import resource
 
         children = resource.getrusage(resource.RUSAGE_CHILDREN)
         own = resource.getrusage(resource.RUSAGE_SELF)
-        return own.ru_nvcsw, int((children.ru_utime + children.ru_stime) * 1e9), own.ru_minflt
+        thread = resource.getrusage(getattr(resource, "RUSAGE_THREAD", resource.RUSAGE_SELF))
+        return thread.ru_nvcsw, int((children.ru_utime + children.ru_stime) * 1e9), own.ru_minflt
 
     def own_memory(self) -> tuple[int, int]:
         """The size that a verdict goes by on this system, and its high-water mark, in bytes. What is unknown is 0."""
