@@ -156,10 +156,14 @@ def code_shares(before: CodeProfile, after: CodeProfile, measured_change: float)
 
 
 def dearest_statement(before: CodeProfile, after: CodeProfile, change: tuple[str, str]) -> Statement:
-    """Of a function's changed statements, the one that added most. A rewritten one is netted against its old form."""
+    """Of a function's changed statements, the one that added most.
+
+    A rewritten one is netted against its old form, and a wrapper against the unchanged code that it now calls.
+    """
     series = _grouped(before, after, CodeProfile.statement_of)
-    own = {each: series[each] for each in series if each and (each.file, each.function) == change}
+    own = {key: cost for key, cost in series.items() if key and (key.file, key.function) == change}
     _net_out_moves(own)
+    _net_out_moves({key: cost for key, cost in series.items() if key is None or key in own})
     return max(own, key=lambda statement: own[statement].growth)
 
 

@@ -79,6 +79,12 @@ def test_a_harmless_change_is_not_blamed_for_an_untouched_line_or_for_what_no_pr
     assert causes(today, before, [sample(9.6, "model.run"), sample(1, *CLEANING)], measured=5) == []
 
 
+def test_a_new_wrapper_is_blamed_for_its_own_work_and_not_for_the_call_that_it_wraps():
+    today = APP + "def logged(x, call=answer):\n    found = call(x)\n    log(found)\nanswer = logged\n"
+    after = [sample(9, "found = call", *CLEANING), sample(2, "log(found)")]
+    assert causes(today, [sample(9, *CLEANING)], after) == ["logged in app.py changed at line 12: log(found)"]
+
+
 def test_a_constant_answers_for_the_lines_that_read_it():
     found = causes(APP.replace("SIZE = 10", "SIZE = 99"), [sample(1, *PADDING)], [sample(8, *PADDING)])
     assert found == ["app.py changed at line 1: SIZE = 99"]
