@@ -169,7 +169,7 @@ class PairTimer:
 
     def _has_waited(self, turns: Turns) -> bool:
         waited_ms = sum(calls.ran.taken.waited_ms for calls in turns.all_calls())
-        return self._sees_every_thread and waited_ms > _WAITING_THAT_SHOWS * turns.cpu_ms()
+        return waited_ms > _WAITING_THAT_SHOWS * turns.cpu_ms()
 
     def _may_overlap(self, pinned: bool) -> bool:
         """Whether the two sides can run at once on their CPU, and each be told its own time."""
@@ -185,14 +185,10 @@ class PairTimer:
         """Other work only adds to wall time, so there the least counts. CPU time scatters both ways."""
         if self.clock is Clock.WALL:
             return _wall_ms(calls)
-        return self._job.scenario.cost_of(calls.median_cost_ms - self._unsure_ms(calls))
+        return self._job.scenario.cost_of(calls.median_cost_ms)
 
     def _work_ms(self, calls: Calls) -> float:
-        return max(float(calls.cost_of_batches.mean()) - self._unsure_ms(calls), 1e-6)
-
-    def _unsure_ms(self, calls: Calls) -> float:
-        """Waiting for a thread that cannot be seen may be the machine's load, so it is left to wall time."""
-        return 0 if self._sees_every_thread else calls.ran.taken.waited_ms / calls.count
+        return max(float(calls.cost_of_batches.mean()), 1e-6)
 
     def _ms_for_each_call(self, turns: Turns) -> float:
         return statistics.median(map(self._work_ms, turns.all_calls()))

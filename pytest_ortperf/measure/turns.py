@@ -1,16 +1,19 @@
 """The two sides of a pair take turns: both make the same calls, and each turn is one sample of their ratio."""
 
+import itertools
 import math
 import statistics
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
+from ..host import pauses
 from ..host.workspace import Workspace
 from ..judge import stats
 from ..samples import Part, Ratio
 from ..scenarios.loop import Turn
+from ..worker.messages import Ran, Run
 from .calls import Calls
-from .workers import WorkerGroup
+from .workers import TICK_INTERVAL, Worker, WorkerGroup
 
 # A turn is short, so that the machine's speed is the same for both sides.
 _TURN_MS = 6
@@ -42,6 +45,7 @@ _ROUNDS_OF_A_SUSPICION = 3  # However long the calls are, these cost less than a
 _FAR = 3.5
 # The turns may take this share of max_time, or as long as the pair took to start if that is more.
 _SHARE_OF_MAX_TIME = 1 / 5
+_LOOKS_IN_A_TICK = round(TICK_INTERVAL / pauses.INTERVAL)
 
 
 @dataclass(frozen=True)
@@ -189,15 +193,42 @@ class Turns:
     def _take(self, turn: Turn, phase: str, tick: Callable[[], object] | None) -> TakenTurn:
         workers = self._pair.shuffled()
         answers = {}
+        job = self._pair[1].job
+        may_pause = job.is_code and not job.scenario.spins and any(worker.hides_waiting for worker in workers)
         groups = [workers] if self.at_once else [[worker] for worker in workers]
         for together in groups:
             for worker in together:
                 worker.send(turn.run)
-            for worker in together:
-                answers[worker] = Calls(turn.run, worker.receive(turn.run, phase, tick))
+            if may_pause:
+                runs = _receive_with_pauses(together, turn.run, phase, tick)
+            else:
+                runs = [worker.receive(turn.run, phase, tick) for worker in together]
+            for worker, ran in zip(together, runs):
+                answers[worker] = Calls(turn.run, ran)
+                worker.hides_waiting = ran.taken.hides_waiting
                 if self._suspends:
                     worker.connection.suspend()
         return TakenTurn(turn.part, *(answers[worker] for worker in self._pair))
+
+
+def _receive_with_pauses(
+    workers: Sequence[Worker], run: Run, phase: str, tick: Callable[[], object] | None
+) -> list[Ran]:
+    """Their answers, with the waiting that is seen from outside if that is more than they saw."""
+    watches = [pauses.PauseWatch(worker.connection.pid) for worker in workers]
+    looks = itertools.count(1)
+
+    def look() -> None:
+        for watch in watches:
+            watch.look()
+        if tick and next(looks) % _LOOKS_IN_A_TICK == 0:
+            tick()
+
+    runs = [worker.receive(run, phase, look, pauses.INTERVAL) for worker in workers]
+    for ran, watch in zip(runs, watches):
+        seen_by_itself = 0 if ran.taken.served is None else ran.taken.waited_ms
+        ran.taken.waited_ms = max(seen_by_itself, watch.paused_ms(ran.taken))
+    return runs
 
 
 def _pass_ms(feeds: Mapping[Part, list[int]], call_ms: Mapping[Part, float]) -> float:

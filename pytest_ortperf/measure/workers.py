@@ -21,7 +21,7 @@ from .memory import MemoryWatch
 
 # Seconds between looks at a worker that is busy: if only to see that it lives, and if it is sampled.
 _IDLE_INTERVAL = 0.25
-_TICK_INTERVAL = 0.01
+TICK_INTERVAL = 0.01
 
 
 class Worker:
@@ -36,6 +36,7 @@ class Worker:
         self.runtime_ms = 0.0  # of its loading
         self.unanswered: m.Command[Any] | None = None
         self.watch: MemoryWatch | None = None
+        self.hides_waiting = False  # in its last calls
         self.taken: dict[str, m.Taken] = {}  # by phase
         self.nodes: dict[str, int] | None = None  # by provider
         self.output_shapes: dict[str, Any] = {}
@@ -55,8 +56,14 @@ class Worker:
         self.connection.send(request)
         self.unanswered = request
 
-    def receive(self, request: m.Command[m.Answer], phase: str, tick: Callable[[], object] | None = None) -> m.Answer:
-        """`tick` is called often while it works."""
+    def receive(
+        self,
+        request: m.Command[m.Answer],
+        phase: str,
+        tick: Callable[[], object] | None = None,
+        interval: float = TICK_INTERVAL,
+    ) -> m.Answer:
+        """`tick` is called every `interval` seconds while it works."""
         self._phase = phase
         self.unanswered = None
         self._keep_the_deadline()
@@ -67,7 +74,7 @@ class Worker:
                 tick()
 
         try:
-            return self.connection.receive(request, phase, while_waiting, _TICK_INTERVAL if tick else _IDLE_INTERVAL)
+            return self.connection.receive(request, phase, while_waiting, interval if tick else _IDLE_INTERVAL)
         except Refusal as error:
             advised = f"{error}\n{self.job.advice(phase, str(error))}".strip()
             raise Refusal(advised, phase=phase, worker=self) from None
@@ -126,6 +133,7 @@ class Worker:
 
     def ran_once(self, first: m.FirstRan) -> None:
         self.taken["first_run"] = first.taken
+        self.hides_waiting = first.taken.hides_waiting
         self.output_shapes = first.shapes
         if self.watch and first.command_peak:
             self.watch.count_a_command(first.command_peak)

@@ -14,6 +14,7 @@ from .scheduling import held_up_ns, read_the_tree, spent_between, waiting_of
 from .system import SYSTEM
 
 _COARSE_NS = 50_000
+_NEARLY_ALL = 0.98  # of the CPU time
 
 
 def _measure_cpu_tick_ns() -> int:
@@ -84,6 +85,7 @@ class Stopwatch:
             calling_thread_ms=(end.calling_thread - start.calling_thread) / 1e6,
             untimed_ms=(end.untimed_wall - start.untimed_wall) / 1e6,
             faults=end.faults - start.faults,
+            ended_at=end.wall + end.untimed_wall,
         )
         if not FINE:
             self.ticked_ms = taken.cpu_ms
@@ -93,6 +95,8 @@ class Stopwatch:
         has_blocked = end.blocks > start.blocks  # Otherwise the time that is missing went to the hypervisor.
         waited, taken.served = waiting_of(spent, cpu, wall - cpu - held_up if has_blocked else 0)
         taken.waited_ms = waited / 1e6
+        is_alone = taken.calling_thread_ms > _NEARLY_ALL * taken.cpu_ms
+        taken.hides_waiting = SYSTEM.sees_threads and has_blocked and not is_alone
         return taken
 
 

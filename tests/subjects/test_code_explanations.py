@@ -276,3 +276,28 @@ def test_a_new_sleep_is_told_from_load_beside_a_session_that_ends_within_the_cal
     (check,) = (check for check in result["checks"] if check["metric"] == "infer")
     assert check["verdict"] == "regressed" and "wall time," not in check["message"]
     assert result["explanation"][0] == "cause: wait in app.py changed at line 8: time.sleep(0.25)"
+
+
+POOL = """\
+import hashlib, time
+from concurrent.futures import ThreadPoolExecutor
+POOL = ThreadPoolExecutor(32)
+DATA = bytes(2**21)
+def serve():
+    list(POOL.map(hashlib.sha512, [DATA] * 32))
+def wait():
+    time.sleep(0.3)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the states of threads")
+def test_a_sleep_counts_and_gets_its_line_beside_more_threads_than_there_are_cpus(project):
+    project.write("app.py", POOL)
+    project.tests("import app\n@pytest.mark.ortperf\ndef test_it():\n    app.serve()\n    app.wait()")
+    project.commit()
+    project.replace("app.py", "0.3", "1")
+    result = project.gate("--ortperf-base=main").result
+    (check,) = (check for check in result["checks"] if check["metric"] == "infer")
+    assert check["verdict"] == "regressed" and check["against"] > 200
+    assert result["explanation"][0] == "cause: wait in app.py changed at line 8: time.sleep(1)"

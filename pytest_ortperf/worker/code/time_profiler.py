@@ -77,6 +77,7 @@ class TimeProfiler(Profiler):
         self._owed = Counter[int | None]()  # by thread: its time that no path has been charged with yet
         self._worked = Counter[Path]()
         self._waited = Counter[Path]()
+        self._paused = Counter[Path]()  # the part of that in which no other thread or process worked
         self._counts = Counter()
         self._sampled_at = time.perf_counter_ns()
         self._reported_at = self._sampled_at
@@ -105,6 +106,8 @@ class TimeProfiler(Profiler):
         path = (OURS,) if clocks.UNTIMED.is_entered else _unless_untimed(self._path_of(thread))
         if SEES_THREADS and SYSTEM.is_asleep(thread.native_id or 0):
             self._waited[path] += wall_ns
+            if wall_ns and _is_alone():
+                self._paused[path] += wall_ns
             return
         self._owed[thread.ident] -= owed
         spent = self._worked if SEES_THREADS else self._waited  # Wall time may be either.
@@ -151,6 +154,7 @@ class TimeProfiler(Profiler):
         self._take_the_work()
         self._pools_ns = 0
         self._waited = Counter()
+        self._paused = Counter()
         self._counts = Counter()
 
     def _collect(self, counts: Counter[Path]) -> Counter[Path]:
@@ -158,6 +162,7 @@ class TimeProfiler(Profiler):
         spent = self._take_the_work()
         waited = self._waited.copy()
         del waited[(OURS,)]
+        paused = self._paused.copy()
         counts.update(self._counts.copy())
         taken = self._watch.read()
         by_others = 0.0  # the time that other threads and processes took, with their wait for a CPU
@@ -181,13 +186,23 @@ class TimeProfiler(Profiler):
             counts.update(report.beneath(waiting, report.counts))
             spent[unknown_child] -= sum(report.amounts.values())
             by_others += sum(report.waited.values())
+            del paused[waiting]  # The child tells of its own pauses.
         if taken.children_ms and waiting == self._outer:  # No line of the project waited, so the call is a command.
             waited[unknown_child] = waited.pop(waiting, 0)
 
         # Waiting for others to finish their work is not a cost beside that work.
         true_share = max(0, 1 - max(0, by_others) / (waited.total() or 1))
-        spent.update({path: int(ns * true_share) for path, ns in waited.items()})
+        spent.update({path: max(int(ns * true_share), paused[path]) for path, ns in waited.items()})
         return +spent
+
+
+def _is_alone() -> bool:
+    """Whether the calling thread is the only one of the process tree that is awake."""
+    meter = ThreadMeter()  # Threads that pass the GIL around can each be missed while it is awake.
+    if len(SYSTEM.running_threads(os.getpid())) > 1:
+        return False
+    children = SYSTEM.descendants_of(os.getpid())
+    return not any(map(SYSTEM.running_threads, children)) and not any(meter.lap().values())
 
 
 def _unless_untimed(path: Path) -> Path:
