@@ -11,6 +11,7 @@ NoteKind = Literal[
     "unmeasured_limit",
     "needs_a_setting",
     "loading_not_told",
+    "no_session_at_start",
     "memory_is_off",
     "ran_on_the_cpu",
     "process_not_listed",

@@ -15,8 +15,9 @@ def limit_checks(metrics: Metrics, settings: Settings, on_device: bool, busy: fl
     for name, limit in settings.limits.items():
         metric = METRICS[LIMITS[name]]
         value = getattr(metrics, LIMITS[name])
-        if value is None:
-            why = _why_unknown(metric, settings, on_device)
+        has_made_no_session = name == "compile_ms" and value == 0  # No limit could then fail.
+        if value is None or has_made_no_session:
+            why = Note("no_session_at_start") if has_made_no_session else _why_unknown(metric, settings, on_device)
             checks.append(Check(name, "error", note=Note("unmeasured_limit", limit=limit, why=why)))
             continue
         ratio = round(limit / max(value, 1e-9) if metric.higher_is_better else value / limit, 4)

@@ -110,6 +110,7 @@ WORDINGS: Wordings = {
     "unmeasured_limit": "has the limit {check.metric}={limit:number}, but it was not measured: {why}",
     "needs_a_setting": "it needs {setting}=",
     "loading_not_told": "this runtime does not tell loading from compiling",
+    "no_session_at_start": "its process made no session before the first call. Limit first_run_ms instead",
     "memory_is_off": "memory readings are off (memory=False or --ortperf-no-memory)",
     "ran_on_the_cpu": "the model ran on the CPU",
     "process_not_listed": "neither NVML nor PDH lists this process (in a container, try the host's PID namespace)",

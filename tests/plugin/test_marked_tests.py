@@ -285,3 +285,25 @@ def test_the_sides_leave_coverage_and_other_reports_alone_under_xdist(app):
     assert (run.ret, run.result["reference"]) == (0, "commit"), run.text
     assert [path.name for path in app.path.glob(".coverage*")] == [".coverage"]
     assert 'tests="2"' in (app.path / "junit.xml").read_text()
+
+
+def test_a_limit_on_compiling_cannot_pass_for_want_of_a_session_at_start_up(project):
+    project.save(models.dense(2))
+    project.tests(
+        """
+        import onnxruntime
+        pytestmark = pytest.mark.ortperf(compile_ms=60_000)
+        def load():
+            return onnxruntime.InferenceSession("model.onnx")
+        @pytest.fixture
+        def session():
+            return load()
+        def test_in_a_fixture(session):
+            assert session.get_inputs()
+        def test_in_the_body():
+            assert load().get_inputs()
+        """
+    )
+    run = project.gate()
+    assert [result["verdict"] for result in run.results] == ["new", "error"]
+    assert "Limit first_run_ms instead" in run.text
