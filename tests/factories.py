@@ -215,3 +215,10 @@ def mapping_little(path, executable, count=1):
 
 def mapping_all(path, executable):
     return mapping_little(path, executable, count=2**20)
+
+
+def importing_the_standard_module_code():
+    """The worker has a package of that name."""
+    import code
+
+    return code.InteractiveConsole

@@ -19,8 +19,10 @@ def main() -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
 
     folder = os.path.dirname(os.path.abspath(__file__))
+    # Python has put this folder on the path, with its links resolved. Its modules would shadow those of the user.
+    resolved = os.path.dirname(os.path.realpath(__file__))
     # The arguments are folders that hold another runtime.
-    sys.path[:] = sys.argv[1:] + [entry for entry in sys.path if entry != folder]
+    sys.path[:] = sys.argv[1:] + [entry for entry in sys.path if entry not in (folder, resolved)]
     package = types.ModuleType("ortperf_worker")
     package.__path__ = [folder]
     sys.modules[package.__name__] = package

@@ -2,6 +2,7 @@
 
 import pickle
 import shutil
+import sys
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -16,6 +17,7 @@ from host.test_faults import ended, eventually
 from project import request, verdicts
 
 from pytest_ortperf.entry import assess
+from pytest_ortperf.host import spawn
 from pytest_ortperf.subjects import GivenCode
 from pytest_ortperf.worker.messages import Invocation, Target
 
@@ -152,3 +154,11 @@ def test_a_session_s_config_entries_are_recorded_though_its_options_are_gone(pro
     )
     project.update()
     assert project.entries()[0]["sessions"]["model.onnx"]["session.disable_prepacking"] == "1"
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a symbolic link")
+def test_no_module_of_the_worker_shadows_another_if_the_plugin_is_installed_by_a_link(tmp_path, monkeypatch):
+    (tmp_path / "worker").symlink_to(spawn._SCRIPT.parent)
+    monkeypatch.setattr(spawn, "_SCRIPT", tmp_path / "worker" / "boot.py")
+    result = measure(factories.importing_the_standard_module_code)
+    assert (result.verdict, result.error) == ("pass", None)
