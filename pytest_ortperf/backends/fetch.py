@@ -188,7 +188,7 @@ def pip_for(python: str) -> list[str]:
 
 def _uv() -> str:
     if (uv := shutil.which("uv")) is None:
-        raise OrtPerfError(f"fetching needs pip or uv, and found neither. {_ALTERNATIVE}")
+        raise OrtPerfError(f"fetching needs pip or uv, and found neither\n{_ALTERNATIVE}")
     return uv
 
 
@@ -219,7 +219,7 @@ def _run(runtime: str, command: list[str], cache: Path) -> str:
             command, cwd=cache, env=free, capture_output=True, text=True, errors="replace", timeout=_TIMEOUT
         )
     except subprocess.TimeoutExpired:
-        raise OrtPerfError(f"fetching {runtime} took over {_TIMEOUT} s. {_ALTERNATIVE}") from None
+        raise OrtPerfError(f"fetching {runtime} took over {_TIMEOUT} s\n{_ALTERNATIVE}") from None
     if done.returncode:
         lines = [line for line in done.stderr.splitlines() if line.strip() and not _CHATTER.search(line)]
         said = (lines or ["no message"])[-1].strip()

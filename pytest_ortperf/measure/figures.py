@@ -65,8 +65,9 @@ def figures_of(
     if worker.has_a_past:  # Earlier tests have paid for a part of its start-up and of its memory.
         worker.watch = None
         del times["load_ms"], times["compile_ms"]
-    elif worker.runtime_ms:
-        times["load_ms"] = max(0, times["load_ms"] - worker.runtime_ms)
+    elif worker.runtime:
+        runtime_ms = worker.runtime.cpu_ms if shared_its_cpu else worker.runtime.wall_ms
+        times["load_ms"] = max(0, times["load_ms"] - runtime_ms)
     values: dict[str, Any] = {name: round_ms(float(value)) for name, value in times.items()}
     if watch := worker.watch:
         watch.set_aside(observed.set_aside_mb)

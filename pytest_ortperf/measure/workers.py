@@ -33,7 +33,7 @@ class Worker:
         self.job = job
         self.connection = connection
         self.has_a_past = has_a_past
-        self.runtime_ms = 0.0  # of its loading
+        self.runtime: m.Taken | None = None  # the part of its loading in which it imported the runtime
         self.unanswered: m.Command[Any] | None = None
         self.watch: MemoryWatch | None = None
         self.hides_waiting = False  # in its last calls
@@ -124,7 +124,7 @@ class Worker:
             self.taken["load"] = compiled.load
         self.taken["compile"] = compiled.taken
         self.nodes = compiled.nodes
-        self.runtime_ms = compiled.runtime_ms
+        self.runtime = compiled.runtime
         active = [name.lower() for name in compiled.providers or self.job.setup.providers]
         if failed := [name for name in self.job.setup.providers if name.lower() not in active]:
             self._fall_back(f"{failed[0]} failed to start.{self.connection.last_words()}\n", failed)

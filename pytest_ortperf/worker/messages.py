@@ -190,7 +190,7 @@ class Compiled:
     providers: list[str] | None
     nodes: dict[str, int] | None  # by provider
     load: Taken | None = None  # where loading went on between sessions
-    runtime_ms: float = 0  # the part of that in which a user's code imported numpy and the runtime
+    runtime: Taken | None = None  # the part of that in which a user's code imported numpy and the runtime
 
 
 @dataclass

@@ -15,7 +15,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import messages as m
-from ..clocks import Stopwatch, untimed
+from ..clocks import UNTIMED, Stopwatch, untimed
 from ..scheduling import watch_python_s_threads
 from ..system import SYSTEM
 from .bytecode import cache_bytecode, time_the_project_s_imports
@@ -43,7 +43,7 @@ class SideProcess:
         self.around_sessions: Callable[[str], Any] = contextlib.nullcontext
         self.sessions = Sessions(spec, self.tree, self.journal, self.profiler, lambda step: self.around_sessions(step))
         # What importing numpy and the runtime has taken in this test. No figure of a run alone includes it.
-        self.runtime_ms = 0.0
+        self.runtime = m.Taken(0, 0)
         self.runtime_mb = 0.0
         self.collection_mb = 0.0
         self._files = FileWatch(spec, self.journal, self.tree)
@@ -70,7 +70,8 @@ class SideProcess:
             gc.freeze()
 
     def begin_a_test(self) -> None:
-        self.runtime_ms = self.runtime_mb = self.collection_mb = 0
+        self.runtime = m.Taken(0, 0)
+        self.runtime_mb = self.collection_mb = 0
         self.sessions.test += 1
         self.journal.forget_sessions(but_of=SYSTEM.descendants_of(os.getpid()))
         self.imports.watch()
@@ -140,12 +141,14 @@ class SideProcess:
 
     def _import_the_runtime(self, module: Any, execute: Callable[[Any], None]) -> None:
         """The runtime imports numpy, whose share must not be added twice."""
-        ms_before = self.runtime_ms
+        before = self.runtime
         mb_before = self.runtime_mb
         bytes_before = SYSTEM.own_memory()[0]
         watch = Stopwatch()
         execute(module)
-        self.runtime_ms = ms_before + watch.read().cpu_ms
+        if not UNTIMED.is_entered:  # If a plugin imports it, no clock has counted that.
+            taken = watch.read()
+            self.runtime = m.Taken(before.wall_ms + taken.wall_ms, before.cpu_ms + taken.cpu_ms)
         self.runtime_mb = mb_before + (SYSTEM.own_memory()[0] - bytes_before) / 2**20
 
     def _import_and_watch_the_runtime(self, module: Any, execute: Callable[[Any], None]) -> None:

@@ -57,7 +57,7 @@ class CodeProgram:
             cpu_ms=max(0, whole.cpu_ms - self._creating.cpu_ms),
             waited_ms=max(0, whole.waited_ms - self._creating.waited_ms),
         )
-        return m.Compiled(replace(self._creating), None, None, load=rest, runtime_ms=self._process.runtime_ms)
+        return m.Compiled(replace(self._creating), None, None, load=rest, runtime=self._process.runtime)
 
     def first_run(self, feeds: Any) -> m.FirstRan:
         profiler = self._process.profiler
