@@ -12,7 +12,7 @@ from pathlib import Path
 from ..errors import OrtPerfError
 from ..host.trees import Tree
 from ..worker.blobs import own_blob_id
-from ..worker.code.tree import MODEL_SUFFIXES, SITES
+from ..worker.code.tree import MODEL_SUFFIXES, SITES, is_in_an_environment
 from ..worker.messages import SessionUse, Used
 from ..workload.model import inspect
 from . import distributions
@@ -159,6 +159,8 @@ class _Sorter:
             self._sort_kept(name, path, is_code)
         elif os.path.basename(name) in GENERATED or not os.path.isfile(path):
             return
+        elif is_in_an_environment(str(self._project.root / name), str(self._project.root)):
+            self._sort_foreign(path)  # It makes no difference that the environment lies in the project's folder.
         elif "node_modules" in name.split("/"):  # A package is known by its manifest, which every system has alike.
             if name.endswith("/package.json"):
                 self._unhashed[name] = Path(path)

@@ -344,3 +344,16 @@ def test_only_paths_into_the_project_are_moved(tmp_path):
     assert moved(f"{root}/src/../data", root, tree) == f"{tree}/data"
     for text in (f"{root}-other/data", f"{root}/.venv/bin", "data", "/\0"):
         assert moved(text, root, tree) == text
+
+
+@pytest.mark.slow
+def test_a_program_of_an_environment_in_the_repository_is_not_the_project_s_own(project):
+    venv.create(project.path / ".venv", symlinks=True)
+    project.write(".venv/.gitignore", "*")
+    project.write("app.py", "import subprocess\ndef run(): subprocess.check_call(['.venv/bin/python', '-c', ''])\n")
+    project.tests("import app\n@pytest.mark.ortperf\ndef test_it(): app.run()")
+    project.commit()
+    project.write("source.c", "// A program that git does not keep could be built from this.")
+    project.replace("app.py", "def run", "UNUSED = 1\ndef run")
+    run = project.gate("--ortperf-base=main")
+    assert (run.ret, run.result["unchecked"]) == (0, [])

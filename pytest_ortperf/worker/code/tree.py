@@ -27,7 +27,7 @@ def moved(path: str, root: str, tree: str) -> str:
         # On Windows a path may come with this prefix.
         spelling = spelling.removeprefix("\\\\?\\")
         if _is_within(spelling, root) and not _is_within(spelling, tree):
-            return path if _is_in_an_environment(spelling, root) else tree + spelling[len(root) :]
+            return path if is_in_an_environment(spelling, root) else tree + spelling[len(root) :]
     return path
 
 
@@ -35,7 +35,7 @@ def _is_within(path: str, folder: str) -> bool:
     return os.path.normcase(path + os.sep).startswith(os.path.normcase(folder + os.sep))
 
 
-def _is_in_an_environment(path: str, root: str) -> bool:
+def is_in_an_environment(path: str, root: str) -> bool:
     while len(path) > len(root):
         if os.path.basename(path) in SITES or is_a_python_environment(path):
             return True
