@@ -307,3 +307,18 @@ def test_a_limit_on_compiling_cannot_pass_for_want_of_a_session_at_start_up(proj
     run = project.gate()
     assert [result["verdict"] for result in run.results] == ["new", "error"]
     assert "Limit first_run_ms instead" in run.text
+
+
+def test_an_import_of_the_runtime_that_a_plugin_has_made_takes_nothing_off_the_time_to_load(project):
+    project.tests(
+        """
+        import time
+        @pytest.fixture
+        def loaded():
+            time.sleep(0.2)
+        @pytest.mark.ortperf
+        def test_it(loaded):
+            sum(range(1000))
+        """
+    )
+    assert project.gate("-p", "onnxruntime").result["metrics"]["load_ms"] >= 200
