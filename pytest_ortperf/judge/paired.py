@@ -174,7 +174,8 @@ def _series_of(quantity: Quantity, pairs: Sequence[Pair], offsets: Mapping[str, 
 
 def _counts(finding: Finding, of_its_part: Mapping[View, Finding]) -> bool:
     elapsed = of_its_part.get(View.ELAPSED)
-    if elapsed and elapsed.decision == "improved":  # More CPU time is a fair price for finishing sooner.
+    # More CPU time is a fair price for finishing sooner. That excuses a regression, and so takes as many pairs as one.
+    if elapsed and elapsed.decision == "improved" and elapsed.estimate.pairs >= stats.PAIRS_FOR_A_REGRESSION:
         return finding is elapsed
     if not finding.series.secondary:
         return True

@@ -164,6 +164,11 @@ def test_floors_threads_and_devices(facts, expected):
     assert judge(itertools.repeat(pair_of(**facts)))[0] == expected
 
 
+def test_two_lucky_pairs_of_wall_time_excuse_no_cpu_time():
+    walls = itertools.chain([0.73, 0.73], itertools.repeat(1.2))
+    assert judge(pair_of(1.2, wall=wall) for wall in walls)[0] == {"infer": "regressed"}
+
+
 @pytest.mark.parametrize(
     ("shared", "alone", "expected"),
     [
