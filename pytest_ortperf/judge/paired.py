@@ -38,11 +38,17 @@ class Finding:
         gain = -math.expm1(min(self.estimate.log, 0)) * self.series.before
         if self.fixed_need is Need.NONE or (decision == "improved" and gain < self.series.quantity.floor):
             return "pass"
+        if decision == "regressed" and self.estimate.pairs < self.series.least_pairs:
+            return "inconclusive"
         return decision
 
     @property
     def need(self) -> Need:
-        return stats.need_to_decide(self.estimate, self.bound) if self.fixed_need is None else self.fixed_need
+        if self.fixed_need is not None:
+            return self.fixed_need
+        if self.looks_worse and self.estimate.pairs < self.series.least_pairs:
+            return Need.URGENT
+        return stats.need_to_decide(self.estimate, self.bound)
 
     @property
     def looks_worse(self) -> bool:

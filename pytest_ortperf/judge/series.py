@@ -4,7 +4,7 @@ import enum
 import math
 import statistics
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..metrics import FIRST_RUN, QUANTITIES, RAM, SERVING_RAM, STARTUP, VRAM, Quantity
 from ..samples import Clock, Offset, Pair, Part, Ratio, Timing
@@ -19,6 +19,9 @@ _SECONDARY_LUCK = 0.03
 COARSE_TOLERANCE = 0.25
 # The kernel's statistics take that work out well enough for this, if the two sides have as many threads.
 _UNQUEUED_TOLERANCE = 0.05
+# On a crowded machine, the CPUs on which a pair's threads happen to lie can move its wall time by a quarter.
+# Three pairs can agree on that by chance, so a loss of parallelism takes this many.
+_PAIRS_IN_A_CROWD = 6
 
 
 class View(enum.Enum):
@@ -42,6 +45,7 @@ class Series:
     # A secondary view is noisier than the part's first, so it counts only if it looks worse than the tolerance.
     secondary: bool = False
     least_tolerance: float = 0
+    least_pairs: int = 0  # for a regression, if that is more than usual
 
     @property
     def before(self) -> float:
@@ -136,7 +140,8 @@ def _of_a_part(pairs: Sequence[Pair], timings: Sequence[Timing], offset: Offset)
         secondary(View.MEAN, [timing.mean for timing in timings], clock, least_for_the_mean),
     ]
     if elapsed:
-        found.append(secondary(View.ELAPSED, elapsed, elapsed_clock, least_tolerance))
+        parallelism = secondary(View.ELAPSED, elapsed, elapsed_clock, least_tolerance)
+        found.append(replace(parallelism, least_pairs=_PAIRS_IN_A_CROWD if is_busy(pairs) else 0))
     return found
 
 

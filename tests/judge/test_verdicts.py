@@ -164,6 +164,12 @@ def test_floors_threads_and_devices(facts, expected):
     assert judge(itertools.repeat(pair_of(**facts)))[0] == expected
 
 
+@pytest.mark.parametrize(("unlucky", "expected"), [(3, {}), (5, {}), (6, {"infer": "regressed"})])
+def test_on_a_busy_machine_a_loss_of_parallelism_must_show_in_six_pairs(unlucky, expected):
+    ratios = itertools.chain([1.23] * unlucky, itertools.cycle([1, 0.8, 1, 1.2]))
+    assert judge(pair_of(wall=1, unqueued=ratio, quiet=False) for ratio in ratios)[0] == expected
+
+
 def test_two_lucky_pairs_of_wall_time_excuse_no_cpu_time():
     walls = itertools.chain([0.73, 0.73], itertools.repeat(1.2))
     assert judge(pair_of(1.2, wall=wall) for wall in walls)[0] == {"infer": "regressed"}
