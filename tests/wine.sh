@@ -23,6 +23,7 @@ if [ ! -e "$home/ready" ]; then
     wine winecfg -v win10
     touch "$home/ready"
 fi
+cp tests/wine_junctions.py "$packages/sitecustomize.py"
 echo "Z:$PWD" > "$packages/checkout.pth"
 
 # Wine's Python needs pipes for its standard streams.
