@@ -12,7 +12,7 @@ from ..judge import stats
 from ..samples import Part, Ratio
 from ..scenarios.loop import Turn
 from ..worker.messages import Ran, Run
-from .calls import Calls
+from .calls import Calls, is_concurrent
 from .workers import TICK_INTERVAL, Worker, WorkerGroup
 
 # A turn is short, so that the machine's speed is the same for both sides.
@@ -194,7 +194,7 @@ class Turns:
         workers = self._pair.shuffled()
         answers = {}
         job = self._pair[1].job
-        may_pause = job.is_code and not job.scenario.spins and any(worker.hides_waiting for worker in workers)
+        may_pause = job.is_code and not job.scenario.spins and any(map(_hides_waiting, workers))
         groups = [workers] if self.at_once else [[worker] for worker in workers]
         for together in groups:
             for worker in together:
@@ -205,10 +205,15 @@ class Turns:
                 runs = [worker.receive(turn.run, phase, tick) for worker in together]
             for worker, ran in zip(together, runs):
                 answers[worker] = Calls(turn.run, ran)
-                worker.hides_waiting = ran.taken.hides_waiting
+                worker.last_taken = ran.taken
                 if self._suspends:
                     worker.connection.suspend()
         return TakenTurn(turn.part, *(answers[worker] for worker in self._pair))
+
+
+def _hides_waiting(worker: Worker) -> bool:
+    """Its calling thread slept while others worked, so its own figure for its waiting may be too low."""
+    return worker.last_taken.has_blocked and is_concurrent([worker.last_taken])
 
 
 def _receive_with_pauses(

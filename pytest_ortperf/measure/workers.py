@@ -36,7 +36,7 @@ class Worker:
         self.runtime: m.Taken | None = None  # the part of its loading in which it imported the runtime
         self.unanswered: m.Command[Any] | None = None
         self.watch: MemoryWatch | None = None
-        self.hides_waiting = False  # in its last calls
+        self.last_taken = m.Taken(0, 0)  # by its latest turn, or else by its first run
         self.taken: dict[str, m.Taken] = {}  # by phase
         self.nodes: dict[str, int] | None = None  # by provider
         self.output_shapes: dict[str, Any] = {}
@@ -133,7 +133,7 @@ class Worker:
 
     def ran_once(self, first: m.FirstRan) -> None:
         self.taken["first_run"] = first.taken
-        self.hides_waiting = first.taken.hides_waiting
+        self.last_taken = first.taken
         self.output_shapes = first.shapes
         if self.watch and first.command_peak:
             self.watch.count_a_command(first.command_peak)

@@ -14,7 +14,6 @@ from .scheduling import held_up_ns, read_the_tree, spent_between, waiting_of
 from .system import SYSTEM
 
 _COARSE_NS = 50_000
-_NEARLY_ALL = 0.98  # of the CPU time
 
 
 def _measure_cpu_tick_ns() -> int:
@@ -95,8 +94,7 @@ class Stopwatch:
         has_blocked = end.blocks > start.blocks  # Otherwise the time that is missing went to the hypervisor.
         waited, taken.served = waiting_of(spent, cpu, wall - cpu - held_up if has_blocked else 0)
         taken.waited_ms = waited / 1e6
-        is_alone = taken.calling_thread_ms > _NEARLY_ALL * taken.cpu_ms
-        taken.hides_waiting = SYSTEM.sees_threads and has_blocked and not is_alone
+        taken.has_blocked = SYSTEM.sees_threads and has_blocked
         return taken
 
 

@@ -40,7 +40,7 @@ class Taken:
     served: float | None = None
     untimed_ms: float = 0  # This passed too, and is in none of the other figures.
     faults: int = 0  # pages that the process itself has touched for the first time
-    hides_waiting: bool = False  # The calling thread slept while others worked, so `waited_ms` may be too low.
+    has_blocked: bool = False  # The calling thread gave up its CPU to wait. It is told only where threads are seen.
     ended_at: int = 0  # by perf_counter_ns, which all processes share on Linux
 
 

@@ -253,6 +253,17 @@ def test_if_time_and_memory_both_grew_each_profile_is_read_against_its_own_side_
     assert any(line.startswith("memory") for line in run.result["explanation"])
 
 
+def gate_a_change_of_waiting(project, app, old, new):
+    """The result, and its check of the call's time."""
+    project.write("app.py", app)
+    project.tests("import app\n@pytest.mark.ortperf\ndef test_it():\n    app.serve()\n    app.wait()")
+    project.commit()
+    project.replace("app.py", old, new)
+    result = project.gate("--ortperf-base=main").result
+    (check,) = (check for check in result["checks"] if check["metric"] == "infer")
+    return result, check
+
+
 OWN_SESSION = """
 import time, numpy as np, onnxruntime as ort
 def serve():
@@ -268,12 +279,7 @@ def wait():
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the scheduler's statistics")
 def test_a_new_sleep_is_told_from_load_beside_a_session_that_ends_within_the_call(project):
     project.save(models.dense(10, rows=2048))
-    project.write("app.py", OWN_SESSION)
-    project.tests("import app\n@pytest.mark.ortperf\ndef test_it():\n    app.serve()\n    app.wait()")
-    project.commit()
-    project.replace("app.py", "    pass", "    time.sleep(0.25)")
-    result = project.gate("--ortperf-base=main").result
-    (check,) = (check for check in result["checks"] if check["metric"] == "infer")
+    result, check = gate_a_change_of_waiting(project, OWN_SESSION, "    pass", "    time.sleep(0.25)")
     assert check["verdict"] == "regressed" and "wall time," not in check["message"]
     assert result["explanation"][0] == "cause: wait in app.py changed at line 8: time.sleep(0.25)"
 
@@ -293,11 +299,6 @@ def wait():
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the states of threads")
 def test_a_sleep_counts_and_gets_its_line_beside_more_threads_than_there_are_cpus(project):
-    project.write("app.py", POOL)
-    project.tests("import app\n@pytest.mark.ortperf\ndef test_it():\n    app.serve()\n    app.wait()")
-    project.commit()
-    project.replace("app.py", "0.3", "1")
-    result = project.gate("--ortperf-base=main").result
-    (check,) = (check for check in result["checks"] if check["metric"] == "infer")
+    result, check = gate_a_change_of_waiting(project, POOL, "0.3", "1")
     assert check["verdict"] == "regressed" and check["against"] > 200
     assert result["explanation"][0] == "cause: wait in app.py changed at line 8: time.sleep(1)"
